@@ -1,0 +1,47 @@
+# SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+
+VERSION := 0.1.0
+
+O ?= build
+PREFIX ?= /usr/local
+KDIR ?= /lib/modules/$(shell uname -r)/build
+CFLAGS ?= -O2 -g
+
+WARNINGS := -Wall -Wextra -Wno-unused-parameter -Wshadow -Wstrict-prototypes \
+	-Wmissing-prototypes -Wvla
+BRAID_CFLAGS := -std=gnu11 -I. -D_GNU_SOURCE -DBRAID_VERSION='"$(VERSION)"' -fPIC \
+	-fvisibility=hidden -fno-strict-aliasing -pthread $(WARNINGS)
+
+objects = $(patsubst %.c,$(O)/obj/%.o,$(sort $(wildcard $(1))))
+
+NIC := $(call objects,lib/*.c nic/*.c nic/*/*.c)
+PROVIDER := $(call objects,provider/*.c provider/*/*.c)
+QEMU_DEVICE := $(call objects,qemu-device/*.c)
+
+all: $(O)/lib/libfabric/libbraid-fi.so $(O)/bin/braid-nic
+
+$(O)/obj/%.o: %.c Makefile
+	@mkdir -p $(@D)
+	$(CC) $(BRAID_CFLAGS) $(CPPFLAGS) $(CFLAGS) -MMD -MP -c -o $@ $<
+
+$(O)/lib/libfabric/libbraid-fi.so: $(PROVIDER) $(NIC)
+	@mkdir -p $(@D)
+	$(CC) -shared -pthread $(CFLAGS) $(LDFLAGS) -o $@ $^ -lfabric
+
+$(O)/bin/braid-nic: $(QEMU_DEVICE) $(NIC)
+	@mkdir -p $(@D)
+	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^ -ljson-c
+
+module:
+	$(MAKE) -C kernel KDIR=$(KDIR) O=$(abspath $(O))
+
+install: all
+	install -D -t $(DESTDIR)$(PREFIX)/lib/libfabric $(O)/lib/libfabric/libbraid-fi.so
+	install -D -t $(DESTDIR)$(PREFIX)/bin $(O)/bin/braid-nic
+
+clean:
+	rm -rf $(O)
+
+.PHONY: all module install clean
+
+-include $(patsubst %.o,%.d,$(NIC) $(PROVIDER) $(QEMU_DEVICE))

@@ -1,0 +1,33 @@
+/* SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause */
+/* IP addresses and subnets, to and from text and socket addresses. */
+#ifndef BRAID_LIB_INET_H
+#define BRAID_LIB_INET_H
+
+#include <sys/socket.h>
+
+#include "lib/error.h"
+#include "lib/network.h"
+
+struct braid_subnet {
+	struct braid_ip ip;
+	uint8_t prefix; /* of all 128 bits, so an IPv4 /24 is 120 */
+};
+
+/* "IP", "IPV4:PORT" or "[IPV6]:PORT"; with no port, zero. These return 0 or -EINVAL. */
+int braid_parse_host(const char *text, struct braid_host *host, struct braid_error *error);
+/* "IP/BITS", or "IP" for that address alone. */
+int braid_parse_subnet(const char *text, struct braid_subnet *subnet, struct braid_error *error);
+
+bool braid_subnet_holds(const struct braid_subnet *subnet, const struct braid_ip *ip);
+bool braid_is_ipv4(const struct braid_ip *ip);
+
+#define BRAID_HOST_TEXT 56
+
+/* Returns text. */
+const char *braid_format_host(const struct braid_host *host, char text[BRAID_HOST_TEXT]);
+
+/* Returns false for a family that is not IP. */
+bool braid_host_from_sockaddr(const struct sockaddr *address, struct braid_host *host);
+socklen_t braid_host_to_sockaddr(const struct braid_host *host, struct sockaddr_storage *address);
+
+#endif

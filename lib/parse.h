@@ -1,0 +1,17 @@
+/* SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause */
+/* Settings as people type them: any letter case, with spaces around and before the unit. */
+#ifndef BRAID_LIB_PARSE_H
+#define BRAID_LIB_PARSE_H
+
+#include "lib/base.h"
+
+/* Each returns false for text that is not of its kind, or is out of range. */
+bool braid_parse_number(const char *text, uint64_t *number);
+/* "200us", "1.5 s", "2min"; a bare number counts in bare_unit nanoseconds, unless that is 0. */
+bool braid_parse_duration(const char *text, uint64_t bare_unit, uint64_t *nanoseconds);
+/* "0.5%" or "0.005"; from 0 to 1. */
+bool braid_parse_fraction(const char *text, double *fraction);
+/* 1, yes, true or on; 0, no, false or off. */
+bool braid_parse_switch(const char *text, bool *on);
+
+#endif

@@ -1,0 +1,32 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+#include "lib/system.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/random.h>
+#include <time.h>
+
+#include "lib/base.h"
+
+uint64_t braid_now(void)
+{
+	struct timespec now;
+
+	clock_gettime(CLOCK_MONOTONIC, &now);
+	return (uint64_t)now.tv_sec * SEC + (uint64_t)now.tv_nsec;
+}
+
+uint64_t braid_random(void *unused)
+{
+	uint64_t value;
+
+	while (getrandom(&value, sizeof(value), 0) != sizeof(value)) {
+		/* Going on with guessable keys would be worse than stopping. */
+		if (errno != EINTR) {
+			perror("braid: cannot make a key: getrandom");
+			abort();
+		}
+	}
+	return value;
+}

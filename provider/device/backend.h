@@ -1,0 +1,100 @@
+/* SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause */
+/*
+ * The control path to a NIC: what the uverbs and soft back ends each provide.
+ * Functions return 0 or a negative errno. The caller serialises all calls on
+ * one device.
+ */
+#ifndef BRAID_DEVICE_BACKEND_H
+#define BRAID_DEVICE_BACKEND_H
+
+#include "lib/error.h"
+#include "lib/network.h"
+#include "uapi/braid_admin.h"
+#include "uapi/braid_queue.h"
+
+/* A NIC that could be opened. */
+struct braid_device_info {
+	const struct braid_backend *backend;
+	char name[64]; /* "braid0", "soft:lo" */
+	struct braid_ip ip;
+	char node[32]; /* PCI: its name in /dev/infiniband */
+	struct {
+		uint16_t domain;
+		uint8_t bus, device, function;
+	} pci;
+};
+
+/* An open NIC, with one protection domain. Each back end embeds it in its own. */
+struct braid_device {
+	const struct braid_backend *backend;
+	/* Where a queue pair's number is stored to ring it, or NULL to call drive(). */
+	volatile __le32 *doorbell;
+	/* Becomes non-zero when the NIC is reset, unplugged or given up for dead. */
+	const volatile __le32 *gone;
+	/* Bytes that regions may pin in all, or UINT64_MAX. */
+	uint64_t pin_limit;
+};
+
+/* Rings that a back end has allocated and given to the NIC, laid out as in braid_queue.h. */
+struct braid_rings {
+	void *memory;
+	size_t size;
+	uint32_t number; /* the NIC's name for the queue */
+	uint32_t handle; /* the back end's */
+};
+
+struct braid_qp_params {
+	const struct braid_rings *cq;
+	uint32_t send_depth;
+	uint32_t receive_depth;
+	uint32_t timeout_ms;
+	uint64_t job_key;
+};
+
+struct braid_region {
+	uint64_t key;
+	uint32_t handle; /* the back end's */
+};
+
+struct braid_backend {
+	/* Only the soft NIC takes faults here; braid-nic has its own option. */
+	int (*open)(const struct braid_device_info *info, const char *faults,
+		    struct braid_device **device, struct braid_error *error);
+	void (*close)(struct braid_device *device);
+
+	int (*create_cq)(struct braid_device *device, uint32_t depth, struct braid_rings *cq,
+			 struct braid_error *error);
+	void (*destroy_cq)(struct braid_device *device, struct braid_rings *cq);
+
+	int (*create_qp)(struct braid_device *device, const struct braid_qp_params *params,
+			 struct braid_rings *qp, struct braid_address *address,
+			 struct braid_error *error);
+	void (*destroy_qp)(struct braid_device *device, struct braid_rings *qp);
+
+	/*
+	 * Operations then name the bytes by their virtual addresses. access is
+	 * BRAID_ACCESS_*. -ENOMEM: over pin_limit; -ENOSPC: the NIC's table is
+	 * full; -EFAULT: these pages cannot be pinned so.
+	 */
+	int (*create_region)(struct braid_device *device, const void *start, size_t length,
+			     uint32_t access, struct braid_region *region);
+	void (*destroy_region)(struct braid_device *device, struct braid_region *region);
+
+	int (*read_counters)(struct braid_device *device, uint64_t counters[BRAID_COUNTER_COUNT]);
+
+	/*
+	 * Lends the caller's thread to a NIC that has no processor of its own; else
+	 * NULL. With a queue pair's number it rings that doorbell and sends; with
+	 * zero it receives and runs timers too.
+	 */
+	void (*drive)(struct braid_device *device, uint32_t qp);
+};
+
+/*
+ * Fills in up to room usable PCI NICs, and returns how many, which is zero on a
+ * machine that has none. If it has some and none is usable (no module, no
+ * permission, another ABI version), fails and says why.
+ */
+int braid_uverbs_list(struct braid_device_info *infos, size_t room, struct braid_error *error);
+
+#endif
