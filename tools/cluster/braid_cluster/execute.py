@@ -1,0 +1,21 @@
+# SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+"""`braid-cluster exec`: a command among the guests' files, with no guest."""
+
+import os
+import subprocess
+from collections.abc import Sequence
+
+from . import host, kernel, sandbox, workdir
+from .layout import CHECKOUT
+
+
+def execute(series: str, argv: Sequence[str]) -> int:
+    host.check_sandbox()
+    system = kernel.obtain(series)
+    folder = workdir.current(system.root)
+    mounts = [sandbox.writable(folder, folder)]
+    if not CHECKOUT.is_relative_to(folder):
+        mounts.append(sandbox.Mount(CHECKOUT, CHECKOUT))
+    environment = {"KDIR": f"/lib/modules/{system.release}/build",
+                   "TERM": os.environ.get("TERM", "dumb")}
+    return subprocess.call(sandbox.command(system.root, mounts, argv, folder, environment))

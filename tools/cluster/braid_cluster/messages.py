@@ -1,0 +1,26 @@
+# SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+"""What braid-cluster itself says. All of it goes to standard error."""
+
+import sys
+from pathlib import Path
+
+# The statuses of timeout(1), which commands seldom use for anything else.
+STATUS_TIMEOUT = 124
+STATUS_FAILURE = 125
+STATUS_USAGE = 2
+
+
+class Failure(Exception):
+    """An error for the user, whose text names the thing, the cause and the cure."""
+
+    def __init__(self, text: str, status: int = STATUS_FAILURE) -> None:
+        super().__init__(text)
+        self.status = status
+
+
+def say(text: str) -> None:
+    print(f"braid-cluster: {text}", file=sys.stderr, flush=True)
+
+
+def tail(log: Path, lines: int = 20) -> str:
+    return "\n".join(log.read_text(errors="replace").splitlines()[-lines:])

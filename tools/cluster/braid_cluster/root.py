@@ -1,0 +1,65 @@
+# SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+"""The Debian root that holds the guests' files, the compilers and QEMU."""
+
+import subprocess
+from pathlib import Path
+
+from . import cache, host
+from .messages import Failure, say
+
+SUITE = "trixie"
+
+PACKAGES = (
+    # Building
+    "gcc", "g++", "make", "pkg-config", "sparse", "libjson-c-dev", "libcmocka-dev",
+    # Fabric and MPI
+    "libfabric-dev", "libfabric-bin", "openmpi-bin", "libopenmpi-dev", "rdma-core",
+    "python3", "python3-mpi4py", "hpcc", "libjemalloc2",
+    # Running a guest, and looking into it
+    "busybox-static", "kmod", "mount", "netbase", "passwd", "iproute2", "pciutils", "procps",
+    "strace", "openssh-client", "openssh-server", "virtiofsd", "xz-utils", "zstd",
+)
+
+# Shell commands run on the host, with the new root as $1.
+_HOOKS = (
+    rf"""sed -n '/ {SUITE} main/s/ {SUITE} / {SUITE}-backports /p' "$1/etc/apt/sources.list" \
+        > "$1/etc/apt/sources.list.d/backports.list" """,
+    'chroot "$1" apt-get update',
+    # vfio-user-pci needs QEMU 10.1.
+    f'chroot "$1" apt-get install --yes -t {SUITE}-backports qemu-system-x86',
+    'chroot "$1" useradd --create-home --uid 1000 --shell /bin/bash user',
+    'chroot "$1" passwd --delete user',
+    'chroot "$1" passwd --delete root',
+)
+
+_OPTIONS = (
+    "--mode=unshare",
+    "--variant=apt",
+    "--architectures=amd64",
+    "--format=tar",
+    f"--include={','.join(PACKAGES)}",
+    "--dpkgopt=path-exclude=/usr/share/doc/*",
+    "--dpkgopt=path-exclude=/usr/share/locale/*",
+    *(f"--customize-hook={hook}" for hook in _HOOKS),
+    SUITE,
+)
+
+
+def obtain() -> Path:
+    entry = cache.area("bases") / cache.digest(*_OPTIONS)
+    return cache.obtain(entry, "building the guests' root", _bootstrap, keep=2)
+
+
+def _bootstrap(folder: Path) -> None:
+    host.check_bootstrap()
+    say(f"building the guests' root in {folder.parent}; this takes a few minutes, once")
+    # Going through tar leaves every file the caller's own, with no device or setuid bit,
+    # so that an ordinary user can read, link and delete them all.
+    unpack = ["tar", "--extract", "--no-same-owner", "--no-same-permissions",
+              "--exclude=./dev/*", f"--directory={folder}"]
+    with subprocess.Popen(["mmdebstrap", *_OPTIONS, "-"], cwd="/", stdin=subprocess.DEVNULL,
+                          stdout=subprocess.PIPE) as mmdebstrap:
+        unpacked = subprocess.run(unpack, stdin=mmdebstrap.stdout, umask=0o022)
+    if mmdebstrap.returncode or unpacked.returncode:
+        raise Failure("cannot build the guests' root, for the reason above (it needs a Debian "
+                      f"mirror, and 3 GB free in both the temporary folder and {folder.parent})")

@@ -1,0 +1,64 @@
+# SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+"""Running a host process among a root's files.
+
+Each sandbox has its own process namespace and its own /tmp and /run in memory, and dies with
+braid-cluster. So nothing that it starts or puts there outlives us, however we end.
+"""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+_ENVIRONMENT = {
+    "PATH": "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin",
+    "HOME": "/tmp",
+    "LANG": "C.UTF-8",
+}
+
+_FRESH = {"/dev": "--dev", "/proc": "--proc", "/run": "--tmpfs", "/tmp": "--tmpfs"}
+
+
+@dataclass(frozen=True)
+class Mount:
+    source: Path
+    target: Path
+    option: str = "--ro-bind"
+
+
+def writable(source: Path, target: Path) -> Mount:
+    return Mount(source, target, "--bind")
+
+
+def command(root: Path, mounts: Sequence[Mount], argv: Sequence[str], folder: Path = Path("/"),
+            environment: Mapping[str, str] | None = None) -> list[str]:
+    """The host command that runs argv in folder, seeing root read-only, and the mounts."""
+    words = ["bwrap", "--die-with-parent", "--unshare-pid", "--unshare-ipc", "--clearenv"]
+    for name, value in {**_ENVIRONMENT, **(environment or {})}.items():
+        words += ["--setenv", name, value]
+    absent = [mount.target for mount in mounts if not inside(root, mount.target).exists()]
+    words += _furnish(root, Path("/"), absent)
+    words += ["--ro-bind", "/sys", "/sys"]
+    for mount in sorted(mounts, key=lambda mount: len(mount.target.parts)):
+        words += [mount.option, str(mount.source), str(mount.target)]
+    # env gives 126 and 127 for a program that cannot be run, as a shell does.
+    return [*words, "--remount-ro", "/", "--chdir", str(folder), "--", "env", "--", *argv]
+
+
+def inside(root: Path, path: Path) -> Path:
+    return root / path.relative_to("/")
+
+
+def _furnish(root: Path, folder: Path, absent: Sequence[Path]) -> Iterator[str]:
+    """Binds folder's children one by one, which leaves room for mount points that root lacks."""
+    for source in inside(root, folder).iterdir():
+        target = folder / source.name
+        if str(target) in _FRESH:
+            yield from (_FRESH[str(target)], str(target))
+        elif source.is_symlink():
+            yield from ("--symlink", os.readlink(source), str(target))
+        elif any(target in path.parents for path in absent):
+            yield from ("--dir", str(target))
+            yield from _furnish(root, target, absent)
+        else:
+            yield from ("--ro-bind", str(source), str(target))

@@ -1,0 +1,29 @@
+# SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+"""The current folder, which commands see at the path that it has on the host."""
+
+from pathlib import Path
+
+from . import sandbox
+from .messages import Failure
+
+_KERNEL_FOLDERS = ("/dev", "/proc", "/run", "/sys")
+_SYSTEM_TREES = ("/etc", "/usr", "/var")
+
+
+def current(root: Path) -> Path:
+    try:
+        folder = Path.cwd()
+    except FileNotFoundError:
+        raise Failure("the current folder has been deleted (change to another)") from None
+    if _hides_system(root, folder):
+        raise Failure(f"cannot share {folder}: it would hide the guests' own {folder} "
+                      "(run from another folder)")
+    return folder
+
+
+def _hides_system(root: Path, folder: Path) -> bool:
+    if str(folder) in ("/", *_KERNEL_FOLDERS):
+        return True
+    hidden = sandbox.inside(root, folder)
+    return (any(folder.is_relative_to(tree) for tree in _SYSTEM_TREES)
+            and hidden.is_dir() and any(hidden.iterdir()))
