@@ -23,6 +23,12 @@ def digest(*parts: str) -> str:
     return hashlib.sha256("\0".join(parts).encode(errors="surrogateescape")).hexdigest()[:12]
 
 
+def digest_tree(folder: Path) -> str:
+    files = sorted(path for path in folder.rglob("*") if path.is_file())
+    return digest(*(f"{path.relative_to(folder)} {hashlib.sha256(path.read_bytes()).hexdigest()}"
+                    for path in files))
+
+
 @contextmanager
 def locked(folder: Path, work: str) -> Iterator[None]:
     """Takes turns with other processes, saying which work is being waited for."""

@@ -2,24 +2,100 @@
 """The command line."""
 
 import argparse
+import math
 import signal
+from types import FrameType
 
-from . import kernel
+from . import accelerator, kernel
 from .execute import execute
-from .messages import Failure, say
+from .messages import STATUS_FAILURE, Failure, say
+from .run import Request, run
+
+VERSION = "0.1.0"
+MOST_NODES = 64
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(prog="braid-cluster")
-    actions = parser.add_subparsers(dest="action", required=True)
-    execute_parser = actions.add_parser("exec")
-    execute_parser.add_argument("--kernel", choices=kernel.SUITES, default=kernel.DEFAULT)
-    execute_parser.add_argument("command", nargs="+", metavar="COMMAND")
-    options = parser.parse_args()
+    options = _parser().parse_args()
+    for number in signal.SIGINT, signal.SIGTERM:
+        signal.signal(number, _unwind)
     try:
-        return execute(options.kernel, options.command)
+        if options.action == "exec":
+            return execute(options.kernel, options.command)
+        return run(Request(command=options.command, nodes=options.nodes, kernel=options.kernel,
+                           accelerator=options.accel, iommu=options.iommu, faults=options.faults,
+                           timeout=options.timeout))
     except Failure as failure:
         say(str(failure))
         return failure.status
-    except KeyboardInterrupt:
-        return 128 + signal.SIGINT
+    except OSError as error:
+        say(str(error))
+        return STATUS_FAILURE
+
+
+def _unwind(number: int, _: FrameType | None) -> None:
+    raise SystemExit(128 + number)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="braid-cluster", description="Runs a command on QEMU guests joined by Braid NICs.",
+        epilog="example: braid-cluster exec -- mpicc -o app app.c && "
+               "braid-cluster run -n 2 -- mpirun -np 4 ./app")
+    parser.add_argument("--version", action="version", version=f"%(prog)s {VERSION}")
+    actions = parser.add_subparsers(dest="action", required=True)
+
+    running = _add_action(actions.add_parser(
+        "run", help="boot guests and run COMMAND on node0",
+        description="Boots guests node0, node1, ... and runs COMMAND as root on node0, in the "
+                    "current folder, which all share. Its output and exit status become ours."))
+    running.add_argument("-n", "--nodes", type=_node_count, default=2,
+                         help="how many guests to boot (default: %(default)s)")
+    running.add_argument("--iommu", action="store_true", help="put the NIC behind an IOMMU")
+    running.add_argument("--faults", metavar="SPEC",
+                         help="faults in the packets that each NIC sends, such as "
+                              "drop=1%%,dup=0.5%%,corrupt=0.1%%,reorder=5%%,delay=200us,seed=7")
+    running.add_argument("--timeout", type=_seconds, metavar="SECONDS",
+                         help="exit with 124 if COMMAND runs for longer; booting does not count")
+    running.add_argument("--accel", choices=accelerator.NAMES,
+                         help="how to run the guests (default: kvm where it works, else tcg)")
+
+    _add_action(actions.add_parser(
+        "exec", help="run COMMAND among the guests' files and compilers, with no guest",
+        description="Runs COMMAND among the guests' files and compilers, with no guest. "
+                    "Only the current folder is writable."))
+    return parser
+
+
+def _add_action(parser: argparse.ArgumentParser) -> argparse.ArgumentParser:
+    parser.usage = "%(prog)s [OPTION]... -- COMMAND [ARGUMENT]..."
+    parser.add_argument("--kernel", choices=kernel.SUITES, default=kernel.DEFAULT,
+                        help="the version of Linux, and of its headers (default: %(default)s)")
+    parser.add_argument("command", nargs=argparse.PARSER, action=_Command, metavar="COMMAND",
+                        help="the program to run, and its arguments")
+    return parser
+
+
+class _Command(argparse.Action):
+    """Takes the rest of the line as it is; argparse would drop a `--` that is COMMAND's own."""
+
+    def __call__(self, parser: argparse.ArgumentParser, namespace: argparse.Namespace,
+                 values: object, option_string: str | None = None) -> None:
+        assert isinstance(values, list)
+        namespace.command = values[1:] if values[0] == "--" else values
+
+
+def _node_count(text: str) -> int:
+    if not text.isdecimal() or not 1 <= int(text) <= MOST_NODES:
+        raise argparse.ArgumentTypeError(f"'{text}' is not a number from 1 to {MOST_NODES}")
+    return int(text)
+
+
+def _seconds(text: str) -> float:
+    try:
+        seconds = float(text)
+    except ValueError:
+        seconds = math.nan
+    if not 0 < seconds < 1e9:
+        raise argparse.ArgumentTypeError(f"'{text}' is not a positive number of seconds")
+    return seconds

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from . import cache, root, sandbox
 from .layout import GUEST_FILES
-from .messages import Failure, say, tail
+from .messages import say
 
 SUITES = {"6.1": "bookworm", "6.12": root.SUITE, "7": f"{root.SUITE}-backports"}
 DEFAULT = "6.12"
@@ -44,9 +44,6 @@ def _add(base: Path, series: str, folder: Path) -> None:
     proxies = {name: value for name, value in os.environ.items() if name.endswith("_proxy")}
     command = sandbox.command(base, mounts, ["sh", "/run/add-kernel", SUITES[series], "/mnt"],
                               environment=proxies)
-    log = folder.parent / ".log"
-    with log.open("w") as output:
-        status = subprocess.call(command, stdin=subprocess.DEVNULL, stdout=output, stderr=output)
-    if status:
-        raise Failure(f"cannot add Linux {series} from Debian's {SUITES[series]} (it needs a "
-                      f"Debian mirror, and 1 GB free); {log} ends:\n{tail(log)}")
+    sandbox.run_quietly(command, folder.parent / ".log",
+                        f"cannot add Linux {series} from Debian's {SUITES[series]} "
+                        "(it needs a Debian mirror, and 1 GB free)")

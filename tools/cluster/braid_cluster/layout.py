@@ -7,5 +7,15 @@ TOOL = Path(__file__).resolve().parents[1]
 GUEST_FILES = TOOL / "guest"
 CHECKOUT = TOOL.parents[1]
 
-# Braid as guests and the supervisor see it: `make install`'s tree, and braid.ko.
+# Braid as guests see it: `make install`'s tree, and braid.ko.
 STACK = Path("/usr/lib/braid")
+
+# The supervisor's sandbox. Guests mount SHARE, and guest/init knows its folders by name.
+SHARE = Path("/run/share")
+SHARED_ROOT = SHARE / "root"
+SHARED_STACK = SHARE / "stack"
+SHARED_SETTINGS = SHARE / "settings"
+WORK = Path("/run/work")
+BOOT = Path("/run/boot")
+LOGS = Path("/run/logs")
+SOCKETS = Path("/run/sockets")

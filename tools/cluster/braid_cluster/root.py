@@ -44,6 +44,8 @@ _OPTIONS = (
     SUITE,
 )
 
+_ENDS_WITH_US = ("setpriv", "--pdeathsig", "TERM")
+
 
 def obtain() -> Path:
     entry = cache.area("bases") / cache.digest(*_OPTIONS)
@@ -55,10 +57,10 @@ def _bootstrap(folder: Path) -> None:
     say(f"building the guests' root in {folder.parent}; this takes a few minutes, once")
     # Going through tar leaves every file the caller's own, with no device or setuid bit,
     # so that an ordinary user can read, link and delete them all.
-    unpack = ["tar", "--extract", "--no-same-owner", "--no-same-permissions",
+    unpack = [*_ENDS_WITH_US, "tar", "--extract", "--no-same-owner", "--no-same-permissions",
               "--exclude=./dev/*", f"--directory={folder}"]
-    with subprocess.Popen(["mmdebstrap", *_OPTIONS, "-"], cwd="/", stdin=subprocess.DEVNULL,
-                          stdout=subprocess.PIPE) as mmdebstrap:
+    with subprocess.Popen([*_ENDS_WITH_US, "mmdebstrap", *_OPTIONS, "-"], cwd="/",
+                          stdin=subprocess.DEVNULL, stdout=subprocess.PIPE) as mmdebstrap:
         unpacked = subprocess.run(unpack, stdin=mmdebstrap.stdout, umask=0o022)
     if mmdebstrap.returncode or unpacked.returncode:
         raise Failure("cannot build the guests' root, for the reason above (it needs a Debian "

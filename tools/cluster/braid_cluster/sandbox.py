@@ -6,9 +6,12 @@ braid-cluster. So nothing that it starts or puts there outlives us, however we e
 """
 
 import os
+import subprocess
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+
+from .messages import Failure, tail
 
 _ENVIRONMENT = {
     "PATH": "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin",
@@ -43,6 +46,13 @@ def command(root: Path, mounts: Sequence[Mount], argv: Sequence[str], folder: Pa
         words += [mount.option, str(mount.source), str(mount.target)]
     # env gives 126 and 127 for a program that cannot be run, as a shell does.
     return [*words, "--remount-ro", "/", "--chdir", str(folder), "--", "env", "--", *argv]
+
+
+def run_quietly(host_command: Sequence[str], log: Path, problem: str) -> None:
+    """Runs a step of the set-up, whose output matters only if it fails."""
+    with log.open("w") as output:
+        if subprocess.call(host_command, stdin=subprocess.DEVNULL, stdout=output, stderr=output):
+            raise Failure(f"{problem}; {log} ends:\n{tail(log)}")
 
 
 def inside(root: Path, path: Path) -> Path:

@@ -1,0 +1,106 @@
+# SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+"""QEMU's command line, and the guest kernel's."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from .layout import BOOT
+from .plan import Plan
+
+TRIAL_PASSED = "Unable to mount root fs"
+
+_MEMORY = "2G"
+
+_CPUS = {
+    "kvm": "host",
+    # Emulation is slow at five-level page tables, and at copying with `rep movsb`.
+    "tcg": "max,la57=off,erms=off,fsrm=off",
+}
+
+_KERNEL_OPTIONS = (
+    "console=ttyS0", "loglevel=5", "printk.time=1",
+    # An oops ends the guest, and with it QEMU.
+    "oops=panic", "panic=-1",
+    # A busy host holds guests up for long enough to fail these checks. Without the TSC,
+    # reading the clock would be a system call.
+    "no_timer_check", "nowatchdog", "tsc=reliable",
+    # Time saved at each boot.
+    "cryptomgr.notests", "mitigations=off", "audit=0",
+)
+
+
+@dataclass(frozen=True)
+class Wiring:
+    """What one guest is connected to. The integers are descriptors of connected sockets."""
+
+    index: int
+    console: Path
+    nic: Path
+    shares: Mapping[str, Path]  # by virtiofs tag
+    ports: Sequence[int]  # virtio serial ports 1, 2, ...
+    cables: Sequence[int]  # Ethernet; a guest with several is the hub for the others
+
+
+def trial_command(accelerator: str) -> list[str]:
+    """Boots a kernel with no root, which prints TRIAL_PASSED and ends."""
+    return [*_machine(accelerator, []), "-serial", "stdio"]
+
+
+def command(plan: Plan, wiring: Wiring) -> list[str]:
+    kernel_options = [f"BRAID_NODE={wiring.index}"]
+    iommu = []
+    if plan.iommu:
+        kernel_options.append("intel_iommu=on")
+        iommu = ["-device", "intel-iommu,caching-mode=on,intremap=off"]
+    nic = {"driver": "vfio-user-pci", "id": "nic", "bus": "nic-port",
+           "socket": {"type": "unix", "path": str(wiring.nic)}}
+    return [
+        *_machine(plan.accelerator, kernel_options),
+        "-initrd", str(BOOT / "initramfs"),
+        "-serial", f"file:{wiring.console}",
+        *iommu,  # before the devices that it serves
+        "-device", "pcie-root-port,id=nic-port,chassis=1",
+        "-device", json.dumps(nic),
+        *_shares(wiring.shares),
+        *_ports(wiring.ports),
+        *_ethernet(wiring.index, wiring.cables),
+    ]
+
+
+def _machine(accelerator: str, kernel_options: Sequence[str]) -> list[str]:
+    return [
+        "qemu-system-x86_64", "-nodefaults", "-no-user-config", "-display", "none", "-no-reboot",
+        "-machine", "q35,memory-backend=ram,sata=off,smbus=off,i8042=off,vmport=off,smm=off",
+        "-accel", accelerator, "-cpu", _CPUS[accelerator], "-m", _MEMORY,
+        # braid-nic and virtiofsd map the guest's memory, so it must be shared.
+        "-object", f"memory-backend-memfd,id=ram,size={_MEMORY},share=on",
+        "-kernel", str(BOOT / "vmlinux"),
+        "-append", " ".join([*_KERNEL_OPTIONS, *kernel_options]),
+    ]
+
+
+def _shares(shares: Mapping[str, Path]) -> list[str]:
+    words = []
+    for tag, path in shares.items():
+        words += ["-chardev", f"socket,id={tag},path={path}",
+                  "-device", f"vhost-user-fs-pci,chardev={tag},tag={tag}"]
+    return words
+
+
+def _ports(ports: Sequence[int]) -> list[str]:
+    words = ["-device", f"virtio-serial-pci,max_ports={len(ports) + 1}"]
+    for number, descriptor in enumerate(ports, start=1):
+        words += ["-chardev", f"socket,id=port{number},fd={descriptor}",
+                  "-device", f"virtserialport,chardev=port{number},nr={number}"]
+    return words
+
+
+def _ethernet(index: int, cables: Sequence[int]) -> list[str]:
+    words = ["-netdev", "hubport,id=eth,hubid=0",
+             "-device", f"virtio-net-pci,netdev=eth,mac=52:54:00:00:00:{index + 1:02x},romfile="]
+    for number, descriptor in enumerate(cables):
+        words += ["-netdev", f"socket,id=cable{number},fd={descriptor}",
+                  "-netdev", f"hubport,id=hub{number},hubid=0,netdev=cable{number}"]
+    return words

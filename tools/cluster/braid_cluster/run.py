@@ -1,0 +1,74 @@
+# SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+"""`braid-cluster run`, on the host's side: gathers what guests need, and starts the supervisor."""
+
+import os
+import subprocess
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from . import accelerator, boot, cache, host, kernel, layout, sandbox, stack, workdir
+from .messages import say
+from .plan import Plan
+
+LOGS_KEPT = 20
+
+_PACKAGES = Path("/run/python")
+
+
+@dataclass(frozen=True)
+class Request:
+    command: list[str]
+    nodes: int
+    kernel: str
+    accelerator: str | None
+    iommu: bool
+    faults: str | None
+    timeout: float | None
+
+
+def run(request: Request) -> int:
+    host.check_sandbox()
+    system = kernel.obtain(request.kernel)
+    folder = workdir.current(system.root)
+    boot_files = boot.obtain(system)
+    chosen = accelerator.choose(request.accelerator, system.root, boot_files)
+    installed = stack.obtain(system)
+    logs = _new_logs()
+    plan = Plan(command=request.command, folder=str(folder), nodes=request.nodes,
+                accelerator=chosen, iommu=request.iommu, faults=request.faults,
+                timeout=request.timeout, logs=str(logs))
+    mounts = [
+        sandbox.Mount(layout.TOOL, _PACKAGES),
+        sandbox.Mount(system.root, layout.SHARED_ROOT),
+        sandbox.Mount(installed, layout.SHARED_STACK),
+        sandbox.Mount(boot_files, layout.BOOT),
+        sandbox.writable(folder, layout.WORK),
+        sandbox.writable(logs, layout.LOGS),
+        *accelerator.mounts(chosen),
+    ]
+    say(f"{plan.nodes} x Linux {system.release} on {chosen}; logs in {logs}")
+    supervisor = ["python3", "-B", "-m", f"{__package__}.supervisor", plan.encode()]
+    return _supervise(sandbox.command(system.root, mounts, supervisor, _PACKAGES))
+
+
+def _new_logs() -> Path:
+    area = cache.area("logs")
+    with cache.locked(area, "removing old logs"):
+        logs = cache.hold(Path(tempfile.mkdtemp(prefix=time.strftime("%Y%m%d-%H%M%S-"), dir=area)))
+        cache.prune(area, LOGS_KEPT)
+    return logs
+
+
+def _supervise(command: list[str]) -> int:
+    # The supervisor ends the run when this pipe closes. In a session of its own, it and the
+    # guests hear of Ctrl-C only that way, and so stop in order.
+    theirs, ours = os.pipe()
+    supervisor = subprocess.Popen(command, stdin=theirs, start_new_session=True)
+    os.close(theirs)
+    try:
+        return supervisor.wait()
+    finally:
+        os.close(ours)
+        supervisor.wait()

@@ -1,0 +1,52 @@
+# SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+"""Building Braid from the checkout, with the root's compilers."""
+
+import os
+import shutil
+from pathlib import Path
+
+from . import cache, sandbox
+from .kernel import System
+from .layout import CHECKOUT, STACK
+from .messages import say
+
+# Fixed paths, since make cannot cope with every name that a folder may have.
+_SOURCE = Path("/run/source")
+_OBJECTS = Path("/run/objects")
+
+_WORK = "building the stack"
+
+
+def obtain(system: System) -> Path:
+    """Brings the build up to date, and returns a copy that later builds leave alone."""
+    name = cache.digest(str(CHECKOUT), system.toolchain)
+    build = cache.obtain(cache.area("builds") / name, _WORK, lambda _: None, keep=8)
+    with cache.locked(build, _WORK):
+        installed = _build(system, build)
+
+        def copy(partial: Path) -> None:
+            shutil.copytree(installed, partial, symlinks=True, dirs_exist_ok=True)
+
+        return cache.obtain(cache.area("stacks") / cache.digest_tree(installed), _WORK, copy, keep=4)
+
+
+def _build(system: System, build: Path) -> Path:
+    objects, installed = build / "objects", build / "installed"
+    module = objects / "kernel" / system.release / "braid.ko"
+    if not module.exists():
+        say(f"building the stack for Linux {system.release}")
+    if installed.exists():
+        shutil.rmtree(installed)
+    installed.mkdir()
+    objects.mkdir(exist_ok=True)
+    mounts = [sandbox.Mount(CHECKOUT, _SOURCE), sandbox.writable(objects, _OBJECTS),
+              sandbox.writable(installed, STACK)]
+    make = ["make", "--silent", f"--jobs={len(os.sched_getaffinity(0))}", f"O={_OBJECTS}"]
+    for goal in (["install", f"PREFIX={STACK}"],
+                 ["module", f"KDIR=/lib/modules/{system.release}/build"]):
+        sandbox.run_quietly(sandbox.command(system.root, mounts, make + goal, _SOURCE),
+                            build / "make.log", f"`make {goal[0]}` failed in {CHECKOUT}")
+    shutil.copy(module, installed)
+    for path in installed, *installed.rglob("*"):
+        path.chmod(0o755)  # for the guests' ordinary user, whatever the caller's umask
+    return installed

@@ -1,0 +1,111 @@
+# SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+"""`braid-cluster run`, within the sandbox: boots the nodes, runs the command, and judges."""
+
+import os
+import socket
+import sys
+import time
+from collections.abc import Sequence
+
+from . import console, layout, settings
+from .events import Inbox
+from .messages import STATUS_FAILURE, STATUS_TIMEOUT, Failure, say
+from .node import Node
+from .plan import Plan
+from .relay import Relay
+
+_BOOT_SECONDS_A_NODE = 120
+_STOP_SECONDS = 60
+
+
+class Abandoned(Exception):
+    """braid-cluster was interrupted, and wants no verdict."""
+
+
+class Cluster:
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
+        self._inbox = Inbox()
+        self._nodes = [Node(plan, index, self._inbox) for index in range(plan.nodes)]
+        self._inbox.watch(_wait_for_abandonment)
+
+    def run(self) -> int:
+        try:
+            try:
+                status = self._execute(self._boot())
+                self._stop()
+            finally:
+                for node in self._nodes:
+                    node.destroy()
+            for node in self._nodes:
+                node.check_nic_ended_well()
+        except Failure as failure:
+            say(str(failure))
+            status = failure.status
+        return STATUS_FAILURE if self._report_kernel_complaints() else status
+
+    def _boot(self) -> list[Relay]:
+        layout.SOCKETS.mkdir()
+        settings.write(self._plan)
+        for node in self._nodes:
+            node.start_nic()
+        first, *others = self._nodes
+        cables = [socket.socketpair() for _ in others]
+        (stdout, guest_stdout), (stderr, guest_stderr) = socket.socketpair(), socket.socketpair()
+        first.boot([near for near, _ in cables], [guest_stdout, guest_stderr])
+        for node, (_, far) in zip(others, cables):
+            node.boot([far], [])
+        self._expect_of_all("ready", _BOOT_SECONDS_A_NODE * len(self._nodes))
+        return [Relay("standard output", stdout, sys.stdout.fileno(), self._inbox),
+                Relay("standard error", stderr, sys.stderr.fileno(), self._inbox)]
+
+    def _execute(self, relays: Sequence[Relay]) -> int:
+        timeout = self._plan.timeout
+        deadline = None if timeout is None else time.monotonic() + timeout
+        late = Failure(f"the command was still running after {timeout or 0:g} s (raise --timeout "
+                       "if it needs longer)", STATUS_TIMEOUT)
+        first = self._nodes[0]
+        first.tell("run")
+        status, *totals = map(int, self._inbox.expect(first.name, "exited", deadline, late).split())
+        for relay, total in zip(relays, totals):
+            relay.report_when_copied(total)
+            self._inbox.expect(relay.name, "copied", deadline, late)
+        return status
+
+    def _stop(self) -> None:
+        for node in self._nodes:
+            node.tell("stop")
+        self._expect_of_all("stopped", _STOP_SECONDS)
+
+    def _expect_of_all(self, step: str, seconds: int) -> None:
+        deadline = time.monotonic() + seconds
+        for node in self._nodes:
+            late = Failure(f"{node.name} was not {step} after {seconds} s; "
+                           f"see {self._plan.logs}/{node.console.name}")
+            self._inbox.expect(node.name, step, deadline, late)
+
+    def _report_kernel_complaints(self) -> bool:
+        found = False
+        for node in self._nodes:
+            if complaint := console.complaint(node.console):
+                say(f"{node.name}: the kernel warned or crashed, which fails the run; "
+                    f"from {self._plan.logs}/{node.console.name}:\n{complaint}")
+                found = True
+        return found
+
+
+def _wait_for_abandonment() -> None:
+    os.read(sys.stdin.fileno(), 1)
+    raise Abandoned
+
+
+def main() -> int:
+    os.umask(0o022)  # the guests' ordinary user reads the settings
+    try:
+        return Cluster(Plan.decode(sys.argv[1])).run()
+    except Abandoned:
+        return STATUS_FAILURE
+
+
+if __name__ == "__main__":
+    sys.exit(main())
