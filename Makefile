@@ -17,6 +17,7 @@ objects = $(patsubst %.c,$(O)/obj/%.o,$(sort $(wildcard $(1))))
 NIC := $(call objects,lib/*.c nic/*.c nic/*/*.c)
 PROVIDER := $(call objects,provider/*.c provider/*/*.c)
 QEMU_DEVICE := $(call objects,qemu-device/*.c)
+MAN1 := $(wildcard qemu-device/*.1 tools/*/*.1)
 
 all: $(O)/lib/libfabric/libbraid-fi.so $(O)/bin/braid-nic
 
@@ -38,10 +39,16 @@ module:
 install: all
 	install -D -t $(DESTDIR)$(PREFIX)/lib/libfabric $(O)/lib/libfabric/libbraid-fi.so
 	install -D -t $(DESTDIR)$(PREFIX)/bin $(O)/bin/braid-nic
+	$(if $(MAN1),install -D -m 644 -t $(DESTDIR)$(PREFIX)/share/man/man1 $(MAN1))
+
+demo:
+	@examples/demo $(O)/demo
 
 clean:
 	rm -rf $(O)
 
-.PHONY: all module install clean
+.PHONY: all module install demo clean
+
+include tests/tests.mk
 
 -include $(patsubst %.o,%.d,$(NIC) $(PROVIDER) $(QEMU_DEVICE))

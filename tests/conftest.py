@@ -1,0 +1,63 @@
+# SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+"""The fixtures. Each gives a list of machines (harness/machine.py) that share tmp_path:
+
+    def test_something(backend):                     # once on the soft NIC, once on PCI
+        first, second = backend
+        server = first.start(first.program("NAME"))  # tests/programs/NAME.c
+        second.run("fi_info", env={"FI_LOG_LEVEL": "warn"}).check()
+        server.wait().check()
+        assert first.traffic()["packets_sent"] > 0
+
+`@pytest.mark.fabric(faults="drop=1%", iommu=True)` asks for another fabric, at the price of a boot
+for each run of neighbouring tests that share it. harness/promises.py runs cases written in C, and
+harness/build.py gives paths to built files.
+"""
+
+import contextlib
+
+import pytest
+
+from harness import cmocka, limits, tally
+from harness.cluster import Clusters, Fabric, Guest
+from harness.machine import Host
+
+
+def pytest_configure(config):
+    for plugin in cmocka, limits, tally:
+        config.pluginmanager.register(plugin)
+
+
+@pytest.fixture
+def fabric(request):
+    mark = request.node.get_closest_marker("fabric")
+    return Fabric(**mark.kwargs) if mark else Fabric()
+
+
+@pytest.fixture
+def hosts(fabric, tmp_path):
+    """Places on the host, where each process has a soft NIC on the loopback interface."""
+    yield from _closing(Host(f"host{index}", tmp_path, fabric.faults)
+                        for index in range(fabric.nodes))
+
+
+@pytest.fixture(scope="session")
+def clusters(tmp_path_factory):
+    with contextlib.closing(Clusters(tmp_path_factory.getbasetemp())) as kept:
+        yield kept
+
+
+@pytest.fixture
+def cluster(clusters, fabric, tmp_path):
+    """Guests on the PCI device. Other tests use them next: leave them as you found them."""
+    booted = clusters.get(fabric)
+    yield from _closing(Guest(booted, mailbox, tmp_path) for mailbox in booted.mailboxes)
+
+
+@pytest.fixture(params=["soft", "pci"])
+def backend(request):
+    return request.getfixturevalue({"soft": "hosts", "pci": "cluster"}[request.param])
+
+
+def _closing(machines):
+    with contextlib.ExitStack() as stack:
+        yield [stack.enter_context(contextlib.closing(machine)) for machine in machines]

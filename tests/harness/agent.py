@@ -1,0 +1,76 @@
+# SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+"""Runs in each guest, and starts the commands that the host asks for through the shared folder.
+
+A guest's mailbox is MAILBOXES/HOSTNAME. The host puts numbered requests there, each a file of
+JSON, and the agent puts its answer to request N in N.answer.
+"""
+
+import itertools
+import json
+import os
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from .process import Process, publish
+
+POLL_SECONDS = 0.03  # virtiofs has no way to tell a guest that a file has appeared
+
+_COUNTERS = Path("/sys/class/infiniband/braid0/ports/1/hw_counters")
+
+
+class Agent:
+    def __init__(self, mailbox):
+        self._mailbox = mailbox
+        self._running = {}
+
+    def serve(self):
+        for number in itertools.count():
+            request = self._next(self._mailbox / str(number))
+            action = request.pop("action")
+            if action == "stop":
+                return
+            getattr(self, f"_{action}")(number, **request)
+
+    def _next(self, path):
+        while True:
+            for number, process in list(self._running.items()):
+                if process.ended():
+                    self._answer(number, self._running.pop(number).wait().status)
+            if path.exists():
+                return json.loads(path.read_text())
+            time.sleep(POLL_SECONDS)
+
+    def _answer(self, number, value):
+        publish(self._mailbox / f"{number}.answer", json.dumps(value))
+
+    def _start(self, number, argv, env, folder, logs, timeout):
+        env = {name: value for name, value in {**os.environ, **env}.items() if value is not None}
+        try:
+            self._running[number] = Process(argv, env, folder, logs, timeout)
+        except OSError as error:
+            Path(f"{logs}.err").write_text(str(error))
+            self._answer(number, 127)
+
+    def _kill(self, number, target):
+        if target in self._running:
+            self._running[target].kill()
+
+    def _counters(self, number):
+        self._answer(number, {path.name: int(path.read_text()) for path in _COUNTERS.glob("*")
+                              if path.name != "lifespan"})
+
+
+def main(mailboxes):
+    name = socket.gethostname()
+    others = [subprocess.Popen(["ssh", mailbox.name, f"cd '{os.getcwd()}' &&", "python3", "-m",
+                                __spec__.name, f"'{mailboxes}'"])
+              for mailbox in mailboxes.iterdir() if name == "node0" != mailbox.name]
+    Agent(mailboxes / name).serve()
+    return any([other.wait() for other in others])
+
+
+if __name__ == "__main__":
+    sys.exit(main(Path(sys.argv[1])))

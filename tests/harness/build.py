@@ -1,0 +1,65 @@
+# SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+"""Builds what a test asks for, once a session, with warnings as errors."""
+
+import functools
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+from .process import Process
+
+ROOT = Path(__file__).resolve().parents[2]
+BRAID_CLUSTER = ROOT / "tools/braid-cluster"
+OUTPUT = Path(os.environ.get("BRAID_TEST_BUILD", ROOT / "build")).resolve() / "test"
+SANITIZED = OUTPUT / "sanitized"
+JOBS = len(os.sched_getaffinity(0))
+
+# The first use of braid-cluster downloads and builds the guests' root.
+SET_UP_TIMEOUT = 1800
+
+_PLAIN_FLAGS = "CFLAGS=-O2 -g -Werror"
+_SANITIZED_FLAGS = ("CFLAGS=-O1 -g -Werror -fno-omit-frame-pointer "
+                    "-fsanitize=address,undefined -fno-sanitize-recover=all")
+_MAKE = ("make", "--silent", f"--jobs={JOBS}", f"--directory={ROOT}")
+
+
+def run(*argv, folder=ROOT, env=None, timeout=SET_UP_TIMEOUT):
+    """Runs one of the host's tools to its end, and returns its Result."""
+    with tempfile.TemporaryDirectory() as logs:
+        process = Process(argv, {**os.environ, **(env or {})}, folder, f"{logs}/tool", timeout)
+        try:
+            return process.wait()
+        finally:
+            process.kill()
+
+
+@functools.cache
+def sanitized(target):
+    """The path of a file built with ASan and UBSan, such as "bin/braid-nic"."""
+    run(*_MAKE, f"O={SANITIZED}", _SANITIZED_FLAGS, SANITIZED / target).check()
+    return SANITIZED / target
+
+
+@functools.cache
+def installed():
+    """The prefix of an ordinary `make install`, which other people's programs can load."""
+    prefix = OUTPUT / "installed"
+    shutil.rmtree(prefix, ignore_errors=True)
+    run(*_MAKE, f"O={OUTPUT / 'plain'}", _PLAIN_FLAGS, "install", f"PREFIX={prefix}").check()
+    return prefix
+
+
+def make_for_guests(*arguments):
+    """Runs make with the guests' compilers. Returns the Result; the output is in OUTPUT/guest."""
+    folder = OUTPUT / "guest"
+    folder.mkdir(parents=True, exist_ok=True)
+    return run(BRAID_CLUSTER, "exec", "--", *_MAKE, f"O={folder}", *arguments, folder=folder)
+
+
+@functools.cache
+def for_guests(target):
+    """The path of a file built for the guests, such as "tests/programs/stream"."""
+    path = OUTPUT / "guest" / target
+    make_for_guests(_PLAIN_FLAGS, path).check()
+    return path

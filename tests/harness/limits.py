@@ -1,0 +1,71 @@
+# SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+"""A pytest plugin that gives every test a deadline, and fails one that leaves a process behind."""
+
+import contextlib
+import ctypes
+import os
+import signal
+from pathlib import Path
+
+import pytest
+
+from .build import SET_UP_TIMEOUT
+from .process import exits
+
+DEFAULT_DEADLINE = 300
+_GRACE_SECONDS = 10  # for a process that has been told to end
+_PR_SET_CHILD_SUBREAPER = 36
+
+_fixtures_processes = pytest.StashKey[set]()
+
+
+def pytest_configure():
+    # Orphans then become our children, however they have detached themselves.
+    ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_runtest_setup(item):
+    with _deadline(SET_UP_TIMEOUT):
+        yield
+    item.stash[_fixtures_processes] = set(_children())
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_runtest_call(item):
+    mark = item.get_closest_marker("deadline")
+    with _deadline(mark.args[0] if mark else DEFAULT_DEADLINE):
+        yield
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_runtest_teardown(item):
+    left = []
+    while strays := _children().keys() - item.stash[_fixtures_processes]:
+        for pid in strays:
+            if not exits(pid, 0 if left else _GRACE_SECONDS):
+                left.append(f"{_children()[pid]} ({pid})")
+                os.kill(pid, signal.SIGKILL)
+            os.waitpid(pid, 0)
+    if left:
+        pytest.fail(f"the test left processes running: {', '.join(left)}", pytrace=False)
+
+
+@contextlib.contextmanager
+def _deadline(seconds):
+    signal.signal(signal.SIGALRM, lambda *_: pytest.fail(f"still running after {seconds} s"))
+    signal.alarm(seconds)
+    try:
+        yield
+    finally:
+        signal.alarm(0)
+
+
+def _children():
+    names = {}
+    for pid in filter(str.isdecimal, os.listdir("/proc")):
+        with contextlib.suppress(OSError):  # somebody else's process has just ended
+            head, _, tail = Path("/proc", pid, "stat").read_text(errors="replace").rpartition(") ")
+            if int(tail.split()[1]) == os.getpid():
+                names[int(pid)] = head.partition("(")[2]
+    return names

@@ -1,0 +1,94 @@
+# SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+"""Somewhere to run a program on a Braid NIC: the host, with the soft NIC, or a guest."""
+
+import itertools
+import os
+import re
+from collections import Counter
+
+from . import build
+from .process import DEFAULT_TIMEOUT, Process
+
+_serial = itertools.count()
+
+
+class Machine:
+    """Lasts for one test, and runs commands in its folder, which all machines share."""
+
+    def __init__(self, name, folder, environment):
+        self.name = name
+        self.folder = folder
+        self._environment = environment
+        self._processes = []
+
+    def start(self, *argv, env=None, timeout=DEFAULT_TIMEOUT):
+        """Returns a process to wait() for or kill(). In env, None unsets a variable."""
+        argv = [str(word) for word in argv]
+        logs = self.folder / f"{self.name}-{next(_serial)}"
+        process = self._spawn(argv, {**self._environment, **(env or {})}, logs, timeout)
+        self._processes.append(process)
+        return process
+
+    def run(self, *argv, **options):
+        """Returns the command's Result, whose check() insists on success."""
+        return self.start(*argv, **options).wait()
+
+    def close(self):
+        for process in self._processes:
+            process.kill()
+
+    def program(self, name):
+        """The path of tests/programs/NAME.c, built for this machine."""
+        raise NotImplementedError
+
+    def traffic(self):
+        """How far this machine's NIC counters have moved during the test."""
+        raise NotImplementedError
+
+    def _spawn(self, argv, env, logs, timeout):
+        raise NotImplementedError
+
+
+class Host(Machine):
+    """Our own programs run sanitized, provider and all; others load the installed provider."""
+
+    def __init__(self, name, folder, faults):
+        super().__init__(name, folder, {
+            "FI_PROVIDER": "braid",
+            "FI_BRAID_DEVICE": "soft:lo",
+            "FI_BRAID_FAULTS": faults,
+            "FI_BRAID_STATS": "1",
+            # Libraries that Debian's libfabric loads would catch fatal signals before ASan does.
+            "IPATH_NO_BACKTRACE": "1",
+            "HFI_NO_BACKTRACE": "1",
+        })
+
+    def program(self, name):
+        return build.sanitized(f"tests/programs/{name}")
+
+    def traffic(self):
+        """Soft NICs print their counters as they close, so this counts finished processes."""
+        total = Counter()
+        for process in self._processes:
+            if process.ended():
+                total.update(printed_counters(process.wait().stderr))
+        return total
+
+    def _spawn(self, argv, env, logs, timeout):
+        if any(word.startswith(f"{build.SANITIZED}/") for word in argv):
+            providers = build.sanitized("lib/libfabric/libbraid-fi.so").parent
+        else:
+            providers = build.installed() / "lib/libfabric"
+        inherited = {name: value for name, value in os.environ.items()
+                     if not name.startswith(("FI_", "OMPI_"))}
+        merged = {**inherited, "FI_PROVIDER_PATH": str(providers), **env}
+        return Process(argv, {name: value for name, value in merged.items() if value is not None},
+                       self.folder, logs, timeout)
+
+
+def printed_counters(text):
+    """Adds up what FI_BRAID_STATS=1 printed."""
+    total = Counter()
+    for name, value in re.findall(r"^braid: (\w+)=(\d+)$", text, re.MULTILINE):
+        total[name] += int(value)
+    return total

@@ -1,0 +1,91 @@
+# SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+"""Commands with a time limit, whose output goes to files. Guests run this module too."""
+
+import os
+import select
+import shlex
+import signal
+import subprocess
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+DEFAULT_TIMEOUT = 60
+_SHOWN = 6000  # characters of each stream, in a failure's report
+
+
+@dataclass
+class Result:
+    argv: list[str]
+    where: str
+    status: int | None  # negative for a signal, and None if the time ran out
+    stdout: str
+    stderr: str
+
+    def __str__(self):
+        ending = "ran out of time" if self.status is None else f"ended with {self.status}"
+        streams = "".join(f"\n{text.rstrip()[-_SHOWN:]}"
+                          for text in (self.stdout, self.stderr) if text)
+        return f"on {self.where}, `{shlex.join(self.argv)}` {ending}{streams}"
+
+    def check(self):
+        __tracebackhide__ = True
+        if self.status != 0:
+            raise AssertionError(str(self))
+        return self
+
+
+class Process:
+    """Runs in a session of its own, so that whatever it starts ends with it."""
+
+    def __init__(self, argv, env, folder, logs, timeout):
+        self.argv = [str(word) for word in argv]
+        self._logs = logs
+        self._deadline = time.monotonic() + timeout
+        self._late = False
+        with open(f"{logs}.out", "wb") as stdout, open(f"{logs}.err", "wb") as stderr:
+            self._popen = subprocess.Popen(self.argv, env=env, cwd=folder, start_new_session=True,
+                                           stdin=subprocess.DEVNULL, stdout=stdout, stderr=stderr)
+        self.pid = self._popen.pid
+
+    def ended(self, within=0):
+        """Whether it is over, as it is once its time has run out."""
+        if self._popen.returncode is not None:
+            return True
+        left = max(self._deadline - time.monotonic(), 0)
+        if not exits(self.pid, min(within, left)):
+            if within < left:
+                return False
+            self._late = True
+        self.kill()
+        return True
+
+    def kill(self):
+        if self._popen.returncode is None:
+            os.killpg(self.pid, signal.SIGKILL)  # not yet reaped, so the id is still ours
+            self._popen.wait()
+
+    def wait(self):
+        self.ended(within=float("inf"))
+        status = None if self._late else self._popen.returncode
+        return Result(self.argv, "the host", status, *read_logs(self._logs))
+
+
+def exits(pid, within):
+    """Waits for a child to exit, without reaping it."""
+    handle = os.pidfd_open(pid)
+    try:
+        return bool(select.select([handle], [], [], within)[0])
+    finally:
+        os.close(handle)
+
+
+def read_logs(logs):
+    return [Path(f"{logs}.{stream}").read_text(errors="replace") for stream in ("out", "err")]
+
+
+def publish(path, text):
+    """Writes a file so that a reader sees all of it or none."""
+    draft = path.with_name(f".{path.name}")
+    draft.write_text(text)
+    draft.rename(path)

@@ -1,0 +1,86 @@
+# SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+"""Every file passes its language's linters, with no warning."""
+
+import functools
+import re
+import shlex
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+from harness import build
+
+
+@functools.cache
+def sources():
+    """Every file in the project's folders. git is not asked, since this may be a tarball."""
+    folders = [path for path in build.ROOT.iterdir() if path.name == ".ci" or not (
+        path.name.startswith(".") or path.name == "build" or build.OUTPUT.is_relative_to(path))]
+    return sorted(file.relative_to(build.ROOT) for folder in folders for file in folder.rglob("*")
+                  if file.is_file())
+
+
+def first_lines(name):
+    with open(build.ROOT / name, errors="replace") as file:
+        return file.readline() + file.readline()
+
+
+def written_in(*suffixes, interpreter=None):
+    found = [name for name in sources() if name.suffix in suffixes
+             or interpreter and re.match(rf"#!.*\b{interpreter}\b", first_lines(name))]
+    assert found
+    return found
+
+
+def c_files():
+    return written_in(".c", ".h")
+
+
+def python_files():
+    return written_in(".py", interpreter="python3")
+
+
+def shell_files():
+    return written_in(".sh", interpreter="(ba)?sh")
+
+
+def test_every_source_file_names_its_licence():
+    line = "SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause"
+    assert [name for name in c_files() + python_files() + shell_files()
+            if line not in first_lines(name)] == []
+
+
+def test_clang_format():
+    build.run("clang-format", "--dry-run", "--Werror", *c_files()).check()
+
+
+def test_clang_tidy():
+    flags = shlex.split(build.run("make", "--silent", "print-cflags").check().stdout)
+    flags += [f"-isystem{folder}"
+              for folder in build.run("mpicc", "--showme:incdirs").check().stdout.split()]
+    files = [name for name in written_in(".c") if name.parts[0] != "kernel"]
+    with ThreadPoolExecutor(build.JOBS) as pool:
+        results = pool.map(lambda name: build.run("clang-tidy", "--quiet", name, "--", *flags),
+                           files)
+    complaints = [result.stdout or str(result) for result in results if result.status != 0]
+    if complaints:
+        raise AssertionError("\n".join(complaints))
+
+
+def test_sparse():
+    result = build.make_for_guests("--no-silent", "module", "C=2", "WERROR=1").check()
+    assert "CHECK" in result.stdout, "sparse did not run"
+    assert not re.search("warning|error", result.stderr), result.stderr
+
+
+def test_shellcheck():
+    build.run("shellcheck", *shell_files()).check()
+
+
+def test_flake8():
+    build.run(sys.executable, "-m", "flake8", *python_files()).check()
+
+
+def test_mypy():
+    files = [name for name in python_files() if name.parts[0] != "tests"]
+    build.run(sys.executable, "-m", "mypy", "--strict", "--scripts-are-modules",
+              f"--cache-dir={build.OUTPUT / 'mypy'}", *files).check()

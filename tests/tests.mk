@@ -1,0 +1,50 @@
+# SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+# The tests build what they need as they need it (tests/harness/build.py), with these rules.
+
+TEST_PACKAGES := gcc libc6-dev libfabric-dev libfabric-bin libjson-c-dev libcmocka-dev \
+	openmpi-bin libopenmpi-dev python3-pytest flake8 mypy clang-format clang-tidy shellcheck \
+	strace bubblewrap mmdebstrap uidmap debian-archive-keyring
+
+# Debian's own Python, which sees the packages above whatever else is on the PATH.
+PYTEST := env -u MAKEFLAGS -u MFLAGS -u MAKELEVEL BRAID_TEST_BUILD=$(abspath $(O)) \
+	/usr/bin/python3 -B -m pytest
+
+test: test-packages
+	@$(PYTEST) -m 'not long' $(TESTS)
+
+test-full: test-packages
+	@$(PYTEST) $(TESTS)
+
+test-packages:
+	@tests/install-packages $(TEST_PACKAGES)
+
+UNIT_HELPERS := $(call objects,$(filter-out %_test.c,$(wildcard tests/unit/*.c)))
+PROGRAM_HELPERS := $(call objects,tests/programs/harness/*.c provider/device/*.c)
+TEST_OBJECTS := $(call objects,tests/unit/*.c tests/programs/*.c tests/programs/harness/*.c)
+TEST_PROGRAMS := $(patsubst %.c,$(O)/%,$(wildcard tests/programs/*.c))
+
+# Archives, so that a program takes only what it uses, and may have a main() of its own.
+$(O)/tests/unit.a: $(UNIT_HELPERS) $(NIC)
+$(O)/tests/programs.a: $(PROGRAM_HELPERS) $(NIC)
+$(O)/tests/%.a:
+	@mkdir -p $(@D)
+	$(RM) $@
+	$(AR) qcs $@ $^
+
+$(O)/tests/unit/%: $(O)/obj/tests/unit/%.o $(O)/tests/unit.a
+	@mkdir -p $(@D)
+	$(CC) -pthread $(CFLAGS) $(LDFLAGS) -o $@ $^ -lcmocka
+
+$(O)/tests/programs/%: $(O)/obj/tests/programs/%.o $(O)/tests/programs.a
+	@mkdir -p $(@D)
+	$(CC) -pthread $(CFLAGS) $(LDFLAGS) -o $@ $^ -Wl,--as-needed -lfabric -lcmocka
+
+test-programs: $(TEST_PROGRAMS)
+
+print-cflags:
+	$(info $(BRAID_CFLAGS))
+
+.PHONY: test test-full test-packages test-programs print-cflags
+.SECONDARY: $(TEST_OBJECTS)
+
+-include $(TEST_OBJECTS:.o=.d)
