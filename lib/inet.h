@@ -20,10 +20,12 @@ int braid_parse_subnet(const char *text, struct braid_subnet *subnet, struct bra
 
 bool braid_subnet_holds(const struct braid_subnet *subnet, const struct braid_ip *ip);
 bool braid_is_ipv4(const struct braid_ip *ip);
+/* Whether it names one machine: it is not a wildcard, multicast or broadcast address. */
+bool braid_is_unicast(const struct braid_ip *ip);
 
 #define BRAID_HOST_TEXT 56
 
-/* Returns text. */
+/* As braid_parse_host() reads it, so with no port if that is zero. Returns text. */
 const char *braid_format_host(const struct braid_host *host, char text[BRAID_HOST_TEXT]);
 
 /* Returns false for a family that is not IP. */

@@ -5,6 +5,11 @@
 
 #include "lib/base.h"
 
+/* Copies length bytes as a string, less the spaces around them. False if that does not fit. */
+bool braid_trim(const char *text, size_t length, char *copy, size_t room);
+/* Whether text is this word, which is given in lower case. */
+bool braid_is_word(const char *text, const char *word);
+
 /* Each returns false for text that is not of its kind, or is out of range. */
 bool braid_parse_number(const char *text, uint64_t *number);
 /* "200us", "1.5 s", "2min"; a bare number counts in bare_unit nanoseconds, unless that is 0. */

@@ -17,6 +17,14 @@ uint64_t braid_now(void)
 	return (uint64_t)now.tv_sec * SEC + (uint64_t)now.tv_nsec;
 }
 
+int braid_poll_until(struct pollfd *fds, nfds_t count, uint64_t deadline)
+{
+	uint64_t left = deadline - min_u64(deadline, braid_now());
+	struct timespec timeout = { .tv_sec = (time_t)(left / SEC), .tv_nsec = (long)(left % SEC) };
+
+	return ppoll(fds, count, deadline == NEVER ? NULL : &timeout, NULL);
+}
+
 uint64_t braid_random(void *unused)
 {
 	uint64_t value;

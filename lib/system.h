@@ -3,9 +3,13 @@
 #ifndef BRAID_LIB_SYSTEM_H
 #define BRAID_LIB_SYSTEM_H
 
+#include <poll.h>
 #include <stdint.h>
 
 uint64_t braid_now(void);
+
+/* Like poll(), but until a time on that clock, which may be past, or NEVER. */
+int braid_poll_until(struct pollfd *fds, nfds_t count, uint64_t deadline);
 
 /* Fit for keys. The argument is unused; it lets this serve as the NIC's callback. */
 uint64_t braid_random(void *unused);

@@ -19,7 +19,7 @@ struct braid_link_config {
 };
 
 /* Returns 0 or a negative errno. */
-int braid_link_open(const struct braid_link_config *config, struct braid_link **link,
+int braid_link_open(const struct braid_link_config *config, struct braid_link **result,
 		    struct braid_error *error);
 void braid_link_close(struct braid_link *link);
 

@@ -1,0 +1,212 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+#include "nic/link/link.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "nic/link/faults.h"
+#include "nic/link/interfaces.h"
+#include "nic/link/udp.h"
+
+#define IPV4_UDP_HEADERS 28
+#define IPV6_UDP_HEADERS 48
+
+/* Receiving stops at either, so that the NIC gets to acknowledge what it has. */
+#define RECEIVE_BATCHES 32
+#define RECEIVE_BYTES (512 * KIB)
+
+struct braid_link {
+	struct braid_network network;
+	struct braid_faults *faults; /* wrapped around network, or NULL */
+	struct udp_sender sender;
+	struct udp_receiver receiver;
+	size_t allowed_count;
+	struct braid_subnet allowed[];
+};
+
+static struct braid_link *link_of(struct braid_network *network)
+{
+	return container_of(network, struct braid_link, network);
+}
+
+static bool is_allowed(const struct braid_link *link, const struct braid_ip *ip)
+{
+	for (size_t i = 0; i < link->allowed_count; i++) {
+		if (braid_subnet_holds(&link->allowed[i], ip))
+			return true;
+	}
+	return !link->allowed_count;
+}
+
+static bool link_reaches(struct braid_network *network, const struct braid_host *host)
+{
+	return host->port && braid_is_ipv4(&host->ip) == braid_is_ipv4(&network->local.ip) &&
+	       braid_is_unicast(&host->ip) && is_allowed(link_of(network), &host->ip);
+}
+
+static void *link_buffer(struct braid_network *network)
+{
+	return udp_buffer(&link_of(network)->sender);
+}
+
+static void link_send(struct braid_network *network, const struct braid_host *to, size_t length)
+{
+	if (length && link_reaches(network, to))
+		udp_send(&link_of(network)->sender, to, length);
+}
+
+static unsigned int deliver_packets(const struct udp_datagram *datagram,
+				    braid_link_deliver *deliver, void *context)
+{
+	unsigned int packets = 0;
+
+	for (size_t at = 0; at < datagram->length; at += datagram->segment, packets++)
+		deliver(context, &datagram->from, datagram->bytes + at,
+			min_u64(datagram->segment, datagram->length - at));
+	return packets;
+}
+
+unsigned int braid_link_receive(struct braid_link *link, braid_link_deliver *deliver, void *context)
+{
+	unsigned int packets = 0;
+	size_t bytes = 0;
+
+	for (int batch = 0; batch < RECEIVE_BATCHES && bytes < RECEIVE_BYTES; batch++) {
+		struct udp_datagram datagrams[UDP_BATCH];
+		unsigned int count = udp_receive(&link->receiver, datagrams);
+
+		for (unsigned int i = 0; i < count; i++) {
+			if (is_allowed(link, &datagrams[i].from))
+				packets += deliver_packets(&datagrams[i], deliver, context);
+			bytes += datagrams[i].length;
+		}
+		if (count < UDP_BATCH)
+			break;
+	}
+	return packets;
+}
+
+void braid_link_flush(struct braid_link *link, uint64_t now)
+{
+	if (link->faults)
+		braid_faults_flush(link->faults, now);
+	udp_flush(&link->sender, now);
+}
+
+uint64_t braid_link_wait(const struct braid_link *link, struct pollfd *pollfd)
+{
+	*pollfd = (struct pollfd){ .fd = link->receiver.fd, .events = POLLIN };
+	/* Delayed packets, due or not, must wait while the socket is full. */
+	if (link->sender.deadline != NEVER || !link->faults)
+		return link->sender.deadline;
+	return braid_faults_deadline(link->faults);
+}
+
+struct braid_network *braid_link_network(struct braid_link *link)
+{
+	return link->faults ? braid_faults_network(link->faults) : &link->network;
+}
+
+/* A loopback interface answers to all of its subnet. */
+static bool holds(const struct braid_interface *interface, const struct braid_ip *ip)
+{
+	if (interface->loopback && braid_subnet_holds(&interface->address, ip))
+		return true;
+	return !memcmp(&interface->address.ip, ip, sizeof(*ip));
+}
+
+/* Returns the largest packet that fits the address's interface, or a negative errno. */
+static int find_max_packet(const struct braid_host *local, struct braid_error *error)
+{
+	uint32_t headers = braid_is_ipv4(&local->ip) ? IPV4_UDP_HEADERS : IPV6_UDP_HEADERS;
+	struct braid_interface *interfaces;
+	int count = braid_list_interfaces(&interfaces, error);
+	char text[BRAID_HOST_TEXT];
+	uint32_t mtu = 0;
+
+	if (count < 0)
+		return count;
+	for (int i = 0; i < count && !mtu; i++) {
+		if (holds(&interfaces[i], &local->ip))
+			mtu = interfaces[i].mtu;
+	}
+	free(interfaces);
+	if (!mtu)
+		return braid_fail(
+			error, -EADDRNOTAVAIL,
+			"cannot listen on %s: peers need one address of this machine, not a wildcard or link-local one (\"ip address\" lists them)",
+			braid_format_host(local, text));
+	/* Only IPv4 allows an MTU below the minimum, and it fragments. */
+	return (int)min_u64(max_u64(mtu, BRAID_MIN_PACKET + headers) - headers, BRAID_MAX_PACKET);
+}
+
+static int open_socket(struct braid_link *link, const struct braid_host *local,
+		       struct braid_error *error)
+{
+	int max_packet = find_max_packet(local, error);
+	char text[BRAID_HOST_TEXT];
+	int fd;
+
+	if (max_packet < 0)
+		return max_packet;
+	link->network = (struct braid_network){
+		.local = *local,
+		.max_packet = max_packet,
+		.reaches = link_reaches,
+		.buffer = link_buffer,
+		.send = link_send,
+	};
+	fd = udp_open(&link->network.local);
+	if (fd < 0)
+		return braid_fail(error, fd, "cannot listen on %s: %s%s",
+				  braid_format_host(local, text), strerror(-fd),
+				  local->port ? " (choose another UDP port, or leave it out)" : "");
+	link->network.receive_room = udp_receive_room(fd);
+	udp_sender_init(&link->sender, fd, &link->network);
+	udp_receiver_init(&link->receiver, fd);
+	return 0;
+}
+
+int braid_link_open(const struct braid_link_config *config, struct braid_link **result,
+		    struct braid_error *error)
+{
+	struct braid_fault_spec spec;
+	struct braid_link *link;
+	int err;
+
+	err = config->faults ? braid_faults_parse(config->faults, &spec, error) : 0;
+	if (err)
+		return err;
+
+	link = calloc(1, sizeof(*link) + config->allowed_count * sizeof(link->allowed[0]));
+	if (!link)
+		return braid_fail(error, -ENOMEM, "cannot open the link: out of memory");
+	link->allowed_count = config->allowed_count;
+	for (size_t i = 0; i < config->allowed_count; i++)
+		link->allowed[i] = config->allowed[i];
+
+	err = open_socket(link, &config->local, error);
+	if (err) {
+		free(link);
+		return err;
+	}
+	if (config->faults) {
+		link->faults = braid_faults_create(&spec, &link->network);
+		if (!link->faults) {
+			braid_link_close(link);
+			return braid_fail(error, -ENOMEM, "cannot inject faults: out of memory");
+		}
+	}
+	*result = link;
+	return 0;
+}
+
+void braid_link_close(struct braid_link *link)
+{
+	if (link->faults)
+		braid_faults_destroy(link->faults);
+	udp_sender_close(&link->sender);
+	close(link->receiver.fd);
+	free(link);
+}
