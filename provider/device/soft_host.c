@@ -1,0 +1,200 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+#include "provider/device/soft_host.h"
+
+#include <errno.h>
+#include <signal.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+#include "lib/system.h"
+
+/* The service thread takes over once a whole period this long has passed without a poll. */
+#define STANDBY_PERIOD (2 * MSEC)
+
+static void deliver(void *context, const struct braid_ip *from, const void *packet, size_t length)
+{
+	struct soft_host *host = context;
+
+	braid_nic_receive(host->nic, from, packet, length, host->now);
+}
+
+static void transmit(struct soft_host *host)
+{
+	braid_nic_run(host->nic, host->now);
+	braid_link_flush(host->link, host->now);
+}
+
+static void take_turn(struct soft_host *host)
+{
+	host->now = braid_now();
+	braid_link_receive(host->link, deliver, host);
+	transmit(host);
+}
+
+static uint64_t next_turn(const struct soft_host *host, struct pollfd *socket)
+{
+	return min_u64(braid_nic_deadline(host->nic), braid_link_wait(host->link, socket));
+}
+
+/* Sleeps until the deadline, a wake-up, or an event on the socket if there is one. */
+static void doze(struct soft_host *host, const struct pollfd *socket, uint64_t deadline)
+{
+	struct pollfd fds[2] = { { .fd = host->wake_fd, .events = POLLIN }, { .fd = -1 } };
+	eventfd_t count;
+
+	if (socket)
+		fds[1] = *socket;
+	braid_poll_until(fds, ARRAY_SIZE(fds), deadline);
+	if (fds[0].revents)
+		eventfd_read(host->wake_fd, &count);
+}
+
+static void serve(struct soft_host *host)
+{
+	struct pollfd socket;
+	uint64_t deadline;
+
+	pthread_mutex_lock(&host->lock);
+	take_turn(host);
+	deadline = next_turn(host, &socket);
+	host->asleep = true;
+	host->wake_at = deadline;
+	pthread_mutex_unlock(&host->lock);
+	doze(host, &socket, deadline);
+}
+
+/* On standby it touches neither lock nor socket, so it costs a polling caller nothing. */
+static void *service_thread(void *argument)
+{
+	struct soft_host *host = argument;
+
+	pthread_setname_np(pthread_self(), "braid-soft-nic");
+	while (!atomic_load(&host->stopping)) {
+		if (atomic_exchange_explicit(&host->polled, false, memory_order_relaxed))
+			doze(host, NULL, braid_now() + STANDBY_PERIOD);
+		else
+			serve(host);
+	}
+	return NULL;
+}
+
+static void wake(struct soft_host *host)
+{
+	host->asleep = false;
+	eventfd_write(host->wake_fd, 1);
+}
+
+/* The caller may now leave for good, so the service thread must not oversleep what it began. */
+static void hand_back(struct soft_host *host)
+{
+	struct pollfd socket;
+
+	if (host->asleep && next_turn(host, &socket) < host->wake_at)
+		wake(host);
+	pthread_mutex_unlock(&host->lock);
+}
+
+void soft_host_poll(struct soft_host *host)
+{
+	/* Before the lock, which a busy service thread would otherwise keep taking. */
+	atomic_store_explicit(&host->polled, true, memory_order_relaxed);
+	pthread_mutex_lock(&host->lock);
+	take_turn(host);
+	/* Left waiting on the socket, it would be scheduled for every packet. */
+	if (host->asleep)
+		wake(host);
+	pthread_mutex_unlock(&host->lock);
+}
+
+void soft_host_ring(struct soft_host *host, uint32_t qp)
+{
+	pthread_mutex_lock(&host->lock);
+	host->now = braid_now();
+	braid_nic_doorbell(host->nic, 0, qp);
+	transmit(host);
+	hand_back(host);
+}
+
+enum braid_status soft_host_command(struct soft_host *host, const struct braid_command *command,
+				    struct braid_response *response)
+{
+	pthread_mutex_lock(&host->lock);
+	braid_nic_admin(host->nic, command, response);
+	hand_back(host);
+	return response->status;
+}
+
+/* The thread inherits a full signal mask, so the program's handlers never run on it. */
+static int start_thread(struct soft_host *host)
+{
+	sigset_t all, saved;
+	int err;
+
+	host->wake_fd = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);
+	if (host->wake_fd < 0)
+		return -errno;
+	host->lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+	host->owner = getpid();
+	sigfillset(&all);
+	pthread_sigmask(SIG_SETMASK, &all, &saved);
+	err = pthread_create(&host->thread, NULL, service_thread, host);
+	pthread_sigmask(SIG_SETMASK, &saved, NULL);
+	if (err)
+		close(host->wake_fd);
+	return -err;
+}
+
+/* The soft NIC's completion queues are only ever polled. */
+static void ignore_interrupt(void *host, uint32_t cq)
+{
+}
+
+int soft_host_start(struct soft_host *host, const struct braid_link_config *config,
+		    struct braid_error *error)
+{
+	struct braid_nic_config nic = { .interrupt = ignore_interrupt, .random = braid_random };
+	int err = braid_link_open(config, &host->link, error);
+
+	if (err)
+		return err;
+	nic.network = braid_link_network(host->link);
+	host->nic = braid_nic_create(&nic);
+	if (!host->nic) {
+		err = -ENOMEM;
+		goto close_link;
+	}
+	err = start_thread(host);
+	if (err)
+		goto destroy_nic;
+	return 0;
+
+destroy_nic:
+	braid_nic_destroy(host->nic);
+close_link:
+	braid_link_close(host->link);
+	return braid_fail(error, err, "cannot start the soft NIC: %s", strerror(-err));
+}
+
+static void linger(struct soft_host *host)
+{
+	struct pollfd socket;
+
+	take_turn(host);
+	braid_nic_close(host->nic, host->now);
+	for (take_turn(host); braid_nic_lingers(host->nic); take_turn(host))
+		doze(host, &socket, next_turn(host, &socket));
+}
+
+void soft_host_stop(struct soft_host *host)
+{
+	/* A forked child has no service thread, and must not speak for its parent. */
+	if (host->owner == getpid()) {
+		atomic_store(&host->stopping, true);
+		eventfd_write(host->wake_fd, 1);
+		pthread_join(host->thread, NULL);
+		linger(host);
+	}
+	braid_nic_destroy(host->nic);
+	braid_link_close(host->link);
+	close(host->wake_fd);
+}

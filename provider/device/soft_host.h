@@ -1,0 +1,42 @@
+/* SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause */
+/*
+ * Keeps a soft NIC running: on the caller's thread while that polls, and on a
+ * service thread while it stays away.
+ */
+#ifndef BRAID_DEVICE_SOFT_HOST_H
+#define BRAID_DEVICE_SOFT_HOST_H
+
+#include <pthread.h>
+#include <stdatomic.h>
+
+#include "nic/link/link.h"
+#include "nic/nic.h"
+
+struct soft_host {
+	/* The hand-over lock. Its holder is the NIC's processor, and owns the next five fields. */
+	pthread_mutex_t lock;
+	struct braid_nic *nic;
+	struct braid_link *link;
+	uint64_t now; /* when the current turn began */
+	bool asleep; /* the service thread waits on the socket, and has not been woken */
+	uint64_t wake_at; /* if so, when it will wake by itself */
+
+	atomic_bool polled; /* by the caller, since the service thread last looked */
+	atomic_bool stopping;
+	int wake_fd;
+	pthread_t thread;
+	pid_t owner;
+};
+
+/* The host starts out zeroed. Returns 0 or a negative errno. */
+int soft_host_start(struct soft_host *host, const struct braid_link_config *config,
+		    struct braid_error *error);
+/* Lingers first, for a second at most. */
+void soft_host_stop(struct soft_host *host);
+
+enum braid_status soft_host_command(struct soft_host *host, const struct braid_command *command,
+				    struct braid_response *response);
+void soft_host_ring(struct soft_host *host, uint32_t qp);
+void soft_host_poll(struct soft_host *host);
+
+#endif
