@@ -15,7 +15,8 @@ def obtain(system: System) -> Path:
 
 
 def _make(system: System, folder: Path) -> None:
-    mounts = [sandbox.writable(folder, Path("/mnt")), sandbox.Mount(GUEST_FILES, Path("/run/guest"))]
+    mounts = [sandbox.writable(folder, Path("/mnt")),
+              sandbox.Mount(GUEST_FILES, Path("/run/guest"))]
     command = sandbox.command(system.root, mounts,
                               ["sh", "make-boot-files", system.release, "/mnt"], Path("/run/guest"))
     sandbox.run_quietly(command, folder.parent / ".log",

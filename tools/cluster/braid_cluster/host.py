@@ -79,10 +79,14 @@ def _why_no_namespaces(complaint: str) -> str:
 
 
 def _check_subordinate_ids() -> None:
-    user = pwd.getpwuid(os.geteuid())
+    number = str(os.geteuid())
+    try:
+        name = pwd.getpwuid(os.geteuid()).pw_name
+    except KeyError:
+        name = number
     for table in Path("/etc/subuid"), Path("/etc/subgid"):
         lines = table.read_text().splitlines() if table.exists() else []
-        if not any(line.split(":")[0] in (user.pw_name, str(user.pw_uid)) for line in lines):
-            raise Failure(f"cannot build the guests' root: {table} gives {user.pw_name} no "
-                          "subordinate ids; run: sudo usermod --add-subuids 100000-165535 "
-                          f"--add-subgids 100000-165535 {user.pw_name}")
+        if not any(line.split(":")[0] in (name, number) for line in lines):
+            raise Failure(f"cannot build the guests' root: {table} gives {name} no subordinate "
+                          "ids; run: sudo usermod --add-subuids 100000-165535 "
+                          f"--add-subgids 100000-165535 {name}")

@@ -35,7 +35,8 @@ class Node:
         if self._plan.faults is not None:
             argv += ["--faults", self._plan.faults]
         with self._log("nic").open("wb") as log:
-            nic = subprocess.Popen(argv, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=log)
+            nic = subprocess.Popen(argv, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE,
+                                   stderr=log)
         self._nic = nic
         assert nic.stdout
         if not select.select([nic.stdout], [], [], _NIC_SECONDS)[0]:
@@ -50,7 +51,8 @@ class Node:
             "system": self._serve("system", layout.SHARE, 0, ["--cache=always", "--readonly"]),
             # Uncached, so that every guest and the host see each other's writes at once.
             # As its owner, the ordinary user can write there as well as root.
-            "work": self._serve("work", layout.WORK, _GUEST_USER, ["--cache=never", "--allow-mmap"]),
+            "work": self._serve("work", layout.WORK, _GUEST_USER,
+                                ["--cache=never", "--allow-mmap"]),
         }
         ports = [self._guest_control, *streams]
         wiring = qemu.Wiring(self._index, self.console, self._socket("nic"), shares,

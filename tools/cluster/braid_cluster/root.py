@@ -59,9 +59,15 @@ def _bootstrap(folder: Path) -> None:
     # so that an ordinary user can read, link and delete them all.
     unpack = [*_ENDS_WITH_US, "tar", "--extract", "--no-same-owner", "--no-same-permissions",
               "--exclude=./dev/*", f"--directory={folder}"]
-    with subprocess.Popen([*_ENDS_WITH_US, "mmdebstrap", *_OPTIONS, "-"], cwd="/",
-                          stdin=subprocess.DEVNULL, stdout=subprocess.PIPE) as mmdebstrap:
-        unpacked = subprocess.run(unpack, stdin=mmdebstrap.stdout, umask=0o022)
+    # mmdebstrap stops only if its children are signalled too, which a timeout of 0 sees to.
+    bootstrap = [*_ENDS_WITH_US, "timeout", "0", "mmdebstrap", *_OPTIONS, "-"]
+    with subprocess.Popen(bootstrap, cwd="/", stdin=subprocess.DEVNULL, stdout=subprocess.PIPE,
+                          start_new_session=True) as mmdebstrap:
+        try:
+            unpacked = subprocess.run(unpack, stdin=mmdebstrap.stdout, umask=0o022)
+        except BaseException:
+            mmdebstrap.terminate()
+            raise
     if mmdebstrap.returncode or unpacked.returncode:
         raise Failure("cannot build the guests' root, for the reason above (it needs a Debian "
                       f"mirror, and 3 GB free in both the temporary folder and {folder.parent})")

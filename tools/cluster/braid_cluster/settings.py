@@ -19,7 +19,7 @@ def write(plan: Plan) -> None:
                   *(f"{address} {name}" for address, name in zip(addresses, names))],
         "openmpi/prte-default-hostfile": [f"{name} slots=1" for name in names],
         "braid-cluster/folder": [f"folder={shlex.quote(plan.folder)}"],
-        "braid-cluster/command": [f"set -- {shlex.join(plan.command)}"],
+        "braid-cluster/command": [f"exec setsid /usr/bin/env -- {shlex.join(plan.command)}"],
     }
     for name, lines in files.items():
         path = SHARED_SETTINGS / "etc" / name

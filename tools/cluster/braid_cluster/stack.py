@@ -27,7 +27,8 @@ def obtain(system: System) -> Path:
         def copy(partial: Path) -> None:
             shutil.copytree(installed, partial, symlinks=True, dirs_exist_ok=True)
 
-        return cache.obtain(cache.area("stacks") / cache.digest_tree(installed), _WORK, copy, keep=4)
+        entry = cache.area("stacks") / cache.digest_tree(installed)
+        return cache.obtain(entry, _WORK, copy, keep=4)
 
 
 def _build(system: System, build: Path) -> Path:
