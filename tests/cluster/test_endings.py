@@ -1,0 +1,95 @@
+# SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+"""However a run ends, it gives the right status and leaves nothing behind."""
+
+import os
+import select
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from .driver import Tool, logs_of
+
+WARNING_MODULE = """
+#include <linux/module.h>
+
+static int __init complain(void)
+{
+    WARN_ON(1);
+    return 0;
+}
+module_init(complain);
+MODULE_DESCRIPTION("Warns");
+MODULE_LICENSE("GPL");
+"""
+
+PING_ALL = "for n in 0 1 2 3; do busybox ping -c 1 -W 30 node$n > /dev/null && echo $n; done"
+
+
+def start_and_await(tool: Tool, *options: str, script: str) -> "subprocess.Popen[str]":
+    """Returns while the script runs, which shows too that output is not held back."""
+    process = tool.start("run", *options, "--", "sh", "-c", f"echo started; {script}")
+    assert process.stdout
+    assert process.stdout.readline() == "started\n", process.communicate()
+    return process
+
+
+def descendants(pid: int) -> list[int]:
+    children = [int(child) for listing in Path(f"/proc/{pid}/task").glob("*/children")
+                for child in listing.read_text().split()]
+    return children + [grandchild for child in children for grandchild in descendants(child)]
+
+
+def test_timeout_gives_124_and_keeps_the_output(tool: Tool) -> None:
+    result = tool("run", "-n", "1", "--timeout", "3", "--", "sh", "-c", "echo so far; sleep 999")
+    assert (result.returncode, result.stdout) == (124, "so far\n")
+    assert "still running after 3 s" in result.stderr
+
+
+def test_kernel_warning_on_any_node_fails_the_run(tool: Tool) -> None:
+    (tool.folder / "complain.c").write_text(WARNING_MODULE)
+    (tool.folder / "Kbuild").write_text("obj-m := complain.o\n")
+    built = tool("exec", "--", "sh", "-c", 'make -C "$KDIR" M="$PWD"')
+    assert built.returncode == 0, built.stderr
+    result = tool("run", "--", "ssh", "node1", f"insmod {tool.folder}/complain.ko && echo ok")
+    assert (result.returncode, result.stdout) == (125, "ok\n")
+    assert "node1: the kernel warned" in result.stderr and "complain.c" in result.stderr
+
+
+def test_kernel_panic_fails_the_run(tool: Tool) -> None:
+    result = tool("run", "-n", "1", "--", "sh", "-c", "echo c > /proc/sysrq-trigger")
+    assert result.returncode == 125
+    assert "Kernel panic" in result.stderr
+
+
+@pytest.mark.parametrize("number, status", [(signal.SIGINT, 130), (signal.SIGKILL, -9)])
+def test_signal_leaves_no_process_or_socket(tool: Tool, number: int, status: int) -> None:
+    tool.environment["TMPDIR"] = str(tool.folder)
+    process = start_and_await(tool, "-n", "1", script="sleep 999")
+    family = descendants(process.pid)
+    names = {Path(f"/proc/{pid}/comm").read_text().strip() for pid in family}
+    handles = [os.pidfd_open(pid) for pid in family]
+    os.killpg(process.pid, number)
+    _, stderr = process.communicate(timeout=60)
+
+    assert names >= {"qemu-system-x86", "virtiofsd", "braid-nic"}
+    assert process.returncode == status and "Traceback" not in stderr
+    for handle in handles:
+        assert select.select([handle], [], [], 10)[0], "a process lives on"
+        os.close(handle)
+    assert list(tool.folder.iterdir()) == []
+    assert {path.suffix for path in logs_of(stderr).iterdir()} == {".log"}
+
+
+def test_second_run_with_four_nodes_and_an_iommu_leaves_the_first_alone(tool: Tool) -> None:
+    with start_and_await(tool, "-n", "1", "--timeout", "600",
+                         script="until [ -e over ]; do sleep 1; done; echo survived") as first:
+        group = "/sys/class/infiniband/braid0/device/iommu_group/type"
+        second = tool("run", "-n", "4", "--iommu", "--", "ssh", "node3",
+                         f"{PING_ALL}; cut -c 1-3 {group}")
+        (tool.folder / "over").touch()
+        stdout, stderr = first.communicate()
+    assert (second.returncode, second.stdout.split()) == (0, ["0", "1", "2", "3", "DMA"])
+    assert (first.returncode, stdout) == (0, "survived\n")
+    assert logs_of(stderr) != logs_of(second.stderr)
