@@ -1,0 +1,39 @@
+/* SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause */
+/* Every difference between the supported kernels. probes.c finds them. */
+#ifndef BRAID_COMPAT_H
+#define BRAID_COMPAT_H
+
+#include <linux/mm.h>
+#include <rdma/ib_umem.h>
+#include <rdma/uverbs_ioctl.h>
+
+#include "probes.h"
+
+#ifndef HAVE_VM_FLAGS_MOD
+static inline void vm_flags_mod(struct vm_area_struct *vma, vm_flags_t set, vm_flags_t clear)
+{
+	vma->vm_flags = (vma->vm_flags | set) & ~clear;
+}
+#endif
+
+#ifndef HAVE_UMEM_GET_VA
+#define ib_umem_get_va ib_umem_get
+#endif
+
+/* The last parameter of create_cq, and the way from it to the udata. */
+#ifdef HAVE_CREATE_CQ_BUNDLE
+#define BRAID_CQ_CALL struct uverbs_attr_bundle
+#define braid_cq_udata(call) (&(call)->driver_udata)
+#else
+#define BRAID_CQ_CALL struct ib_udata
+#define braid_cq_udata(call) (call)
+#endif
+
+/* The last parameters of reg_user_mr. A driver with no alloc_dmah is never given a dmah. */
+#ifdef HAVE_REG_MR_DMAH
+#define BRAID_MR_CALL(udata) struct ib_dmah *dmah, struct ib_udata *udata
+#else
+#define BRAID_MR_CALL(udata) struct ib_udata *udata
+#endif
+
+#endif

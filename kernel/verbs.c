@@ -1,0 +1,181 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+/* The device as the RDMA core sees it: its attributes, its counters and its table of verbs. */
+#include <linux/module.h>
+
+#include "braid.h"
+#include "uapi/braid_queue.h"
+
+#define UVERBS_MODULE_NAME braid
+#include <rdma/uverbs_named_ioctl.h>
+
+static int query_device(struct ib_device *device, struct ib_device_attr *attr,
+			struct ib_udata *udata)
+{
+	*attr = (struct ib_device_attr){
+		.vendor_id = BRAID_PCI_VENDOR,
+		.vendor_part_id = BRAID_PCI_DEVICE,
+		.hw_ver = BRAID_DEVICE_VERSION,
+		.sys_image_guid = device->node_guid,
+		.page_size_cap = BRAID_PAGE_SIZE,
+		.max_mr_size = BRAID_MAX_REGION_SIZE,
+		.max_mr = BRAID_MAX_REGIONS - 1,
+		.max_pd = BRAID_MAX_PDS,
+		.max_cq = BRAID_MAX_CQS - 1,
+		.max_cqe = BRAID_MAX_CQ_DEPTH,
+		.max_qp = BRAID_MAX_QPS - 1,
+		.max_qp_wr = BRAID_MAX_SEND_DEPTH,
+		.max_send_sge = 1,
+		.max_recv_sge = 1,
+	};
+	return 0;
+}
+
+static int query_port(struct ib_device *device, u32 port, struct ib_port_attr *attr)
+{
+	bool alive = braid_admin_alive(&to_dev(device)->admin);
+
+	attr->state = alive ? IB_PORT_ACTIVE : IB_PORT_DOWN;
+	attr->phys_state = alive ? IB_PORT_PHYS_STATE_LINK_UP : IB_PORT_PHYS_STATE_DISABLED;
+	attr->gid_tbl_len = 1;
+	attr->max_msg_sz = BRAID_MAX_SEND;
+	/* The link has none of these, but sysfs cannot show a port without them. */
+	attr->max_mtu = IB_MTU_4096;
+	attr->active_mtu = IB_MTU_4096;
+	attr->active_speed = IB_SPEED_SDR;
+	attr->active_width = IB_WIDTH_1X;
+	return 0;
+}
+
+static int get_port_immutable(struct ib_device *device, u32 port,
+			      struct ib_port_immutable *immutable)
+{
+	immutable->gid_tbl_len = 1;
+	return 0;
+}
+
+/* As on RoCE v2, the GID is the IP address. */
+static int query_gid(struct ib_device *device, u32 port, int index, union ib_gid *gid)
+{
+	memcpy(gid->raw, to_dev(device)->address.ip, sizeof(gid->raw));
+	return 0;
+}
+
+/* Having this lets the core remove the device while it is open. `gone` is set by then. */
+static void disassociate_ucontext(struct ib_ucontext *ucontext)
+{
+}
+
+static int read_counters(struct ib_device *device, u64 *values)
+{
+	struct braid_response response;
+	int err = braid_admin_query(&to_dev(device)->admin, BRAID_ADMIN_READ_COUNTERS, &response);
+
+	if (err)
+		return err;
+	for (int i = 0; i < BRAID_COUNTER_COUNT; i++)
+		values[i] = le64_to_cpu(response.counters[i]);
+	return 0;
+}
+
+static struct rdma_hw_stats *alloc_hw_port_stats(struct ib_device *device, u32 port)
+{
+#define DESCRIBE(counter) { .name = #counter },
+	static const struct rdma_stat_desc names[] = { BRAID_COUNTERS(DESCRIBE) };
+#undef DESCRIBE
+
+	return rdma_alloc_hw_stats_struct(names, ARRAY_SIZE(names), RDMA_HW_STATS_DEFAULT_LIFESPAN);
+}
+
+static int get_hw_stats(struct ib_device *device, struct rdma_hw_stats *stats, u32 port, int index)
+{
+	return read_counters(device, stats->value) ?: BRAID_COUNTER_COUNT;
+}
+
+static int UVERBS_HANDLER(BRAID_METHOD_READ_COUNTERS)(struct uverbs_attr_bundle *attrs)
+{
+	struct ib_ucontext *ucontext = ib_uverbs_get_ucontext(attrs);
+	u64 values[BRAID_COUNTER_COUNT];
+	int err;
+
+	if (IS_ERR(ucontext))
+		return PTR_ERR(ucontext);
+	err = read_counters(ucontext->device, values);
+	if (err)
+		return err;
+	return uverbs_copy_to_struct_or_zero(attrs, BRAID_ATTR_COUNTERS, values, sizeof(values));
+}
+
+DECLARE_UVERBS_NAMED_METHOD(BRAID_METHOD_READ_COUNTERS,
+			    UVERBS_ATTR_PTR_OUT(BRAID_ATTR_COUNTERS,
+						UVERBS_ATTR_MIN_SIZE(sizeof(u64)), UA_MANDATORY));
+
+ADD_UVERBS_METHODS(device_methods, UVERBS_OBJECT_DEVICE,
+		   &UVERBS_METHOD(BRAID_METHOD_READ_COUNTERS));
+
+static const struct uapi_definition driver_methods[] = {
+	UAPI_DEF_CHAIN_OBJ_TREE(UVERBS_OBJECT_DEVICE, &device_methods),
+	{},
+};
+
+static const struct ib_device_ops device_ops = {
+	.owner = THIS_MODULE,
+	.driver_id = RDMA_DRIVER_UNKNOWN,
+	.uverbs_abi_ver = BRAID_ABI_VERSION,
+
+	.query_device = query_device,
+	.query_port = query_port,
+	.query_gid = query_gid,
+	.get_port_immutable = get_port_immutable,
+	.alloc_hw_port_stats = alloc_hw_port_stats,
+	.get_hw_stats = get_hw_stats,
+
+	.alloc_ucontext = braid_alloc_ucontext,
+	.dealloc_ucontext = braid_dealloc_ucontext,
+	.disassociate_ucontext = disassociate_ucontext,
+	.mmap = braid_mmap,
+	.alloc_pd = braid_alloc_pd,
+	.dealloc_pd = braid_dealloc_pd,
+	.create_cq = braid_create_cq,
+	.destroy_cq = braid_destroy_cq,
+	.create_qp = braid_create_qp,
+	.query_qp = braid_query_qp,
+	.destroy_qp = braid_destroy_qp,
+	.reg_user_mr = braid_reg_user_mr,
+	.dereg_mr = braid_dereg_mr,
+
+	INIT_RDMA_OBJ_SIZE(ib_ucontext, braid_context, ib),
+	INIT_RDMA_OBJ_SIZE(ib_pd, braid_pd, ib),
+	INIT_RDMA_OBJ_SIZE(ib_cq, braid_cq, ib),
+	INIT_RDMA_OBJ_SIZE(ib_qp, braid_qp, ib),
+};
+
+/* The end of the IP address, then the port, which between them tell NICs apart. */
+static __be64 make_guid(const struct braid_address *address)
+{
+	__be64 tail;
+
+	memcpy(&tail, &address->ip[sizeof(address->ip) - sizeof(tail)], sizeof(tail));
+	return cpu_to_be64(be64_to_cpu(tail) << 16 | le16_to_cpu(address->port));
+}
+
+int braid_register(struct braid_dev *dev)
+{
+	struct device *parent = &dev->function.pci->dev;
+	struct braid_response response;
+	int err;
+
+	err = braid_admin_query(&dev->admin, BRAID_ADMIN_IDENTIFY, &response);
+	if (err)
+		return err;
+	dev->address = response.address;
+
+	dev->ib.node_type = RDMA_NODE_UNSPECIFIED;
+	dev->ib.node_guid = make_guid(&dev->address);
+	dev->ib.phys_port_cnt = 1;
+	dev->ib.num_comp_vectors = 1;
+	dev->ib.dev.parent = parent;
+	dev->ib.driver_def = driver_methods;
+	strscpy(dev->ib.node_desc, "Braid RDMA NIC", sizeof(dev->ib.node_desc));
+	ib_set_device_ops(&dev->ib, &device_ops);
+	return ib_register_device(&dev->ib, "braid%d", parent);
+}
