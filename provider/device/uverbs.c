@@ -1,0 +1,383 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+/* The PCI back end: braid.ko's objects, made through the uverbs ioctls. */
+#include "provider/device/uverbs.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <linux/capability.h>
+#include <rdma/ib_user_ioctl_verbs.h>
+#include <rdma/ib_user_verbs.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "provider/device/uverbs_call.h"
+#include "uapi/braid_abi.h"
+
+/* The kernel gives the first user namespace this inode number. */
+#define INITIAL_USER_NAMESPACE 0xeffffffdU
+
+#define IN(id, variable) braid_uverbs_in(id, &(variable), sizeof(variable))
+#define OUT(id, variable) braid_uverbs_out(id, &(variable), sizeof(variable))
+#define CALL(uverbs, object, method, attributes) \
+	braid_uverbs_call((uverbs)->fd, object, method, attributes, ARRAY_SIZE(attributes))
+
+struct uverbs {
+	struct braid_device device;
+	struct braid_device_info info;
+	int fd;
+	uint32_t pd;
+	struct braid_abi_context_reply context;
+	void *doorbell;
+	struct braid_abi_status *status;
+};
+
+static struct uverbs *to_uverbs(struct braid_device *device)
+{
+	return container_of(device, struct uverbs, device);
+}
+
+static const char *explain(int err)
+{
+	switch (err) {
+	case -EIO:
+		return "the NIC was reset, was removed or stopped answering (see dmesg)";
+	case -ENOSPC:
+		return "the NIC has as many as it can hold (rdma res shows who has them)";
+	case -EAGAIN:
+		return "the rdma cgroup's limit is reached (raise rdma.max)";
+	case -EPROTO:
+		return "braid.ko has another ABI version (install both from one release)";
+	default:
+		return strerror(-err);
+	}
+}
+
+static int cannot(struct uverbs *uverbs, const char *what, int err, struct braid_error *error)
+{
+	return braid_fail(error, err, "%s: cannot %s: %s", uverbs->info.name, what, explain(err));
+}
+
+static int map(struct uverbs *uverbs, const struct braid_abi_mapping *mapping, int protection,
+	       void **memory)
+{
+	void *address = mmap(NULL, mapping->size, protection, MAP_SHARED, uverbs->fd,
+			     (off_t)mapping->offset);
+
+	if (address == MAP_FAILED)
+		return -errno;
+	*memory = address;
+	return 0;
+}
+
+/* The kernel heeds CAP_IPC_LOCK only outside containers' user namespaces. */
+static bool may_pin_freely(void)
+{
+	struct __user_cap_header_struct header = { .version = _LINUX_CAPABILITY_VERSION_3 };
+	struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3] = { 0 };
+	struct stat namespace;
+
+	if (syscall(SYS_capget, &header, sets) ||
+	    !(sets[CAP_TO_INDEX(CAP_IPC_LOCK)].effective & CAP_TO_MASK(CAP_IPC_LOCK)))
+		return false;
+	return stat("/proc/self/ns/user", &namespace) || namespace.st_ino == INITIAL_USER_NAMESPACE;
+}
+
+static uint64_t pin_limit(void)
+{
+	struct rlimit limit;
+
+	if (may_pin_freely() || getrlimit(RLIMIT_MEMLOCK, &limit) ||
+	    limit.rlim_cur == RLIM_INFINITY)
+		return UINT64_MAX;
+	return limit.rlim_cur;
+}
+
+static int create_context(struct uverbs *uverbs)
+{
+	struct braid_abi_context_request request = { .abi_version = BRAID_ABI_VERSION };
+	struct ib_uverbs_attr attributes[] = {
+		IN(UVERBS_ATTR_UHW_IN, request),
+		OUT(UVERBS_ATTR_UHW_OUT, uverbs->context),
+	};
+	int err = CALL(uverbs, UVERBS_OBJECT_DEVICE, UVERBS_METHOD_GET_CONTEXT, attributes);
+
+	if (!err)
+		err = map(uverbs, &uverbs->context.doorbell, PROT_WRITE, &uverbs->doorbell);
+	if (!err)
+		err = map(uverbs, &uverbs->context.status, PROT_READ, (void **)&uverbs->status);
+	return err;
+}
+
+/* This and registering have no methods of their own, only the older write() commands. */
+static int create_pd(struct uverbs *uverbs)
+{
+	struct ib_uverbs_alloc_pd command = { 0 };
+	struct ib_uverbs_alloc_pd_resp response;
+	struct ib_uverbs_attr attributes[] = {
+		braid_uverbs_constant(UVERBS_ATTR_WRITE_CMD, IB_USER_VERBS_CMD_ALLOC_PD),
+		IN(UVERBS_ATTR_CORE_IN, command),
+		OUT(UVERBS_ATTR_CORE_OUT, response),
+	};
+	int err = CALL(uverbs, UVERBS_OBJECT_DEVICE, UVERBS_METHOD_INVOKE_WRITE, attributes);
+
+	uverbs->pd = response.pd_handle;
+	return err;
+}
+
+static void uverbs_close(struct braid_device *device)
+{
+	struct uverbs *uverbs = to_uverbs(device);
+
+	if (uverbs->status)
+		munmap(uverbs->status, uverbs->context.status.size);
+	if (uverbs->doorbell)
+		munmap(uverbs->doorbell, uverbs->context.doorbell.size);
+	if (uverbs->fd >= 0)
+		close(uverbs->fd);
+	free(uverbs);
+}
+
+static int attach(struct uverbs *uverbs, struct braid_error *error)
+{
+	char path[sizeof(BRAID_UVERBS_NODES) + sizeof(uverbs->info.node)];
+	int err;
+
+	snprintf(path, sizeof(path), BRAID_UVERBS_NODES "/%s", uverbs->info.node);
+	uverbs->fd = open(path, O_RDWR | O_CLOEXEC);
+	if (uverbs->fd < 0)
+		return braid_uverbs_node_error(&uverbs->info, errno, error);
+	err = create_context(uverbs);
+	if (err)
+		return cannot(uverbs, "open a context", err, error);
+	err = create_pd(uverbs);
+	if (err)
+		return cannot(uverbs, "make a protection domain", err, error);
+	return 0;
+}
+
+static int uverbs_open(const struct braid_device_info *info, const char *faults,
+		       struct braid_device **device, struct braid_error *error)
+{
+	struct uverbs *uverbs;
+	int err;
+
+	if (faults && *faults)
+		return braid_fail(error, -EINVAL,
+				  "%s: FI_BRAID_FAULTS is for the soft NIC (unset it, and give "
+				  "--faults to braid-cluster or braid-nic)",
+				  info->name);
+	uverbs = calloc(1, sizeof(*uverbs));
+	if (!uverbs)
+		return braid_fail(error, -ENOMEM, "%s: cannot open it: out of memory", info->name);
+	uverbs->info = *info;
+	err = attach(uverbs, error);
+	if (err) {
+		uverbs_close(&uverbs->device);
+		return err;
+	}
+	uverbs->device = (struct braid_device){
+		.backend = &braid_uverbs_backend,
+		.doorbell = uverbs->doorbell,
+		.gone = &uverbs->status->gone,
+		.pin_limit = pin_limit(),
+	};
+	*device = &uverbs->device;
+	return 0;
+}
+
+static int map_rings(struct uverbs *uverbs, const struct braid_abi_mapping *mapping,
+		     struct braid_rings *rings)
+{
+	rings->size = mapping->size;
+	return map(uverbs, mapping, PROT_READ | PROT_WRITE, &rings->memory);
+}
+
+static void unmap_rings(struct braid_rings *rings)
+{
+	if (rings->memory)
+		munmap(rings->memory, rings->size);
+}
+
+/* Destroying fails only once the device is removed, which has destroyed everything. */
+static void uverbs_destroy_cq(struct braid_device *device, struct braid_rings *cq)
+{
+	struct ib_uverbs_destroy_cq_resp response;
+	struct ib_uverbs_attr attributes[] = {
+		braid_uverbs_handle(UVERBS_ATTR_DESTROY_CQ_HANDLE, cq->handle),
+		OUT(UVERBS_ATTR_DESTROY_CQ_RESP, response),
+	};
+
+	CALL(to_uverbs(device), UVERBS_OBJECT_CQ, UVERBS_METHOD_CQ_DESTROY, attributes);
+	unmap_rings(cq);
+}
+
+static int uverbs_create_cq(struct braid_device *device, uint32_t depth, struct braid_rings *cq,
+			    struct braid_error *error)
+{
+	struct uverbs *uverbs = to_uverbs(device);
+	uint32_t vector = 0, granted_depth;
+	struct braid_abi_cq_reply reply;
+	struct ib_uverbs_attr attributes[] = {
+		braid_uverbs_handle(UVERBS_ATTR_CREATE_CQ_HANDLE, 0),
+		IN(UVERBS_ATTR_CREATE_CQ_CQE, depth),
+		IN(UVERBS_ATTR_CREATE_CQ_COMP_VECTOR, vector),
+		braid_uverbs_constant(UVERBS_ATTR_CREATE_CQ_USER_HANDLE, 0),
+		OUT(UVERBS_ATTR_CREATE_CQ_RESP_CQE, granted_depth),
+		OUT(UVERBS_ATTR_UHW_OUT, reply),
+	};
+	int err = CALL(uverbs, UVERBS_OBJECT_CQ, UVERBS_METHOD_CQ_CREATE, attributes);
+
+	if (err)
+		return cannot(uverbs, "make a completion queue", err, error);
+	*cq = (struct braid_rings){ .number = reply.number, .handle = attributes[0].data };
+	err = map_rings(uverbs, &reply.rings, cq);
+	if (err) {
+		uverbs_destroy_cq(device, cq);
+		return cannot(uverbs, "map a completion queue", err, error);
+	}
+	return 0;
+}
+
+static void uverbs_destroy_qp(struct braid_device *device, struct braid_rings *qp)
+{
+	struct ib_uverbs_destroy_qp_resp response;
+	struct ib_uverbs_attr attributes[] = {
+		braid_uverbs_handle(UVERBS_ATTR_DESTROY_QP_HANDLE, qp->handle),
+		OUT(UVERBS_ATTR_DESTROY_QP_RESP, response),
+	};
+
+	CALL(to_uverbs(device), UVERBS_OBJECT_QP, UVERBS_METHOD_QP_DESTROY, attributes);
+	unmap_rings(qp);
+}
+
+static int uverbs_create_qp(struct braid_device *device, const struct braid_qp_params *params,
+			    struct braid_rings *qp, struct braid_address *address,
+			    struct braid_error *error)
+{
+	struct uverbs *uverbs = to_uverbs(device);
+	struct ib_uverbs_qp_cap granted, wanted = {
+		.max_send_wr = params->send_depth,
+		.max_recv_wr = params->receive_depth,
+	};
+	struct braid_abi_qp_request request = {
+		.job_key = params->job_key,
+		.timeout_ms = params->timeout_ms,
+	};
+	struct braid_abi_qp_reply reply;
+	uint32_t number;
+	struct ib_uverbs_attr attributes[] = {
+		braid_uverbs_handle(UVERBS_ATTR_CREATE_QP_HANDLE, 0),
+		braid_uverbs_handle(UVERBS_ATTR_CREATE_QP_PD_HANDLE, uverbs->pd),
+		braid_uverbs_handle(UVERBS_ATTR_CREATE_QP_SEND_CQ_HANDLE, params->cq->handle),
+		braid_uverbs_handle(UVERBS_ATTR_CREATE_QP_RECV_CQ_HANDLE, params->cq->handle),
+		braid_uverbs_constant(UVERBS_ATTR_CREATE_QP_USER_HANDLE, 0),
+		braid_uverbs_constant(UVERBS_ATTR_CREATE_QP_TYPE, IB_UVERBS_QPT_DRIVER),
+		IN(UVERBS_ATTR_CREATE_QP_CAP, wanted),
+		IN(UVERBS_ATTR_UHW_IN, request),
+		OUT(UVERBS_ATTR_CREATE_QP_RESP_CAP, granted),
+		OUT(UVERBS_ATTR_CREATE_QP_RESP_QP_NUM, number),
+		OUT(UVERBS_ATTR_UHW_OUT, reply),
+	};
+	int err = CALL(uverbs, UVERBS_OBJECT_QP, UVERBS_METHOD_QP_CREATE, attributes);
+
+	if (err)
+		return cannot(uverbs, "make a queue pair", err, error);
+	*qp = (struct braid_rings){ .number = number, .handle = attributes[0].data };
+	err = map_rings(uverbs, &reply.rings, qp);
+	if (err) {
+		uverbs_destroy_qp(device, qp);
+		return cannot(uverbs, "map a queue pair", err, error);
+	}
+	*address = reply.address;
+	return 0;
+}
+
+/* The RDMA core lets peers write only where the owner may. */
+static uint32_t verbs_access(uint32_t access)
+{
+	uint32_t writes = BRAID_ACCESS_LOCAL_WRITE | BRAID_ACCESS_REMOTE_WRITE |
+			  BRAID_ACCESS_REMOTE_ATOMIC;
+
+	return (access & writes ? IB_UVERBS_ACCESS_LOCAL_WRITE : 0) |
+	       (access & BRAID_ACCESS_REMOTE_READ ? IB_UVERBS_ACCESS_REMOTE_READ : 0) |
+	       (access & BRAID_ACCESS_REMOTE_WRITE ? IB_UVERBS_ACCESS_REMOTE_WRITE : 0) |
+	       (access & BRAID_ACCESS_REMOTE_ATOMIC ? IB_UVERBS_ACCESS_REMOTE_ATOMIC : 0);
+}
+
+static int region_error(int err)
+{
+	switch (err) {
+	case -EPERM: /* a locked-memory limit of zero */
+		return -ENOMEM;
+	case -EAGAIN: /* the rdma cgroup's limit */
+		return -ENOSPC;
+	case -EOPNOTSUPP: /* pages that no one may pin for long, such as DAX */
+		return -EFAULT;
+	default:
+		return err;
+	}
+}
+
+static int uverbs_create_region(struct braid_device *device, const void *start, size_t length,
+				uint32_t access, struct braid_region *region)
+{
+	struct uverbs *uverbs = to_uverbs(device);
+	struct ib_uverbs_reg_mr command = {
+		.start = (uintptr_t)start,
+		.length = length,
+		.hca_va = (uintptr_t)start,
+		.pd_handle = uverbs->pd,
+		.access_flags = verbs_access(access),
+	};
+	struct ib_uverbs_reg_mr_resp response;
+	struct braid_abi_region_reply reply;
+	struct ib_uverbs_attr attributes[] = {
+		braid_uverbs_constant(UVERBS_ATTR_WRITE_CMD, IB_USER_VERBS_CMD_REG_MR),
+		IN(UVERBS_ATTR_CORE_IN, command),
+		OUT(UVERBS_ATTR_CORE_OUT, response),
+		OUT(UVERBS_ATTR_UHW_OUT, reply),
+	};
+	int err = CALL(uverbs, UVERBS_OBJECT_DEVICE, UVERBS_METHOD_INVOKE_WRITE, attributes);
+
+	if (err)
+		return region_error(err);
+	*region = (struct braid_region){ .key = reply.key, .handle = response.mr_handle };
+	return 0;
+}
+
+static void uverbs_destroy_region(struct braid_device *device, struct braid_region *region)
+{
+	struct ib_uverbs_attr attributes[] = {
+		braid_uverbs_handle(UVERBS_ATTR_DESTROY_MR_HANDLE, region->handle),
+	};
+
+	CALL(to_uverbs(device), UVERBS_OBJECT_MR, UVERBS_METHOD_MR_DESTROY, attributes);
+}
+
+static int uverbs_read_counters(struct braid_device *device, uint64_t counters[BRAID_COUNTER_COUNT])
+{
+	struct ib_uverbs_attr attributes[] = {
+		braid_uverbs_out(BRAID_ATTR_COUNTERS, counters,
+				 BRAID_COUNTER_COUNT * sizeof(*counters)),
+	};
+
+	return CALL(to_uverbs(device), UVERBS_OBJECT_DEVICE, BRAID_METHOD_READ_COUNTERS,
+		    attributes);
+}
+
+const struct braid_backend braid_uverbs_backend = {
+	.open = uverbs_open,
+	.close = uverbs_close,
+	.create_cq = uverbs_create_cq,
+	.destroy_cq = uverbs_destroy_cq,
+	.create_qp = uverbs_create_qp,
+	.destroy_qp = uverbs_destroy_qp,
+	.create_region = uverbs_create_region,
+	.destroy_region = uverbs_destroy_region,
+	.read_counters = uverbs_read_counters,
+};
