@@ -19,6 +19,9 @@ PROVIDER := $(call objects,provider/*.c provider/*/*.c)
 QEMU_DEVICE := $(call objects,qemu-device/*.c)
 MAN1 := $(wildcard qemu-device/*.1 tools/*/*.1)
 
+# All that braid-cluster needs of a Debian or Ubuntu host.
+CLUSTER_PACKAGES := python3 bubblewrap mmdebstrap uidmap debian-archive-keyring
+
 all: $(O)/lib/libfabric/libbraid-fi.so $(O)/bin/braid-nic
 
 $(O)/obj/%.o: %.c Makefile
@@ -42,6 +45,7 @@ install: all
 	$(if $(MAN1),install -D -m 644 -t $(DESTDIR)$(PREFIX)/share/man/man1 $(MAN1))
 
 demo:
+	@scripts/install-packages $(CLUSTER_PACKAGES)
 	@examples/demo $(O)/demo
 
 clean:

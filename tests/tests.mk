@@ -3,7 +3,7 @@
 
 TEST_PACKAGES := gcc libc6-dev libfabric-dev libfabric-bin libjson-c-dev libcmocka-dev \
 	openmpi-bin libopenmpi-dev python3-pytest flake8 mypy clang-format clang-tidy shellcheck \
-	strace bubblewrap mmdebstrap uidmap debian-archive-keyring
+	strace $(CLUSTER_PACKAGES)
 
 # Debian's own Python, which sees the packages above whatever else is on the PATH.
 PYTEST := env -u MAKEFLAGS -u MFLAGS -u MAKELEVEL BRAID_TEST_BUILD=$(abspath $(O)) \
@@ -16,7 +16,7 @@ test-full: test-packages
 	@$(PYTEST) $(TESTS)
 
 test-packages:
-	@tests/install-packages $(TEST_PACKAGES)
+	@scripts/install-packages $(TEST_PACKAGES)
 
 UNIT_HELPERS := $(call objects,$(filter-out %_test.c,$(wildcard tests/unit/*.c)))
 PROGRAM_HELPERS := $(call objects,tests/programs/harness/*.c provider/device/*.c)

@@ -123,7 +123,7 @@ class Guest(Machine):
     """Runs commands as root, in the environment that `braid-cluster run` gives its own."""
 
     def __init__(self, cluster, mailbox, folder):
-        super().__init__(mailbox.name, folder, {})
+        super().__init__(mailbox.name, mailbox.name, folder, {})
         self._programs = cluster.programs
         self._mailbox = mailbox
         self._before = self.counters()

@@ -15,8 +15,9 @@ _serial = itertools.count()
 class Machine:
     """Lasts for one test, and runs commands in its folder, which all machines share."""
 
-    def __init__(self, name, folder, environment):
+    def __init__(self, name, address, folder, environment):
         self.name = name
+        self.address = address  # by which others of its kind reach it over TCP
         self.folder = folder
         self._environment = environment
         self._processes = []
@@ -53,11 +54,13 @@ class Host(Machine):
     """Our own programs run sanitized, provider and all; others load the installed provider."""
 
     def __init__(self, name, folder, faults):
-        super().__init__(name, folder, {
+        super().__init__(name, "127.0.0.1", folder, {
             "FI_PROVIDER": "braid",
             "FI_BRAID_DEVICE": "soft:lo",
             "FI_BRAID_FAULTS": faults,
             "FI_BRAID_STATS": "1",
+            "ASAN_OPTIONS": "handle_abort=1",
+            "UBSAN_OPTIONS": "print_stacktrace=1",
             # Libraries that Debian's libfabric loads would catch fatal signals before ASan does.
             "IPATH_NO_BACKTRACE": "1",
             "HFI_NO_BACKTRACE": "1",

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 DEFAULT_TIMEOUT = 60
+_LAST_WORDS_SECONDS = 5
 _SHOWN = 6000  # characters of each stream, in a failure's report
 
 
@@ -57,6 +58,8 @@ class Process:
             if within < left:
                 return False
             self._late = True
+            os.kill(self.pid, signal.SIGABRT)  # a sanitized program then shows where it hung
+            exits(self.pid, _LAST_WORDS_SECONDS)
         self.kill()
         return True
 

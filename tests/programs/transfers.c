@@ -1,0 +1,269 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+/* What arrives, by each way of sending and receiving. */
+#include <string.h>
+
+#include "tests/programs/harness/message.h"
+#include "tests/programs/harness/pattern.h"
+
+static const size_t sizes[] = { 0, SMALL, MEDIUM, LARGE };
+
+PROMISE(sizes_near_any_likely_threshold_are_exact)
+{
+	struct endpoint *a = endpoint_open(), *b = endpoint_open();
+
+	/* A threshold is a power of two, less some header. */
+	for (size_t power = 128; power <= 64 * KIB; power *= 2)
+		for (size_t size = power - 128; size <= power + 1; size++)
+			transfer(a, b, MESSAGE(.size = size, .seed = size));
+}
+
+PROMISE(cq_data_arrives_with_its_message)
+{
+	struct endpoint *a = endpoint_open(), *b = endpoint_open();
+	uint64_t widest = UINT64_MAX >> (64 - 8 * a->info->domain_attr->cq_data_size);
+
+	for (size_t n = 0; n < 2 * ARRAY_SIZE(sizes); n++) {
+		struct message message = {
+			.size = sizes[n / 2],
+			.seed = n,
+			.data = widest - n,
+			.untagged = n % 2,
+		};
+
+		transfer(a, b, message);
+		post_send(a, &b->name, message);
+		settle(a, b);
+		expect_message(post_receive(b, just(message)), message);
+	}
+}
+
+PROMISE(endpoint_can_send_to_itself)
+{
+	struct endpoint *self = endpoint_open();
+
+	for (size_t n = 0; n < ARRAY_SIZE(sizes); n++) {
+		struct message message = { .size = sizes[n], .seed = n };
+		struct op *send;
+
+		transfer(self, self, message);
+		send = post_send(self, &self->name, message);
+		settle(self, self);
+		expect_message(post_receive(self, WANTED(.room = LARGE, .from = &self->name)),
+			       message);
+		expect_sent(send);
+	}
+}
+
+static void check_truncation(struct endpoint *a, struct endpoint *b, size_t size, size_t room,
+			     bool receive_first)
+{
+	struct message message = { .size = size, .seed = room, .tag = 7, .data = 99 };
+	struct wanted wanted = { .room = room, .tag = 7 };
+	struct op *receive = receive_first ? post_receive(b, wanted) : NULL;
+	struct op *send = post_send(a, &b->name, message);
+
+	settle(a, b);
+	if (!receive)
+		receive = post_receive(b, wanted);
+	require_equal(op_wait(receive), FI_ETRUNC);
+	expect_envelope(receive, message);
+	require_equal(receive->result.len, room);
+	require_equal(receive->result.olen, size - room);
+	pattern_require(receive->buffer, room, message.seed);
+	expect_sent(send);
+	transfer(a, b, message);
+	op_release(receive, room);
+}
+
+static void check_truncations(size_t size, bool receive_first)
+{
+	struct endpoint *a = endpoint_open(), *b = endpoint_open();
+	const size_t rooms[] = { 0, 1, size / 2, size - 1 };
+
+	for (size_t n = 0; n < ARRAY_SIZE(rooms); n++)
+		check_truncation(a, b, size, rooms[n], receive_first);
+}
+
+PROMISE(eager_message_is_truncated_to_a_posted_receive)
+{
+	check_truncations(MEDIUM, true);
+}
+
+PROMISE(eager_message_is_truncated_to_a_late_receive)
+{
+	check_truncations(MEDIUM, false);
+}
+
+PROMISE(rendezvous_is_truncated_to_a_posted_receive)
+{
+	check_truncations(LARGE, true);
+}
+
+PROMISE(rendezvous_is_truncated_to_a_late_receive)
+{
+	check_truncations(LARGE, false);
+}
+
+static ssize_t try_inject(struct fid_ep *ep, fi_addr_t to, struct message message, void *bytes)
+{
+	if (message.untagged && message.data)
+		return fi_injectdata(ep, bytes, message.size, message.data, to);
+	if (message.untagged)
+		return fi_inject(ep, bytes, message.size, to);
+	if (message.data)
+		return fi_tinjectdata(ep, bytes, message.size, message.data, to, message.tag);
+	return fi_tinject(ep, bytes, message.size, to, message.tag);
+}
+
+static struct message nth_injected(size_t n, size_t largest)
+{
+	return MESSAGE(.size = n % 3 ? largest : n % largest, .seed = n, .data = n & 2,
+		       .untagged = n & 1);
+}
+
+/* progress() would fail on a completion, since it would have no context. */
+PROMISE(inject_frees_its_buffer_at_once_and_gives_no_completion)
+{
+	struct endpoint *a = endpoint_open(), *b = endpoint_open();
+	size_t largest = a->info->tx_attr->inject_size, count = 2000;
+	uint8_t *bytes = op_new(a, largest)->buffer;
+
+	require(largest >= SMALL);
+	for (size_t n = 0; n < count; n++) {
+		struct message message = nth_injected(n, largest);
+
+		pattern_fill(bytes, message.size, message.seed);
+		post(try_inject(a->ep, address_of(a, &b->name), message, bytes));
+		memset(bytes, 0, largest);
+	}
+	for (size_t n = 0; n < count; n++)
+		expect_message(post_receive(b, just(nth_injected(n, largest))),
+			       nth_injected(n, largest));
+	settle(a, b);
+}
+
+PROMISE(inject_above_the_limit_is_refused)
+{
+	struct endpoint *a = endpoint_open(), *b = endpoint_open();
+	struct op *op = op_new(a, a->info->tx_attr->inject_size + 1);
+	ssize_t result = fi_tinject(a->ep, op->buffer, op->size, address_of(a, &b->name), 0);
+
+	require(result == -FI_EMSGSIZE || result == -FI_EINVAL);
+	settle(a, b);
+	expect_nothing_waiting(b);
+}
+
+/* How Open MPI acknowledges a synchronous send: no context, and no vector or an empty one. */
+PROMISE(sendmsg_without_fi_completion_gives_none)
+{
+	struct endpoint *a = endpoint_open(), *b = endpoint_open();
+	struct iovec empty = { 0 };
+
+	for (size_t count = 0; count < 2; count++) {
+		struct fi_msg_tagged msg = {
+			.msg_iov = count ? &empty : NULL,
+			.iov_count = count,
+			.addr = address_of(a, &b->name),
+			.tag = 7,
+		};
+
+		post(fi_tsendmsg(a->ep, &msg, 0));
+		expect_message(post_receive(b, WANTED(.tag = 7)), MESSAGE(.tag = 7));
+	}
+	settle(a, b);
+}
+
+#define MAX_PIECES 8
+
+/* Cuts a buffer at random places. The pieces lie apart, each in an operation of its own. */
+static void scatter(struct endpoint *endpoint, size_t size, size_t count, uint64_t *random,
+		    struct op **pieces, struct iovec *iov)
+{
+	for (size_t n = 0; n < count; n++) {
+		size_t length = n == count - 1 ? size : seeded_random(random) % (size + 1);
+
+		pieces[n] = op_new(endpoint, length);
+		iov[n] = (struct iovec){ pieces[n]->buffer, length };
+		size -= length;
+	}
+}
+
+static void check_vectors(struct endpoint *a, struct endpoint *b, struct message message,
+			  size_t send_count, size_t receive_count)
+{
+	struct op *send = op_new(a, message.size), *receive = op_new(b, message.size);
+	struct op *sources[MAX_PIECES], *targets[MAX_PIECES];
+	struct iovec from[MAX_PIECES], into[MAX_PIECES];
+	uint64_t random = message.seed;
+
+	scatter(a, message.size, send_count, &random, sources, from);
+	scatter(b, message.size, receive_count, &random, targets, into);
+	pattern_fill(send->buffer, message.size, message.seed);
+	for (size_t n = 0, at = 0; n < send_count; at += from[n++].iov_len)
+		if (from[n].iov_len)
+			memcpy(from[n].iov_base, send->buffer + at, from[n].iov_len);
+
+	if (message.untagged) {
+		post(fi_sendv(a->ep, from, NULL, send_count, address_of(a, &b->name), send));
+		post(fi_recvv(b->ep, into, NULL, receive_count, FI_ADDR_UNSPEC, receive));
+	} else {
+		post(fi_trecvv(b->ep, into, NULL, receive_count, FI_ADDR_UNSPEC, 0, 0, receive));
+		post(fi_tsendv(a->ep, from, NULL, send_count, address_of(a, &b->name), 0, send));
+	}
+	expect_sent(send);
+	op_wait(receive);
+
+	for (size_t n = 0, at = 0; n < receive_count; at += into[n++].iov_len) {
+		if (into[n].iov_len)
+			memcpy(receive->buffer + at, into[n].iov_base, into[n].iov_len);
+		op_release(targets[n], into[n].iov_len);
+	}
+	expect_message(receive, message);
+}
+
+PROMISE(vectors_are_gathered_and_scattered_wherever_they_are_cut)
+{
+	struct endpoint *a = endpoint_open(), *b = endpoint_open();
+	size_t send_limit = min_u64(a->info->tx_attr->iov_limit, MAX_PIECES);
+	size_t receive_limit = min_u64(b->info->rx_attr->iov_limit, MAX_PIECES);
+	uint64_t random = 1;
+
+	require(send_limit >= 2 && receive_limit >= 2);
+	for (size_t n = 0; n < 12 * ARRAY_SIZE(sizes); n++) {
+		struct message message = {
+			.size = sizes[n / 2 % ARRAY_SIZE(sizes)],
+			.seed = n,
+			.untagged = n % 2,
+		};
+		size_t send_count = 1 + seeded_random(&random) % send_limit;
+
+		check_vectors(a, b, message, send_count,
+			      1 + seeded_random(&random) % receive_limit);
+	}
+}
+
+PROMISE(completions_far_beyond_the_cq_size_all_appear)
+{
+	struct endpoint *a = endpoint_open(), *b = endpoint_open();
+	struct op *sends[1000], *receives[ARRAY_SIZE(sends)];
+
+	for (size_t n = 0; n < ARRAY_SIZE(sends); n++)
+		receives[n] = post_receive(b, WANTED(.room = MEDIUM, .tag = n));
+	for (size_t n = 0; n < ARRAY_SIZE(sends); n++)
+		sends[n] = post_send(a, &b->name, MESSAGE(.size = MEDIUM, .seed = n, .tag = n));
+	for (size_t n = 0; n < ARRAY_SIZE(sends); n++) {
+		expect_message(receives[n], MESSAGE(.size = MEDIUM, .seed = n, .tag = n));
+		expect_sent(sends[n]);
+	}
+}
+
+PROMISE(name_fits_56_bytes_and_its_size_can_be_asked)
+{
+	struct endpoint *self = endpoint_open();
+	size_t size = 0;
+
+	require_equal(fi_getname(&self->ep->fid, NULL, &size), -FI_ETOOSMALL);
+	require(size > 0 && size <= 56);
+	memset(self->name.bytes + size, 0xff, sizeof(self->name) - size);
+	settle(self, self);
+}

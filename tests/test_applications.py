@@ -1,0 +1,75 @@
+# SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+"""Other people's programs run unchanged: Open MPI and fi_pingpong."""
+
+import re
+import shutil
+import socket
+
+import pytest
+
+from harness import build
+
+MIB = 1 << 20
+ALLREDUCE = build.ROOT / "examples/allreduce.c"
+
+
+def assert_allreduce_is_right(output, ranks):
+    total = sum(range(1, ranks + 1))
+    for rank in range(ranks):
+        assert f"Rank {rank} received AllReduce result: {total}\n" in output
+        assert f"Rank {rank} checked every element of a 16 MiB AllReduce\n" in output
+
+
+def test_demo_runs_the_allreduce_and_proves_its_path(tmp_path):
+    output = build.run("make", "demo", f"O={tmp_path}").check().stdout
+    assert_allreduce_is_right(output, 2)
+    for name in "bytes_sent", "bytes_received":
+        counts = re.search(rf"^{name} +(\d+) +(\d+)$", output, re.MULTILINE).groups()
+        assert min(map(int, counts)) >= 16 * MIB
+
+
+def test_demos_proof_fails_for_a_job_that_avoids_the_nic(cluster, tmp_path):
+    shutil.copy(build.ROOT / "examples/prove-path", tmp_path)
+    result = cluster[0].run("./prove-path", 16 * MIB, "true")
+    assert result.status == 1 and "did not go through" in result.stderr, result
+
+
+def test_users_program_runs_in_guests_from_any_folder_with_no_setting(tmp_path):
+    folder = tmp_path / "my work"
+    folder.mkdir()
+    shutil.copy(ALLREDUCE, folder / "app.c")
+    build.run(build.BRAID_CLUSTER, *"exec -- mpicc -o app app.c".split(), folder=folder).check()
+    result = build.run(build.BRAID_CLUSTER, *"run -n 2 -- mpirun -np 4 ./app".split(),
+                       folder=folder)
+    assert_allreduce_is_right(result.check().stdout, 4)
+
+
+def test_same_program_runs_on_the_host_with_the_installed_soft_nic(hosts):
+    host = hosts[0]
+    host.run("mpicc", "-Wall", "-Wextra", "-Werror", "-o", "app", ALLREDUCE).check()
+    settings = {"pml": "cm", "mtl": "ofi", "opal_common_ofi_provider_include": "braid",
+                "btl": "self", "oob_tcp_if_include": "lo", "mpi_yield_when_idle": "1"}
+    result = host.run("mpirun", "--allow-run-as-root", "--oversubscribe", "-np", 4, "./app",
+                      env={f"OMPI_MCA_{name}": value for name, value in settings.items()})
+    assert_allreduce_is_right(result.check().stdout, 4)
+    assert host.traffic()["bytes_received"] >= 4 * 16 * MIB
+
+
+@pytest.mark.parametrize("mode", ["msg", "tagged"])
+def test_fi_pingpong_passes_its_data_check(backend, mode):
+    first, second = backend
+    port = free_port()
+    command = ["fi_pingpong", "-p", "braid", "-e", "rdm", "-m", mode, "-c", "-I", 4]
+    server = first.start(*command, "-B", port)
+    while first.run("grep", "-qs", f":{port:04X} 0*:0000 0A", "/proc/net/tcp").status != 0:
+        assert not server.ended(within=0.1), server.wait()
+    client = second.run(*command, "-P", port, first.address)
+    assert re.search(r"^1m ", client.check().stdout, re.MULTILINE)
+    server.wait().check()
+    assert first.traffic()["bytes_received"] >= 4 * MIB
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]

@@ -1,0 +1,125 @@
+# SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+"""Programs and people can find the NIC, and are told why when they cannot."""
+
+import json
+import re
+
+import pytest
+
+from harness import build
+from harness.machine import printed_counters
+from harness.promises import each_promise_of, keep
+
+ONE_MESSAGE = ("transfers", "endpoint_can_send_to_itself")
+NO_SETTINGS = {"FI_PROVIDER": None, "FI_BRAID_DEVICE": None}
+
+
+def domains(result):
+    """Those that `fi_info` lists for Braid."""
+    return set(re.findall(r"provider: braid\n.*\n *domain: (.*)", result.check().stdout))
+
+
+def counter_names():
+    return set(re.findall(r"^\tX\((\w+)\)", (build.ROOT / "uapi/braid_admin.h").read_text()
+                          .partition("#define BRAID_COUNTERS")[2], re.MULTILINE))
+
+
+@each_promise_of("getinfo")
+def test_getinfo(backend, promise):
+    keep(promise, backend[0])
+
+
+def test_fi_info_lists_braid_alone_with_nothing_layered_on_it(backend):
+    listing = backend[0].run("fi_info", "-p", "braid").check().stdout
+    assert set(re.findall(r"provider: (.*)", listing)) == {"braid"}
+    assert set(re.findall(r"type: (.*)", listing)) == {"FI_EP_RDM"}
+
+
+def test_soft_nic_is_offered_only_when_braid_is_asked_for_by_name(hosts):
+    host = hosts[0]
+    assert not domains(host.run("fi_info", env=NO_SETTINGS))
+    assert "soft:lo" in domains(host.run("fi_info", "-p", "braid", env=NO_SETTINGS))
+    assert "soft:lo" in domains(host.run("fi_info", env={**NO_SETTINGS, "FI_PROVIDER": "braid"}))
+
+
+def test_pci_device_is_offered_unasked_and_no_soft_nic_beside_it(cluster):
+    assert domains(cluster[0].run("fi_info", env=NO_SETTINGS)) == {"braid0"}
+    assert domains(cluster[0].run("fi_info", "-p", "braid")) == {"braid0"}
+
+
+def test_stats_setting_prints_every_counter(backend):
+    (result,) = keep(ONE_MESSAGE, backend[0], env={"FI_BRAID_STATS": "1"})
+    counters = printed_counters(result.stderr)
+    assert counters.keys() >= counter_names() >= {"packets_sent", "packets_resent"}
+    assert counters["receives"] > 0
+
+
+def test_provider_is_silent_by_default(backend):
+    (result,) = keep(ONE_MESSAGE, backend[0], env={"FI_BRAID_STATS": None})
+    assert (result.stdout, result.stderr) == ("", "")
+
+
+@pytest.mark.parametrize("faults, culprit, cure", [
+    ("dorp=1%", "dorp", "drop"),
+    ("drop=lots", "lots", "%"),
+    ("drop=150%", "150%", "100%"),
+])
+def test_mistyped_fault_setting_is_named_with_its_cure(hosts, faults, culprit, cure):
+    program, name = ONE_MESSAGE
+    result = hosts[0].run(hosts[0].program(program), name, env={"FI_BRAID_FAULTS": faults})
+    assert result.status != 0
+    (line,) = re.findall(r"^braid: .*FI_BRAID_FAULTS.*", result.stderr, re.MULTILINE)
+    assert culprit in line and cure in line
+
+
+def test_missing_module_is_named_with_its_cure_and_nothing_falls_back(cluster):
+    node = cluster[0]
+    node.run("rmmod", "braid").check()
+    try:
+        result = node.run("fi_info", "-p", "braid")
+    finally:
+        node.run("modprobe", "braid").check()
+    assert result.status != 0 and "provider:" not in result.stdout
+    assert len(re.findall(r"^braid: .*modprobe braid", result.stderr, re.MULTILINE)) == 1, result
+    assert domains(node.run("fi_info", "-p", "braid")) == {"braid0"}
+
+
+def test_lspci_shows_the_device_and_its_driver(cluster):
+    slot = cluster[0].run("realpath", "/sys/class/infiniband/braid0/device").check().stdout
+    listing = cluster[0].run("lspci", "-vv", "-s", slot.strip().rpartition("/")[2]).check().stdout
+    for feature in "Kernel driver in use: braid", "MSI-X: Enable+", "Express", "FLReset+":
+        assert feature in listing
+
+
+def rdma(node, *words):
+    (entry,) = json.loads(node.run("rdma", "--json", *words).check().stdout)
+    assert entry["ifname"] == "braid0"
+    return entry
+
+
+def test_rdma_link_shows_the_port_active(cluster):
+    assert rdma(cluster[0], "link")["state"] == "ACTIVE"
+
+
+def test_rdma_res_counts_a_programs_queues_until_it_dies(cluster):
+    node = cluster[0]
+    kinds = ("ctx", "pd", "cq", "qp")
+    meeting = node.folder / "meeting"
+    meeting.mkdir()
+    # A rank whose partner never comes holds its endpoint open.
+    rank = node.start(node.program("ping_pong"), "marked_runs", 0, meeting)
+    while not (meeting / "0-name").exists():
+        assert not rank.ended(within=0.05), rank.wait()
+    during = rdma(node, "res")
+    rank.kill()
+    after = rdma(node, "res")
+    assert all(during[kind] > 0 for kind in kinds), during
+    assert all(after[kind] == 0 for kind in kinds), after
+
+
+def test_rdma_statistic_shows_every_counter_and_follows_traffic(cluster):
+    before = rdma(cluster[0], "statistic", "show")
+    keep(ONE_MESSAGE, cluster[0])
+    after = rdma(cluster[0], "statistic", "show")
+    assert after.keys() >= counter_names()
+    assert after["receives"] > before["receives"]

@@ -1,0 +1,31 @@
+# SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+"""Messages arrive whole, once and in order over a network that does its worst."""
+
+import pytest
+
+from harness.promises import keep
+
+MIB = 1 << 20
+
+pytestmark = pytest.mark.fabric(faults="drop=5%,dup=2%,corrupt=1%,reorder=20%")
+
+
+def stream(sender, receiver):
+    keep(("stream", "every_size_arrives_whole_once_and_in_order"), sender, receiver, timeout=240)
+    sent, received = sender.traffic(), receiver.traffic()
+    assert received["bytes_received"] > 256 * MIB
+    assert sent["packets_resent"] > 0
+    assert received["packets_corrupt"] > 0
+    assert received["frames_duplicate"] > 0
+
+
+def test_stream_survives_between_nodes(backend):
+    stream(*backend)
+
+
+def test_stream_survives_from_a_guest_to_the_host(cluster, hosts):
+    stream(cluster[0], hosts[0])
+
+
+def test_stream_survives_from_the_host_to_a_guest(cluster, hosts):
+    stream(hosts[0], cluster[0])
