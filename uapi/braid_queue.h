@@ -97,7 +97,7 @@ struct braid_qp_control {
 	 */
 	__le32 polling;
 	__le32 send_consumed; /* send descriptors read, whose slots are free again */
-	__le32 status; /* not BRAID_STATUS_OK once a ring proved unreachable: all has stopped */
+	__le32 status; /* not BRAID_STATUS_OK once a ring proved unreachable: it takes no more work */
 	__u8 reserved[52];
 };
 static_assert(sizeof(struct braid_qp_control) == 64, "device ABI");

@@ -1,0 +1,80 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+/* Admin commands. */
+#include "nic/internal.h"
+
+static const size_t command_sizes[] = {
+	[BRAID_ADMIN_CREATE_CQ] = sizeof(struct braid_create_cq),
+	[BRAID_ADMIN_DESTROY_CQ] = sizeof(__le64),
+	[BRAID_ADMIN_CREATE_QP] = sizeof(struct braid_create_qp),
+	[BRAID_ADMIN_DESTROY_QP] = sizeof(__le64),
+	[BRAID_ADMIN_CREATE_REGION] = sizeof(struct braid_create_region),
+	[BRAID_ADMIN_DESTROY_REGION] = sizeof(__le64),
+};
+
+/* So that a later version can give the unused bytes a meaning. */
+static bool rest_is_zero(const struct braid_command *command, size_t used)
+{
+	while (used < sizeof(command->bytes) && !command->bytes[used])
+		used++;
+	return used == sizeof(command->bytes) && !command->reserved;
+}
+
+static void read_counters(struct braid_nic *nic, __le64 *counters)
+{
+	const struct braid_transport_counters *transport = braid_transport_counters(nic->transport);
+
+#define COPY_COUNTER(name) nic_count(nic, name) = transport->name;
+	BRAID_TRANSPORT_COUNTERS(COPY_COUNTER)
+#undef COPY_COUNTER
+	nic_count(nic, live_regions) = nic->regions.live;
+
+	for (size_t i = 0; i < BRAID_COUNTER_COUNT; i++)
+		counters[i] = htole64(nic->counters[i]);
+}
+
+static enum braid_status execute(struct braid_nic *nic, const struct braid_command *command,
+				 struct braid_response *response)
+{
+	const struct braid_network *network = nic->config.network;
+	uint32_t opcode = le32toh(command->opcode);
+	enum braid_status status;
+	uint32_t number = 0;
+	uint64_t key = 0;
+
+	if (opcode >= ARRAY_SIZE(command_sizes) || !rest_is_zero(command, command_sizes[opcode]))
+		return BRAID_STATUS_INVALID;
+
+	switch (opcode) {
+	case BRAID_ADMIN_IDENTIFY:
+		nic_address(&network->local, network->max_packet, 0, 0, &response->address);
+		return BRAID_STATUS_OK;
+	case BRAID_ADMIN_READ_COUNTERS:
+		read_counters(nic, response->counters);
+		return BRAID_STATUS_OK;
+	case BRAID_ADMIN_CREATE_CQ:
+		status = cq_create(nic, &command->create_cq, &number);
+		response->handle = htole64(number);
+		return status;
+	case BRAID_ADMIN_DESTROY_CQ:
+		return cq_destroy(nic, le64toh(command->handle));
+	case BRAID_ADMIN_CREATE_QP:
+		return qp_create(nic, &command->create_qp, &response->address);
+	case BRAID_ADMIN_DESTROY_QP:
+		return qp_destroy(nic, le64toh(command->handle));
+	case BRAID_ADMIN_CREATE_REGION:
+		status = region_create(&nic->regions, &command->create_region, &key);
+		response->handle = htole64(key);
+		return status;
+	case BRAID_ADMIN_DESTROY_REGION:
+		return region_destroy(&nic->regions, le64toh(command->handle));
+	default:
+		return BRAID_STATUS_INVALID;
+	}
+}
+
+void braid_nic_admin(struct braid_nic *nic, const struct braid_command *command,
+		     struct braid_response *response)
+{
+	memset(response, 0, sizeof(*response));
+	response->status = execute(nic, command, response);
+}

@@ -1,0 +1,184 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+/* Queue pairs, and the reading of their rings. */
+#include <stdlib.h>
+
+#include "nic/dma.h"
+#include "nic/internal.h"
+
+/* Descriptors that one queue pair starts before the next has its turn. */
+#define TURN 64
+
+/* An empty ring is polled for this long while other work keeps the NIC awake. */
+#define POLL_TIME MSEC
+
+#define CONTROL(qp, field) ((qp)->memory + offsetof(struct braid_qp_control, field))
+
+static bool is_valid(struct braid_nic *nic, const struct qp *qp)
+{
+	return qp->cq && is_power_of_two(qp->send_depth) &&
+	       qp->send_depth <= BRAID_MAX_SEND_DEPTH && is_power_of_two(qp->receive_depth) &&
+	       qp->receive_depth <= BRAID_MAX_RECEIVE_DEPTH && qp->timeout &&
+	       qp->timeout <= BRAID_MAX_TIMEOUT_MS * MSEC &&
+	       dma_ring_usable(&nic->config, qp->memory,
+			       braid_qp_memory_size(qp->send_depth, qp->receive_depth));
+}
+
+enum braid_status qp_create(struct braid_nic *nic, const struct braid_create_qp *command,
+			    struct braid_address *address)
+{
+	const struct braid_network *network = nic->config.network;
+	uint32_t cq = le32toh(command->cq);
+	struct qp wanted = {
+		.nic = nic,
+		.cq = cq < BRAID_MAX_CQS ? nic->cqs[cq] : NULL,
+		.memory = le64toh(command->memory),
+		.job_key = le64toh(command->job_key),
+		.timeout = le32toh(command->timeout_ms) * MSEC,
+		.pd = le32toh(command->pd),
+		.doorbell_page = le32toh(command->doorbell_page),
+		.send_depth = le32toh(command->send_depth),
+		.receive_depth = le32toh(command->receive_depth),
+	};
+	struct qp *qp;
+
+	if (!is_valid(nic, &wanted))
+		return BRAID_STATUS_INVALID;
+	qp = nic_count(nic, live_qps) < BRAID_MAX_QPS - 1 ? malloc(sizeof(*qp)) : NULL;
+	if (!qp)
+		return BRAID_STATUS_NO_RESOURCES;
+
+	do
+		nic->last_qp = nic->last_qp % (BRAID_MAX_QPS - 1) + 1;
+	while (nic->qps[nic->last_qp]);
+	*qp = wanted;
+	qp->number = (uint16_t)nic->last_qp;
+	qp->nonce = nic->config.random(nic->config.host);
+	list_init(&qp->in_active);
+	list_init(&qp->requests);
+	list_init(&qp->spare_buffers);
+	list_init(&qp->admissions);
+	list_init(&qp->responses);
+	qp->cq->users++;
+	nic->qps[qp->number] = qp;
+	nic_count(nic, live_qps)++;
+	nic_address(&network->local, network->max_packet, qp->number, qp->nonce, address);
+	return BRAID_STATUS_OK;
+}
+
+enum braid_status qp_destroy(struct braid_nic *nic, uint64_t number)
+{
+	struct qp *qp = number < BRAID_MAX_QPS ? nic->qps[number] : NULL;
+
+	if (!qp)
+		return BRAID_STATUS_INVALID;
+	requests_drop(qp);
+	responses_drop(qp);
+	admissions_drop(qp);
+	list_remove(&qp->in_active);
+	qp->cq->users--;
+	nic->qps[number] = NULL;
+	nic_count(nic, live_qps)--;
+	free(qp);
+	return BRAID_STATUS_OK;
+}
+
+void qp_halt(struct qp *qp)
+{
+	qp->halted = true;
+	dma_store32(&qp->nic->config, CONTROL(qp, status), BRAID_STATUS_LOCAL_ACCESS);
+}
+
+static void store_control(struct qp *qp, uint64_t address, uint32_t value)
+{
+	if (!dma_store32(&qp->nic->config, address, value))
+		qp_halt(qp);
+}
+
+static_assert(BRAID_SQE_PHASE == BRAID_RQE_PHASE && offsetof(struct braid_sqe, flags) == 0 &&
+		      offsetof(struct braid_rqe, flags) == 0,
+	      "one function reads both rings");
+
+/* The descriptor with this count, if the host has posted it. It is still the host's to change. */
+static const void *posted(struct qp *qp, uint32_t ring, uint32_t depth, uint32_t count, size_t size)
+{
+	const uint8_t *flags;
+
+	if (qp->halted)
+		return NULL;
+	flags = dma_map(&qp->nic->config, qp->memory + ring + (count & (depth - 1)) * size, size,
+			false);
+	if (!flags) {
+		qp_halt(qp);
+		return NULL;
+	}
+	if (!(__atomic_load_n(flags, __ATOMIC_ACQUIRE) & BRAID_SQE_PHASE) ==
+	    !braid_phase(count, depth))
+		return flags;
+	return NULL;
+}
+
+static const struct braid_sqe *next_send(struct qp *qp)
+{
+	if (qp->request_count == BRAID_MAX_OPERATIONS)
+		return NULL;
+	return posted(qp, BRAID_RING_OFFSET, qp->send_depth, qp->send_consumed,
+		      sizeof(struct braid_sqe));
+}
+
+bool qp_peek_receive(struct qp *qp, struct braid_rqe *rqe)
+{
+	const void *slot = posted(qp, braid_receive_ring_offset(qp->send_depth), qp->receive_depth,
+				  qp->receive_consumed, sizeof(*rqe));
+
+	if (slot)
+		dma_snapshot(rqe, slot, sizeof(*rqe));
+	return slot;
+}
+
+void qp_activate(struct qp *qp)
+{
+	struct braid_nic *nic = qp->nic;
+
+	if (!list_empty(&qp->in_active))
+		return;
+	list_append(&nic->active, &qp->in_active);
+	qp->active_at = nic->now;
+	if (nic->config.polls)
+		store_control(qp, CONTROL(qp, polling), 1);
+}
+
+bool qp_rest(struct qp *qp)
+{
+	list_remove(&qp->in_active);
+	if (!qp->nic->config.polls)
+		return true;
+
+	/* Either we see the next descriptor, or its poster sees that it must ring. */
+	store_control(qp, CONTROL(qp, polling), 0);
+	__atomic_thread_fence(__ATOMIC_SEQ_CST);
+	if (!next_send(qp))
+		return true;
+	qp_activate(qp);
+	return false;
+}
+
+bool qp_poll(struct qp *qp)
+{
+	struct braid_nic *nic = qp->nic;
+	const struct braid_sqe *sqe;
+	unsigned int started = 0;
+
+	for (sqe = next_send(qp); sqe && started < TURN; sqe = next_send(qp)) {
+		if (!request_start(qp, sqe))
+			break;
+		qp->send_consumed++;
+		started++;
+	}
+	if (started) {
+		store_control(qp, CONTROL(qp, send_consumed), qp->send_consumed);
+		qp->active_at = nic->now;
+	}
+	if (!sqe && (!nic->config.polls || nic->now - qp->active_at > POLL_TIME))
+		qp_rest(qp);
+	return started;
+}

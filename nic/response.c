@@ -1,0 +1,94 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+/* Responses to peers' reads: reliable messages in the other direction. */
+#include <stdlib.h>
+
+#include "nic/internal.h"
+
+/* For the whole NIC. Beyond it, requests are told that we are not ready. */
+#define MOST_RESPONSES 65536
+
+static void response_free(struct outgoing *response)
+{
+	response->qp->nic->response_count--;
+	list_remove(&response->in_qp);
+	free(response);
+}
+
+static void response_done(struct outgoing *response, unsigned int outcome)
+{
+	struct braid_operation *operation = &response->message.operation;
+	struct braid_nic *nic = response->qp->nic;
+
+	/* The memory was revoked after the request was accepted, so the news goes in its place. */
+	if (outcome == BRAID_UNREADABLE) {
+		operation->total = 0;
+		operation->argument[1] = WIRE_NO_ACCESS;
+		if (braid_transport_submit(nic->transport, &response->message, nic->now))
+			return;
+	}
+	response_free(response);
+}
+
+enum wire_verdict response_start(struct qp *qp, const struct braid_sender *sender,
+				 const struct braid_operation *request)
+{
+	struct span source = { request->key, request->address, qp->pd, BRAID_ACCESS_REMOTE_READ };
+	uint64_t length = request->argument[1];
+	struct braid_nic *nic = qp->nic;
+	struct outgoing *response;
+
+	if (!region_allows(&nic->regions, &source, length))
+		return WIRE_NO_ACCESS;
+	response = nic->response_count < MOST_RESPONSES ? malloc(sizeof(*response)) : NULL;
+	if (!response)
+		return WIRE_NOT_READY;
+
+	*response = (struct outgoing){
+		.message = {
+			.operation = {
+				.type = WIRE_RESPONSE,
+				.source_qp = qp->number,
+				.target_qp = request->source_qp,
+				.source_nonce = qp->nonce,
+				.target_nonce = request->source_nonce,
+				.job_key = qp->job_key,
+				.total = length,
+				.argument = { request->argument[0], WIRE_ACCEPTED },
+			},
+			.to = sender->host,
+			.max_packet = sender->max_packet,
+			.lazy = true,
+			/* The requester may be more patient than we are. */
+			.timeout = max_u64(qp->timeout, sender->timeout),
+		},
+		.qp = qp,
+		.source = source,
+		.done = response_done,
+	};
+	list_append(&qp->responses, &response->in_qp);
+	nic->response_count++;
+	if (braid_transport_submit(nic->transport, &response->message, nic->now))
+		return WIRE_ACCEPTED;
+	response_free(response);
+	return WIRE_NOT_READY;
+}
+
+bool response_in_hand(struct qp *qp, const struct braid_operation *probe)
+{
+	list_for_each(struct outgoing, response, &qp->responses, in_qp) {
+		const struct braid_operation *operation = &response->message.operation;
+
+		if (operation->argument[0] == probe->argument[0] &&
+		    operation->target_nonce == probe->source_nonce)
+			return true;
+	}
+	return false;
+}
+
+void responses_drop(struct qp *qp)
+{
+	list_for_each(struct outgoing, response, &qp->responses, in_qp) {
+		braid_transport_cancel(&response->message);
+		response_free(response);
+	}
+}

@@ -1,0 +1,13 @@
+/* SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause */
+#ifndef BRAID_CRC32C_H
+#define BRAID_CRC32C_H
+
+#include "lib/base.h"
+
+/* CRC-32C (Castagnoli), as in iSCSI, by the fastest means that this processor has. */
+uint32_t braid_crc32c(const void *data, size_t length);
+
+/* The same on any processor. */
+uint32_t braid_crc32c_portable(const void *data, size_t length);
+
+#endif

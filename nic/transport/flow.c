@@ -1,0 +1,267 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+/* The lives of flows and of their messages. */
+#include "nic/transport/flow.h"
+
+#include <stdlib.h>
+
+/* Just short of where the wire's 32 bits wrap, so that every flow soon crosses it. */
+#define FIRST_PSN (UINT32_MAX - 200ULL)
+#define FIRST_SERIAL (UINT32_MAX - 100U)
+
+#define RETIRE_TIME (60 * SEC)
+
+/* Up to this size a message overtakes longer ones. */
+#define BRIEF_MESSAGE (16 * KIB)
+
+static void flow_fire(struct timer *timer);
+
+struct flow *flow_find(struct braid_transport *transport, const struct braid_host *host)
+{
+	uint64_t hash = hash_host(transport, host);
+
+	hash_for_each_match(link, &transport->flows_by_host, hash) {
+		struct flow *flow = container_of(link, struct flow, by_host);
+
+		if (braid_same_host(&flow->host, host))
+			return flow;
+	}
+	return NULL;
+}
+
+static struct flow *flow_create(struct braid_transport *transport, const struct braid_host *host)
+{
+	struct flow *flow;
+
+	if (transport->flows_by_host.count >= BRAID_MAX_PEERS)
+		return NULL;
+	flow = malloc(sizeof(*flow));
+	if (!flow)
+		return NULL;
+	*flow = (struct flow){
+		.transport = transport,
+		.host = *host,
+		.id = transport->callbacks->random(transport->user) | 1,
+		.floor = FIRST_PSN,
+		.next_psn = FIRST_PSN,
+		.told_floor = FIRST_PSN,
+		.window = FIRST_WINDOW,
+		.next_serial = FIRST_SERIAL,
+		.arrived_serial = FIRST_SERIAL - 1,
+		.reorder_quarters = 1,
+		.active_at = transport->now,
+		.loss_check_at = NEVER,
+		.expiry_check_at = NEVER,
+	};
+	list_init(&flow->in_ready);
+	list_init(&flow->messages);
+	list_init(&flow->brief);
+	list_init(&flow->bulk);
+	list_init(&flow->lanes);
+	timer_init(&flow->timer, flow_fire);
+	list_append(&transport->flows, &flow->in_transport);
+	hash_insert(&transport->flows_by_host, &flow->by_host, hash_host(transport, host));
+	transport->counters.live_peers++;
+	return flow;
+}
+
+void flow_destroy(struct flow *flow)
+{
+	struct braid_transport *transport = flow->transport;
+
+	/* Only the transport's own messages can be left. */
+	list_for_each(struct braid_message, message, &flow->messages, in_flow)
+		message_end(message, WIRE_ABORTED);
+	transport->counters.live_peers--;
+	hash_remove(&transport->flows_by_host, &flow->by_host);
+	list_remove(&flow->in_transport);
+	list_remove(&flow->in_ready);
+	timer_cancel(&transport->timers, &flow->timer);
+	free(flow->frames);
+	free(flow);
+}
+
+void flow_enqueue(struct flow *flow, struct braid_message *message)
+{
+	list_move_to_end(message->operation.total <= BRIEF_MESSAGE ? &flow->brief : &flow->bulk,
+			 &message->in_queue);
+	flow_wake(flow);
+}
+
+void flow_tell_floor(struct flow *flow)
+{
+	if (flow->told_floor != flow->floor) {
+		flow->owes_floor = true;
+		flow_wake(flow);
+	}
+}
+
+static void flow_add(struct flow *flow, struct braid_message *message)
+{
+	uint64_t now = flow->transport->now;
+
+	message->flow = flow;
+	message->submitted = now;
+	message->first_psn = 0;
+	message->cut = 0;
+	message->unsettled = 0;
+	message->has_slot = false;
+	list_init(&message->in_queue);
+	list_append(&flow->messages, &message->in_flow);
+
+	flow->max_packet = (uint16_t)min_u64(message->max_packet,
+					     flow->transport->network->max_packet);
+	flow->timeout_s = (uint16_t)max_u64(flow->timeout_s, (message->timeout + SEC - 1) / SEC);
+	flow->expiry_check_at = min_u64(flow->expiry_check_at, now + message->timeout);
+	flow_fire_by(flow, flow->expiry_check_at);
+	if (!lane_holds(flow, message))
+		flow_enqueue(flow, message);
+}
+
+bool braid_transport_submit(struct braid_transport *transport, struct braid_message *message,
+			    uint64_t now)
+{
+	struct flow *flow = flow_find(transport, &message->to);
+
+	transport->now = now;
+	if (!flow)
+		flow = flow_create(transport, &message->to);
+	if (flow)
+		flow_add(flow, message);
+	return flow;
+}
+
+void message_rewind(struct braid_message *message)
+{
+	struct flow *flow = message->flow;
+
+	for (uint64_t psn = max_u64(message->first_psn, flow->floor); message->unsettled; psn++) {
+		struct sent_frame *frame = flow_frame(flow, psn);
+
+		if (frame->state != FRAME_SETTLED && frame->message == message)
+			frame_settle(flow, frame);
+	}
+	if (message->has_slot) {
+		flow->slots[message->slot / 64] &= ~(1ULL << message->slot % 64);
+		flow->slots_used--;
+		message->has_slot = false;
+	}
+	message->first_psn = 0;
+	message->cut = 0;
+	list_remove(&message->in_queue);
+}
+
+static void message_remove(struct braid_message *message)
+{
+	struct flow *flow = message->flow;
+
+	message_rewind(message);
+	lane_forget(flow, message);
+	list_remove(&message->in_flow);
+	message->flow = NULL;
+	/* Its share of the window, or its slot, may be what another was waiting for. */
+	if (!list_empty(&flow->messages))
+		flow_wake(flow);
+}
+
+/*
+ * Tells the receiver to free what it reserved for a message that will stay
+ * unfinished. Short of memory, the slot's next user or our silence tells it.
+ */
+static void send_abandon(const struct braid_message *message)
+{
+	struct braid_message *notice = message->has_slot ? malloc(sizeof(*notice)) : NULL;
+
+	if (!notice)
+		return;
+	*notice = (struct braid_message){
+		.operation.type = WIRE_ABANDON,
+		.to = message->to,
+		.max_packet = message->max_packet,
+		.lazy = true,
+		.timeout = message->timeout,
+	};
+	flow_add(message->flow, notice);
+	notice->first_psn = message->first_psn;
+	notice->slot = message->slot;
+}
+
+void braid_transport_cancel(struct braid_message *message)
+{
+	if (!message->flow)
+		return;
+	send_abandon(message);
+	message_remove(message);
+}
+
+void message_end(struct braid_message *message, unsigned int outcome)
+{
+	struct braid_transport *transport = message->flow->transport;
+
+	if (outcome >= BRAID_UNREADABLE)
+		send_abandon(message);
+	message_remove(message);
+	if (message->operation.type == WIRE_ABANDON)
+		free(message);
+	else
+		transport->callbacks->done(transport->user, message, outcome);
+}
+
+/*
+ * A message lasts for as long as the floor keeps moving. Answers that leave the
+ * oldest frame unsettled do not count, or a path that loses only large packets
+ * would hold it for ever.
+ */
+static void expire_messages(struct flow *flow)
+{
+	struct braid_transport *transport = flow->transport;
+
+	flow->expiry_check_at = NEVER;
+	list_for_each(struct braid_message, message, &flow->messages, in_flow) {
+		uint64_t due = max_u64(message->submitted, flow->heard_at) + message->timeout;
+
+		if (due > transport->now) {
+			/* The slack lets one pass end many. */
+			due += min_u64(message->timeout / 64, 100 * MSEC);
+			flow->expiry_check_at = min_u64(flow->expiry_check_at, due);
+			continue;
+		}
+		transport->counters.timeouts++;
+		message_end(message,
+			    flow->answered ? BRAID_STOPPED_ANSWERING : BRAID_NEVER_ANSWERED);
+	}
+}
+
+static void flow_idle(struct flow *flow)
+{
+	uint64_t quiet = flow->transport->now - flow->active_at;
+
+	if (quiet >= RETIRE_TIME) {
+		flow_destroy(flow);
+		return;
+	}
+	if (quiet >= IDLE_TIME) {
+		free(flow->frames);
+		flow->frames = NULL;
+		flow->capacity = 0;
+		flow->window = FIRST_WINDOW;
+		flow->probes = 0;
+		flow_tell_floor(flow);
+	}
+	flow_fire_by(flow, flow->active_at + (quiet >= IDLE_TIME ? RETIRE_TIME : IDLE_TIME));
+}
+
+static void flow_fire(struct timer *timer)
+{
+	struct flow *flow = container_of(timer, struct flow, timer);
+
+	if (flow->expiry_check_at <= flow->transport->now)
+		expire_messages(flow);
+	if (list_empty(&flow->messages)) {
+		flow->expiry_check_at = NEVER;
+		flow_idle(flow);
+		return;
+	}
+	flow_fire_by(flow, lanes_run(flow));
+	flow_fire_by(flow, recovery_run(flow));
+	flow_fire_by(flow, flow->expiry_check_at);
+}

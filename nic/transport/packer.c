@@ -1,0 +1,259 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+/* Chooses what a flow sends next, and cuts and packs it into packets. */
+#include <endian.h>
+#include <stdlib.h>
+
+#include "nic/transport/flow.h"
+#include "nic/transport/inflow.h"
+
+/* One flow's turn: about what the link can hand to the kernel at once. */
+#define BURST_BYTES (60 * KIB)
+
+/* One long message's turn within its flow. */
+#define BULK_TURN MIB
+
+/* What a packet takes of the receiver's socket buffer, beyond its bytes. */
+#define PACKET_COST 768
+
+#define FIRST_CAPACITY 16
+
+/* The frame that would go next. */
+struct choice {
+	struct braid_message *message;
+	uint64_t psn;
+	uint64_t offset;
+	uint16_t length;
+	size_t size; /* on the wire */
+};
+
+static bool make_room_for_frame(struct flow *flow)
+{
+	uint64_t span = flow->next_psn - flow->floor;
+	uint32_t capacity = flow->capacity ? 2 * flow->capacity : FIRST_CAPACITY;
+	struct sent_frame *frames;
+
+	if (span >= WIRE_MAX_SPAN)
+		return false;
+	if (span < flow->capacity)
+		return true;
+	frames = calloc(capacity, sizeof(*frames));
+	if (!frames)
+		return false;
+	for (uint64_t psn = flow->floor; psn < flow->next_psn; psn++)
+		frames[psn & (capacity - 1)] = *flow_frame(flow, psn);
+	free(flow->frames);
+	flow->frames = frames;
+	flow->capacity = capacity;
+	return true;
+}
+
+static uint16_t next_length(const struct flow *flow, const struct braid_message *message)
+{
+	const struct braid_operation *operation = &message->operation;
+	uint64_t room = flow->max_packet - sizeof(struct wire_header) -
+			wire_frame_overhead(operation);
+
+	if (operation->total - message->cut <= room)
+		return (uint16_t)(operation->total - message->cut);
+	if (operation->type == WIRE_WRITE || operation->type == WIRE_WRITE_IMMEDIATE)
+		room -= (operation->address + message->cut + room) % WIRE_WRITE_ALIGNMENT;
+	return (uint16_t)room;
+}
+
+static bool choose_from(struct flow *flow, struct list *queue, struct choice *choice)
+{
+	struct braid_message *message = list_first(queue, struct braid_message, in_queue);
+
+	if (!message)
+		return false;
+	*choice = (struct choice){
+		.message = message,
+		.psn = flow->next_psn,
+		.offset = message->cut,
+		.length = next_length(flow, message),
+	};
+	return choice->length == message->operation.total || message->has_slot ||
+	       flow->slots_used < WIRE_SLOTS;
+}
+
+static bool choose_new(struct flow *flow, struct choice *choice)
+{
+	struct list *first = flow->bulk_turn ? &flow->bulk : &flow->brief;
+	struct list *second = flow->bulk_turn ? &flow->brief : &flow->bulk;
+
+	return (choose_from(flow, first, choice) || choose_from(flow, second, choice)) &&
+	       make_room_for_frame(flow);
+}
+
+static void choose_lost(struct flow *flow, struct choice *choice)
+{
+	const struct sent_frame *frame;
+
+	flow->first_lost = max_u64(flow->first_lost, flow->floor);
+	while (flow_frame(flow, flow->first_lost)->state != FRAME_LOST)
+		flow->first_lost++;
+	frame = flow_frame(flow, flow->first_lost);
+	*choice = (struct choice){
+		.message = frame->message,
+		.psn = flow->first_lost,
+		.offset = frame->offset,
+		.length = frame->length,
+	};
+}
+
+static bool choose(struct flow *flow, struct choice *choice)
+{
+	if (flow->lost)
+		choose_lost(flow, choice);
+	else if (!choose_new(flow, choice))
+		return false;
+	choice->size = wire_frame_overhead(&choice->message->operation) + choice->length;
+	return !flow->in_flight || flow->in_flight + choice->size + PACKET_COST <= flow->window;
+}
+
+static void take_slot(struct flow *flow, struct braid_message *message)
+{
+	unsigned int word = 0, bit;
+
+	while (!~flow->slots[word])
+		word++;
+	bit = (unsigned int)__builtin_ctzll(~flow->slots[word]);
+	flow->slots[word] |= 1ULL << bit;
+	flow->slots_used++;
+	message->slot = (uint16_t)(word * 64 + bit);
+	message->has_slot = true;
+}
+
+static void cut_frame(struct flow *flow, const struct choice *choice)
+{
+	struct braid_message *message = choice->message;
+
+	*flow_frame(flow, flow->next_psn++) = (struct sent_frame){
+		.message = message,
+		.offset = choice->offset,
+		.length = choice->length,
+	};
+	if (!message->first_psn) {
+		message->first_psn = choice->psn;
+		message->slot = 0;
+		if (choice->length != message->operation.total)
+			take_slot(flow, message);
+	}
+	message->cut += choice->length;
+	message->unsettled++;
+
+	/* Half the slots stay out of the rota, so that the message at its head can always start. */
+	if (message->cut == message->operation.total)
+		list_remove(&message->in_queue);
+	else if (message->cut / BULK_TURN != choice->offset / BULK_TURN &&
+		 flow->slots_used < WIRE_SLOTS / 2)
+		list_move_to_end(&flow->bulk, &message->in_queue);
+}
+
+/* Returns false, with the message ended, if its payload cannot be read. */
+static bool add_frame(struct flow *flow, struct packet *packet, const struct choice *choice)
+{
+	struct braid_transport *transport = flow->transport;
+	struct braid_message *message = choice->message;
+	struct sent_frame *frame = flow_frame(flow, choice->psn);
+	uint8_t *at = packet->bytes + packet->length;
+
+	if (choice->length &&
+	    !transport->callbacks->read(transport->user, message, choice->offset,
+					at + choice->size - choice->length, choice->length)) {
+		message_end(message, BRAID_UNREADABLE);
+		return false;
+	}
+	if (choice->psn == flow->next_psn) {
+		cut_frame(flow, choice);
+	} else {
+		frame->resent = true;
+		flow->lost--;
+	}
+	frame->state = FRAME_IN_FLIGHT;
+	frame->sent_at = transport->now;
+	frame->serial = flow->next_serial;
+	frame->cost = (uint32_t)choice->size + (packet->header.frames ? 0 : PACKET_COST);
+	flow->in_flight += frame->cost;
+
+	wire_put_frame(at, &message->operation,
+		       &(struct wire_piece){ .offset = choice->offset,
+					     .first_psn = (uint32_t)message->first_psn,
+					     .slot = message->slot,
+					     .length = choice->length });
+	packet->length += choice->size;
+	packet->header.frames++;
+
+	/* Also when the window is filling, so that it never closes for want of an answer. */
+	if (!message->lazy || frame->resent || flow->in_flight >= flow->window / 2)
+		packet->header.flags |= WIRE_ACK_NOW;
+	return true;
+}
+
+/* Frames share a packet if they are all new or all resent, and their numbers follow on. */
+static void add_frames(struct flow *flow, struct packet *packet, struct choice *choice)
+{
+	bool resending = flow->lost;
+	uint64_t psn = choice->psn;
+
+	packet->header.psn = htole32((uint32_t)psn);
+	while (add_frame(flow, packet, choice) && packet->header.frames < UINT8_MAX &&
+	       (bool)flow->lost == resending && choose(flow, choice) && choice->psn == ++psn &&
+	       packet->length + choice->size <= flow->max_packet)
+		;
+	if (resending && packet->header.frames)
+		flow->transport->counters.packets_resent++;
+	flow->bulk_turn = !flow->bulk_turn;
+}
+
+/* Returns the packet's length, or zero if the flow cannot send now. */
+static size_t send_packet(struct flow *flow)
+{
+	struct braid_transport *transport = flow->transport;
+	struct choice choice = { 0 };
+	bool has_frames = choose(flow, &choice);
+	size_t first = has_frames ? choice.size : 0;
+	struct packet packet;
+
+	if (!has_frames && !flow->owes_probe && !flow->owes_floor)
+		return 0;
+	if (!packet_begin(transport, &packet, &flow->host))
+		return 0;
+	if (packet.length + first < flow->max_packet)
+		inflow_offer_ride(transport, &packet, flow->by_host.hash,
+				  flow->max_packet - packet.length - first);
+	if (has_frames)
+		add_frames(flow, &packet, &choice);
+
+	if (flow->owes_probe)
+		packet.header.flags |= WIRE_ACK_NOW;
+	packet.header.flow = htole64(flow->id);
+	packet.header.serial = htole32(flow->next_serial++);
+	packet.header.floor = htole32((uint32_t)flow->floor);
+	packet.header.timeout_s = htole16(flow->timeout_s);
+	flow->told_floor = flow->floor;
+	flow->owes_floor = false;
+	flow->owes_probe = false;
+	flow->active_at = transport->now;
+	flow_fire_by(flow, recovery_probe_time(flow));
+
+	packet_send(transport, &packet);
+	return packet.length;
+}
+
+size_t flow_send_burst(struct flow *flow)
+{
+	struct braid_transport *transport = flow->transport;
+	size_t sent = 0, length;
+
+	do {
+		length = send_packet(flow);
+		sent += length;
+	} while (length && sent < BURST_BYTES);
+
+	if (length)
+		list_move_to_end(&transport->ready, &flow->in_ready);
+	else if (!transport->backed_up)
+		list_remove(&flow->in_ready);
+	return sent;
+}
