@@ -1,0 +1,242 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+#include "qemu-device/function.h"
+
+#include <inttypes.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+#include "lib/system.h"
+#include "qemu-device/report.h"
+
+#define SHARING_CURE \
+	"start QEMU with -object memory-backend-memfd,id=ram,size=SIZE,share=on -machine memory-backend=ram"
+
+#define ADMIN_ADDRESS(function, member, index)                                \
+	((function)->admin_area + offsetof(struct braid_admin_area, member) + \
+	 (index) * sizeof(((struct braid_admin_area *)NULL)->member[0]))
+
+static void raise_vector(const struct function *function, enum braid_vector vector)
+{
+	if (function->vectors[vector] >= 0)
+		eventfd_write(function->vectors[vector], 1);
+}
+
+static void *map_memory(void *host, uint64_t address, size_t length, bool write)
+{
+	struct function *function = host;
+	void *memory;
+
+	if (!config_allows_dma(&function->config))
+		return NULL;
+	memory = dma_find(&function->dma, address, length, write);
+	if (!memory && dma_is_unshared(&function->dma, address))
+		report("cannot reach the guest's memory at 0x%" PRIx64 ": it is not shared (%s)",
+		       address, SHARING_CURE);
+	return memory;
+}
+
+static void announce_completion(void *host, uint32_t cq)
+{
+	struct function *function = host;
+	uint8_t *event = map_memory(function, ADMIN_ADDRESS(function, cq_events, cq), 1, true);
+
+	if (!event)
+		return;
+	__atomic_store_n(event, 1, __ATOMIC_RELEASE);
+	raise_vector(function, BRAID_VECTOR_COMPLETION);
+}
+
+/* The interrupt spares a waiting driver its timeout. */
+static void fail(struct function *function, const char *cause)
+{
+	report("the device has failed until its next reset: %s", cause);
+	braid_nic_reset(function->nic);
+	function->state = BRAID_STATE_FAILED;
+	raise_vector(function, BRAID_VECTOR_ADMIN);
+}
+
+/* Fails the device if it returns NULL. */
+static void *map_admin(struct function *function, uint64_t address, size_t length, bool write)
+{
+	void *memory = map_memory(function, address, length, write);
+
+	if (!memory)
+		fail(function, config_allows_dma(&function->config) ?
+				       "the admin queue is not in memory that is open to it" :
+				       "the driver has not enabled bus mastering");
+	return memory;
+}
+
+/* Memory that QEMU mapped privately still comes with its file, where we see none of its writes. */
+static bool looks_unshared(const struct function *function, const struct braid_command *command)
+{
+	static const struct braid_command blank;
+
+	return !function->commands_done && !memcmp(command, &blank, sizeof(blank));
+}
+
+static void run_command(struct function *function)
+{
+	uint32_t slot = function->commands_done % BRAID_ADMIN_DEPTH;
+	bool phase = !(function->commands_done & BRAID_ADMIN_DEPTH);
+	struct braid_response response = { 0 }, *reply;
+	struct braid_command command, *request;
+
+	request = map_admin(function, ADMIN_ADDRESS(function, commands, slot), sizeof(command),
+			    false);
+	if (!request)
+		return;
+	reply = map_admin(function, ADMIN_ADDRESS(function, responses, slot), sizeof(response),
+			  true);
+	if (!reply)
+		return;
+	memcpy(&command, request, sizeof(command));
+	if (looks_unshared(function, &command)) {
+		fail(function,
+		     "the first admin command is blank, so the guest's memory is probably not shared (" SHARING_CURE
+		     ")");
+		return;
+	}
+	braid_nic_admin(function->nic, &command, &response);
+	memcpy(reply, &response, offsetof(struct braid_response, flags));
+	__atomic_store_n(&reply->flags, phase ? BRAID_RESPONSE_PHASE : 0, __ATOMIC_RELEASE);
+	function->commands_done++;
+}
+
+static void run_commands(struct function *function, uint32_t posted)
+{
+	if (function->state != BRAID_STATE_RUNNING || posted == function->commands_done)
+		return;
+	if (posted - function->commands_done > BRAID_ADMIN_DEPTH)
+		fail(function, "the driver posted more admin commands than the queue holds");
+	while (function->state == BRAID_STATE_RUNNING && function->commands_done != posted)
+		run_command(function);
+	raise_vector(function, BRAID_VECTOR_ADMIN);
+}
+
+static void start(struct function *function)
+{
+	uint64_t area = (uint64_t)function->admin_high << 32 | function->admin_low;
+
+	if (function->state != BRAID_STATE_RESET) {
+		fail(function, "the driver started it twice");
+		return;
+	}
+	if (area % BRAID_PAGE_SIZE) {
+		fail(function, "the admin queue is not page aligned");
+		return;
+	}
+	for (size_t at = 0; at < sizeof(struct braid_admin_area); at += BRAID_PAGE_SIZE) {
+		if (!map_admin(function, area + at, 1, true))
+			return;
+	}
+	function->admin_area = area;
+	function->commands_done = 0;
+	function->state = BRAID_STATE_RUNNING;
+}
+
+static void stop(struct function *function)
+{
+	braid_nic_reset(function->nic);
+	function->state = BRAID_STATE_RESET;
+}
+
+uint32_t function_read_register(const struct function *function, size_t offset)
+{
+	switch (offset) {
+	case BRAID_REG_VERSION:
+		return BRAID_DEVICE_VERSION;
+	case BRAID_REG_STATE:
+		return function->state;
+	case BRAID_REG_ADMIN_LOW:
+		return function->admin_low;
+	case BRAID_REG_ADMIN_HIGH:
+		return function->admin_high;
+	default:
+		return 0;
+	}
+}
+
+void function_write_register(struct function *function, size_t offset, uint32_t value)
+{
+	switch (offset) {
+	case BRAID_REG_CONTROL:
+		if (value == BRAID_CONTROL_RESET)
+			stop(function);
+		else if (value == BRAID_CONTROL_START)
+			start(function);
+		break;
+	case BRAID_REG_ADMIN_LOW:
+		function->admin_low = value;
+		break;
+	case BRAID_REG_ADMIN_HIGH:
+		function->admin_high = value;
+		break;
+	case BRAID_REG_ADMIN_DOORBELL:
+		run_commands(function, value);
+		break;
+	default:
+		break;
+	}
+}
+
+void function_write_doorbell(struct function *function, size_t offset, uint32_t value)
+{
+	if (function->state == BRAID_STATE_RUNNING && offset % BRAID_PAGE_SIZE == 0)
+		braid_nic_doorbell(function->nic, offset / BRAID_PAGE_SIZE, value);
+}
+
+void function_write_config(struct function *function, size_t offset, const void *data,
+			   size_t length)
+{
+	if (config_write(&function->config, offset, data, length))
+		function_reset(function);
+}
+
+void function_set_vector(struct function *function, enum braid_vector vector, int fd)
+{
+	if (function->vectors[vector] >= 0)
+		close(function->vectors[vector]);
+	function->vectors[vector] = fd;
+}
+
+void function_reset(struct function *function)
+{
+	stop(function);
+	config_reset(&function->config);
+	function->admin_low = 0;
+	function->admin_high = 0;
+}
+
+void function_unplug(struct function *function)
+{
+	function_reset(function);
+	dma_clear(&function->dma);
+	for (int vector = 0; vector < BRAID_VECTORS; vector++)
+		function_set_vector(function, vector, -1);
+}
+
+bool function_init(struct function *function, struct braid_network *network)
+{
+	const struct braid_nic_config config = {
+		.network = network,
+		.host = function,
+		.map = map_memory,
+		.interrupt = announce_completion,
+		.random = braid_random,
+		.polls = true,
+	};
+
+	*function = (struct function){ .state = BRAID_STATE_RESET };
+	for (int vector = 0; vector < BRAID_VECTORS; vector++)
+		function->vectors[vector] = -1;
+	config_reset(&function->config);
+	function->nic = braid_nic_create(&config);
+	return function->nic;
+}
+
+void function_destroy(struct function *function)
+{
+	function_unplug(function);
+	braid_nic_destroy(function->nic);
+}

@@ -1,0 +1,133 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+#include "qemu-device/loop.h"
+
+#include <sched.h>
+#include <unistd.h>
+
+#include "lib/system.h"
+#include "qemu-device/report.h"
+#include "qemu-device/vfio_user.h"
+
+/* Polling for this long after any activity spares the guest its doorbells, and us a wake-up. */
+#define POLL_FOR (200 * USEC)
+
+/*
+ * A guest that spins on our core keeps it for a whole time slice when we yield,
+ * but loses it at once when we wake from sleep. So a slow yield ends polling
+ * for a while.
+ */
+#define SLOW_YIELD (500 * USEC)
+#define CROWDED_FOR (500 * MSEC)
+
+/* The listener is polled before the client, so an old client's leaving shows with a new arrival. */
+enum source {
+	SOURCE_STOP,
+	SOURCE_LISTENER,
+	SOURCE_CLIENT,
+	SOURCE_LINK,
+	SOURCES
+};
+
+struct loop {
+	struct function *function;
+	struct braid_link *link;
+	struct vfio_server server;
+	struct pollfd fds[SOURCES];
+	uint64_t now;
+	uint64_t poll_until;
+	uint64_t crowded_until;
+};
+
+static void admit_client(struct loop *loop)
+{
+	int fd;
+
+	/* One that has left may still have requests to be read: then it is not in the way for long. */
+	if (vfio_server_has_client(&loop->server) && loop->fds[SOURCE_CLIENT].revents & POLLHUP)
+		return;
+	fd = accept4(loop->fds[SOURCE_LISTENER].fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
+	if (fd < 0)
+		return;
+	if (vfio_server_has_client(&loop->server)) {
+		report("turning away a second client: each guest needs a braid-nic of its own");
+		close(fd);
+		return;
+	}
+	vfio_server_attach(&loop->server, fd);
+}
+
+static void deliver(void *context, const struct braid_ip *from, const void *packet, size_t length)
+{
+	struct loop *loop = context;
+
+	braid_nic_receive(loop->function->nic, from, packet, length, loop->now);
+}
+
+/* Returns whether anything happened. */
+static bool take_turn(struct loop *loop)
+{
+	bool active = loop->fds[SOURCE_CLIENT].revents;
+
+	if (loop->fds[SOURCE_CLIENT].revents)
+		vfio_server_serve(&loop->server);
+	if (loop->fds[SOURCE_LISTENER].revents)
+		admit_client(loop);
+
+	loop->now = braid_now();
+	if (loop->fds[SOURCE_LINK].revents && braid_link_receive(loop->link, deliver, loop))
+		active = true;
+	if (braid_nic_run(loop->function->nic, loop->now))
+		active = true;
+	braid_link_flush(loop->link, loop->now);
+
+	if (loop->function->dma.lost) {
+		report("hanging up: the file behind the guest's memory has shrunk, or its file system is full");
+		vfio_server_detach(&loop->server);
+	}
+	return active;
+}
+
+static void yield(struct loop *loop)
+{
+	uint64_t before = braid_now(), after;
+
+	sched_yield();
+	after = braid_now();
+	if (after - before > SLOW_YIELD)
+		loop->crowded_until = after + CROWDED_FOR;
+}
+
+static void wait_for_work(struct loop *loop, bool active)
+{
+	struct braid_nic *nic = loop->function->nic;
+	uint64_t deadline = min_u64(braid_link_wait(loop->link, &loop->fds[SOURCE_LINK]),
+				    braid_nic_deadline(nic));
+
+	if (active && loop->now >= loop->crowded_until)
+		loop->poll_until = loop->now + POLL_FOR;
+	if (deadline > loop->now) {
+		if (loop->now < loop->poll_until) {
+			yield(loop);
+			deadline = 0;
+		} else if (!braid_nic_rest(nic)) {
+			deadline = 0;
+		}
+	}
+	loop->fds[SOURCE_CLIENT] = vfio_server_pollfd(&loop->server);
+	braid_poll_until(loop->fds, SOURCES, deadline);
+}
+
+void loop_run(struct function *function, struct braid_link *link, int listener, int stop_fd)
+{
+	struct loop loop = {
+		.function = function,
+		.link = link,
+		.fds[SOURCE_STOP] = { .fd = stop_fd, .events = POLLIN },
+		.fds[SOURCE_LISTENER] = { .fd = listener, .events = POLLIN },
+	};
+
+	vfio_server_init(&loop.server, function);
+	while (!loop.fds[SOURCE_STOP].revents)
+		wait_for_work(&loop, take_turn(&loop));
+	vfio_server_detach(&loop.server);
+}

@@ -1,0 +1,91 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+/* braid-nic: the Braid NIC as a PCI device for QEMU. */
+#include <errno.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/signalfd.h>
+#include <unistd.h>
+
+#include "qemu-device/listener.h"
+#include "qemu-device/loop.h"
+#include "qemu-device/options.h"
+#include "qemu-device/report.h"
+
+#define EXIT_USAGE 2
+
+/* Returns a descriptor that is readable once we are asked to stop, or a negative errno. */
+static int catch_signals(struct braid_error *error)
+{
+	sigset_t stops;
+	int fd;
+
+	signal(SIGPIPE, SIG_IGN);
+	sigemptyset(&stops);
+	sigaddset(&stops, SIGTERM);
+	sigaddset(&stops, SIGINT);
+	sigprocmask(SIG_BLOCK, &stops, NULL);
+	fd = signalfd(-1, &stops, SFD_CLOEXEC);
+	if (fd < 0)
+		return braid_fail(error, -errno, "cannot catch signals: %s", strerror(errno));
+	return fd;
+}
+
+static int serve(struct function *function, struct braid_link *link, const char *path,
+		 struct braid_error *error)
+{
+	int stop_fd = catch_signals(error), listener;
+	char address[BRAID_HOST_TEXT];
+
+	if (stop_fd < 0)
+		return stop_fd;
+	listener = listener_open(path, error);
+	if (listener < 0) {
+		close(stop_fd);
+		return listener;
+	}
+	printf("braid-nic: listening on %s and UDP %s\n", path,
+	       braid_format_host(&braid_link_network(link)->local, address));
+	fflush(stdout);
+	loop_run(function, link, listener, stop_fd);
+	listener_close(listener, path);
+	close(stop_fd);
+	return 0;
+}
+
+static int run(const struct options *options, struct braid_error *error)
+{
+	static struct function function;
+	struct braid_link *link;
+	int err = braid_link_open(&options->link, &link, error);
+
+	if (err)
+		return err;
+	if (function_init(&function, braid_link_network(link))) {
+		dma_catch_faults(&function.dma);
+		err = serve(&function, link, options->socket, error);
+		function_destroy(&function);
+	} else {
+		err = braid_fail(error, -ENOMEM, "cannot create the NIC: out of memory");
+	}
+	braid_link_close(link);
+	return err;
+}
+
+int main(int argc, char **argv)
+{
+	struct braid_error error;
+	struct options options;
+
+	if (parse_options(argc, argv, &options, &error)) {
+		report("%s", error.text);
+		return EXIT_USAGE;
+	}
+	if (options.answer) {
+		fputs(options.answer, stdout);
+	} else if (run(&options, &error)) {
+		report("%s", error.text);
+		return EXIT_FAILURE;
+	}
+	return EXIT_SUCCESS;
+}

@@ -1,0 +1,122 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+#include "qemu-device/options.h"
+
+#include <errno.h>
+#include <getopt.h>
+
+#include "nic/link/faults.h"
+
+static const char help[] =
+	"Usage: braid-nic --socket PATH [OPTION]...\n"
+	"Serve a Braid RDMA NIC to a QEMU guest, as a PCI device over vfio-user.\n"
+	"\n"
+	"  --socket PATH       the Unix socket for QEMU's vfio-user-pci device\n"
+	"  --listen IP[:PORT]  the NIC's UDP address (default: 127.0.0.1, any free port)\n"
+	"  --allow SUBNET      exchange packets only with this subnet; may be repeated\n"
+	"                      (default: loopback)\n"
+	"  --faults SPEC       mistreat the packets sent, for example\n"
+	"                      drop=1%,dup=0.5%,corrupt=0.1%,reorder=5%,delay=200us,seed=7\n"
+	"  --help              show this and exit\n"
+	"  --version           show the version and exit\n"
+	"\n"
+	"The guest's memory must be shared: see braid-nic(1).\n";
+
+static const struct option long_options[] = {
+	{ "socket", required_argument, NULL, 's' },
+	{ "listen", required_argument, NULL, 'l' },
+	{ "allow", required_argument, NULL, 'a' },
+	{ "faults", required_argument, NULL, 'f' },
+	{ "help", no_argument, NULL, 'h' },
+	{ "version", no_argument, NULL, 'V' },
+	{ 0 },
+};
+
+static int allow(struct options *options, const char *text, struct braid_error *error)
+{
+	if (options->link.allowed_count == MAX_SUBNETS)
+		return braid_fail(error, -EINVAL,
+				  "--allow may be given at most %d times (use wider subnets)",
+				  MAX_SUBNETS);
+	return braid_parse_subnet(text, &options->subnets[options->link.allowed_count++], error);
+}
+
+/* The word is the argument at which getopt_long() found the option. */
+static int take_option(struct options *options, int option, const char *word,
+		       struct braid_error *error)
+{
+	struct braid_fault_spec spec;
+
+	switch (option) {
+	case 's':
+		options->socket = optarg;
+		return 0;
+	case 'l':
+		return braid_parse_host(optarg, &options->link.local, error);
+	case 'a':
+		return allow(options, optarg, error);
+	case 'f':
+		options->link.faults = optarg;
+		return braid_faults_parse(optarg, &spec, error);
+	case 'h':
+		options->answer = help;
+		return 0;
+	case 'V':
+		options->answer = "braid-nic " BRAID_VERSION "\n";
+		return 0;
+	case ':':
+		return braid_fail(error, -EINVAL, "%s needs a value (see --help)", word);
+	default:
+		return braid_fail(error, -EINVAL, "unknown option \"%.80s\" (see --help)", word);
+	}
+}
+
+/* With no subnet of its own family the NIC could reach nobody, which is never what was meant. */
+static int check_subnets(struct options *options, struct braid_error *error)
+{
+	const struct braid_link_config *link = &options->link;
+	bool ipv4 = braid_is_ipv4(&link->local.ip);
+	char text[BRAID_HOST_TEXT];
+
+	if (!link->allowed_count) {
+		allow(options, ipv4 ? "127.0.0.0/8" : "::1", error);
+		if (braid_subnet_holds(link->allowed, &link->local.ip) ||
+		    !braid_is_unicast(&link->local.ip))
+			return 0;
+		return braid_fail(
+			error, -EINVAL,
+			"--listen %s is not on loopback, which is all that is allowed by default (name the peers' subnet with --allow)",
+			braid_format_host(&link->local, text));
+	}
+	for (size_t i = 0; i < link->allowed_count; i++) {
+		if (braid_is_ipv4(&link->allowed[i].ip) == ipv4)
+			return 0;
+	}
+	return braid_fail(
+		error, -EINVAL,
+		"the NIC listens on %s, so it needs an IPv%d subnet (change --listen or --allow)",
+		braid_format_host(&link->local, text), ipv4 ? 4 : 6);
+}
+
+int parse_options(int argc, char **argv, struct options *options, struct braid_error *error)
+{
+	int err;
+
+	*options = (struct options){ .link.allowed = options->subnets };
+	err = braid_parse_host("127.0.0.1", &options->link.local, error);
+	while (!err && !options->answer) {
+		const char *word = argv[optind];
+		int option = getopt_long(argc, argv, "+:h", long_options, NULL);
+
+		if (option == -1)
+			break;
+		err = take_option(options, option, word, error);
+	}
+	if (err || options->answer)
+		return err;
+	if (optind < argc)
+		return braid_fail(error, -EINVAL, "unexpected argument \"%.80s\" (see --help)",
+				  argv[optind]);
+	if (!options->socket || !*options->socket)
+		return braid_fail(error, -EINVAL, "--socket PATH is required (see --help)");
+	return check_subnets(options, error);
+}
