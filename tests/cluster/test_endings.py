@@ -87,7 +87,7 @@ def test_second_run_with_four_nodes_and_an_iommu_leaves_the_first_alone(tool: To
                          script="until [ -e over ]; do sleep 1; done; echo survived") as first:
         group = "/sys/class/infiniband/braid0/device/iommu_group/type"
         second = tool("run", "-n", "4", "--iommu", "--", "ssh", "node3",
-                         f"{PING_ALL}; cut -c 1-3 {group}")
+                      f"{PING_ALL}; cut -c 1-3 {group}")
         (tool.folder / "over").touch()
         stdout, stderr = first.communicate()
     assert (second.returncode, second.stdout.split()) == (0, ["0", "1", "2", "3", "DMA"])

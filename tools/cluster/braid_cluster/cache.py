@@ -77,11 +77,13 @@ def obtain(entry: Path, work: str, make: Callable[[Path], None], keep: int) -> P
     with locked(entry.parent, work):
         if not entry.exists():
             partial = _vacant(entry.parent / ".partial")
-            partial.mkdir()
+            umask = os.umask(0o022)  # the guests' ordinary user reads these files
             try:
+                partial.mkdir()
                 make(partial)
                 partial.rename(entry)
             finally:
+                os.umask(umask)
                 _vacant(partial)
         hold(entry)
         prune(entry.parent, keep)

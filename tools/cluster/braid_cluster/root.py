@@ -64,7 +64,7 @@ def _bootstrap(folder: Path) -> None:
     with subprocess.Popen(bootstrap, cwd="/", stdin=subprocess.DEVNULL, stdout=subprocess.PIPE,
                           start_new_session=True) as mmdebstrap:
         try:
-            unpacked = subprocess.run(unpack, stdin=mmdebstrap.stdout, umask=0o022)
+            unpacked = subprocess.run(unpack, stdin=mmdebstrap.stdout)
         except BaseException:
             mmdebstrap.terminate()
             raise
