@@ -28,9 +28,10 @@ $(O)/obj/%.o: %.c Makefile
 	@mkdir -p $(@D)
 	$(CC) $(BRAID_CFLAGS) $(CPPFLAGS) $(CFLAGS) -MMD -MP -c -o $@ $<
 
+# libfabric unloads providers at exit, when an unclosed soft NIC's thread may still be running.
 $(O)/lib/libfabric/libbraid-fi.so: $(PROVIDER) $(NIC)
 	@mkdir -p $(@D)
-	$(CC) -shared -pthread $(CFLAGS) $(LDFLAGS) -o $@ $^ -lfabric
+	$(CC) -shared -pthread -Wl,-z,nodelete $(CFLAGS) $(LDFLAGS) -o $@ $^ -lfabric
 
 $(O)/bin/braid-nic: $(QEMU_DEVICE) $(NIC)
 	@mkdir -p $(@D)
