@@ -1,0 +1,246 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+/* Completion queues. Reading one is what moves its whole domain along. */
+#include <stdio.h>
+
+#include "lib/inet.h"
+#include "provider/fabric/objects.h"
+
+static struct braid_fi_cq *cq_of(struct fid_cq *fid)
+{
+	return container_of(fid, struct braid_fi_cq, fid);
+}
+
+static uint64_t flags_of(const struct msg_completion *completion)
+{
+	return completion->label | (completion->has_data ? FI_REMOTE_CQ_DATA : 0);
+}
+
+/* Copies out successes, up to the first failure. Each format is the start of the next. */
+static size_t take_successes(struct braid_fi_cq *cq, void *entries, size_t count)
+{
+	size_t taken = 0;
+
+	list_for_each(struct msg_completion, completion, &cq->completions, link) {
+		const struct fi_cq_tagged_entry entry = {
+			.op_context = completion->context,
+			.flags = flags_of(completion),
+			.len = completion->length,
+			.data = completion->data,
+			.tag = completion->tag,
+		};
+
+		if (taken == count || completion->cause)
+			break;
+		memcpy(entries + taken++ * cq->entry_size, &entry, cq->entry_size);
+		msg_completion_free(completion);
+	}
+	return taken;
+}
+
+static ssize_t cq_read(struct fid_cq *fid, void *entries, size_t count)
+{
+	struct braid_fi_cq *cq = cq_of(fid);
+	const struct msg_completion *next;
+	ssize_t result;
+
+	braid_fi_lock(cq->domain);
+	/* What is here already need not wait for a look at the NIC. */
+	result = (ssize_t)take_successes(cq, entries, count);
+	if (!result) {
+		msg_engine_progress(cq->domain->engine);
+		result = (ssize_t)take_successes(cq, entries, count);
+	}
+	if (!result) {
+		next = list_first(&cq->completions, struct msg_completion, link);
+		if (!next)
+			result = -FI_EAGAIN;
+		else if (next->cause)
+			result = -FI_EAVAIL;
+	}
+	braid_fi_unlock(cq->domain);
+	return result;
+}
+
+static ssize_t cq_readfrom(struct fid_cq *fid, void *entries, size_t count, fi_addr_t *sources)
+{
+	ssize_t taken = cq_read(fid, entries, count);
+
+	for (ssize_t i = 0; sources && i < taken; i++)
+		sources[i] = FI_ADDR_NOTAVAIL;
+	return taken;
+}
+
+static int errno_of(uint8_t cause)
+{
+	switch (cause) {
+	case MSG_CAUSE_TRUNCATED:
+		return FI_ETRUNC;
+	case MSG_CAUSE_CANCELED:
+		return FI_ECANCELED;
+	case MSG_CAUSE_NO_MESSAGE:
+		return FI_ENOMSG;
+	case MSG_CAUSE_DEVICE_GONE:
+		return FI_ENODEV;
+	case BRAID_STATUS_LOCAL_ACCESS:
+		return FI_EFAULT;
+	case BRAID_STATUS_UNREACHABLE:
+		return FI_ENETUNREACH;
+	case BRAID_STATUS_NEVER_ANSWERED:
+		return FI_EHOSTUNREACH;
+	case BRAID_STATUS_STOPPED_ANSWERING:
+		return FI_ETIMEDOUT;
+	case BRAID_STATUS_REMOTE_GONE:
+		return FI_ECONNRESET;
+	case BRAID_STATUS_REMOTE_JOB:
+	case BRAID_STATUS_REMOTE_ACCESS:
+		return FI_EACCES;
+	case BRAID_STATUS_REMOTE_ABORTED:
+		return FI_ECONNABORTED;
+	default:
+		return FI_EIO;
+	}
+}
+
+static const char *explain(struct braid_fi_cq *cq, const struct msg_completion *failure)
+{
+	char host[BRAID_HOST_TEXT];
+
+	if (!failure->peer.port)
+		return msg_cause_text(failure->cause);
+	snprintf(cq->error_text, sizeof(cq->error_text), "%s %s: %s",
+		 failure->label & FI_SEND ? "send to" : "receive from",
+		 braid_format_host(&failure->peer, host), msg_cause_text(failure->cause));
+	/* MPI libraries reduce all of these to "internal error". */
+	if (failure->cause != MSG_CAUSE_TRUNCATED)
+		braid_warn("%s", cq->error_text);
+	return cq->error_text;
+}
+
+/* Field by field, since the structure has grown, and the caller's may be the shorter. */
+static void report_failure(struct braid_fi_cq *cq, const struct msg_completion *failure,
+			   struct fi_cq_err_entry *entry)
+{
+	const char *text = explain(cq, failure);
+	bool has_size = cq->domain->fabric->fid.api_version >= FI_VERSION(1, 5);
+
+	entry->op_context = failure->context;
+	entry->flags = flags_of(failure);
+	entry->len = failure->length;
+	entry->buf = NULL;
+	entry->data = failure->data;
+	entry->tag = failure->tag;
+	entry->olen = failure->overflow;
+	entry->err = errno_of(failure->cause);
+	entry->prov_errno = failure->cause;
+
+	/* A caller that reuses its entry hands back our own buffer, which is not its to size. */
+	if (has_size && entry->err_data_size && entry->err_data &&
+	    entry->err_data != cq->error_text)
+		braid_fi_give_text(text, entry->err_data, entry->err_data_size);
+	else
+		entry->err_data = (void *)braid_fi_give_text(text, cq->error_text,
+							     sizeof(cq->error_text));
+	if (has_size)
+		entry->err_data_size = strlen(entry->err_data) + 1;
+}
+
+static ssize_t cq_readerr(struct fid_cq *fid, struct fi_cq_err_entry *entry, uint64_t flags)
+{
+	struct braid_fi_cq *cq = cq_of(fid);
+	struct msg_completion *next;
+	ssize_t result = -FI_EAGAIN;
+
+	braid_fi_lock(cq->domain);
+	next = list_first(&cq->completions, struct msg_completion, link);
+	if (next && next->cause) {
+		report_failure(cq, next, entry);
+		msg_completion_free(next);
+		result = 1;
+	}
+	braid_fi_unlock(cq->domain);
+	return result;
+}
+
+const char *braid_fi_give_text(const char *text, char *buffer, size_t size)
+{
+	size_t length;
+
+	if (!buffer || !size)
+		return text;
+	length = strnlen(text, size - 1);
+	memmove(buffer, text, length);
+	buffer[length] = '\0';
+	return buffer;
+}
+
+static const char *cq_strerror(struct fid_cq *fid, int cause, const void *err_data, char *buffer,
+			       size_t size)
+{
+	return braid_fi_give_text(err_data ?: msg_cause_text(cause), buffer, size);
+}
+
+static int cq_close(struct fid *fid)
+{
+	struct braid_fi_cq *cq = container_of(fid, struct braid_fi_cq, fid.fid);
+	int err;
+
+	braid_fi_lock(cq->domain);
+	if (!cq->users) {
+		list_for_each(struct msg_completion, completion, &cq->completions, link)
+			msg_completion_free(completion);
+	}
+	braid_fi_unlock(cq->domain);
+	err = braid_fi_domain_release(cq->domain, &cq->users);
+	if (!err)
+		free(cq);
+	return err;
+}
+
+static struct fi_ops cq_fid_ops = CLOSE_ONLY(cq_close);
+
+static struct fi_ops_cq cq_ops = {
+	.size = sizeof(struct fi_ops_cq),
+	.read = cq_read,
+	.readfrom = cq_readfrom,
+	.readerr = cq_readerr,
+	.sread = UNSUPPORTED,
+	.sreadfrom = UNSUPPORTED,
+	.signal = UNSUPPORTED,
+	.strerror = cq_strerror,
+};
+
+static const size_t entry_sizes[] = {
+	[FI_CQ_FORMAT_CONTEXT] = sizeof(struct fi_cq_entry),
+	[FI_CQ_FORMAT_MSG] = sizeof(struct fi_cq_msg_entry),
+	[FI_CQ_FORMAT_DATA] = sizeof(struct fi_cq_data_entry),
+	[FI_CQ_FORMAT_TAGGED] = sizeof(struct fi_cq_tagged_entry),
+};
+
+int braid_fi_cq_open(struct fid_domain *fid, struct fi_cq_attr *attr, struct fid_cq **opened,
+		     void *context)
+{
+	struct braid_fi_cq *cq;
+
+	if (!attr || (size_t)attr->format >= ARRAY_SIZE(entry_sizes))
+		return -FI_EINVAL;
+	if (attr->flags & ~FI_AFFINITY)
+		return -FI_EBADFLAGS;
+	if (attr->wait_obj != FI_WAIT_NONE) {
+		braid_warn("cannot open a completion queue with a wait object: "
+			   "only polling is offered (use FI_WAIT_NONE)");
+		return -FI_ENOSYS;
+	}
+	cq = calloc(1, sizeof(*cq));
+	if (!cq)
+		return -FI_ENOMEM;
+	if (attr->format == FI_CQ_FORMAT_UNSPEC)
+		attr->format = FI_CQ_FORMAT_CONTEXT;
+	cq->fid.fid = (struct fid){ FI_CLASS_CQ, context, &cq_fid_ops };
+	cq->fid.ops = &cq_ops;
+	cq->domain = container_of(fid, struct braid_fi_domain, fid);
+	cq->entry_size = entry_sizes[attr->format];
+	list_init(&cq->completions);
+	braid_fi_domain_hold(cq->domain);
+	*opened = &cq->fid;
+	return 0;
+}

@@ -1,0 +1,274 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+/* Endpoints: opening, binding, enabling and closing. */
+#include <rdma/fi_cm.h>
+#include <unistd.h>
+
+#include "lib/system.h"
+#include "provider/fabric/objects.h"
+
+#define DRAIN_NAP_US 50
+
+static struct braid_fi_ep *ep_of(struct fid *fid)
+{
+	return container_of(fid, struct braid_fi_ep, fid.fid);
+}
+
+/* Lets go of the lock as it waits, since the receiver may be another thread on this domain. */
+static void pay_debts(struct braid_fi_ep *ep)
+{
+	struct braid_fi_domain *domain = ep->domain;
+	uint64_t deadline = braid_now() + domain->timeout_ms * MSEC;
+
+	while (msg_endpoint_indebted(ep->endpoint)) {
+		bool news = msg_engine_progress(domain->engine);
+
+		if (braid_now() > deadline) {
+			braid_warn(
+				"an endpoint closed with injected messages or replies undelivered: "
+				"its peers did not take them within FI_BRAID_TIMEOUT");
+			return;
+		}
+		braid_fi_unlock(domain);
+		if (!news)
+			usleep(DRAIN_NAP_US);
+		braid_fi_lock(domain);
+	}
+}
+
+static int ep_close(struct fid *fid)
+{
+	struct braid_fi_ep *ep = ep_of(fid);
+	struct braid_fi_domain *domain = ep->domain;
+
+	braid_fi_lock(domain);
+	msg_endpoint_report_to(ep->endpoint, NULL, NULL);
+	pay_debts(ep);
+	msg_endpoint_close(ep->endpoint);
+	if (ep->av)
+		ep->av->users--;
+	if (ep->tx.cq)
+		ep->tx.cq->users--;
+	if (ep->rx.cq)
+		ep->rx.cq->users--;
+	domain->users--;
+	braid_fi_unlock(domain);
+	free(ep);
+	return 0;
+}
+
+static int bind_av(struct braid_fi_ep *ep, struct braid_fi_av *av)
+{
+	if (av->domain != ep->domain)
+		return -FI_EDOMAIN;
+	if (ep->av)
+		return -FI_EINVAL;
+	ep->av = av;
+	av->users++;
+	return 0;
+}
+
+static void bind_side(struct braid_fi_side *side, struct braid_fi_cq *cq, uint64_t flags)
+{
+	side->cq = cq;
+	side->selective = flags & FI_SELECTIVE_COMPLETION;
+	cq->users++;
+}
+
+static int bind_cq(struct braid_fi_ep *ep, struct braid_fi_cq *cq, uint64_t flags)
+{
+	if (cq->domain != ep->domain)
+		return -FI_EDOMAIN;
+	if (!(flags & (FI_TRANSMIT | FI_RECV)) ||
+	    (flags & ~(FI_TRANSMIT | FI_RECV | FI_SELECTIVE_COMPLETION)))
+		return -FI_EBADFLAGS;
+	if (((flags & FI_TRANSMIT) && ep->tx.cq) || ((flags & FI_RECV) && ep->rx.cq))
+		return -FI_EINVAL;
+	if (flags & FI_TRANSMIT)
+		bind_side(&ep->tx, cq, flags);
+	if (flags & FI_RECV)
+		bind_side(&ep->rx, cq, flags);
+	return 0;
+}
+
+static int ep_bind(struct fid *fid, struct fid *other, uint64_t flags)
+{
+	struct braid_fi_ep *ep = ep_of(fid);
+	int err;
+
+	braid_fi_lock(ep->domain);
+	if (ep->enabled)
+		err = -FI_EOPBADSTATE;
+	else if (other->fclass == FI_CLASS_AV)
+		err = bind_av(ep, container_of(other, struct braid_fi_av, fid.fid));
+	else if (other->fclass == FI_CLASS_CQ)
+		err = bind_cq(ep, container_of(other, struct braid_fi_cq, fid.fid), flags);
+	else
+		err = other->fclass == FI_CLASS_EQ ? 0 : -FI_EINVAL;
+	braid_fi_unlock(ep->domain);
+	return err;
+}
+
+static int enable(struct braid_fi_ep *ep)
+{
+	if ((ep->tx.capable && !ep->tx.cq) || (ep->rx.capable && !ep->rx.cq))
+		return -FI_ENOCQ;
+	if (!ep->av)
+		return -FI_ENOAV;
+	msg_endpoint_report_to(ep->endpoint, ep->tx.cq ? &ep->tx.cq->completions : NULL,
+			       ep->rx.cq ? &ep->rx.cq->completions : NULL);
+	ep->enabled = true;
+	return 0;
+}
+
+static int access_op_flags(struct braid_fi_ep *ep, int command, uint64_t *flags)
+{
+	uint64_t which = *flags & (FI_TRANSMIT | FI_RECV);
+	struct braid_fi_side *side = which == FI_TRANSMIT ? &ep->tx : &ep->rx;
+	uint64_t allowed = which == FI_TRANSMIT ? BRAID_TX_OP_FLAGS : BRAID_RX_OP_FLAGS;
+
+	if (which != FI_TRANSMIT && which != FI_RECV)
+		return -FI_EINVAL;
+	if (command == FI_GETOPSFLAG)
+		*flags = side->op_flags;
+	else if (*flags & ~(which | allowed))
+		return -FI_EBADFLAGS;
+	else
+		side->op_flags = *flags & allowed;
+	return 0;
+}
+
+static int ep_control(struct fid *fid, int command, void *argument)
+{
+	struct braid_fi_ep *ep = ep_of(fid);
+	int err = -FI_ENOSYS;
+
+	braid_fi_lock(ep->domain);
+	if (command == FI_ENABLE)
+		err = enable(ep);
+	else if (command == FI_GETOPSFLAG || command == FI_SETOPSFLAG)
+		err = access_op_flags(ep, command, argument);
+	braid_fi_unlock(ep->domain);
+	return err;
+}
+
+static ssize_t ep_cancel(struct fid *fid, void *context)
+{
+	struct braid_fi_ep *ep = ep_of(fid);
+
+	braid_fi_lock(ep->domain);
+	/* Too late is no error: the operation's own completion tells of it. */
+	msg_cancel(ep->endpoint, context);
+	braid_fi_unlock(ep->domain);
+	return 0;
+}
+
+static int ep_getopt(struct fid *fid, int level, int name, void *value, size_t *size)
+{
+	return -FI_ENOPROTOOPT;
+}
+
+static int ep_setopt(struct fid *fid, int level, int name, const void *value, size_t size)
+{
+	return -FI_ENOPROTOOPT;
+}
+
+static int ep_getname(struct fid *fid, void *name, size_t *size)
+{
+	return braid_fi_give_name(msg_endpoint_address(ep_of(fid)->endpoint), name, size);
+}
+
+static struct fi_ops ep_fid_ops = {
+	.size = sizeof(struct fi_ops),
+	.close = ep_close,
+	.bind = ep_bind,
+	.control = ep_control,
+	.ops_open = UNSUPPORTED,
+};
+
+static struct fi_ops_ep ep_ops = {
+	.size = sizeof(struct fi_ops_ep),
+	.cancel = ep_cancel,
+	.getopt = ep_getopt,
+	.setopt = ep_setopt,
+	.tx_ctx = UNSUPPORTED,
+	.rx_ctx = UNSUPPORTED,
+	.rx_size_left = UNSUPPORTED,
+	.tx_size_left = UNSUPPORTED,
+};
+
+static struct fi_ops_cm cm_ops = {
+	.size = sizeof(struct fi_ops_cm),
+	.setname = UNSUPPORTED,
+	.getname = ep_getname,
+	.getpeer = UNSUPPORTED,
+	.connect = UNSUPPORTED,
+	.listen = UNSUPPORTED,
+	.accept = UNSUPPORTED,
+	.reject = UNSUPPORTED,
+	.shutdown = UNSUPPORTED,
+};
+
+static void ep_init(struct braid_fi_ep *ep, const struct fi_info *info, void *context)
+{
+	ep->fid = (struct fid_ep){
+		.fid = { FI_CLASS_EP, context, &ep_fid_ops },
+		.ops = &ep_ops,
+		.cm = &cm_ops,
+		.msg = &braid_fi_msg_ops,
+		.tagged = &braid_fi_tagged_ops,
+		.rma = &braid_fi_no_rma_ops,
+		.atomic = &braid_fi_no_atomic_ops,
+		.collective = &braid_fi_no_collective_ops,
+	};
+	/* Naming neither direction means both. */
+	ep->tx.capable = (info->caps & FI_SEND) || !(info->caps & FI_RECV);
+	ep->rx.capable = (info->caps & FI_RECV) || !(info->caps & FI_SEND);
+	ep->tx.op_flags = info->tx_attr ? info->tx_attr->op_flags & BRAID_TX_OP_FLAGS : 0;
+	ep->rx.op_flags = info->rx_attr ? info->rx_attr->op_flags & BRAID_RX_OP_FLAGS : 0;
+	ep->directed = info->caps & FI_DIRECTED_RECV;
+}
+
+static int open_endpoint(struct braid_fi_ep *ep, uint64_t job_key)
+{
+	struct braid_fi_domain *domain = ep->domain;
+	struct braid_error error;
+	int err;
+
+	braid_fi_lock(domain);
+	err = msg_endpoint_open(domain->engine, job_key, domain->timeout_ms, &ep->endpoint, &error);
+	if (err) {
+		braid_warn("%s", error.text);
+	} else {
+		domain->wire_version = msg_endpoint_address(ep->endpoint)->wire_version;
+		domain->users++;
+	}
+	braid_fi_unlock(domain);
+	return err;
+}
+
+int braid_fi_ep_open(struct fid_domain *fid, struct fi_info *info, struct fid_ep **opened,
+		     void *context)
+{
+	struct braid_fi_domain *domain = container_of(fid, struct braid_fi_domain, fid);
+	uint64_t job_key = domain->job_key;
+	struct braid_fi_ep *ep;
+	int err;
+
+	if (!info || !info->ep_attr || info->ep_attr->type != FI_EP_RDM)
+		return -FI_EINVAL;
+	err = braid_fi_job_key(info->ep_attr->auth_key, info->ep_attr->auth_key_size, &job_key);
+	if (err)
+		return err;
+	ep = calloc(1, sizeof(*ep));
+	if (!ep)
+		return -FI_ENOMEM;
+	ep->domain = domain;
+	ep_init(ep, info, context);
+	err = open_endpoint(ep, job_key);
+	if (err) {
+		free(ep);
+		return err;
+	}
+	*opened = &ep->fid;
+	return 0;
+}

@@ -1,0 +1,226 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+/* fi_getinfo: what the provider offers, narrowed to what the caller asked for. */
+#include <strings.h>
+
+#include "provider/fabric/objects.h"
+#include "provider/fabric/settings.h"
+#include "uapi/braid_regs.h"
+
+#define KINDS (FI_MSG | FI_TAGGED)
+#define DIRECTIONS (FI_SEND | FI_RECV)
+#define REACH (FI_LOCAL_COMM | FI_REMOTE_COMM)
+#define TX_CAPS (KINDS | FI_SEND)
+#define RX_CAPS (KINDS | FI_RECV | FI_DIRECTED_RECV)
+
+/* FI_MR_BASIC and FI_MR_SCALABLE, which newer headers warn about. */
+#define OLD_MR_MODES 0x3
+
+static const struct fi_tx_attr tx_offer = {
+	.caps = TX_CAPS,
+	.msg_order = FI_ORDER_SAS,
+	.inject_size = MSG_MAX_INJECT,
+	.size = MSG_MAX_BACKLOG,
+	.iov_limit = VECTOR_MAX_PIECES,
+};
+
+static const struct fi_rx_attr rx_offer = {
+	.caps = RX_CAPS,
+	.msg_order = FI_ORDER_SAS,
+	.size = MSG_MAX_OPERATIONS,
+	.iov_limit = VECTOR_MAX_PIECES,
+};
+
+static const struct fi_ep_attr ep_offer = {
+	.type = FI_EP_RDM,
+	.protocol = 1U << 31 | BRAID_PCI_DEVICE, /* the top bit marks a provider's own */
+	.protocol_version = MSG_VERSION,
+	.max_msg_size = MSG_MAX_LENGTH,
+	.mem_tag_format = 0xaaaaaaaaaaaaaaaaULL,
+	.tx_ctx_cnt = 1,
+	.rx_ctx_cnt = 1,
+};
+
+static const struct fi_domain_attr domain_offer = {
+	.threading = FI_THREAD_SAFE,
+	.control_progress = FI_PROGRESS_AUTO,
+	.data_progress = FI_PROGRESS_MANUAL,
+	.resource_mgmt = FI_RM_ENABLED,
+	.av_type = FI_AV_TABLE,
+	.mr_key_size = sizeof(uint64_t),
+	.cq_data_size = sizeof(uint64_t),
+	.cq_cnt = 2UL * (BRAID_MAX_QPS - 1),
+	.ep_cnt = BRAID_MAX_QPS - 1,
+	.tx_ctx_cnt = BRAID_MAX_QPS - 1,
+	.rx_ctx_cnt = BRAID_MAX_QPS - 1,
+	.max_ep_tx_ctx = 1,
+	.max_ep_rx_ctx = 1,
+	.mr_iov_limit = 1,
+	.caps = REACH,
+	.max_err_data = BRAID_ERROR_TEXT,
+	.mr_cnt = BRAID_MAX_REGIONS,
+};
+
+/* The running library allocates it, since its structures may be longer than ours. */
+static struct fi_info *make_offer(void)
+{
+	struct fi_info *info = fi_allocinfo();
+
+	if (!info)
+		return NULL;
+	info->caps = TX_CAPS | RX_CAPS | REACH;
+	*info->tx_attr = tx_offer;
+	*info->rx_attr = rx_offer;
+	*info->ep_attr = ep_offer;
+	*info->domain_attr = domain_offer;
+	return info;
+}
+
+static void narrow_caps(struct fi_info *info, uint64_t wanted)
+{
+	if (!wanted)
+		return;
+	if (!(wanted & KINDS))
+		wanted |= KINDS;
+	if (!(wanted & DIRECTIONS))
+		wanted |= DIRECTIONS;
+	info->caps = wanted | REACH;
+	info->tx_attr->caps &= wanted;
+	info->rx_attr->caps &= wanted;
+}
+
+static void *duplicate(const void *bytes, size_t size)
+{
+	void *copy = malloc(size);
+
+	return copy ? memcpy(copy, bytes, size) : NULL;
+}
+
+static bool adopt_key(uint8_t **key, size_t *size, const uint8_t *hint, size_t hint_size)
+{
+	if (!hint || !hint_size)
+		return true;
+	*key = duplicate(hint, hint_size);
+	*size = hint_size;
+	return *key;
+}
+
+static bool adopt_domain(struct fi_domain_attr *attr, const struct fi_domain_attr *hint)
+{
+	attr->threading = hint->threading ?: attr->threading;
+	attr->control_progress = hint->control_progress ?: attr->control_progress;
+	attr->resource_mgmt = hint->resource_mgmt ?: attr->resource_mgmt;
+	attr->av_type = hint->av_type ?: attr->av_type;
+	if (!(hint->mr_mode & ~OLD_MR_MODES) && hint->mr_mode != OLD_MR_MODES)
+		attr->mr_mode = hint->mr_mode;
+	return adopt_key(&attr->auth_key, &attr->auth_key_size, hint->auth_key,
+			 hint->auth_key_size);
+}
+
+static bool adopt_endpoint(struct fi_ep_attr *attr, const struct fi_ep_attr *hint)
+{
+	attr->mem_tag_format = hint->mem_tag_format ?: attr->mem_tag_format;
+	return adopt_key(&attr->auth_key, &attr->auth_key_size, hint->auth_key,
+			 hint->auth_key_size);
+}
+
+/* Takes over the choices that are the caller's. Returns false if memory is short. */
+static bool adopt(struct fi_info *info, const struct fi_info *hints)
+{
+	narrow_caps(info, hints->caps);
+	if (hints->tx_attr) {
+		info->tx_attr->op_flags = hints->tx_attr->op_flags;
+		info->tx_attr->size = max_u64(info->tx_attr->size, hints->tx_attr->size);
+	}
+	if (hints->rx_attr)
+		info->rx_attr->op_flags = hints->rx_attr->op_flags;
+	if (hints->dest_addr) {
+		info->dest_addrlen = hints->dest_addrlen;
+		info->dest_addr = duplicate(hints->dest_addr, hints->dest_addrlen);
+		if (!info->dest_addr)
+			return false;
+	}
+	return (!hints->ep_attr || adopt_endpoint(info->ep_attr, hints->ep_attr)) &&
+	       (!hints->domain_attr || adopt_domain(info->domain_attr, hints->domain_attr));
+}
+
+static struct fi_info *describe(const struct fi_info *offer, const struct braid_device_info *device)
+{
+	struct fi_info *info = fi_dupinfo(offer);
+	struct braid_address source = { .reserved = MSG_VERSION };
+
+	if (!info)
+		return NULL;
+	memcpy(source.ip, device->ip.bytes, sizeof(source.ip));
+	info->src_addr = duplicate(&source, sizeof(source));
+	info->src_addrlen = sizeof(source);
+	info->fabric_attr->name = strdup(BRAID_NAME);
+	info->domain_attr->name = strdup(device->name);
+	info->nic = braid_fi_nic_describe(device);
+	if (info->src_addr && info->fabric_attr->name && info->domain_attr->name && info->nic)
+		return info;
+	fi_freeinfo(info);
+	return NULL;
+}
+
+/* Whether a list of providers, as in FI_PROVIDER, asks for this one. */
+static bool asks_for_braid(const char *list)
+{
+	if (!list || *list == '^')
+		return false;
+	while (*list) {
+		size_t length = strcspn(list, ",; ");
+
+		if (length == strlen(BRAID_NAME) && !strncasecmp(list, BRAID_NAME, length))
+			return true;
+		list += length + !!list[length];
+	}
+	return false;
+}
+
+static int list_devices(const struct fi_info *offer, const struct fi_info *hints,
+			struct fi_info **infos)
+{
+	const char *hinted = hints && hints->fabric_attr ? hints->fabric_attr->prov_name : NULL;
+	struct fi_info *first = NULL, **end = &first;
+	struct settings settings;
+
+	if (!settings_read(&settings,
+			   asks_for_braid(hinted) || asks_for_braid(getenv("FI_PROVIDER"))))
+		return -FI_ENODATA;
+	for (int i = 0; i < settings.device_count; i++) {
+		if (hints && !braid_fi_names_device(hints, &settings.devices[i]))
+			continue;
+		*end = describe(offer, &settings.devices[i]);
+		if (!*end) {
+			fi_freeinfo(first);
+			return -FI_ENOMEM;
+		}
+		end = &(*end)->next;
+	}
+	*infos = first;
+	return first ? 0 : -FI_ENODATA;
+}
+
+int braid_fi_getinfo(uint32_t version, const char *node, const char *service, uint64_t flags,
+		     const struct fi_info *hints, struct fi_info **infos)
+{
+	struct fi_info *offer;
+	int err;
+
+	if (node || service) {
+		FI_INFO(&braid_provider, FI_LOG_CORE,
+			"a node or service names no endpoint: exchange fi_getname() results\n");
+		return -FI_ENODATA;
+	}
+	offer = make_offer();
+	if (!offer)
+		return -FI_ENOMEM;
+	if (hints && !braid_fi_hints_fit(hints, offer))
+		err = -FI_ENODATA;
+	else if (hints && !adopt(offer, hints))
+		err = -FI_ENOMEM;
+	else
+		err = list_devices(offer, hints, infos);
+	fi_freeinfo(offer);
+	return err;
+}

@@ -1,0 +1,118 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+/* The fid_nic in an fi_info, by which MPI and NCCL pick the NIC nearest to them. */
+#include <arpa/inet.h>
+#include <stdio.h>
+
+#include "lib/inet.h"
+#include "provider/device/select.h"
+#include "provider/fabric/objects.h"
+#include "uapi/braid_regs.h"
+
+/* Callers weigh NICs by this, and some divide by it. The real speed is the host's. */
+#define NOMINAL_SPEED 10000000000ULL
+
+/* One allocation, so that a copy is made afresh from the device. */
+struct nic_description {
+	struct fid_nic fid;
+	struct fi_device_attr device_attr;
+	struct fi_bus_attr bus_attr;
+	struct fi_link_attr link_attr;
+	struct braid_device_info device;
+	char address[INET6_ADDRSTRLEN];
+	char vendor_id[8];
+	char device_id[8];
+};
+
+static int nic_close(struct fid *fid)
+{
+	free(container_of(fid, struct nic_description, fid.fid));
+	return 0;
+}
+
+static int nic_control(struct fid *fid, int command, void *argument)
+{
+	const struct nic_description *nic = container_of(fid, struct nic_description, fid.fid);
+	struct fid_nic **copy = argument;
+
+	if (command != FI_DUP)
+		return -FI_ENOSYS;
+	*copy = braid_fi_nic_describe(&nic->device);
+	return *copy ? 0 : -FI_ENOMEM;
+}
+
+static int nic_tostr(const struct fid *fid, char *text, size_t size)
+{
+	const struct nic_description *nic = container_of(fid, struct nic_description, fid.fid);
+	const struct fi_pci_attr *pci = &nic->bus_attr.attr.pci;
+	size_t used = strnlen(text, size);
+	char bus[32] = "none";
+
+	if (nic->bus_attr.bus_type == FI_BUS_PCI)
+		snprintf(bus, sizeof(bus), "PCI %04x:%02x:%02x.%x", pci->domain_id, pci->bus_id,
+			 pci->device_id, pci->function_id);
+	snprintf(text + used, size - used,
+		 "    nic:\n        name: %s\n        bus: %s\n        address: %s\n",
+		 nic->device.name, bus, nic->address);
+	return 0;
+}
+
+static struct fi_ops nic_ops = {
+	.size = sizeof(struct fi_ops),
+	.close = nic_close,
+	.bind = UNSUPPORTED,
+	.control = nic_control,
+	.ops_open = UNSUPPORTED,
+	.tostr = nic_tostr,
+};
+
+static void describe_pci(struct nic_description *nic)
+{
+	snprintf(nic->vendor_id, sizeof(nic->vendor_id), "0x%04x", BRAID_PCI_VENDOR);
+	snprintf(nic->device_id, sizeof(nic->device_id), "0x%04x", BRAID_PCI_DEVICE);
+	nic->device_attr.vendor_id = nic->vendor_id;
+	nic->device_attr.device_id = nic->device_id;
+	nic->device_attr.driver = BRAID_NAME;
+	nic->bus_attr.bus_type = FI_BUS_PCI;
+	nic->bus_attr.attr.pci = (struct fi_pci_attr){
+		.domain_id = nic->device.pci.domain,
+		.bus_id = nic->device.pci.bus,
+		.device_id = nic->device.pci.device,
+		.function_id = nic->device.pci.function,
+	};
+}
+
+static void describe_link(struct nic_description *nic)
+{
+	const struct braid_ip *ip = &nic->device.ip;
+
+	if (braid_is_ipv4(ip))
+		inet_ntop(AF_INET, ip->bytes + sizeof(*ip) - sizeof(struct in_addr), nic->address,
+			  sizeof(nic->address));
+	else
+		inet_ntop(AF_INET6, ip->bytes, nic->address, sizeof(nic->address));
+	nic->link_attr = (struct fi_link_attr){
+		.address = nic->address,
+		.mtu = MSG_MAX_PACKET,
+		.speed = NOMINAL_SPEED,
+		.state = FI_LINK_UP,
+		.network_type = "Ethernet",
+	};
+}
+
+struct fid_nic *braid_fi_nic_describe(const struct braid_device_info *device)
+{
+	struct nic_description *nic = calloc(1, sizeof(*nic));
+
+	if (!nic)
+		return NULL;
+	nic->fid.fid = (struct fid){ FI_CLASS_NIC, NULL, &nic_ops };
+	nic->fid.device_attr = &nic->device_attr;
+	nic->fid.bus_attr = &nic->bus_attr;
+	nic->fid.link_attr = &nic->link_attr;
+	nic->device = *device;
+	nic->device_attr.name = nic->device.name;
+	if (device_is_pci(device))
+		describe_pci(nic);
+	describe_link(nic);
+	return &nic->fid;
+}

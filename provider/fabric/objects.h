@@ -1,0 +1,163 @@
+/* SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause */
+/*
+ * The libfabric objects, and what their files share.
+ *
+ * One lock covers a domain and all that is opened on it. An object counts its
+ * users, and refuses to close while it has any.
+ */
+#ifndef BRAID_FABRIC_OBJECTS_H
+#define BRAID_FABRIC_OBJECTS_H
+
+#include <pthread.h>
+#include <rdma/fabric.h>
+#include <rdma/fi_domain.h>
+#include <rdma/fi_endpoint.h>
+#include <rdma/fi_tagged.h>
+#include <rdma/providers/fi_log.h>
+#include <rdma/providers/fi_prov.h>
+
+#include "provider/protocol/protocol.h"
+#include "provider/warn.h"
+
+#define BRAID_NAME "braid" /* of the provider, and of its one fabric */
+#define BRAID_ERROR_TEXT 192
+#define BRAID_MAX_AUTH_KEY 256
+
+#define BRAID_COMPLETION_LEVELS \
+	(FI_INJECT_COMPLETE | FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE)
+#define BRAID_TX_OP_FLAGS (FI_COMPLETION | FI_INJECT | BRAID_COMPLETION_LEVELS)
+#define BRAID_RX_OP_FLAGS FI_COMPLETION
+
+extern struct fi_provider braid_provider;
+
+struct braid_fi_fabric {
+	struct fid_fabric fid;
+	uint32_t users; /* atomic */
+};
+
+struct braid_fi_domain {
+	struct fid_domain fid;
+	struct braid_fi_fabric *fabric;
+	struct msg_engine *engine;
+	bool shared; /* by threads, so the lock is needed */
+	pthread_mutex_t lock;
+	uint32_t users;
+	uint32_t timeout_ms;
+	uint64_t job_key;
+	uint8_t wire_version; /* the NIC's, known once there has been an endpoint; else zero */
+	struct list stats_link; /* while its counters are still to be printed */
+	pid_t opener;
+};
+
+struct braid_fi_av {
+	struct fid_av fid;
+	struct braid_fi_domain *domain;
+	uint32_t users;
+	struct braid_address *addresses; /* by fi_addr_t; an unused one has queue pair zero */
+	size_t room;
+	size_t first_unused; /* none before it is */
+};
+
+struct braid_fi_cq {
+	struct fid_cq fid;
+	struct braid_fi_domain *domain;
+	uint32_t users;
+	size_t entry_size;
+	struct list completions;
+	char error_text[BRAID_ERROR_TEXT];
+};
+
+/* An endpoint's sending or receiving half. */
+struct braid_fi_side {
+	struct braid_fi_cq *cq;
+	uint64_t op_flags;
+	bool selective;
+	bool capable;
+};
+
+struct braid_fi_ep {
+	struct fid_ep fid;
+	struct braid_fi_domain *domain;
+	struct msg_endpoint *endpoint;
+	struct braid_fi_av *av;
+	struct braid_fi_side tx;
+	struct braid_fi_side rx;
+	bool directed;
+	bool enabled;
+};
+
+/*
+ * Callers jump through libfabric's tables unchecked, so every slot needs a
+ * function. One that takes no arguments and returns -FI_ENOSYS suits them all.
+ */
+ssize_t braid_fi_unsupported(void);
+#define UNSUPPORTED ((void *)braid_fi_unsupported)
+#define CLOSE_ONLY(function)                                                             \
+	{                                                                                \
+		.size = sizeof(struct fi_ops), .close = (function), .bind = UNSUPPORTED, \
+		.control = UNSUPPORTED, .ops_open = UNSUPPORTED,                         \
+	}
+
+extern struct fi_ops_msg braid_fi_msg_ops;
+extern struct fi_ops_tagged braid_fi_tagged_ops;
+extern struct fi_ops_rma braid_fi_no_rma_ops;
+extern struct fi_ops_atomic braid_fi_no_atomic_ops;
+extern struct fi_ops_collective braid_fi_no_collective_ops;
+extern struct fi_ops_mr braid_fi_mr_ops;
+
+int braid_fi_getinfo(uint32_t version, const char *node, const char *service, uint64_t flags,
+		     const struct fi_info *hints, struct fi_info **infos);
+/* Whether every attribute that is set can be honoured. Logs the first that cannot. */
+bool braid_fi_hints_fit(const struct fi_info *hints, const struct fi_info *offer);
+/* Whether an info's domain name and source address, where it has them, are this NIC's. */
+bool braid_fi_names_device(const struct fi_info *info, const struct braid_device_info *device);
+struct fid_nic *braid_fi_nic_describe(const struct braid_device_info *device);
+
+int braid_fi_domain_open(struct fid_fabric *fid, struct fi_info *info, struct fid_domain **opened,
+			 void *context);
+/* Counts one more user of the domain. */
+void braid_fi_domain_hold(struct braid_fi_domain *domain);
+/* For an object that closes: -FI_EBUSY while it has users (which may be NULL), else lets go. */
+int braid_fi_domain_release(struct braid_fi_domain *domain, const uint32_t *users);
+/* Leaves job_key alone if there is no auth_key. */
+int braid_fi_job_key(const uint8_t *auth_key, size_t size, uint64_t *job_key);
+
+void braid_fi_stats_enrol(struct braid_fi_domain *domain);
+/* Prints the counters of an enrolled domain, or of all that are left. */
+void braid_fi_stats_report(struct braid_fi_domain *domain);
+void braid_fi_stats_report_all(void);
+
+int braid_fi_eq_open(struct fid_fabric *fid, struct fi_eq_attr *attr, struct fid_eq **opened,
+		     void *context);
+int braid_fi_av_open(struct fid_domain *fid, struct fi_av_attr *attr, struct fid_av **opened,
+		     void *context);
+int braid_fi_cq_open(struct fid_domain *fid, struct fi_cq_attr *attr, struct fid_cq **opened,
+		     void *context);
+int braid_fi_ep_open(struct fid_domain *fid, struct fi_info *info, struct fid_ep **opened,
+		     void *context);
+
+/* Copies text to a caller's buffer if there is one, as the strerror calls do. */
+const char *braid_fi_give_text(const char *text, char *buffer, size_t size);
+/* An endpoint's name is its address, with the protocol's version in the reserved byte. */
+int braid_fi_give_name(const struct braid_address *address, void *name, size_t *size);
+
+static inline void braid_fi_lock(struct braid_fi_domain *domain)
+{
+	if (domain->shared)
+		pthread_mutex_lock(&domain->lock);
+}
+
+static inline void braid_fi_unlock(struct braid_fi_domain *domain)
+{
+	if (domain->shared)
+		pthread_mutex_unlock(&domain->lock);
+}
+
+/* NULL if there is no such entry. Valid while the lock is held. */
+static inline const struct braid_address *braid_fi_av_address(const struct braid_fi_av *av,
+							      fi_addr_t index)
+{
+	return index < av->room && av->addresses[index].qp ? &av->addresses[index] : NULL;
+}
+
+#endif

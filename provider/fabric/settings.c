@@ -1,0 +1,132 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+#include "provider/fabric/settings.h"
+
+#include <errno.h>
+#include <strings.h>
+#include <unistd.h>
+
+#include "lib/parse.h"
+#include "provider/fabric/objects.h"
+
+#define PREFIX "FI_BRAID_"
+#define DEFAULT_TIMEOUT (10 * SEC)
+
+static const struct {
+	const char *name;
+	const char *help;
+} definitions[] = {
+	{ "DEVICE",
+	  "The NIC to use: braid0, soft, soft:INTERFACE or soft:SUBNET (soft:lo for one machine). Default: the PCI NICs, or with none, the soft NIC for a caller who asks for braid by name" },
+	{ "FAULTS",
+	  "Faults for the soft NIC to inject into the packets it sends, such as drop=1%,dup=0.5%,corrupt=0.1%,reorder=5%,delay=200us,seed=7. Default: none" },
+	{ "TIMEOUT", "Silence after which a peer is dead, such as 30s or 500ms. Default: 10s" },
+	{ "STATS",
+	  "Whether to print the NIC's counters on standard error when a domain closes. Default: 0" },
+};
+
+void settings_define(void)
+{
+	/* All are strings to libfabric, whose own parsing would hide a mistake. */
+	for (size_t i = 0; i < ARRAY_SIZE(definitions); i++)
+		fi_param_define(&braid_provider, definitions[i].name, FI_PARAM_STRING, "%s",
+				definitions[i].help);
+}
+
+static bool is_defined(const char *variable, size_t length)
+{
+	if (strncmp(variable, PREFIX, strlen(PREFIX)) != 0)
+		return false;
+	for (size_t i = 0; i < ARRAY_SIZE(definitions); i++) {
+		const char *name = definitions[i].name;
+
+		if (length == strlen(PREFIX) + strlen(name) &&
+		    !strncmp(variable + strlen(PREFIX), name, strlen(name)))
+			return true;
+	}
+	return false;
+}
+
+static void warn_of_unknown(void)
+{
+	for (char **variable = environ; variable && *variable; variable++) {
+		size_t length = strcspn(*variable, "=");
+
+		if (!strncasecmp(*variable, PREFIX, strlen(PREFIX)) &&
+		    !is_defined(*variable, length))
+			braid_warn(
+				"%.*s is not a setting, and is ignored (there are FI_BRAID_DEVICE, "
+				"FI_BRAID_FAULTS, FI_BRAID_TIMEOUT and FI_BRAID_STATS)",
+				(int)length, *variable);
+	}
+}
+
+/* Copies a setting without the spaces around it. One that is not set is empty. */
+static int get(const char *name, char *text, size_t size, struct braid_error *error)
+{
+	char *value = NULL;
+
+	text[0] = '\0';
+	if (fi_param_get(&braid_provider, name, &value) || !value)
+		return 0;
+	if (!braid_trim(value, strlen(value), text, size))
+		return braid_fail(error, -EINVAL, PREFIX "%s: too long (at most %zu characters)",
+				  name, size - 1);
+	return 0;
+}
+
+static int read_timeout(struct settings *settings, struct braid_error *error)
+{
+	uint64_t timeout = DEFAULT_TIMEOUT;
+	char text[64];
+
+	if (get("TIMEOUT", text, sizeof(text), error))
+		return -EINVAL;
+	if (*text && (!braid_parse_duration(text, SEC, &timeout) || timeout < MSEC ||
+		      timeout / MSEC > (uint64_t)BRAID_MAX_TIMEOUT_MS))
+		return braid_fail(error, -EINVAL,
+				  "FI_BRAID_TIMEOUT=%s: not a time from 1 ms to 12 hours "
+				  "(write it as 30s, 500ms or 2min)",
+				  text);
+	settings->timeout_ms = timeout / MSEC;
+	return 0;
+}
+
+static int read_stats(struct settings *settings, struct braid_error *error)
+{
+	char text[64];
+
+	settings->stats = false;
+	if (get("STATS", text, sizeof(text), error))
+		return -EINVAL;
+	if (*text && !braid_parse_switch(text, &settings->stats))
+		return braid_fail(error, -EINVAL,
+				  "FI_BRAID_STATS=%s: neither on nor off (write 1 or 0)", text);
+	return 0;
+}
+
+static int read_devices(struct settings *settings, bool soft_welcome, struct braid_error *error)
+{
+	struct device_request request = { .soft_welcome = soft_welcome };
+	char name[128];
+
+	if (get("DEVICE", name, sizeof(name), error) ||
+	    get("FAULTS", settings->faults, sizeof(settings->faults), error))
+		return -EINVAL;
+	request.name = *name ? name : NULL;
+	request.faults = *settings->faults ? settings->faults : NULL;
+	settings->device_count = device_select(&request, settings->devices, error);
+	return settings->device_count < 0 ? settings->device_count : 0;
+}
+
+bool settings_read(struct settings *settings, bool soft_welcome)
+{
+	struct braid_error error;
+
+	warn_of_unknown();
+	if (read_timeout(settings, &error) || read_stats(settings, &error) ||
+	    read_devices(settings, soft_welcome, &error)) {
+		braid_warn("%s", error.text);
+		return false;
+	}
+	return true;
+}

@@ -1,0 +1,55 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+/* The tables of the interfaces that the provider does not offer. */
+#include <rdma/fi_collective.h>
+
+#include "provider/fabric/objects.h"
+
+ssize_t braid_fi_unsupported(void)
+{
+	return -FI_ENOSYS;
+}
+
+struct fi_ops_rma braid_fi_no_rma_ops = {
+	.size = sizeof(struct fi_ops_rma),
+	.read = UNSUPPORTED,
+	.readv = UNSUPPORTED,
+	.readmsg = UNSUPPORTED,
+	.write = UNSUPPORTED,
+	.writev = UNSUPPORTED,
+	.writemsg = UNSUPPORTED,
+	.inject = UNSUPPORTED,
+	.writedata = UNSUPPORTED,
+	.injectdata = UNSUPPORTED,
+};
+
+struct fi_ops_atomic braid_fi_no_atomic_ops = {
+	.size = sizeof(struct fi_ops_atomic),
+	.write = UNSUPPORTED,
+	.writev = UNSUPPORTED,
+	.writemsg = UNSUPPORTED,
+	.inject = UNSUPPORTED,
+	.readwrite = UNSUPPORTED,
+	.readwritev = UNSUPPORTED,
+	.readwritemsg = UNSUPPORTED,
+	.compwrite = UNSUPPORTED,
+	.compwritev = UNSUPPORTED,
+	.compwritemsg = UNSUPPORTED,
+	.writevalid = UNSUPPORTED,
+	.readwritevalid = UNSUPPORTED,
+	.compwritevalid = UNSUPPORTED,
+};
+
+struct fi_ops_collective braid_fi_no_collective_ops = {
+	.size = sizeof(struct fi_ops_collective),
+	.barrier = UNSUPPORTED,
+	.broadcast = UNSUPPORTED,
+	.alltoall = UNSUPPORTED,
+	.allreduce = UNSUPPORTED,
+	.allgather = UNSUPPORTED,
+	.reduce_scatter = UNSUPPORTED,
+	.reduce = UNSUPPORTED,
+	.scatter = UNSUPPORTED,
+	.gather = UNSUPPORTED,
+	.msg = UNSUPPORTED,
+	.barrier2 = UNSUPPORTED,
+};

@@ -1,0 +1,31 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+#include "provider/protocol/internal.h"
+
+const char *msg_cause_text(int cause)
+{
+#define STATUS_CASE(name, text)   \
+	case BRAID_STATUS_##name: \
+		return text;
+#define CAUSE_CASE(name, text) \
+	case MSG_CAUSE_##name: \
+		return text;
+
+	switch (cause) {
+		BRAID_STATUSES(STATUS_CASE)
+		MSG_CAUSES(CAUSE_CASE)
+	default:
+		return "the NIC gave a status that this provider does not know";
+	}
+}
+
+void msg_complete(struct list *queue, struct msg_completion *completion,
+		  const struct msg_peer *peer)
+{
+	if (!queue || (!completion->cause && !completion->wanted)) {
+		msg_completion_free(completion);
+		return;
+	}
+	if (unlikely(completion->cause))
+		completion->peer = peer ? msg_host(&peer->address) : (struct braid_host){};
+	list_move_to_end(queue, &completion->link);
+}

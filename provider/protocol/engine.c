@@ -1,0 +1,140 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+/* An open NIC, and the progress loop that hands its completions to the endpoints. */
+#include <errno.h>
+
+#include "provider/protocol/internal.h"
+#include "provider/warn.h"
+
+#define CQ_DEPTH 1024
+
+/* Windows are small enough for several to fit the locked-memory limit at once. */
+#define WINDOWS_IN_LIMIT 8
+#define MIN_WINDOW (32 * KIB)
+#define MAX_WINDOW (64 * MIB)
+
+static void engine_init(struct msg_engine *engine)
+{
+	uint64_t share = engine->device->pin_limit / WINDOWS_IN_LIMIT;
+
+	engine->pinner.device = engine->device;
+	engine->window_size = min_u64(max_u64(share, MIN_WINDOW), MAX_WINDOW);
+	engine->sends.size = sizeof(struct msg_send);
+	engine->sends.available = MSG_MAX_OPERATIONS;
+	engine->receives.size = sizeof(struct msg_receive);
+	engine->receives.available = MSG_MAX_OPERATIONS;
+	engine->small_arrivals.size = sizeof(struct msg_arrival) + MSG_SMALL_ARRIVAL;
+	engine->small_arrivals.available = SIZE_MAX; /* credit bounds them */
+	list_init(&engine->endpoints);
+}
+
+int msg_engine_open(const struct braid_device_info *info, const char *faults,
+		    struct msg_engine **opened, struct braid_error *error)
+{
+	struct msg_engine *engine = calloc(1, sizeof(*engine));
+	int err;
+
+	if (!engine)
+		return braid_fail(error, -ENOMEM, "cannot open %s: out of memory", info->name);
+	err = info->backend->open(info, faults, &engine->device, error);
+	if (err)
+		goto free_engine;
+	err = cq_ring_create(&engine->cq, engine->device, CQ_DEPTH, error);
+	if (err)
+		goto close_device;
+	engine_init(engine);
+	*opened = engine;
+	return 0;
+
+close_device:
+	info->backend->close(engine->device);
+free_engine:
+	free(engine);
+	return err;
+}
+
+void msg_engine_close(struct msg_engine *engine)
+{
+	cq_ring_destroy(&engine->cq, engine->device);
+	engine->device->backend->close(engine->device);
+	pool_free(&engine->sends);
+	pool_free(&engine->receives);
+	pool_free(&engine->small_arrivals);
+	free(engine);
+}
+
+int msg_engine_counters(struct msg_engine *engine, uint64_t counters[BRAID_COUNTER_COUNT])
+{
+	return engine->device->backend->read_counters(engine->device, counters);
+}
+
+static bool take_receive(struct msg_endpoint *endpoint, const struct braid_cqe *cqe, uint32_t index)
+{
+	uint64_t size = le64toh(cqe->length);
+
+	if (!cqe->status && size <= MSG_MAX_PACKET &&
+	    !msg_packet_arrived(endpoint, &cqe->peer, msg_buffer(&endpoint->buffers, index), size))
+		return false;
+	msg_post_buffer(endpoint, index);
+	return true;
+}
+
+/* Returns false to leave the entry where it is, which pushes back on the senders. */
+static bool take_entry(struct msg_engine *engine, const struct braid_cqe *cqe)
+{
+	struct msg_endpoint *endpoint = engine->by_qp[le16toh(cqe->qp) % BRAID_MAX_QPS];
+	uint8_t kind = cqe->flags & BRAID_CQE_KIND_MASK;
+	uint32_t index = le32toh(cqe->request);
+
+	if (unlikely(!endpoint || endpoint->stopped))
+		return true;
+	if (kind == BRAID_CQE_RECEIVE && index < endpoint->buffers.receive_count)
+		return take_receive(endpoint, cqe, index);
+	if (kind == BRAID_CQE_REQUEST && index < MSG_SLOTS)
+		msg_slot_settle(&endpoint->slots[index], cqe->status);
+	return true;
+}
+
+static bool take_entries(struct msg_engine *engine)
+{
+	const struct braid_cqe *cqe;
+	uint32_t taken = 0;
+
+	for (; taken < CQ_DEPTH && (cqe = cq_ring_peek(&engine->cq)); taken++) {
+		if (unlikely(!take_entry(engine, cqe))) {
+			braid_warn("out of memory: incoming messages wait until some is freed");
+			break;
+		}
+		cq_ring_consume(&engine->cq);
+	}
+	return taken;
+}
+
+static void tend(struct msg_endpoint *endpoint, bool idle)
+{
+	if (unlikely(endpoint->stopped))
+		return;
+	if (idle && unlikely(qp_ring_stopped(&endpoint->qp))) {
+		braid_warn("%s: all operations fail until the domain is opened again",
+			   msg_cause_text(MSG_CAUSE_DEVICE_GONE));
+		msg_endpoint_stop(endpoint, MSG_CAUSE_DEVICE_GONE);
+		return;
+	}
+	if (!list_empty(&endpoint->watched))
+		msg_probe_watched(endpoint);
+	if (!list_empty(&endpoint->scheduled))
+		msg_endpoint_pump(endpoint);
+	qp_ring_flush(&endpoint->qp);
+}
+
+bool msg_engine_progress(struct msg_engine *engine)
+{
+	struct braid_device *device = engine->device;
+	bool news;
+
+	if (device->backend->drive)
+		device->backend->drive(device, 0);
+	news = take_entries(engine);
+	list_for_each(struct msg_endpoint, endpoint, &engine->endpoints, link)
+		tend(endpoint, !news);
+	return news;
+}

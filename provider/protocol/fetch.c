@@ -1,0 +1,199 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+/*
+ * The receiver's half of a rendezvous: read the window, pull for the next, and
+ * finish. A receive completes only as its finish is posted, so the sender never
+ * depends on a caller who has already gone away satisfied.
+ */
+#include "provider/protocol/internal.h"
+
+static struct pinner *pinner_of(const struct msg_receive *receive)
+{
+	return &receive->peer->endpoint->engine->pinner;
+}
+
+static uint64_t bytes_missing(const struct msg_receive *receive)
+{
+	return receive->done.length - receive->fetch.offset;
+}
+
+static void make_due(struct msg_receive *receive)
+{
+	receive->fetch.state = MSG_FETCH_DUE;
+	list_append(&receive->peer->fetches_due, &receive->fetch.due_link);
+	msg_peer_schedule(receive->peer);
+}
+
+static void admit_next(struct msg_peer *peer)
+{
+	struct msg_receive *receive = list_first(&peer->fetches_waiting, struct msg_receive,
+						 done.link);
+
+	if (!receive || peer->fetch_count == MSG_MAX_FETCHES)
+		return;
+	list_move_to_end(&peer->fetching, &receive->done.link);
+	peer->fetch_count++;
+	make_due(receive);
+	msg_peer_watch(peer);
+}
+
+void msg_fetch_start(struct msg_receive *receive, uint64_t id, const struct msg_window *window)
+{
+	memset(&receive->fetch, 0, sizeof(receive->fetch));
+	receive->fetch.id = id;
+	if (window)
+		receive->fetch.window = *window;
+	list_append(&receive->peer->fetches_waiting, &receive->done.link);
+	admit_next(receive->peer);
+}
+
+static void end_fetch(struct msg_receive *receive, uint8_t cause)
+{
+	struct msg_peer *peer = receive->peer;
+
+	peer->fetch_count--;
+	list_remove(&receive->fetch.due_link);
+	msg_receive_end(receive, bytes_missing(receive) ? cause : 0);
+	admit_next(peer);
+}
+
+static void send_finish(struct msg_receive *receive)
+{
+	const struct wire_id body = { htole64(receive->fetch.id) };
+	const struct msg_outgoing packet = {
+		.type = MSG_FINISH,
+		.flags = receive->done.cause ? WIRE_FAILED : 0,
+		.debt = true,
+		.body = &body,
+		.body_size = sizeof(body),
+	};
+
+	msg_transmit(receive->peer, &packet);
+	end_fetch(receive, receive->done.cause);
+}
+
+static void send_pull(struct msg_receive *receive, uint8_t flags)
+{
+	const struct wire_pull body = {
+		.position = { htole64(receive->fetch.id), htole64(receive->fetch.offset) },
+		.length = htole64(bytes_missing(receive)),
+	};
+	const struct msg_outgoing packet = {
+		.type = MSG_PULL,
+		.flags = flags,
+		.body = &body,
+		.body_size = sizeof(body),
+	};
+
+	receive->fetch.state = MSG_FETCH_PULLING;
+	receive->fetch.window.length = 0;
+	msg_transmit(receive->peer, &packet);
+}
+
+static bool start_read(struct msg_receive *receive)
+{
+	uint64_t wanted = min_u64(bytes_missing(receive), receive->fetch.window.length);
+	struct iovec run =
+		vector_run(&receive->buffer, receive->fetch.offset,
+			   min_u64(wanted, receive->peer->endpoint->engine->window_size));
+
+	if (pin_acquire(pinner_of(receive), run.iov_base, run.iov_len, BRAID_ACCESS_LOCAL_WRITE,
+			&receive->fetch.pin))
+		return false;
+	receive->fetch.state = MSG_FETCH_READING;
+	receive->fetch.read_length = run.iov_len;
+	msg_post_read(receive, run.iov_base);
+	return true;
+}
+
+void msg_fetch_step(struct msg_peer *peer)
+{
+	struct msg_receive *receive = container_of(peer->fetches_due.next, struct msg_receive,
+						   fetch.due_link);
+
+	list_remove(&receive->fetch.due_link);
+	if (receive->done.cause || !bytes_missing(receive))
+		send_finish(receive);
+	else if (!receive->fetch.window.length)
+		send_pull(receive, 0);
+	else if (!start_read(receive))
+		send_pull(receive, WIRE_COPY);
+}
+
+void msg_read_settled(struct msg_receive *receive, uint8_t cause)
+{
+	uint64_t length = cause ? 0 : receive->fetch.read_length;
+
+	pin_release(pinner_of(receive), &receive->fetch.pin);
+	if (receive->done.cause) {
+		/* It was given up while the NIC still had its buffer. */
+		end_fetch(receive, receive->done.cause);
+		return;
+	}
+	receive->done.cause = cause;
+	receive->fetch.offset += length;
+	receive->fetch.window.address += length;
+	receive->fetch.window.length -= length;
+	make_due(receive);
+}
+
+/* Finds none if the receive has failed since it pulled; the answer is then dropped. */
+static struct msg_receive *find_puller(const struct msg_peer *peer, __le64 id)
+{
+	list_for_each(struct msg_receive, receive, &peer->fetching, done.link) {
+		if (receive->fetch.id == le64toh(id) && receive->fetch.state == MSG_FETCH_PULLING)
+			return receive;
+	}
+	return NULL;
+}
+
+enum msg_verdict msg_on_window(struct msg_peer *peer, const struct msg_incoming *packet)
+{
+	const struct wire_offer *offer = packet->body;
+	struct msg_receive *receive = find_puller(peer, offer->position.id);
+
+	if (!receive)
+		return MSG_TAKEN;
+	if (le64toh(offer->position.offset) != receive->fetch.offset || !offer->window.length)
+		return MSG_REFUSED;
+	receive->fetch.window = msg_window_from_wire(&offer->window);
+	make_due(receive);
+	return MSG_TAKEN;
+}
+
+enum msg_verdict msg_on_chunk(struct msg_peer *peer, const struct msg_incoming *packet)
+{
+	const struct wire_position *position = packet->body;
+	struct msg_receive *receive = find_puller(peer, position->id);
+
+	if (!receive)
+		return MSG_TAKEN;
+	if (le64toh(position->offset) != receive->fetch.offset ||
+	    packet->length > bytes_missing(receive))
+		return MSG_REFUSED;
+	vector_write(&receive->buffer, receive->fetch.offset, packet->data, packet->length);
+	receive->fetch.offset += packet->length;
+	if (packet->flags & WIRE_LAST)
+		make_due(receive);
+	return MSG_TAKEN;
+}
+
+enum msg_verdict msg_on_abort(struct msg_peer *peer, const struct msg_incoming *packet)
+{
+	const struct wire_id *body = packet->body;
+	struct msg_receive *receive = find_puller(peer, body->id);
+
+	if (receive)
+		end_fetch(receive, BRAID_STATUS_REMOTE_ABORTED);
+	return MSG_TAKEN;
+}
+
+void msg_fetches_fail(struct msg_peer *peer, uint8_t cause)
+{
+	list_for_each(struct msg_receive, receive, &peer->fetches_waiting, done.link)
+		msg_receive_end(receive, cause);
+	list_for_each(struct msg_receive, receive, &peer->fetching, done.link) {
+		receive->done.cause = receive->done.cause ?: cause;
+		if (receive->fetch.state != MSG_FETCH_READING)
+			end_fetch(receive, receive->done.cause);
+	}
+}

@@ -1,0 +1,381 @@
+/* SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause */
+/*
+ * What the files of the message protocol share.
+ *
+ * Handlers of packets and completions never transmit. They note what is due and
+ * call msg_peer_schedule(); the pump then takes one step at a time, each of
+ * which posts one descriptor. So nothing that is owed needs a queue of its own.
+ */
+#ifndef BRAID_PROTOCOL_INTERNAL_H
+#define BRAID_PROTOCOL_INTERNAL_H
+
+#include "provider/device/pin.h"
+#include "provider/device/ring.h"
+#include "provider/protocol/match.h"
+#include "provider/protocol/protocol.h"
+
+#define MSG_SLOTS 2048
+#define MSG_MAX_SEND_BUFFERS 128
+/* Unexpected messages up to this long are kept in recycled records. */
+#define MSG_SMALL_ARRIVAL 128
+
+struct msg_engine {
+	struct braid_device *device;
+	struct cq_ring cq;
+	struct pinner pinner;
+	uint64_t window_size;
+	uint64_t offered_bytes; /* pinned by sends that are not known to be matched */
+	uint32_t offered_count;
+	uint64_t parked_bytes; /* copies of injected messages */
+	struct pool sends;
+	struct pool receives;
+	struct pool small_arrivals;
+	struct list endpoints;
+	struct msg_endpoint *by_qp[BRAID_MAX_QPS];
+};
+
+/* One pinned mapping of packet-sized buffers: those for receiving, then those for sending. */
+struct msg_buffers {
+	void *memory;
+	struct pin pin;
+	uint32_t receive_count;
+	uint32_t send_count;
+	uint32_t free_count;
+	void *free[MSG_MAX_SEND_BUFFERS];
+};
+
+/* A descriptor that the NIC has been given. Its index is the descriptor's tag. */
+struct msg_slot {
+	struct list link; /* endpoint.free_slots, or peer.in_flight for a packet */
+	struct msg_peer *peer; /* NULL while free */
+	union {
+		struct msg_send *send; /* SEND: the eager message that it is part of, if any */
+		struct msg_receive *receive; /* READ */
+	};
+	void *buffer;
+	uint8_t opcode;
+	uint8_t cause;
+	bool settled;
+	bool debt;
+};
+
+struct msg_endpoint {
+	struct msg_engine *engine;
+	struct list link;
+	struct qp_ring qp;
+	struct list *send_queue;
+	struct list *receive_queue;
+	bool stopped; /* the NIC is gone */
+	uint32_t debts; /* sends and replies that closing waits for */
+
+	struct hash_table peers_by_address;
+	struct list peers;
+	struct list scheduled; /* peers with something to post */
+	struct list watched; /* peers that may need probing */
+	uint64_t next_probe;
+	uint64_t seed;
+
+	struct matcher matchers[2]; /* by whether they are tagged */
+	struct list claimed;
+	struct hash_table announced; /* sends, by id */
+	uint64_t last_id;
+
+	struct msg_buffers buffers;
+	struct list free_slots;
+	uint32_t free_slot_count;
+	struct msg_slot slots[MSG_SLOTS];
+};
+
+/* The eager message whose fragments are arriving. It has a receive or an arrival, or is none. */
+struct msg_assembly {
+	struct msg_receive *receive;
+	struct msg_arrival *arrival;
+	uint32_t offset;
+	uint32_t length;
+};
+
+/* Another endpoint, from first use until this one closes. */
+struct msg_peer {
+	struct hash_link by_address;
+	struct braid_address address;
+	struct msg_endpoint *endpoint;
+	struct list link;
+	struct list schedule_link;
+	struct list watch_link;
+
+	/* Packets to it. */
+	uint32_t next_number;
+	uint32_t packets; /* on in_flight */
+	uint32_t slots;
+	uint32_t buffers;
+	struct list in_flight;
+
+	/* Packets from it. */
+	uint32_t expected;
+	struct list early;
+
+	/* Credit, counted mod 2^32: ours with it, then its with us. */
+	uint32_t spent;
+	uint32_t returned;
+	uint32_t its_spent;
+	uint32_t its_held; /* by unexpected messages */
+	uint32_t its_returned; /* as last told */
+
+	/* Messages to it. */
+	struct list backlog;
+	struct list announced; /* in order of id */
+	struct list pulled; /* those of announced that owe an answer */
+	struct list aborts;
+	uint32_t backlog_count;
+	uint32_t abort_count;
+
+	/* Messages from it. */
+	struct msg_assembly assembly;
+	struct list fetching;
+	struct list fetches_due; /* those of fetching that have a step to take */
+	struct list fetches_waiting; /* for a place among fetching */
+	uint32_t fetch_count;
+	uint32_t unmatched; /* announcements */
+	uint64_t last_id; /* that it announced */
+
+	/* After a failure, nothing is posted until all slots have settled and a skip has gone. */
+	bool failed;
+	bool skip_due; /* even if nothing else is to be sent */
+	bool probe_due;
+	bool probing;
+	uint32_t failures; /* since the last success */
+	uint64_t skip_id; /* last_id at the failure */
+};
+
+struct msg_send {
+	struct msg_completion done; /* linked on peer.backlog or peer.announced, or nowhere */
+	struct msg_peer *peer;
+	struct vector buffer;
+	void *copy; /* of an injected message that could not go at once */
+	uint64_t offset; /* of the next byte to transmit */
+	uint32_t flags; /* enum msg_request_flags */
+	uint32_t packets; /* eager ones in flight */
+
+	/* Once announced. */
+	struct hash_link by_id; /* its hash is the id */
+	struct list pull_link;
+	uint64_t pull_end;
+	bool pull_copy;
+	bool offered; /* the window rode on the announcement, and no pull has come */
+	struct pin window;
+};
+
+struct msg_window {
+	uint64_t address;
+	uint64_t length;
+	uint64_t key;
+};
+
+enum msg_fetch_state {
+	MSG_FETCH_DUE,
+	MSG_FETCH_PULLING,
+	MSG_FETCH_READING,
+};
+
+struct msg_receive {
+	struct msg_completion done; /* linked on peer.fetching or .fetches_waiting, or nowhere */
+	struct vector buffer;
+	uint64_t capacity;
+	struct msg_peer *peer; /* once matched */
+	bool discard;
+	union {
+		struct match_receive match;
+		struct {
+			struct list due_link;
+			enum msg_fetch_state state;
+			uint64_t id;
+			uint64_t offset; /* bytes that have arrived */
+			struct msg_window window; /* starts at offset */
+			uint64_t read_length;
+			struct pin pin;
+		} fetch;
+	};
+};
+
+/* What a message's first packet says about it. */
+struct msg_envelope {
+	uint64_t length;
+	uint64_t data;
+	uint64_t id; /* zero if it is eager */
+	bool has_data;
+	bool has_window;
+	uint8_t cause; /* why an eager one will never be whole */
+};
+
+/* A message that no receive has taken yet. */
+struct msg_arrival {
+	union {
+		struct match_message match;
+		struct {
+			struct list link;
+			const void *context;
+		} claim; /* leaves the match's source and tag alone */
+	};
+	struct msg_envelope envelope;
+	uint64_t rest[]; /* the eager data, or a struct msg_window */
+};
+static_assert(sizeof(struct msg_arrival) == 128, "the documented cost of an announcement");
+
+/* A packet to transmit. Its data is length bytes of buffer, from offset. */
+struct msg_outgoing {
+	enum msg_type type;
+	uint8_t flags;
+	bool awaited; /* somebody wants its completion soon */
+	bool debt;
+	const void *body;
+	size_t body_size;
+	const struct vector *buffer;
+	uint64_t offset;
+	size_t length;
+	struct msg_send *send; /* to be told when it has settled */
+};
+
+/* A packet that has arrived, whose body is known to be whole, and nothing else. */
+struct msg_incoming {
+	uint8_t flags;
+	const void *body;
+	const void *data;
+	size_t length;
+};
+
+enum msg_verdict {
+	MSG_TAKEN,
+	MSG_REFUSED, /* no honest peer sends this */
+	MSG_NO_MEMORY, /* nothing has changed; offer it again later */
+};
+
+/* completion.c. peer may be NULL. */
+void msg_complete(struct list *queue, struct msg_completion *completion,
+		  const struct msg_peer *peer);
+
+/* endpoint.c */
+void msg_endpoint_stop(struct msg_endpoint *endpoint, uint8_t cause);
+
+/* buffers.c */
+int msg_buffers_create(struct msg_buffers *buffers, struct pinner *pinner,
+		       struct braid_error *error);
+void msg_buffers_destroy(struct msg_buffers *buffers, struct pinner *pinner);
+
+/* peer.c */
+int msg_peer_get(struct msg_endpoint *endpoint, const struct braid_address *address,
+		 struct msg_peer **found);
+void msg_peer_free(struct msg_peer *peer);
+void msg_peer_fail(struct msg_peer *peer, uint8_t cause);
+void msg_peer_watch(struct msg_peer *peer);
+void msg_probe_watched(struct msg_endpoint *endpoint);
+
+/* pump.c */
+void msg_peer_pump(struct msg_peer *peer);
+void msg_endpoint_pump(struct msg_endpoint *endpoint);
+
+/* transmit.c. Each of the three that post needs msg_can_post(). */
+bool msg_can_post(struct msg_peer *peer);
+size_t msg_data_room(const struct msg_peer *peer, size_t body_size, uint64_t wanted);
+void msg_transmit(struct msg_peer *peer, const struct msg_outgoing *packet);
+void msg_post_read(struct msg_receive *receive, void *to);
+void msg_post_probe(struct msg_peer *peer);
+void msg_slot_settle(struct msg_slot *slot, uint8_t cause);
+
+/* inbound.c. Returns false if memory is short; the same packet must then be offered again. */
+bool msg_packet_arrived(struct msg_endpoint *endpoint, const struct braid_address *from,
+			const void *packet, size_t size);
+void msg_early_free(struct msg_peer *peer);
+
+/* send.c. A step returns false if it has to wait for a buffer. */
+bool msg_send_step(struct msg_peer *peer);
+void msg_send_packet_settled(struct msg_send *send, uint8_t cause);
+void msg_send_end(struct msg_send *send, uint8_t cause);
+void msg_backlog_fail(struct msg_peer *peer, uint8_t cause);
+
+/* serve.c: the sender's half of a rendezvous */
+void msg_announce(struct msg_send *send, const struct wire_envelope *envelope, uint8_t flags);
+bool msg_serve_step(struct msg_peer *peer);
+void msg_abort_step(struct msg_peer *peer);
+enum msg_verdict msg_on_pull(struct msg_peer *peer, const struct msg_incoming *packet);
+enum msg_verdict msg_on_finish(struct msg_peer *peer, const struct msg_incoming *packet);
+void msg_announced_fail(struct msg_peer *peer, uint64_t last_id, uint8_t cause);
+
+/* receive.c. Accepting gives a receive its message; window is read if the envelope has one. */
+void msg_receive_accept(struct msg_receive *receive, struct msg_peer *peer, uint64_t tag,
+			const struct msg_envelope *envelope, const struct msg_window *window);
+void msg_receive_end(struct msg_receive *receive, uint8_t cause);
+void msg_posted_fail(struct msg_endpoint *endpoint, uint8_t cause);
+
+/* arrival.c */
+enum msg_verdict msg_on_eager(struct msg_peer *peer, const struct msg_incoming *packet);
+enum msg_verdict msg_on_fragment(struct msg_peer *peer, const struct msg_incoming *packet);
+enum msg_verdict msg_on_announce(struct msg_peer *peer, const struct msg_incoming *packet);
+void msg_arrival_deliver(struct msg_arrival *arrival, struct msg_receive *receive);
+void msg_assembly_fail(struct msg_peer *peer, uint8_t cause);
+void msg_arrivals_free(struct msg_endpoint *endpoint);
+
+/* fetch.c: the receiver's half of a rendezvous. window may be NULL. */
+void msg_fetch_start(struct msg_receive *receive, uint64_t id, const struct msg_window *window);
+void msg_fetch_step(struct msg_peer *peer);
+void msg_read_settled(struct msg_receive *receive, uint8_t cause);
+enum msg_verdict msg_on_window(struct msg_peer *peer, const struct msg_incoming *packet);
+enum msg_verdict msg_on_chunk(struct msg_peer *peer, const struct msg_incoming *packet);
+enum msg_verdict msg_on_abort(struct msg_peer *peer, const struct msg_incoming *packet);
+void msg_fetches_fail(struct msg_peer *peer, uint8_t cause);
+
+static inline void msg_completion_init(struct msg_completion *completion, struct pool *pool,
+				       const struct msg_request *request)
+{
+	list_init(&completion->link);
+	completion->pool = pool;
+	completion->context = request->context;
+	completion->label = request->label;
+	completion->length = 0;
+	completion->overflow = 0;
+	completion->tag = request->tag;
+	completion->data = 0;
+	completion->has_data = false;
+	completion->wanted = request->flags & REQUEST_REPORT;
+	completion->cause = 0;
+}
+
+static inline void *msg_buffer(const struct msg_buffers *buffers, uint32_t index)
+{
+	return buffers->memory + index * MSG_MAX_PACKET;
+}
+
+static inline void msg_post_buffer(struct msg_endpoint *endpoint, uint32_t index)
+{
+	qp_ring_post_receive(&endpoint->qp, msg_buffer(&endpoint->buffers, index), MSG_MAX_PACKET,
+			     endpoint->buffers.pin.region.key, index);
+}
+
+static inline void msg_peer_schedule(struct msg_peer *peer)
+{
+	if (list_empty(&peer->schedule_link))
+		list_append(&peer->endpoint->scheduled, &peer->schedule_link);
+}
+
+static inline bool msg_assembling(const struct msg_peer *peer)
+{
+	return peer->assembly.receive || peer->assembly.arrival;
+}
+
+static inline uint32_t msg_eager_cost(uint64_t length)
+{
+	return length + MSG_EAGER_OVERHEAD;
+}
+
+/* Credit rides on every packet, and gets one of its own once there is this much to return. */
+static inline bool msg_credit_due(const struct msg_peer *peer)
+{
+	return peer->its_spent - peer->its_held - peer->its_returned >= MSG_CREDIT / 4;
+}
+
+static inline struct msg_window msg_window_from_wire(const struct wire_window *window)
+{
+	return (struct msg_window){ le64toh(window->address), le64toh(window->length),
+				    le64toh(window->key) };
+}
+
+#endif

@@ -1,0 +1,131 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+/* Peers: finding them, watching those that are waited for, and giving up on them. */
+#include <errno.h>
+#include <time.h>
+
+#include "provider/protocol/internal.h"
+
+#define PROBE_INTERVAL SEC
+/* After so many failures in a row, the skip waits until there is something else to send. */
+#define MAX_UNPROMPTED_SKIPS 3
+
+static bool same_endpoint(const struct braid_address *a, const struct braid_address *b)
+{
+	return a->nonce == b->nonce && a->qp == b->qp && a->port == b->port &&
+	       !memcmp(a->ip, b->ip, sizeof(a->ip));
+}
+
+static void peer_init(struct msg_peer *peer)
+{
+	peer->next_number = MSG_FIRST_NUMBER;
+	peer->expected = MSG_FIRST_NUMBER;
+	list_init(&peer->schedule_link);
+	list_init(&peer->watch_link);
+	list_init(&peer->in_flight);
+	list_init(&peer->early);
+	list_init(&peer->backlog);
+	list_init(&peer->announced);
+	list_init(&peer->pulled);
+	list_init(&peer->aborts);
+	list_init(&peer->fetching);
+	list_init(&peer->fetches_due);
+	list_init(&peer->fetches_waiting);
+}
+
+/* Makes the peer if it is new. -ENOSPC: there are MSG_MAX_PEERS already. */
+int msg_peer_get(struct msg_endpoint *endpoint, const struct braid_address *address,
+		 struct msg_peer **found)
+{
+	uint64_t hash = mix64(address->nonce ^ endpoint->seed) + address->port + address->qp;
+	struct msg_peer *peer;
+
+	hash_for_each_match(link, &endpoint->peers_by_address, hash) {
+		*found = container_of(link, struct msg_peer, by_address);
+		if (same_endpoint(&(*found)->address, address))
+			return 0;
+	}
+	if (endpoint->peers_by_address.count == MSG_MAX_PEERS)
+		return -ENOSPC;
+	peer = calloc(1, sizeof(*peer));
+	if (!peer)
+		return -ENOMEM;
+	peer->address = *address;
+	peer->endpoint = endpoint;
+	peer_init(peer);
+	hash_insert(&endpoint->peers_by_address, &peer->by_address, hash);
+	list_append(&endpoint->peers, &peer->link);
+	*found = peer;
+	return 0;
+}
+
+/* Only as its endpoint closes, once all operations have failed. */
+void msg_peer_free(struct msg_peer *peer)
+{
+	msg_early_free(peer);
+	free(peer);
+}
+
+/*
+ * Fails all that depends on the peer, but for what the NIC still holds, which
+ * ends as its slots settle. The peer may only be cut off for a while, so it is
+ * told with a skip, and later operations try it afresh.
+ */
+void msg_peer_fail(struct msg_peer *peer, uint8_t cause)
+{
+	peer->failed = true;
+	peer->probe_due = false;
+	peer->skip_id = peer->last_id;
+	peer->skip_due = ++peer->failures <= MAX_UNPROMPTED_SKIPS &&
+			 cause != BRAID_STATUS_REMOTE_GONE;
+	/* The skip will return all credit, so that alone must not prompt one. */
+	peer->its_returned = peer->its_spent - peer->its_held;
+
+	msg_announced_fail(peer, UINT64_MAX, cause);
+	msg_backlog_fail(peer, cause);
+	msg_assembly_fail(peer, cause);
+	msg_fetches_fail(peer, cause);
+	msg_peer_schedule(peer);
+}
+
+/* Unlike the fine clock, this one is a plain load under every hypervisor and emulator. */
+static uint64_t coarse_now(void)
+{
+	struct timespec now;
+
+	clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
+	return (uint64_t)now.tv_sec * SEC + (uint64_t)now.tv_nsec;
+}
+
+/* Call when an operation starts to wait for the peer's next move. */
+void msg_peer_watch(struct msg_peer *peer)
+{
+	struct msg_endpoint *endpoint = peer->endpoint;
+
+	if (!list_empty(&peer->watch_link))
+		return;
+	if (list_empty(&endpoint->watched))
+		endpoint->next_probe = coarse_now() + PROBE_INTERVAL;
+	list_append(&endpoint->watched, &peer->watch_link);
+}
+
+static bool waited_for(const struct msg_peer *peer)
+{
+	return !list_empty(&peer->announced) || peer->fetch_count || msg_assembling(peer);
+}
+
+void msg_probe_watched(struct msg_endpoint *endpoint)
+{
+	uint64_t now = coarse_now();
+
+	if (now < endpoint->next_probe)
+		return;
+	endpoint->next_probe = now + PROBE_INTERVAL;
+	list_for_each(struct msg_peer, peer, &endpoint->watched, watch_link) {
+		if (!waited_for(peer)) {
+			list_remove(&peer->watch_link);
+		} else if (!peer->probing) {
+			peer->probe_due = true;
+			msg_peer_schedule(peer);
+		}
+	}
+}

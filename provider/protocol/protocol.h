@@ -1,0 +1,90 @@
+/* SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause */
+/*
+ * Ordered, matched messages of any size, over a NIC that offers unordered
+ * datagrams and reads. Knows nothing of libfabric.
+ *
+ * An engine is an open NIC, and has endpoints. The caller serialises all calls
+ * on an engine, its endpoints and their completions. Functions that return an
+ * int return 0 or a negative errno.
+ */
+#ifndef BRAID_PROTOCOL_PROTOCOL_H
+#define BRAID_PROTOCOL_PROTOCOL_H
+
+#include <endian.h>
+
+#include "provider/device/backend.h"
+#include "provider/protocol/completion.h"
+#include "provider/protocol/vector.h"
+#include "provider/protocol/wire.h"
+
+#define MSG_MAX_LENGTH (1ULL << 47)
+#define MSG_MAX_INJECT KIB
+/* An engine's sends, and likewise its receives, until their completions are freed. */
+#define MSG_MAX_OPERATIONS MSG_MAX_UNMATCHED
+/* Sends to one peer that wait for their turn on the NIC. */
+#define MSG_MAX_BACKLOG 4096
+#define MSG_MAX_PEERS (1U << 20)
+
+struct msg_engine;
+struct msg_endpoint;
+
+enum msg_request_flags {
+	REQUEST_TAGGED = 0x01,
+	REQUEST_REPORT = 0x02, /* complete on success too; a failure always does */
+	REQUEST_WITH_DATA = 0x04, /* send: hand data to the receiver */
+	REQUEST_INJECT = 0x08, /* send: the buffer is the caller's again on return */
+	REQUEST_AWAIT_MATCH = 0x10, /* send: complete only once it is matched */
+	REQUEST_MORE = 0x20, /* send: another follows, so the doorbell can wait */
+	REQUEST_PEEK = 0x40, /* receive: only look */
+	REQUEST_CLAIM =
+		0x80, /* with PEEK, reserve the message for context; alone, receive that one */
+	REQUEST_DISCARD = 0x100, /* with PEEK or CLAIM: drop the message */
+};
+
+struct msg_request {
+	const struct iovec *pieces;
+	size_t piece_count; /* at most VECTOR_MAX_PIECES */
+	uint64_t length; /* of all pieces; at most MSG_MAX_LENGTH, or MSG_MAX_INJECT */
+	const struct braid_address *peer; /* a receive's may be NULL, for any */
+	uint64_t tag;
+	uint64_t ignore;
+	uint64_t data;
+	void *context;
+	uint64_t label;
+	uint32_t flags; /* enum msg_request_flags */
+};
+
+int msg_engine_open(const struct braid_device_info *info, const char *faults,
+		    struct msg_engine **opened, struct braid_error *error);
+/* Its endpoints must be closed, and its completions freed. */
+void msg_engine_close(struct msg_engine *engine);
+/* Moves every endpoint along. Returns whether the NIC had any news. */
+bool msg_engine_progress(struct msg_engine *engine);
+int msg_engine_counters(struct msg_engine *engine, uint64_t counters[BRAID_COUNTER_COUNT]);
+
+int msg_endpoint_open(struct msg_engine *engine, uint64_t job_key, uint32_t timeout_ms,
+		      struct msg_endpoint **opened, struct braid_error *error);
+const struct braid_address *msg_endpoint_address(const struct msg_endpoint *endpoint);
+/* Names the lists to which completions are appended. With NULL they are dropped. */
+void msg_endpoint_report_to(struct msg_endpoint *endpoint, struct list *sends,
+			    struct list *receives);
+/* Whether closing now would lose an injected message, or a reply that a peer waits for. */
+bool msg_endpoint_indebted(const struct msg_endpoint *endpoint);
+/* Drops all operations, without completions. Their buffers are untouched from then on. */
+void msg_endpoint_close(struct msg_endpoint *endpoint);
+
+/* -EAGAIN clears with progress and by freeing completions. */
+int msg_send(struct msg_endpoint *endpoint, const struct msg_request *request);
+int msg_receive(struct msg_endpoint *endpoint, const struct msg_request *request);
+/* Cancels a receive with that context, if one is still unmatched. */
+void msg_cancel(struct msg_endpoint *endpoint, const void *context);
+
+static inline struct braid_host msg_host(const struct braid_address *address)
+{
+	struct braid_host host = { .port = le16toh(address->port) };
+
+	memcpy(host.ip.bytes, address->ip, sizeof(host.ip.bytes));
+	return host;
+}
+
+#endif

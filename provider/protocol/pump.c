@@ -1,0 +1,69 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+/* Decides what is posted to a peer next. Replies go ahead of new messages. */
+#include "provider/protocol/internal.h"
+
+static bool has_work(const struct msg_peer *peer)
+{
+	return peer->backlog_count || !list_empty(&peer->fetches_due) ||
+	       !list_empty(&peer->pulled) || peer->abort_count || peer->probe_due ||
+	       peer->skip_due || msg_credit_due(peer);
+}
+
+/* With nothing else in flight, its floor passes every number that failed. */
+static bool skip_step(struct msg_peer *peer)
+{
+	const struct wire_id body = { htole64(peer->skip_id) };
+	const struct msg_outgoing packet = { .type = MSG_SKIP,
+					     .body = &body,
+					     .body_size = sizeof(body) };
+
+	if (peer->slots)
+		return false;
+	peer->failed = false;
+	peer->skip_due = false;
+	msg_transmit(peer, &packet);
+	return true;
+}
+
+static bool step(struct msg_peer *peer)
+{
+	if (unlikely(peer->failed))
+		return skip_step(peer);
+
+	if (peer->probe_due)
+		msg_post_probe(peer);
+	else if (peer->abort_count)
+		msg_abort_step(peer);
+	else if (!list_empty(&peer->fetches_due))
+		msg_fetch_step(peer);
+	else if (!list_empty(&peer->pulled))
+		return msg_serve_step(peer);
+	else if (peer->backlog_count)
+		return msg_send_step(peer);
+	else
+		msg_transmit(peer, &(struct msg_outgoing){ .type = MSG_CREDIT_RETURN });
+	return true;
+}
+
+/* Posts all that it can, and leaves the peer scheduled only if something has to wait. */
+void msg_peer_pump(struct msg_peer *peer)
+{
+	while (has_work(peer)) {
+		if (!msg_can_post(peer) || !step(peer)) {
+			msg_peer_schedule(peer);
+			return;
+		}
+	}
+	list_remove(&peer->schedule_link);
+}
+
+void msg_endpoint_pump(struct msg_endpoint *endpoint)
+{
+	struct list *scheduled = &endpoint->scheduled;
+
+	list_for_each(struct msg_peer, peer, scheduled, schedule_link)
+		msg_peer_pump(peer);
+	/* Those that are left take turns at being first. */
+	if (!list_empty(scheduled))
+		list_move_to_end(scheduled, scheduled->next);
+}

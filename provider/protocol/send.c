@@ -1,0 +1,193 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+/* Sends, from posting to completion. When its turn comes, each goes eagerly or is announced. */
+#include <errno.h>
+
+#include "provider/protocol/internal.h"
+#include "provider/warn.h"
+
+#define MAX_PARKED (256 * MIB)
+
+static bool goes_eagerly(const struct msg_peer *peer, uint64_t length, uint32_t flags)
+{
+	return length <= MSG_MAX_EAGER && !(flags & REQUEST_AWAIT_MATCH) &&
+	       peer->spent - peer->returned <= MSG_CREDIT - msg_eager_cost(length);
+}
+
+/* The caller will never learn that it is done, and so cannot wait for it before closing. */
+static bool is_debt(const struct msg_send *send)
+{
+	return !send->done.wanted && send->done.length <= MSG_MAX_INJECT;
+}
+
+static void complete(struct msg_send *send)
+{
+	struct msg_endpoint *endpoint = send->peer->endpoint;
+
+	if (send->copy) {
+		endpoint->engine->parked_bytes -= send->done.length;
+		free(send->copy);
+	}
+	endpoint->debts -= is_debt(send);
+	msg_complete(endpoint->send_queue, &send->done, send->peer);
+}
+
+/* There is no more to transmit. It completes once its packets have settled. */
+void msg_send_end(struct msg_send *send, uint8_t cause)
+{
+	list_remove(&send->done.link);
+	send->done.cause = send->done.cause ?: cause;
+	if (!send->packets)
+		complete(send);
+}
+
+void msg_send_packet_settled(struct msg_send *send, uint8_t cause)
+{
+	send->done.cause = send->done.cause ?: cause;
+	if (!--send->packets && list_empty(&send->done.link))
+		complete(send);
+}
+
+void msg_backlog_fail(struct msg_peer *peer, uint8_t cause)
+{
+	list_for_each(struct msg_send, send, &peer->backlog, done.link)
+		msg_send_end(send, cause);
+	peer->backlog_count = 0;
+}
+
+/* Adds as much data as fits to the packet, and transmits it. */
+static bool send_eagerly(struct msg_send *send, struct msg_outgoing *packet)
+{
+	struct msg_peer *peer = send->peer;
+	uint64_t left = send->done.length - send->offset;
+
+	packet->length = msg_data_room(peer, packet->body_size, left);
+	if (left && !packet->length)
+		return false;
+	packet->buffer = &send->buffer;
+	packet->offset = send->offset;
+	packet->awaited = send->done.wanted;
+	packet->send = send;
+	if (packet->type == MSG_EAGER)
+		peer->spent += msg_eager_cost(send->done.length);
+	msg_transmit(peer, packet);
+
+	send->packets++;
+	send->offset += packet->length;
+	if (packet->length == left) {
+		peer->backlog_count--;
+		msg_send_end(send, 0);
+	}
+	return true;
+}
+
+bool msg_send_step(struct msg_peer *peer)
+{
+	struct msg_send *send = container_of(peer->backlog.next, struct msg_send, done.link);
+	const struct wire_envelope envelope = {
+		.length = htole64(send->done.length),
+		.tag = htole64(send->done.tag),
+		.data = htole64(send->done.data),
+	};
+	struct msg_outgoing first = {
+		.type = MSG_EAGER,
+		.flags = (send->flags & REQUEST_TAGGED ? WIRE_TAGGED : 0) |
+			 (send->flags & REQUEST_WITH_DATA ? WIRE_HAS_DATA : 0),
+		.body = &envelope,
+		.body_size = sizeof(envelope),
+	};
+
+	if (send->offset)
+		return send_eagerly(send, &(struct msg_outgoing){ .type = MSG_FRAGMENT });
+	if (goes_eagerly(peer, send->done.length, send->flags))
+		return send_eagerly(send, &first);
+	peer->backlog_count--;
+	msg_announce(send, &envelope, first.flags);
+	return true;
+}
+
+static int park(struct msg_send *send)
+{
+	struct msg_engine *engine = send->peer->endpoint->engine;
+	size_t length = send->done.length;
+
+	if (!length)
+		return 0;
+	if (engine->parked_bytes + length > MAX_PARKED) {
+		braid_warn("%llu MiB of injected messages await their receives; "
+			   "no more can be sent until some are received",
+			   MAX_PARKED / MIB);
+		return -EAGAIN;
+	}
+	send->copy = malloc(length);
+	if (!send->copy)
+		return -ENOMEM;
+	vector_read(&send->buffer, 0, send->copy, length);
+	send->buffer.pieces[0] = (struct iovec){ send->copy, length };
+	engine->parked_bytes += length;
+	return 0;
+}
+
+/*
+ * An injected message is refused rather than queued, since its sender may not
+ * call again for long. A failed peer is the exception: only trying will clear that.
+ * What is accepted but will not leave whole in the next step is copied.
+ */
+static int admit_inject(struct msg_send *send)
+{
+	struct msg_peer *peer = send->peer;
+	uint64_t length = send->done.length;
+	size_t room;
+
+	if (unlikely(peer->failed))
+		return park(send);
+	room = msg_data_room(peer, sizeof(struct wire_envelope), length);
+	if (!list_empty(&peer->schedule_link) || !msg_can_post(peer) || (length && !room))
+		return -EAGAIN;
+	return room == length && goes_eagerly(peer, length, send->flags) ? 0 : park(send);
+}
+
+static void send_init(struct msg_send *send, struct msg_peer *peer,
+		      const struct msg_request *request)
+{
+	msg_completion_init(&send->done, &peer->endpoint->engine->sends, request);
+	send->done.length = request->length;
+	send->done.data = request->flags & REQUEST_WITH_DATA ? request->data : 0;
+	send->peer = peer;
+	vector_set(&send->buffer, request->pieces, request->piece_count);
+	send->copy = NULL;
+	send->offset = 0;
+	send->flags = request->flags;
+	send->packets = 0;
+}
+
+int msg_send(struct msg_endpoint *endpoint, const struct msg_request *request)
+{
+	struct msg_send *send;
+	struct msg_peer *peer;
+	int err;
+
+	if (unlikely(endpoint->stopped))
+		return -ENODEV;
+	err = msg_peer_get(endpoint, request->peer, &peer);
+	if (unlikely(err))
+		return err;
+	if (unlikely(peer->backlog_count == MSG_MAX_BACKLOG))
+		return -EAGAIN;
+	send = pool_take(&endpoint->engine->sends);
+	if (unlikely(!send))
+		return endpoint->engine->sends.available ? -ENOMEM : -EAGAIN;
+	send_init(send, peer, request);
+	err = request->flags & REQUEST_INJECT ? admit_inject(send) : 0;
+	if (unlikely(err)) {
+		msg_completion_free(&send->done);
+		return err;
+	}
+
+	endpoint->debts += is_debt(send);
+	list_append(&peer->backlog, &send->done.link);
+	peer->backlog_count++;
+	msg_peer_pump(peer);
+	if (!(request->flags & REQUEST_MORE))
+		qp_ring_flush(&endpoint->qp);
+	return 0;
+}

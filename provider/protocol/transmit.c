@@ -1,0 +1,204 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+/*
+ * Posting descriptors, and their completions.
+ *
+ * A peer may take a slot or a buffer only while it holds less than a share of
+ * those that remain free, so that stalled peers leave room for the others.
+ */
+#include "provider/protocol/internal.h"
+
+#define SLOT_SHARE 8
+static_assert(MSG_SLOTS / SLOT_SHARE <= MSG_SPAN, "a peer's share must keep it within the span");
+
+/* Beyond this many slots, a peer's acknowledgements are wanted at once, to free them. */
+#define MAX_LAZY_SLOTS 64
+
+bool msg_can_post(struct msg_peer *peer)
+{
+	struct msg_endpoint *endpoint = peer->endpoint;
+
+	return peer->slots * SLOT_SHARE < endpoint->free_slot_count &&
+	       qp_ring_has_room(&endpoint->qp);
+}
+
+/* How much of the wanted data a packet can carry now. With none, wait for a buffer. */
+size_t msg_data_room(const struct msg_peer *peer, size_t body_size, uint64_t wanted)
+{
+	size_t overhead = sizeof(struct wire_header) + body_size;
+
+	if (wanted <= BRAID_MAX_INLINE - overhead)
+		return wanted;
+	if (peer->buffers < peer->endpoint->buffers.free_count)
+		return min_u64(wanted, MSG_MAX_PACKET - overhead);
+	/* Other peers hold every buffer, and may be stalled: crawl rather than wait for them. */
+	return peer->buffers ? 0 : BRAID_MAX_INLINE - overhead;
+}
+
+static struct msg_slot *take_slot(struct msg_peer *peer, enum braid_opcode opcode,
+				  struct braid_sqe **sqe)
+{
+	struct msg_endpoint *endpoint = peer->endpoint;
+	struct msg_slot *slot = container_of(endpoint->free_slots.next, struct msg_slot, link);
+
+	list_remove(&slot->link);
+	endpoint->free_slot_count--;
+	peer->slots++;
+	slot->peer = peer;
+	slot->opcode = opcode;
+	slot->settled = false;
+	*sqe = qp_ring_prepare(&endpoint->qp, opcode, &peer->address, slot - endpoint->slots);
+	return slot;
+}
+
+static void free_slot(struct msg_slot *slot)
+{
+	struct msg_endpoint *endpoint = slot->peer->endpoint;
+
+	slot->peer->slots--;
+	slot->peer = NULL;
+	list_remove(&slot->link);
+	list_prepend(&endpoint->free_slots, &slot->link);
+	endpoint->free_slot_count++;
+}
+
+static void write_packet(struct msg_peer *peer, const struct msg_outgoing *packet, void *to)
+{
+	struct wire_header *header = to;
+
+	peer->its_returned = peer->its_spent - peer->its_held;
+	*header = (struct wire_header){
+		.type = packet->type,
+		.flags = packet->flags,
+		.above_floor = htole16(peer->packets++),
+		.number = htole32(peer->next_number++),
+		.spent = htole32(peer->spent),
+		.returned = htole32(peer->its_returned),
+	};
+	if (packet->body)
+		memcpy(header + 1, packet->body, packet->body_size);
+	vector_read(packet->buffer, packet->offset, (void *)(header + 1) + packet->body_size,
+		    packet->length);
+}
+
+static bool short_of_room(const struct msg_peer *peer)
+{
+	return peer->slots > MAX_LAZY_SLOTS ||
+	       peer->buffers * 4 > peer->endpoint->buffers.free_count;
+}
+
+/* The packet's data must be within msg_data_room(). */
+void msg_transmit(struct msg_peer *peer, const struct msg_outgoing *packet)
+{
+	struct msg_endpoint *endpoint = peer->endpoint;
+	struct msg_buffers *buffers = &endpoint->buffers;
+	size_t size = sizeof(struct wire_header) + packet->body_size + packet->length;
+	struct braid_sqe *sqe;
+	struct msg_slot *slot = take_slot(peer, BRAID_OP_SEND, &sqe);
+	uint8_t flags = 0;
+
+	slot->send = packet->send;
+	slot->debt = packet->debt;
+	endpoint->debts += packet->debt;
+	list_append(&peer->in_flight, &slot->link);
+
+	sqe->length = htole64(size);
+	if (size <= BRAID_MAX_INLINE) {
+		flags |= BRAID_SQE_INLINE;
+	} else {
+		slot->buffer = buffers->free[--buffers->free_count];
+		peer->buffers++;
+		sqe->local_address = htole64((uintptr_t)slot->buffer);
+		sqe->local_key = htole64(buffers->pin.region.key);
+	}
+	write_packet(peer, packet, slot->buffer ?: sqe->data);
+	if (!packet->awaited && !short_of_room(peer))
+		flags |= BRAID_SQE_LAZY;
+	qp_ring_post(&endpoint->qp, sqe, flags);
+}
+
+/* Reads the start of the receive's window into memory that the receive has pinned. */
+void msg_post_read(struct msg_receive *receive, void *to)
+{
+	struct braid_sqe *sqe;
+
+	take_slot(receive->peer, BRAID_OP_READ, &sqe)->receive = receive;
+	sqe->length = htole64(receive->fetch.read_length);
+	sqe->local_address = htole64((uintptr_t)to);
+	sqe->local_key = htole64(receive->fetch.pin.region.key);
+	sqe->remote_address = htole64(receive->fetch.window.address);
+	sqe->remote_key = htole64(receive->fetch.window.key);
+	qp_ring_post(&receive->peer->endpoint->qp, sqe, 0);
+}
+
+void msg_post_probe(struct msg_peer *peer)
+{
+	struct braid_sqe *sqe;
+
+	peer->probe_due = false;
+	peer->probing = true;
+	take_slot(peer, BRAID_OP_PROBE, &sqe);
+	qp_ring_post(&peer->endpoint->qp, sqe, 0);
+}
+
+/* All that was in flight at a failure is part of it, and must not fail later operations. */
+static void note_outcome(struct msg_peer *peer, uint8_t cause)
+{
+	if (likely(!cause))
+		peer->failures = 0;
+	else if (!peer->failed)
+		msg_peer_fail(peer, cause);
+}
+
+/*
+ * Packets retire in order. A send is thus never reported while an earlier
+ * packet, for which the receiver would hold it back, might still be lost.
+ */
+static void retire_packets(struct msg_peer *peer)
+{
+	list_for_each(struct msg_slot, slot, &peer->in_flight, link) {
+		if (!slot->settled)
+			break;
+		peer->packets--;
+		peer->endpoint->debts -= slot->debt;
+		if (slot->send)
+			msg_send_packet_settled(slot->send, slot->cause);
+		note_outcome(peer, slot->cause);
+		free_slot(slot);
+	}
+}
+
+static void settle_packet(struct msg_slot *slot, uint8_t cause)
+{
+	struct msg_peer *peer = slot->peer;
+	struct msg_buffers *buffers = &peer->endpoint->buffers;
+
+	if (slot->buffer) {
+		buffers->free[buffers->free_count++] = slot->buffer;
+		slot->buffer = NULL;
+		peer->buffers--;
+	}
+	slot->settled = true;
+	slot->cause = cause;
+	retire_packets(peer);
+}
+
+/* Harmless on a slot that the NIC does not hold. */
+void msg_slot_settle(struct msg_slot *slot, uint8_t cause)
+{
+	struct msg_peer *peer = slot->peer;
+
+	if (!peer || slot->settled)
+		return;
+	if (slot->opcode == BRAID_OP_SEND) {
+		settle_packet(slot, cause);
+		return;
+	}
+	if (slot->opcode == BRAID_OP_READ)
+		msg_read_settled(slot->receive, cause);
+	else
+		peer->probing = false;
+	free_slot(slot);
+	/* A bad buffer fails its own message alone. */
+	if (cause != BRAID_STATUS_LOCAL_ACCESS && cause != BRAID_STATUS_REMOTE_ACCESS)
+		note_outcome(peer, cause);
+}
