@@ -3,9 +3,7 @@
 
 import functools
 import re
-import shlex
 import sys
-from concurrent.futures import ThreadPoolExecutor
 
 from harness import build
 
@@ -54,16 +52,7 @@ def test_clang_format():
 
 
 def test_clang_tidy():
-    flags = shlex.split(build.run("make", "--silent", "print-cflags").check().stdout)
-    flags += [f"-isystem{folder}"
-              for folder in build.run("mpicc", "--showme:incdirs").check().stdout.split()]
-    files = [name for name in written_in(".c") if name.parts[0] != "kernel"]
-    with ThreadPoolExecutor(build.JOBS) as pool:
-        results = pool.map(lambda name: build.run("clang-tidy", "--quiet", name, "--", *flags),
-                           files)
-    complaints = [result.stdout or str(result) for result in results if result.status != 0]
-    if complaints:
-        raise AssertionError("\n".join(complaints))
+    build.make("--keep-going", f"O={build.OUTPUT}", "tidy").check()
 
 
 def test_sparse():

@@ -21,7 +21,6 @@ test-packages:
 UNIT_HELPERS := $(call objects,$(filter-out %_test.c,$(wildcard tests/unit/*.c)))
 PROGRAM_HELPERS := $(call objects,tests/programs/harness/*.c provider/device/*.c)
 TEST_OBJECTS := $(call objects,tests/unit/*.c tests/programs/*.c tests/programs/harness/*.c)
-TEST_PROGRAMS := $(patsubst %.c,$(O)/%,$(wildcard tests/programs/*.c))
 
 # Archives, so that a program takes only what it uses, and may have a main() of its own.
 $(O)/tests/unit.a: $(UNIT_HELPERS) $(NIC)
@@ -39,12 +38,20 @@ $(O)/tests/programs/%: $(O)/obj/tests/programs/%.o $(O)/tests/programs.a
 	@mkdir -p $(@D)
 	$(CC) -pthread $(CFLAGS) $(LDFLAGS) -o $@ $^ -Wl,--as-needed -lfabric -lcmocka
 
-test-programs: $(TEST_PROGRAMS)
+# Each user-space file is checked again only when it, or a header of its, has changed.
+USER_SPACE := $(filter-out kernel/% build/%,$(wildcard */*.c */*/*.c */*/*/*.c))
+TIDY := $(USER_SPACE:%.c=$(O)/tidy/%.ok)
 
-print-cflags:
-	$(info $(BRAID_CFLAGS))
+tidy: $(TIDY)
 
-.PHONY: test test-full test-packages test-programs print-cflags
+$(O)/tidy/examples/%.ok: CPPFLAGS += $(addprefix -isystem ,$(shell mpicc --showme:incdirs))
+$(O)/tidy/%.ok: %.c .clang-tidy
+	@mkdir -p $(@D)
+	$(CC) $(BRAID_CFLAGS) $(CPPFLAGS) -MM -MP -MT $@ -MF $(@:.ok=.d) $<
+	clang-tidy --quiet $< -- $(BRAID_CFLAGS) $(CPPFLAGS) -fno-caret-diagnostics
+	@touch $@
+
+.PHONY: test test-full test-packages tidy
 .SECONDARY: $(TEST_OBJECTS)
 
--include $(TEST_OBJECTS:.o=.d)
+-include $(TEST_OBJECTS:.o=.d) $(TIDY:.ok=.d)

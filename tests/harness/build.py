@@ -13,7 +13,6 @@ ROOT = Path(__file__).resolve().parents[2]
 BRAID_CLUSTER = ROOT / "tools/braid-cluster"
 OUTPUT = Path(os.environ.get("BRAID_TEST_BUILD", ROOT / "build")).resolve() / "test"
 SANITIZED = OUTPUT / "sanitized"
-JOBS = len(os.sched_getaffinity(0))
 
 # The first use of braid-cluster downloads and builds the guests' root.
 SET_UP_TIMEOUT = 1800
@@ -21,7 +20,7 @@ SET_UP_TIMEOUT = 1800
 _PLAIN_FLAGS = "CFLAGS=-O2 -g -Werror"
 _SANITIZED_FLAGS = ("CFLAGS=-O1 -g -Werror -fno-omit-frame-pointer "
                     "-fsanitize=address,undefined -fno-sanitize-recover=all")
-_MAKE = ("make", "--silent", f"--jobs={JOBS}", f"--directory={ROOT}")
+_MAKE = ("make", "--silent", f"--jobs={len(os.sched_getaffinity(0))}", f"--directory={ROOT}")
 
 
 def run(*argv, folder=ROOT, env=None, timeout=SET_UP_TIMEOUT):
@@ -34,10 +33,14 @@ def run(*argv, folder=ROOT, env=None, timeout=SET_UP_TIMEOUT):
             process.kill()
 
 
+def make(*arguments):
+    return run(*_MAKE, *arguments)
+
+
 @functools.cache
 def sanitized(target):
     """The path of a file built with ASan and UBSan, such as "bin/braid-nic"."""
-    run(*_MAKE, f"O={SANITIZED}", _SANITIZED_FLAGS, SANITIZED / target).check()
+    make(f"O={SANITIZED}", _SANITIZED_FLAGS, SANITIZED / target).check()
     return SANITIZED / target
 
 
@@ -46,7 +49,7 @@ def installed():
     """The prefix of an ordinary `make install`, which other people's programs can load."""
     prefix = OUTPUT / "installed"
     shutil.rmtree(prefix, ignore_errors=True)
-    run(*_MAKE, f"O={OUTPUT / 'plain'}", _PLAIN_FLAGS, "install", f"PREFIX={prefix}").check()
+    make(f"O={OUTPUT / 'plain'}", _PLAIN_FLAGS, "install", f"PREFIX={prefix}").check()
     return prefix
 
 

@@ -13,7 +13,7 @@ from .build import SET_UP_TIMEOUT
 from .process import exits
 
 DEFAULT_DEADLINE = 300
-_GRACE_SECONDS = 10  # for a process that has been told to end
+GRACE_SECONDS = 10  # for a process that has been told to end
 _PR_SET_CHILD_SUBREAPER = 36
 
 _fixtures_processes = pytest.StashKey[set]()
@@ -43,7 +43,7 @@ def pytest_runtest_teardown(item):
     left = []
     while strays := _children().keys() - item.stash[_fixtures_processes]:
         for pid in strays:
-            if not exits(pid, 0 if left else _GRACE_SECONDS):
+            if not exits(pid, 0 if left else GRACE_SECONDS):
                 left.append(f"{_children()[pid]} ({pid})")
                 os.kill(pid, signal.SIGKILL)
             os.waitpid(pid, 0)
