@@ -23,7 +23,7 @@ PROGRAM_HELPERS := $(call objects,tests/programs/harness/*.c provider/device/*.c
 TEST_OBJECTS := $(call objects,tests/unit/*.c tests/programs/*.c tests/programs/harness/*.c)
 
 # Archives, so that a program takes only what it uses, and may have a main() of its own.
-$(O)/tests/unit.a: $(UNIT_HELPERS) $(NIC)
+$(O)/tests/unit.a: $(UNIT_HELPERS) $(PROVIDER) $(NIC)
 $(O)/tests/programs.a: $(PROGRAM_HELPERS) $(NIC)
 $(O)/tests/%.a:
 	@mkdir -p $(@D)

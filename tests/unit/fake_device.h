@@ -1,0 +1,29 @@
+/* SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause */
+/*
+ * A back end whose NICs live in memory, and run their descriptors in a seeded
+ * random order when the test says so. Each has one queue pair.
+ */
+#ifndef BRAID_TESTS_FAKE_DEVICE_H
+#define BRAID_TESTS_FAKE_DEVICE_H
+
+#include "provider/device/backend.h"
+
+struct fake_fabric {
+	uint64_t seed;
+	uint64_t pin_limit; /* of the NICs opened next */
+	uint32_t fail_one_in; /* operations time out, having happened or not; zero for none */
+	uint64_t bytes_read;
+	uint32_t regions; /* that exist now */
+	__le32 gone;
+};
+
+extern struct fake_fabric fake_fabric;
+extern const struct braid_device_info fake_device_info;
+
+/* Tries some of the operations that are outstanding. Returns whether there were any. */
+bool fake_fabric_run(void);
+/* Delivers a datagram that no descriptor asked for, if there is room for it. */
+void fake_fabric_deliver(const struct braid_address *from, const struct braid_address *to,
+			 const void *bytes, size_t length);
+
+#endif

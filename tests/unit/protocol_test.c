@@ -1,0 +1,404 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+/* The message protocol where a real NIC seldom takes it: any order, failures, no memory to pin. */
+#include <errno.h>
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <cmocka.h>
+
+#include "provider/protocol/protocol.h"
+#include "tests/unit/fake_device.h"
+
+#define MAX_NODES 24
+#define MESSAGES 400
+#define LONGEST (300 * KIB)
+#define MAX_TURNS 1000000
+
+struct node {
+	struct msg_engine *engine;
+	struct msg_endpoint *endpoint;
+	struct braid_address address;
+	struct list completions;
+	bool stalled;
+};
+
+/* An operation's context. */
+struct op {
+	bool done;
+	struct msg_completion result;
+	uint8_t *buffer;
+};
+
+static struct node nodes[MAX_NODES];
+static size_t node_count;
+/* Message n is the bytes from offset n. */
+static uint8_t pattern[LONGEST + MESSAGES];
+
+static uint64_t draw(uint64_t bound)
+{
+	return seeded_random(&fake_fabric.seed) % bound;
+}
+
+static struct node *add_node(uint64_t pin_limit)
+{
+	struct node *node = &nodes[node_count++];
+	struct braid_error error;
+
+	fake_fabric.pin_limit = pin_limit;
+	assert_int_equal(msg_engine_open(&fake_device_info, NULL, &node->engine, &error), 0);
+	assert_int_equal(msg_endpoint_open(node->engine, 0, 1000, &node->endpoint, &error), 0);
+	node->address = *msg_endpoint_address(node->endpoint);
+	node->stalled = false;
+	list_init(&node->completions);
+	msg_endpoint_report_to(node->endpoint, &node->completions, &node->completions);
+	return node;
+}
+
+static void collect(struct node *node)
+{
+	list_for_each(struct msg_completion, completion, &node->completions, link) {
+		struct op *op = completion->context;
+
+		if (op) {
+			assert_false(op->done);
+			op->done = true;
+			op->result = *completion;
+		}
+		msg_completion_free(completion);
+	}
+}
+
+static bool turn(void)
+{
+	bool busy = fake_fabric_run();
+
+	for (size_t i = 0; i < node_count; i++) {
+		if (!nodes[i].stalled) {
+			busy |= msg_engine_progress(nodes[i].engine);
+			collect(&nodes[i]);
+		}
+	}
+	return busy;
+}
+
+static void settle(void)
+{
+	for (int turns = 0; turn(); turns++)
+		assert_true(turns < MAX_TURNS);
+}
+
+static void await(const struct op *op)
+{
+	for (int turns = 0; !op->done; turns++) {
+		assert_true(turns < MAX_TURNS);
+		turn();
+	}
+}
+
+static int begin(void **state)
+{
+	node_count = 0;
+	fake_fabric = (struct fake_fabric){ .seed = 1 };
+	for (size_t i = 0; i < sizeof(pattern); i++)
+		pattern[i] = mix64(i);
+	return 0;
+}
+
+static int close_nodes(void **state)
+{
+	for (; node_count; node_count--) {
+		struct node *node = &nodes[node_count - 1];
+
+		msg_endpoint_close(node->endpoint);
+		list_for_each(struct msg_completion, completion, &node->completions, link)
+			msg_completion_free(completion);
+		msg_engine_close(node->engine);
+	}
+	assert_int_equal(fake_fabric.regions, 0);
+	return 0;
+}
+
+/* Posts the buffer in two pieces, cut anywhere. */
+static void post(int (*call)(struct msg_endpoint *, const struct msg_request *), struct node *node,
+		 uint8_t *buffer, struct msg_request request)
+{
+	size_t cut = draw(request.length + 1);
+	const struct iovec pieces[] = { { buffer, cut }, { buffer + cut, request.length - cut } };
+	int err;
+
+	request.pieces = pieces;
+	request.piece_count = ARRAY_SIZE(pieces);
+	request.flags |= REQUEST_TAGGED | REQUEST_WITH_DATA |
+			 (request.context ? REQUEST_REPORT : 0);
+	for (int turns = 0; (err = call(node->endpoint, &request)) == -EAGAIN; turns++) {
+		assert_true(turns < MAX_TURNS);
+		turn();
+	}
+	assert_int_equal(err, 0);
+}
+
+/* A short message is injected, from a buffer that is then spoilt. op may be NULL. */
+static void send_message(struct node *from, struct node *to, uint64_t tag, size_t number,
+			 size_t length, struct op *op)
+{
+	struct msg_request request = {
+		.length = length, .peer = &to->address, .tag = tag, .data = number, .context = op
+	};
+	static uint8_t scratch[MSG_MAX_INJECT];
+
+	if (length > MSG_MAX_INJECT) {
+		post(msg_send, from, pattern + number, request);
+		return;
+	}
+	request.flags = REQUEST_INJECT;
+	post(msg_send, from, memcpy(scratch, pattern + number, length), request);
+	memset(scratch, 0, length);
+}
+
+static void receive_message(struct node *node, uint64_t tag, uint64_t ignore, size_t room,
+			    struct op *op)
+{
+	*op = (struct op){ .buffer = malloc(room + !room) };
+	post(msg_receive, node, op->buffer,
+	     (struct msg_request){ .length = room, .tag = tag, .ignore = ignore, .context = op });
+}
+
+static void expect_message(struct op *op, size_t number, size_t length)
+{
+	await(op);
+	assert_int_equal(op->result.cause, 0);
+	assert_int_equal(op->result.data, number);
+	assert_int_equal(op->result.length, length);
+	assert_true(!memcmp(op->buffer, pattern + number, length));
+	free(op->buffer);
+}
+
+/* One direction of random traffic, whose receives are posted now early and now late. */
+struct stream {
+	struct node *from, *to;
+	size_t sent, posted;
+	size_t lengths[MESSAGES];
+	struct op sends[MESSAGES], receives[MESSAGES];
+};
+
+static void advance(struct stream *stream)
+{
+	static const size_t bounds[] = { 200, 2 * KIB, 70 * KIB, LONGEST };
+
+	for (uint64_t n = draw(40); n && stream->sent < MESSAGES; n--, stream->sent++) {
+		stream->lengths[stream->sent] = draw(bounds[draw(ARRAY_SIZE(bounds))]);
+		send_message(stream->from, stream->to, 0, stream->sent,
+			     stream->lengths[stream->sent], &stream->sends[stream->sent]);
+	}
+	for (uint64_t n = draw(2) * draw(80); n && stream->posted < MESSAGES; n--)
+		receive_message(stream->to, 0, 0, LONGEST, &stream->receives[stream->posted++]);
+	for (uint64_t n = draw(100); n; n--)
+		turn();
+}
+
+/* Returns how many messages did not get through. */
+static size_t check_stream(struct stream *stream)
+{
+	size_t next = 0, good = 0, unmatched = 0, reported = 0;
+
+	for (size_t i = 0; i < MESSAGES; i++) {
+		struct op *receive = &stream->receives[i];
+		size_t number = receive->result.data;
+
+		assert_true(stream->sends[i].done);
+		reported += !stream->sends[i].result.cause;
+		if (!receive->done) {
+			/* Only one that is still unmatched can be canceled. */
+			msg_cancel(stream->to->endpoint, receive);
+			collect(stream->to);
+			assert_int_equal(receive->result.cause, MSG_CAUSE_CANCELED);
+			unmatched++;
+			free(receive->buffer);
+			continue;
+		}
+		assert_int_equal(unmatched, 0);
+		assert_in_range(number, next, MESSAGES - 1);
+		next = number + 1;
+		reported -= !stream->sends[number].result.cause;
+		good += !receive->result.cause && !stream->sends[number].result.cause;
+		if (receive->result.cause)
+			free(receive->buffer);
+		else
+			expect_message(receive, number, stream->lengths[number]);
+	}
+	/* Every send that was reported as a success has met a receive. */
+	assert_int_equal(reported, 0);
+	return MESSAGES - good;
+}
+
+static size_t exchange(uint64_t first_limit, uint64_t second_limit)
+{
+	static struct stream streams[2];
+	struct node *first = add_node(first_limit), *second = add_node(second_limit);
+	size_t lost;
+
+	memset(streams, 0, sizeof(streams));
+	streams[0].from = streams[1].to = first;
+	streams[0].to = streams[1].from = second;
+	while (streams[0].sent + streams[0].posted + streams[1].sent + streams[1].posted <
+	       4 * MESSAGES)
+		advance(&streams[draw(2)]);
+	settle();
+	lost = check_stream(&streams[0]) + check_stream(&streams[1]);
+	assert_int_equal(fake_fabric.regions, node_count);
+	assert_false(msg_endpoint_indebted(first->endpoint) ||
+		     msg_endpoint_indebted(second->endpoint));
+	close_nodes(NULL);
+	return lost;
+}
+
+static const uint64_t limits[] = { 28 * KIB, 64 * KIB, MIB, UINT64_MAX };
+
+static void messages_arrive_whole_and_in_order_under_any_pin_limit(void **state)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(limits); i++) {
+		for (size_t j = i; j < ARRAY_SIZE(limits); j++)
+			assert_int_equal(exchange(limits[i], limits[j]), 0);
+	}
+}
+
+static void failures_leave_nothing_hanging_wrong_or_silently_lost(void **state)
+{
+	size_t lost = 0, rounds = 24;
+
+	for (size_t i = 0; i < rounds; i++) {
+		fake_fabric.fail_one_in = 100 + draw(2000);
+		lost += exchange(limits[draw(ARRAY_SIZE(limits))],
+				 limits[draw(ARRAY_SIZE(limits))]);
+	}
+	assert_in_range(lost, 1, 2 * MESSAGES * rounds - 1);
+}
+
+static void large_message_is_read_and_not_copied(void **state)
+{
+	struct node *sender = add_node(UINT64_MAX), *receiver = add_node(UINT64_MAX);
+	struct op receive;
+
+	receive_message(receiver, 0, 0, LONGEST, &receive);
+	send_message(sender, receiver, 0, 0, LONGEST, NULL);
+	expect_message(&receive, 0, LONGEST);
+	assert_in_range(fake_fabric.bytes_read, LONGEST - 16 * KIB, LONGEST);
+}
+
+static void endpoint_that_cannot_pin_names_the_limit(void **state)
+{
+	struct msg_endpoint *endpoint;
+	struct braid_error error;
+
+	assert_int_equal(msg_endpoint_open(add_node(32 * KIB)->engine, 0, 1000, &endpoint, &error),
+			 -ENOMEM);
+	assert_non_null(strstr(error.text, "limit is 32 KiB (raise it with ulimit -l)"));
+}
+
+static void message_behind_a_flood_of_unmatched_ones_is_received(void **state)
+{
+	struct node *sender = add_node(8 * MIB), *receiver = add_node(8 * MIB);
+	const size_t flood = 50000;
+	struct op receive;
+
+	for (size_t i = 0; i <= flood; i++)
+		send_message(sender, receiver, i << 8, i % MESSAGES, i % 1500, NULL);
+	/* Backwards, and ignoring a bit as MPI does: a search would take minutes. */
+	for (size_t i = flood; i; i--) {
+		receive_message(receiver, i << 8 | 1, 1, i % 1500, &receive);
+		expect_message(&receive, i % MESSAGES, i % 1500);
+	}
+}
+
+static void stalled_peers_hold_up_no_other(void **state)
+{
+	struct node *sender = add_node(UINT64_MAX), *receiver = add_node(UINT64_MAX);
+	struct op receive;
+
+	while (node_count < MAX_NODES) {
+		struct node *stalled = add_node(28 * KIB);
+
+		stalled->stalled = true;
+		for (int i = 0; i < 500; i++)
+			send_message(sender, stalled, 0, 0, 2 * KIB, NULL);
+		turn();
+	}
+	for (size_t length = 1; length <= LONGEST; length *= 8) {
+		receive_message(receiver, 0, 0, length, &receive);
+		send_message(sender, receiver, 0, 7, length, NULL);
+		expect_message(&receive, 7, length);
+	}
+}
+
+static void lost_device_fails_every_operation(void **state)
+{
+	struct node *node = add_node(UINT64_MAX);
+	struct op ops[3] = {};
+
+	send_message(node, node, 1, 0, LONGEST, &ops[0]);
+	settle();
+	send_message(node, node, 1, 0, 8, &ops[1]);
+	receive_message(node, 2, 0, 8, &ops[2]);
+	fake_fabric.gone = 1;
+	msg_engine_progress(node->engine);
+	collect(node);
+	for (size_t i = 0; i < ARRAY_SIZE(ops); i++)
+		assert_int_equal(ops[i].result.cause, MSG_CAUSE_DEVICE_GONE);
+	assert_int_equal(msg_receive(node->endpoint, &(struct msg_request){}), -ENODEV);
+	free(ops[2].buffer);
+}
+
+/* Mostly in sequence, and of small numbers, so that they get past the first checks. */
+static void deliver_nonsense(const struct node *from, const struct node *to, uint32_t number)
+{
+	struct {
+		struct wire_header header;
+		__le64 words[12];
+	} packet = { .header = { .type = draw(MSG_TYPES + 1),
+				 .flags = draw(256),
+				 .above_floor = htole16(draw(4)),
+				 .number = htole32(number + draw(3)) } };
+
+	for (size_t i = 0; i < ARRAY_SIZE(packet.words); i++)
+		packet.words[i] = htole64(draw(2) ? draw(8) : draw(UINT64_MAX) >> draw(64));
+	fake_fabric_deliver(&from->address, &to->address, &packet, draw(sizeof(packet) + 1));
+}
+
+static void nonsense_from_one_peer_harms_no_other(void **state)
+{
+	struct node *node = add_node(MIB), *friend = add_node(MIB), *broken = add_node(MIB);
+	static uint8_t buffer[64];
+	struct op receive;
+
+	for (uint32_t i = 0; i < 50000; i++) {
+		if (!draw(16))
+			post(msg_receive, node, buffer,
+			     (struct msg_request){ .length = draw(sizeof(buffer)),
+						   .peer = &broken->address,
+						   .ignore = UINT64_MAX });
+		deliver_nonsense(broken, node, MSG_FIRST_NUMBER + i);
+		turn();
+	}
+	send_message(friend, node, 0xfeedfacecafe, 3, LONGEST, NULL);
+	receive_message(node, 0xfeedfacecafe, 0, LONGEST, &receive);
+	expect_message(&receive, 3, LONGEST);
+}
+
+#define TEST(name) cmocka_unit_test_setup_teardown(name, begin, close_nodes)
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		TEST(messages_arrive_whole_and_in_order_under_any_pin_limit),
+		TEST(failures_leave_nothing_hanging_wrong_or_silently_lost),
+		TEST(large_message_is_read_and_not_copied),
+		TEST(endpoint_that_cannot_pin_names_the_limit),
+		TEST(message_behind_a_flood_of_unmatched_ones_is_received),
+		TEST(stalled_peers_hold_up_no_other),
+		TEST(lost_device_fails_every_operation),
+		TEST(nonsense_from_one_peer_harms_no_other),
+	};
+
+	return cmocka_run_group_tests(tests, NULL, NULL);
+}
