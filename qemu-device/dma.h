@@ -8,8 +8,8 @@
 
 #include "lib/base.h"
 
-/* Behind an IOMMU each page is a map: these cover 4 GiB, and cost us about 100 MiB. */
-#define DMA_MAX_MAPS (1U << 20)
+/* The most that QEMU accepts. Behind an IOMMU each page may be a map, so these cover 256 MiB. */
+#define DMA_MAX_MAPS 65535U
 #define DMA_MAX_FILES 64
 #define DMA_CACHE_SLOTS 256
 
