@@ -1,0 +1,37 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+#include <setjmp.h>
+#include <stdarg.h>
+
+#include "nic/transport/crc32c.h"
+
+#include <cmocka.h>
+
+static void matches_the_published_check_value(void **state)
+{
+	assert_int_equal(braid_crc32c("123456789", 9), 0xe3069283);
+	assert_int_equal(braid_crc32c_portable("123456789", 9), 0xe3069283);
+}
+
+static void every_processor_gets_the_same_sum(void **state)
+{
+	static uint8_t bytes[66000];
+	uint64_t seed = 1;
+
+	for (size_t i = 0; i < sizeof(bytes); i++)
+		bytes[i] = (uint8_t)seeded_random(&seed);
+	for (size_t length = 0; length < 65536; length += length < 1100 ? 1 : 997) {
+		const uint8_t *start = bytes + length % 61;
+
+		assert_int_equal(braid_crc32c(start, length), braid_crc32c_portable(start, length));
+	}
+}
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		cmocka_unit_test(matches_the_published_check_value),
+		cmocka_unit_test(every_processor_gets_the_same_sum),
+	};
+
+	return cmocka_run_group_tests(tests, NULL, NULL);
+}

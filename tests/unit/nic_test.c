@@ -1,0 +1,415 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+/* The NIC's promises, through its rings and admin commands, on a faulty network. */
+#include "tests/unit/nic_host.h"
+
+#define JOB 0x1234
+
+static struct queue a, b;
+
+static int start(void **state)
+{
+	hosts_start("drop=5%,dup=2%,corrupt=1%,reorder=20%,seed=5");
+	a = queue_create(&hosts[0], 16, JOB);
+	b = queue_create(&hosts[1], 16, JOB);
+	return 0;
+}
+
+static int stop(void **state)
+{
+	hosts_stop();
+	return 0;
+}
+
+static struct buffer open_buffer(const struct queue *queue, uint64_t length)
+{
+	return buffer_create(queue->host, length, 1, BRAID_ACCESS_ALL);
+}
+
+static enum braid_status perform(struct braid_sqe sqe)
+{
+	queue_post(&a, sqe);
+	return queue_wait(&a).status;
+}
+
+static void send_lands_in_the_posted_buffer_and_names_its_sender(void **state)
+{
+	struct buffer from = open_buffer(&a, 9000), to = open_buffer(&b, 9000);
+	struct braid_cqe cqe;
+
+	buffer_fill(&from, 1);
+	queue_post_receive(&b, &to, 77);
+	assert_int_equal(perform(describe(BRAID_OP_SEND, &b, &from, NULL)), BRAID_STATUS_OK);
+	assert_true(buffer_holds(&to, 1) && queue_has_completion(&b));
+
+	cqe = queue_wait(&b);
+	assert_int_equal(cqe.flags, BRAID_CQE_RECEIVE);
+	assert_int_equal(le32toh(cqe.request), 77);
+	assert_int_equal(le64toh(cqe.length), 9000);
+	assert_memory_equal(&cqe.peer, &a.address, sizeof(cqe.peer));
+}
+
+static void write_and_read_follow_the_page_tables(void **state)
+{
+	struct buffer from = open_buffer(&a, 3 * MIB), back = open_buffer(&a, 3 * MIB);
+	struct buffer remote = open_buffer(&b, 3 * MIB);
+
+	buffer_fill(&from, 2);
+	assert_int_equal(perform(describe(BRAID_OP_WRITE, &b, &from, &remote)), BRAID_STATUS_OK);
+	assert_true(buffer_holds(&remote, 2));
+	assert_int_equal(perform(describe(BRAID_OP_READ, &b, &back, &remote)), BRAID_STATUS_OK);
+	assert_true(buffer_holds(&back, 2));
+	assert_false(queue_has_completion(&b));
+}
+
+static void immediate_data_comes_once_after_all_the_bytes(void **state)
+{
+	struct buffer from = open_buffer(&a, MIB), to = open_buffer(&b, MIB);
+	struct braid_sqe sqe = describe(BRAID_OP_WRITE_IMMEDIATE, &b, &from, &to);
+	struct braid_cqe cqe;
+
+	buffer_fill(&from, 3);
+	sqe.argument[0] = htole64(11);
+	sqe.argument[1] = htole64(22);
+	queue_post(&a, sqe);
+	cqe = queue_wait(&b);
+	assert_true(buffer_holds(&to, 3));
+	assert_int_equal(cqe.flags, BRAID_CQE_IMMEDIATE);
+	assert_int_equal(le64toh(cqe.length), MIB);
+	assert_memory_equal(cqe.argument, sqe.argument, sizeof(cqe.argument));
+	network_run_for(&network, SEC);
+	assert_false(queue_has_completion(&b));
+}
+
+static void empty_operations_need_no_keys(void **state)
+{
+	assert_int_equal(perform(describe(BRAID_OP_WRITE, &b, NULL, NULL)), BRAID_STATUS_OK);
+	assert_int_equal(perform(describe(BRAID_OP_READ, &b, NULL, NULL)), BRAID_STATUS_OK);
+	assert_int_equal(perform(describe(BRAID_OP_PROBE, &b, NULL, NULL)), BRAID_STATUS_OK);
+}
+
+static void remote_access_needs_the_key_the_range_the_right_and_the_domain(void **state)
+{
+	struct buffer local = open_buffer(&a, 5000), open = open_buffer(&b, 5000);
+	struct buffer targets[] = {
+		open,
+		open,
+		open,
+		buffer_create(b.host, 5000, 1, BRAID_ACCESS_LOCAL_WRITE),
+		buffer_create(b.host, 5000, 2, BRAID_ACCESS_ALL),
+		open_buffer(&b, 5000),
+	};
+
+	targets[0].key ^= 1ULL << 63;
+	targets[1].address++;
+	targets[2].address = UINT64_MAX - 100;
+	host_destroy(b.host, BRAID_ADMIN_DESTROY_REGION, targets[5].key);
+	buffer_fill(&local, 4);
+	for (struct buffer *target = targets; target < targets + ARRAY_SIZE(targets); target++) {
+		assert_int_equal(perform(describe(BRAID_OP_WRITE, &b, &local, target)),
+				 BRAID_STATUS_REMOTE_ACCESS);
+		assert_int_equal(perform(describe(BRAID_OP_READ, &b, &local, target)),
+				 BRAID_STATUS_REMOTE_ACCESS);
+		assert_true(buffer_untouched(target) && buffer_holds(&local, 4));
+	}
+}
+
+static void cleared_entry_fails_only_what_crosses_it(void **state)
+{
+	struct buffer local = open_buffer(&a, MIB), remote = open_buffer(&b, MIB), half = local;
+
+	half.length /= 2;
+	for (int opcode = BRAID_OP_WRITE; opcode <= BRAID_OP_READ; opcode++) {
+		struct braid_sqe whole = describe(opcode, &b, &local, &remote);
+
+		remote.entries[200] ^= htole64(BRAID_PTE_VALID);
+		assert_int_equal(perform(whole), BRAID_STATUS_REMOTE_ACCESS);
+		assert_int_equal(perform(describe(opcode, &b, &half, &remote)), BRAID_STATUS_OK);
+		remote.entries[200] ^= htole64(BRAID_PTE_VALID);
+
+		local.entries[200] ^= htole64(BRAID_PTE_VALID);
+		assert_int_equal(perform(whole), BRAID_STATUS_LOCAL_ACCESS);
+		local.entries[200] ^= htole64(BRAID_PTE_VALID);
+	}
+}
+
+static void other_jobs_and_other_lives_are_refused(void **state)
+{
+	struct queue stranger = queue_create(b.host, 16, JOB + 1), former = b;
+	struct buffer from = open_buffer(&a, 100), to = open_buffer(&b, 100);
+
+	buffer_fill(&from, 5);
+	former.address.nonce ^= htole64(1);
+	assert_int_equal(perform(describe(BRAID_OP_WRITE, &stranger, &from, &to)),
+			 BRAID_STATUS_REMOTE_JOB);
+	assert_int_equal(perform(describe(BRAID_OP_WRITE, &former, &from, &to)),
+			 BRAID_STATUS_REMOTE_GONE);
+	assert_true(buffer_untouched(&to));
+}
+
+static void bad_descriptor_fails_alone(void **state)
+{
+	struct buffer local = open_buffer(&a, BRAID_MAX_SEND + 1);
+	struct braid_sqe good = describe(BRAID_OP_PROBE, &b, NULL, NULL), bad;
+
+	bad = good;
+	bad.opcode = 200;
+	assert_int_equal(perform(bad), BRAID_STATUS_INVALID);
+	bad = describe(BRAID_OP_WRITE, &b, &local, NULL);
+	bad.flags = BRAID_SQE_INLINE;
+	assert_int_equal(perform(bad), BRAID_STATUS_INVALID);
+	assert_int_equal(perform(describe(BRAID_OP_SEND, &b, &local, NULL)), BRAID_STATUS_INVALID);
+	bad = good;
+	bad.destination.max_packet = htole16(10);
+	assert_int_equal(perform(bad), BRAID_STATUS_INVALID);
+	bad = good;
+	bad.destination.wire_version++;
+	assert_int_equal(perform(bad), BRAID_STATUS_WRONG_VERSION);
+	bad = good;
+	bad.destination.port = htole16(53);
+	assert_int_equal(perform(bad), BRAID_STATUS_UNREACHABLE);
+	assert_int_equal(perform(good), BRAID_STATUS_OK);
+}
+
+static void short_buffer_refuses_the_send_and_stays_posted(void **state)
+{
+	struct buffer large = open_buffer(&a, 5000), small = open_buffer(&a, 100);
+	struct buffer to = open_buffer(&b, 100);
+
+	queue_post_receive(&b, &to, 1);
+	assert_int_equal(perform(describe(BRAID_OP_SEND, &b, &large, NULL)),
+			 BRAID_STATUS_REMOTE_TOO_LONG);
+	assert_int_equal(perform(describe(BRAID_OP_SEND, &b, &small, NULL)), BRAID_STATUS_OK);
+}
+
+static void bad_receive_buffer_is_reported_and_the_send_takes_the_next(void **state)
+{
+	struct buffer from = open_buffer(&a, 5000), to = open_buffer(&b, 5000), bad = to;
+
+	bad.key = 0;
+	buffer_fill(&from, 6);
+	queue_post_receive(&b, &bad, 1);
+	queue_post_receive(&b, &to, 2);
+	assert_int_equal(perform(describe(BRAID_OP_SEND, &b, &from, NULL)), BRAID_STATUS_OK);
+	assert_int_equal(queue_wait(&b).status, BRAID_STATUS_LOCAL_ACCESS);
+	assert_int_equal(le32toh(queue_wait(&b).request), 2);
+	assert_true(buffer_holds(&to, 6));
+}
+
+static void abandoned_send_gives_its_buffer_back(void **state)
+{
+	struct buffer from = open_buffer(&a, 60000), to = open_buffer(&b, 60000);
+
+	queue_post_receive(&b, &to, 1);
+	from.entries[12] ^= htole64(BRAID_PTE_VALID);
+	assert_int_equal(perform(describe(BRAID_OP_SEND, &b, &from, NULL)),
+			 BRAID_STATUS_LOCAL_ACCESS);
+	network_run_for(&network, SEC);
+	assert_true(host_counter(b.host, BRAID_COUNTER_bytes_received));
+	assert_false(queue_has_completion(&b));
+
+	from.entries[12] ^= htole64(BRAID_PTE_VALID);
+	assert_int_equal(perform(describe(BRAID_OP_SEND, &b, &from, NULL)), BRAID_STATUS_OK);
+	assert_int_equal(le32toh(queue_wait(&b).request), 1);
+}
+
+static void full_completion_queues_push_back_and_lose_nothing(void **state)
+{
+	enum {
+		COUNT = 1000
+	};
+	bool sent[COUNT] = { 0 }, received[COUNT] = { 0 };
+
+	for (uint32_t i = 0; i < COUNT; i++) {
+		struct braid_sqe sqe = describe(BRAID_OP_WRITE_IMMEDIATE, &b, NULL, NULL);
+
+		sqe.request = htole32(i);
+		sqe.argument[0] = htole64(i);
+		queue_post(&a, sqe);
+	}
+	network_run_for(&network, 2 * QP_TIMEOUT);
+	for (uint32_t i = 0; i < COUNT; i++)
+		received[le64toh(queue_wait(&b).argument[0])] = true;
+	for (uint32_t i = 0; i < COUNT; i++) {
+		struct braid_cqe cqe = queue_wait(&a);
+
+		sent[le32toh(cqe.request)] = cqe.status == BRAID_STATUS_OK;
+	}
+	for (uint32_t i = 0; i < COUNT; i++)
+		assert_true(sent[i] && received[i]);
+}
+
+static void queue_pair_at_its_limit_resumes_by_itself(void **state)
+{
+	const uint32_t count = BRAID_MAX_OPERATIONS + RING_DEPTH;
+
+	for (uint32_t i = 0; i < count; i++)
+		queue_post(&a, describe(BRAID_OP_PROBE, &b, NULL, NULL));
+	network_run_for(&network, SEC);
+	assert_int_equal(le32toh(a.control->send_consumed), BRAID_MAX_OPERATIONS + a.cq_depth);
+	for (uint32_t i = 0; i < count; i++)
+		assert_int_equal(queue_wait(&a).status, BRAID_STATUS_OK);
+}
+
+/* Leaves a long read with its request acknowledged and its response under way. */
+static void begin_long_read(struct buffer *local)
+{
+	struct buffer remote = open_buffer(&b, 4 * MIB);
+
+	*local = open_buffer(&a, 4 * MIB);
+	buffer_fill(&remote, 7);
+	queue_post(&a, describe(BRAID_OP_READ, &b, local, &remote));
+	network_run_until(&network, host_counter(a.host, BRAID_COUNTER_bytes_received) > 200 * KIB,
+			  SEC);
+}
+
+static void read_fails_in_time_when_its_responder_dies(void **state)
+{
+	struct buffer local;
+
+	begin_long_read(&local);
+	b.host->port.frozen = true;
+	assert_int_equal(queue_wait(&a).status, BRAID_STATUS_STOPPED_ANSWERING);
+}
+
+static void read_fails_when_its_responder_closes(void **state)
+{
+	struct buffer local;
+
+	begin_long_read(&local);
+	host_destroy(b.host, BRAID_ADMIN_DESTROY_QP, le16toh(b.address.qp));
+	assert_int_equal(queue_wait(&a).status, BRAID_STATUS_REMOTE_GONE);
+}
+
+static bool lose_large(struct port *port, uint8_t *packet, size_t length)
+{
+	return length < 1000;
+}
+
+static void read_fails_when_a_living_responder_gives_up(void **state)
+{
+	struct buffer local;
+
+	begin_long_read(&local);
+	b.host->port.filter = lose_large;
+	assert_int_equal(queue_wait(&a).status, BRAID_STATUS_REMOTE_ABORTED);
+}
+
+static void destroyed_queue_pair_leaves_its_buffers_alone(void **state)
+{
+	struct buffer local;
+
+	begin_long_read(&local);
+	host_destroy(a.host, BRAID_ADMIN_DESTROY_QP, le16toh(a.address.qp));
+	buffer_fill(&local, 8);
+	network_run_for(&network, SEC);
+	assert_true(buffer_holds(&local, 8));
+	assert_false(queue_has_completion(&a));
+}
+
+static void doorbell_of_another_context_is_ignored(void **state)
+{
+	a.control->polling = htole32(1);
+	queue_post(&a, describe(BRAID_OP_PROBE, &b, NULL, NULL));
+	braid_nic_doorbell(a.host->nic, 2, le16toh(a.address.qp));
+	network_run_for(&network, SEC);
+	assert_false(queue_has_completion(&a));
+	braid_nic_doorbell(a.host->nic, 1, le16toh(a.address.qp));
+	assert_int_equal(queue_wait(&a).status, BRAID_STATUS_OK);
+}
+
+static void nic_will_not_rest_on_a_descriptor_that_skipped_the_doorbell(void **state)
+{
+	queue_post(&a, describe(BRAID_OP_PROBE, &b, NULL, NULL));
+	braid_nic_run(a.host->nic, network.now);
+	queue_post(&a, describe(BRAID_OP_PROBE, &b, NULL, NULL));
+	assert_int_equal(host_counter(a.host, BRAID_COUNTER_doorbells), 1);
+	assert_false(braid_nic_rest(a.host->nic));
+	braid_nic_run(a.host->nic, network.now);
+	assert_true(braid_nic_rest(a.host->nic));
+	assert_int_equal(a.control->polling, 0);
+}
+
+static void each_arming_brings_one_interrupt(void **state)
+{
+	for (unsigned int armed = 0; armed < 3; armed++) {
+		a.cq_control->armed = htole32(armed);
+		perform(describe(BRAID_OP_PROBE, &b, NULL, NULL));
+		perform(describe(BRAID_OP_PROBE, &b, NULL, NULL));
+		assert_int_equal(a.host->interrupts, armed);
+	}
+}
+
+static void unreachable_ring_halts_its_queue_pair_alone(void **state)
+{
+	struct queue broken = queue_create(a.host, 16, JOB);
+
+	a.host->hole = broken.memory + BRAID_RING_OFFSET;
+	queue_post(&broken, describe(BRAID_OP_PROBE, &b, NULL, NULL));
+	assert_int_equal(perform(describe(BRAID_OP_PROBE, &b, NULL, NULL)), BRAID_STATUS_OK);
+	assert_int_equal(le32toh(broken.control->status), BRAID_STATUS_LOCAL_ACCESS);
+}
+
+static void malformed_commands_are_refused(void **state)
+{
+	const struct braid_command commands[] = {
+		{ .opcode = htole32(99) },
+		{ .opcode = htole32(BRAID_ADMIN_IDENTIFY), .bytes[55] = 1 },
+		{ htole32(BRAID_ADMIN_CREATE_CQ), .create_cq = { htole64(4096), htole32(3) } },
+		{ htole32(BRAID_ADMIN_CREATE_CQ), .create_cq = { htole64(4100), htole32(4) } },
+		{ htole32(BRAID_ADMIN_CREATE_CQ),
+		  .create_cq = { htole64(HOST_MEMORY), htole32(4) } },
+		{ htole32(BRAID_ADMIN_CREATE_QP), .create_qp.cq = htole32(UINT32_MAX) },
+		{ htole32(BRAID_ADMIN_CREATE_REGION), .create_region = { UINT64_MAX, htole64(2) } },
+		{ htole32(BRAID_ADMIN_DESTROY_REGION), .handle = 0 },
+		{ htole32(BRAID_ADMIN_DESTROY_QP), .handle = UINT64_MAX },
+	};
+	struct braid_response response;
+
+	for (size_t i = 0; i < ARRAY_SIZE(commands); i++)
+		assert_int_equal(host_admin(a.host, commands[i], &response), BRAID_STATUS_INVALID);
+	assert_int_equal(host_destroy(a.host, BRAID_ADMIN_DESTROY_CQ, a.cq), BRAID_STATUS_BUSY);
+}
+
+static void reset_destroys_everything_and_peers_are_told(void **state)
+{
+	struct buffer local;
+
+	begin_long_read(&local);
+	braid_nic_reset(b.host->nic);
+	assert_int_equal(queue_wait(&a).status, BRAID_STATUS_REMOTE_GONE);
+	for (int counter = BRAID_COUNTER_live_cqs; counter <= BRAID_COUNTER_live_regions; counter++)
+		assert_int_equal(host_counter(b.host, counter), 0);
+}
+
+#define TEST(name) cmocka_unit_test_setup_teardown(name, start, stop)
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		TEST(send_lands_in_the_posted_buffer_and_names_its_sender),
+		TEST(write_and_read_follow_the_page_tables),
+		TEST(immediate_data_comes_once_after_all_the_bytes),
+		TEST(empty_operations_need_no_keys),
+		TEST(remote_access_needs_the_key_the_range_the_right_and_the_domain),
+		TEST(cleared_entry_fails_only_what_crosses_it),
+		TEST(other_jobs_and_other_lives_are_refused),
+		TEST(bad_descriptor_fails_alone),
+		TEST(short_buffer_refuses_the_send_and_stays_posted),
+		TEST(bad_receive_buffer_is_reported_and_the_send_takes_the_next),
+		TEST(abandoned_send_gives_its_buffer_back),
+		TEST(full_completion_queues_push_back_and_lose_nothing),
+		TEST(queue_pair_at_its_limit_resumes_by_itself),
+		TEST(read_fails_in_time_when_its_responder_dies),
+		TEST(read_fails_when_its_responder_closes),
+		TEST(read_fails_when_a_living_responder_gives_up),
+		TEST(destroyed_queue_pair_leaves_its_buffers_alone),
+		TEST(doorbell_of_another_context_is_ignored),
+		TEST(nic_will_not_rest_on_a_descriptor_that_skipped_the_doorbell),
+		TEST(each_arming_brings_one_interrupt),
+		TEST(unreachable_ring_halts_its_queue_pair_alone),
+		TEST(malformed_commands_are_refused),
+		TEST(reset_destroys_everything_and_peers_are_told),
+	};
+
+	return cmocka_run_group_tests(tests, NULL, NULL);
+}

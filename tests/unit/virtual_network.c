@@ -1,0 +1,116 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+#include "tests/unit/virtual_network.h"
+
+#include <stdlib.h>
+
+#define FIRST_PORT 7000
+
+struct travelling {
+	struct list link;
+	uint64_t arrives_at;
+	struct port *from, *to;
+	size_t length;
+	uint8_t bytes[];
+};
+
+static bool wire_reaches(struct braid_network *wire, const struct braid_host *host)
+{
+	return host->port >= FIRST_PORT && host->port < FIRST_PORT + MOST_PORTS;
+}
+
+static void *wire_buffer(struct braid_network *wire)
+{
+	return container_of(wire, struct port, wire)->buffer;
+}
+
+static void wire_send(struct braid_network *wire, const struct braid_host *to, size_t length)
+{
+	struct port *port = container_of(wire, struct port, wire);
+	struct virtual_network *network = port->owner;
+	struct port *target = network->ports[to->port - FIRST_PORT];
+	struct travelling *packet;
+
+	assert_ptr_not_equal(target, port);
+	assert_true(length <= wire->max_packet);
+	if (!target || port->mute || (port->filter && !port->filter(port, port->buffer, length)))
+		return;
+	assert_true(length <= target->wire.max_packet);
+
+	packet = malloc(sizeof(*packet) + length);
+	*packet = (struct travelling){
+		.arrives_at = network->now + LATENCY, .from = port, .to = target, .length = length
+	};
+	memcpy(packet->bytes, port->buffer, length);
+	list_append(&network->in_flight, &packet->link);
+}
+
+void network_init(struct virtual_network *network)
+{
+	*network = (struct virtual_network){ .now = SEC };
+	list_init(&network->in_flight);
+}
+
+void network_plug(struct virtual_network *network, struct port *port, uint32_t max_packet,
+		  const char *faults)
+{
+	struct braid_fault_spec spec;
+	struct braid_error error;
+
+	port->owner = network;
+	port->wire = (struct braid_network){
+		.local = { .ip.bytes[15] = 1, .port = (uint16_t)(FIRST_PORT + network->count) },
+		.max_packet = max_packet,
+		.receive_room = 512 * KIB,
+		.reaches = wire_reaches,
+		.buffer = wire_buffer,
+		.send = wire_send,
+	};
+	assert_int_equal(braid_faults_parse(faults, &spec, &error), 0);
+	spec.seed += network->count;
+	port->faults = braid_faults_create(&spec, &port->wire);
+	port->network = braid_faults_network(port->faults);
+	network->ports[network->count++] = port;
+}
+
+void network_free(struct virtual_network *network)
+{
+	list_for_each(struct travelling, packet, &network->in_flight, link)
+		free(packet);
+	for (size_t i = 0; i < network->count; i++)
+		braid_faults_destroy(network->ports[i]->faults);
+}
+
+void network_step(struct virtual_network *network, uint64_t limit)
+{
+	struct travelling *first;
+	uint64_t next = limit;
+
+	list_for_each(struct travelling, packet, &network->in_flight, link) {
+		if (packet->arrives_at > network->now)
+			break;
+		list_remove(&packet->link);
+		if (!packet->to->frozen)
+			packet->to->receive(packet->to, &packet->from->wire.local.ip, packet->bytes,
+					    packet->length, network->now);
+		free(packet);
+		next = 0; /* Stay near this moment, so that the test can look at what it brought. */
+	}
+	for (size_t i = 0; i < network->count; i++) {
+		struct port *port = network->ports[i];
+
+		if (!port->frozen)
+			next = min_u64(next, port->run(port, network->now));
+		braid_faults_flush(port->faults, network->now);
+		next = min_u64(next, braid_faults_deadline(port->faults));
+	}
+	first = list_first(&network->in_flight, struct travelling, link);
+	network->now = max_u64(network->now + 1, min_u64(next, first ? first->arrives_at : NEVER));
+}
+
+void network_run_for(struct virtual_network *network, uint64_t time)
+{
+	uint64_t limit = network->now + time;
+
+	while (network->now < limit)
+		network_step(network, limit);
+}
