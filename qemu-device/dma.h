@@ -8,8 +8,8 @@
 
 #include "lib/base.h"
 
-/* The most that QEMU accepts. Behind an IOMMU each page may be a map, so these cover 256 MiB. */
-#define DMA_MAX_MAPS 65535U
+/* Behind an IOMMU each page may be a map: these cover 4 GiB, and cost us about 100 MiB. */
+#define DMA_MAX_MAPS (1U << 20)
 #define DMA_MAX_FILES 64
 #define DMA_CACHE_SLOTS 256
 

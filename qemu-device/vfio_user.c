@@ -16,6 +16,9 @@
 
 #define REQUESTS_PER_TURN 64
 
+/* QEMU refuses a server that promises more, yet sends as many as its guest makes. */
+#define PROMISED_MAPS 65535
+
 #define VERSION_HEADER offsetof(struct vfio_user_version, json)
 #define ACCESS_HEADER offsetof(struct vfio_user_access, data)
 
@@ -33,7 +36,7 @@ static int write_capabilities(struct json_object *proposal, char json[VFIO_USER_
 	} ours[] = {
 		{ "max_msg_fds", VFIO_USER_MAX_FDS },
 		{ "max_data_xfer_size", VFIO_USER_MAX_DATA },
-		{ "max_dma_maps", DMA_MAX_MAPS },
+		{ "max_dma_maps", PROMISED_MAPS },
 		{ "pgsizes", BRAID_PAGE_SIZE },
 	};
 	struct json_object *proposed = NULL;
