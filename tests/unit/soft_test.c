@@ -1,0 +1,265 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include <cmocka.h>
+#include <endian.h>
+#include <errno.h>
+#include <pthread.h>
+#include <sched.h>
+#include <signal.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "lib/system.h"
+#include "provider/device/soft.h"
+
+#define DEPTH 256
+#define PATIENCE (30 * SEC)
+
+struct node {
+	struct braid_device *device;
+	struct braid_rings cq, qp;
+	struct braid_address address;
+	struct braid_region region;
+	uint32_t posted, completed;
+	uint64_t slots[DEPTH];
+};
+
+static const struct braid_backend *const soft = &braid_soft_backend;
+static struct node nodes[2];
+static struct node *const a = &nodes[0], *const b = &nodes[1];
+
+static void open_node(struct node *node, const char *faults)
+{
+	const struct braid_qp_params params = {
+		.cq = &node->cq,
+		.send_depth = DEPTH,
+		.receive_depth = DEPTH,
+		.timeout_ms = PATIENCE / MSEC,
+	};
+	struct braid_device_info info;
+	struct braid_error error;
+
+	assert_int_equal(braid_soft_list("lo", &info, 1, &error), 1);
+	assert_int_equal(soft->open(&info, faults, &node->device, &error), 0);
+	assert_int_equal(soft->create_cq(node->device, DEPTH, &node->cq, &error), 0);
+	assert_int_equal(soft->create_qp(node->device, &params, &node->qp, &node->address, &error),
+			 0);
+	assert_int_equal(soft->create_region(node->device, node->slots, sizeof(node->slots),
+					     BRAID_ACCESS_ALL, &node->region),
+			 0);
+}
+
+static void close_node(struct node *node)
+{
+	if (!node->device)
+		return;
+	soft->destroy_region(node->device, &node->region);
+	soft->destroy_qp(node->device, &node->qp);
+	soft->destroy_cq(node->device, &node->cq);
+	soft->close(node->device);
+	node->device = NULL;
+}
+
+static int close_nodes(void **state)
+{
+	close_node(a);
+	close_node(b);
+	memset(nodes, 0, sizeof(nodes));
+	return 0;
+}
+
+/* Write n puts n + 1 in the peer's slot n. The rings never wrap. */
+static void post_write(struct node *from, const struct node *to)
+{
+	struct braid_sqe *ring = (void *)((char *)from->qp.memory + BRAID_RING_OFFSET);
+	struct braid_sqe *sqe = &ring[from->posted];
+	uint64_t value = from->posted + 1;
+
+	sqe->opcode = BRAID_OP_WRITE;
+	sqe->destination = to->address;
+	sqe->length = htole64(sizeof(value));
+	sqe->remote_address = htole64((uintptr_t)&to->slots[from->posted++]);
+	sqe->remote_key = htole64(to->region.key);
+	memcpy(sqe->data, &value, sizeof(value));
+	__atomic_store_n(&sqe->flags, BRAID_SQE_PHASE | BRAID_SQE_INLINE, __ATOMIC_RELEASE);
+	soft->drive(from->device, from->qp.number);
+}
+
+static void await_completions(struct node *node, bool drive)
+{
+	const struct braid_cqe *ring = (void *)((char *)node->cq.memory + BRAID_RING_OFFSET);
+	uint64_t deadline = braid_now() + PATIENCE;
+
+	for (; node->completed < node->posted; node->completed++) {
+		while (!__atomic_load_n(&ring[node->completed].flags, __ATOMIC_ACQUIRE)) {
+			assert_true(braid_now() < deadline);
+			if (drive)
+				soft->drive(node->device, 0);
+			sched_yield();
+		}
+		assert_int_equal(ring[node->completed].status, BRAID_STATUS_OK);
+	}
+}
+
+static uint64_t counter(struct node *node, enum braid_counter which)
+{
+	uint64_t counters[BRAID_COUNTER_COUNT];
+
+	assert_int_equal(soft->read_counters(node->device, counters), 0);
+	return counters[which];
+}
+
+static void assert_written(const struct node *from, struct node *to)
+{
+	assert_int_equal(counter(to, BRAID_COUNTER_bytes_received),
+			 from->posted * sizeof(uint64_t));
+	for (uint32_t i = 0; i < from->posted; i++)
+		assert_int_equal(to->slots[i], i + 1);
+}
+
+static uint64_t cpu_time(const struct rusage *usage)
+{
+	return (usage->ru_utime.tv_sec + usage->ru_stime.tv_sec) * SEC +
+	       (usage->ru_utime.tv_usec + usage->ru_stime.tv_usec) * USEC;
+}
+
+static void loopback_is_chosen_by_name_or_subnet_and_else_comes_last(void **state)
+{
+	static const char *const selectors[] = { "lo", " LO ", "127.0.0.0/8", "127.0.0.1", NULL };
+	struct braid_device_info infos[256];
+	struct braid_error error;
+
+	for (size_t i = 0; i < ARRAY_SIZE(selectors); i++) {
+		int count = braid_soft_list(selectors[i], infos, ARRAY_SIZE(infos), &error);
+
+		assert_in_range(count, 1, selectors[i] ? 1 : ARRAY_SIZE(infos));
+		assert_string_equal(infos[count - 1].name, "soft:lo");
+		assert_memory_equal(&infos[count - 1].ip.bytes[12], "\x7f\0\0\1", 4);
+	}
+}
+
+static void bad_settings_are_named_with_the_choices(void **state)
+{
+	struct braid_device_info info;
+	struct braid_error error;
+
+	assert_int_equal(braid_soft_list("nosuch0", &info, 1, &error), -ENODEV);
+	assert_true(strstr(error.text, "nosuch0") && strstr(error.text, "choose from soft:"));
+	assert_int_equal(braid_soft_list("127.0.0.0/33", &info, 1, &error), -EINVAL);
+	assert_int_equal(braid_soft_check_faults("dorp=1%", &error), -EINVAL);
+	assert_int_equal(braid_soft_check_faults(NULL, &error), 0);
+}
+
+static void callers_who_stay_away_still_resend_and_acknowledge(void **state)
+{
+	open_node(a, "drop=30%,seed=1");
+	open_node(b, "drop=30%,seed=2");
+	while (a->posted < 20) {
+		post_write(a, b);
+		await_completions(a, false);
+	}
+	assert_written(a, b);
+	assert_true(counter(a, BRAID_COUNTER_packets_resent) > 0);
+}
+
+static void nic_changes_hands_in_mid_traffic(void **state)
+{
+	uint64_t seed = 3;
+
+	open_node(a, "drop=5%,reorder=20%");
+	open_node(b, "dup=5%,delay=100us");
+	while (a->posted < DEPTH) {
+		post_write(a, b);
+		post_write(b, a);
+		await_completions(a, seeded_random(&seed) % 4);
+		await_completions(b, seeded_random(&seed) % 4);
+	}
+	assert_written(a, b);
+	assert_written(b, a);
+}
+
+static void closing_lingers_until_the_last_acknowledgement_is_out(void **state)
+{
+	uint64_t deadline = braid_now() + PATIENCE;
+
+	open_node(a, NULL);
+	open_node(b, "delay=200ms");
+	post_write(a, b);
+	while (!counter(b, BRAID_COUNTER_bytes_received))
+		assert_true(braid_now() < deadline);
+	close_node(b);
+	await_completions(a, true);
+}
+
+static void idle_nic_sleeps(void **state)
+{
+	struct rusage before, after;
+
+	open_node(a, NULL);
+	soft->drive(a->device, 0);
+	getrusage(RUSAGE_SELF, &before);
+	braid_poll_until(NULL, 0, braid_now() + 300 * MSEC);
+	getrusage(RUSAGE_SELF, &after);
+	assert_in_range(after.ru_nvcsw - before.ru_nvcsw, 1, 20);
+	assert_in_range(cpu_time(&after) - cpu_time(&before), 0, 100 * MSEC);
+}
+
+static void service_thread_takes_no_signal(void **state)
+{
+	const struct timespec patience = { .tv_sec = PATIENCE / SEC };
+	sigset_t signals;
+
+	/* Blocked here only once the thread runs: if that took the signal, it would kill us. */
+	open_node(a, NULL);
+	open_node(b, NULL);
+	sigemptyset(&signals);
+	sigaddset(&signals, SIGUSR1);
+	pthread_sigmask(SIG_BLOCK, &signals, NULL);
+	kill(getpid(), SIGUSR1);
+	post_write(a, b);
+	await_completions(a, false);
+	assert_int_equal(sigtimedwait(&signals, NULL, &patience), SIGUSR1);
+}
+
+static void forked_child_closes_without_harming_its_parent(void **state)
+{
+	int status;
+	pid_t child;
+
+	open_node(a, NULL);
+	open_node(b, NULL);
+	child = fork();
+	if (!child) {
+		soft->close(b->device);
+		_exit(0);
+	}
+	assert_int_equal(waitpid(child, &status, 0), child);
+	assert_int_equal(status, 0);
+	post_write(a, b);
+	await_completions(a, true);
+}
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		cmocka_unit_test_teardown(loopback_is_chosen_by_name_or_subnet_and_else_comes_last,
+					  close_nodes),
+		cmocka_unit_test_teardown(bad_settings_are_named_with_the_choices, close_nodes),
+		cmocka_unit_test_teardown(callers_who_stay_away_still_resend_and_acknowledge,
+					  close_nodes),
+		cmocka_unit_test_teardown(nic_changes_hands_in_mid_traffic, close_nodes),
+		cmocka_unit_test_teardown(closing_lingers_until_the_last_acknowledgement_is_out,
+					  close_nodes),
+		cmocka_unit_test_teardown(idle_nic_sleeps, close_nodes),
+		cmocka_unit_test_teardown(service_thread_takes_no_signal, close_nodes),
+		cmocka_unit_test_teardown(forked_child_closes_without_harming_its_parent,
+					  close_nodes),
+	};
+
+	return cmocka_run_group_tests(tests, NULL, NULL);
+}
