@@ -70,9 +70,7 @@ static void *map_admin(struct function *function, uint64_t address, size_t lengt
 /* Memory that QEMU mapped privately still comes with its file, where we see none of its writes. */
 static bool looks_unshared(const struct function *function, const struct braid_command *command)
 {
-	static const struct braid_command blank;
-
-	return !function->commands_done && !memcmp(command, &blank, sizeof(blank));
+	return !function->commands_done && !command->opcode;
 }
 
 static void run_command(struct function *function)
