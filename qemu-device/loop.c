@@ -130,4 +130,11 @@ void loop_run(struct function *function, struct braid_link *link, int listener, 
 	while (!loop.fds[SOURCE_STOP].revents)
 		wait_for_work(&loop, take_turn(&loop));
 	vfio_server_detach(&loop.server);
+
+	/* From here only the link is served, for peers that missed our last acknowledgements. */
+	for (int source = 0; source < SOURCE_LINK; source++)
+		loop.fds[source] = (struct pollfd){ .fd = -1 };
+	braid_nic_close(function->nic, braid_now());
+	for (take_turn(&loop); braid_nic_lingers(function->nic); take_turn(&loop))
+		wait_for_work(&loop, false);
 }

@@ -211,6 +211,17 @@ def test_doorbell_sends_to_another_nic_and_interrupts(serve):
     assert near.counters()["packets_sent"] > 0 and far.counters()["packets_received"] > 0
 
 
+def test_stopping_waits_for_its_last_acknowledgement_to_be_seen(serve):
+    slow = serve("--faults", "delay=400ms")
+    sender, target = serve().running_driver(), slow.running_driver()
+    sender.create_queues()
+    sender.start_probe(target.create_queues())
+    while not target.counters()["packets_received"]:
+        pass
+    slow.process.terminate()
+    assert sender.finish_probe() == 0
+
+
 def test_guest_cannot_send_outside_the_subnets(serve):
     near = serve("--allow", "127.0.0.0/24", path="near").running_driver()
     far = serve("--listen", "127.0.1.1", path="far").running_driver()

@@ -103,9 +103,15 @@ class Driver:
 
     def probe(self, address):
         """Probes an address as the queue pair's first operation, and returns its status."""
+        self.start_probe(address)
+        return self.finish_probe()
+
+    def start_probe(self, address):
         struct.pack_into("<xB6x32s", self.memory, QP + PAGE, _PROBE, address)
         self.memory[QP + PAGE] = 1
         self.client.write(DOORBELLS, self._doorbell, self._qp, posted=True)
+
+    def finish_probe(self):
         self.await_interrupt(COMPLETION_VECTOR)
         assert self.memory[CQ_EVENTS + self._cq] == 1
         return self.memory[CQ + PAGE + 62]
