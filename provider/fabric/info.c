@@ -9,14 +9,12 @@
 #define KINDS (FI_MSG | FI_TAGGED)
 #define DIRECTIONS (FI_SEND | FI_RECV)
 #define REACH (FI_LOCAL_COMM | FI_REMOTE_COMM)
-#define TX_CAPS (KINDS | FI_SEND)
-#define RX_CAPS (KINDS | FI_RECV | FI_DIRECTED_RECV)
 
 /* FI_MR_BASIC and FI_MR_SCALABLE, which newer headers warn about. */
 #define OLD_MR_MODES 0x3
 
 static const struct fi_tx_attr tx_offer = {
-	.caps = TX_CAPS,
+	.caps = KINDS | FI_SEND,
 	.msg_order = FI_ORDER_SAS,
 	.inject_size = MSG_MAX_INJECT,
 	.size = MSG_MAX_BACKLOG,
@@ -24,7 +22,7 @@ static const struct fi_tx_attr tx_offer = {
 };
 
 static const struct fi_rx_attr rx_offer = {
-	.caps = RX_CAPS,
+	.caps = KINDS | FI_RECV | FI_DIRECTED_RECV,
 	.msg_order = FI_ORDER_SAS,
 	.size = MSG_MAX_OPERATIONS,
 	.iov_limit = VECTOR_MAX_PIECES,
@@ -67,7 +65,7 @@ static struct fi_info *make_offer(void)
 
 	if (!info)
 		return NULL;
-	info->caps = TX_CAPS | RX_CAPS | REACH;
+	info->caps = tx_offer.caps | rx_offer.caps | domain_offer.caps;
 	*info->tx_attr = tx_offer;
 	*info->rx_attr = rx_offer;
 	*info->ep_attr = ep_offer;
