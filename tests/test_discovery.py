@@ -110,9 +110,9 @@ def test_rdma_res_counts_a_programs_queues_until_it_dies(cluster):
     rank = node.start(node.program("ping_pong"), "marked_runs", 0, meeting)
     while not (meeting / "0-name").exists():
         assert not rank.ended(within=0.05), rank.wait()
-    during = rdma(node, "res")
+    during = rdma(node, "-dd", "res")  # without which the RDMA core hides a driver's own type of QP
     rank.kill()
-    after = rdma(node, "res")
+    after = rdma(node, "-dd", "res")
     assert all(during[kind] > 0 for kind in kinds), during
     assert all(after[kind] == 0 for kind in kinds), after
 

@@ -153,6 +153,7 @@ class Clusters:
     def __init__(self, shared):
         self._shared = shared
         self._booted = {}
+        self._unbootable = set()
 
     def get(self, fabric):
         slot = "ordinary" if fabric == Fabric() else "other"
@@ -160,7 +161,10 @@ class Clusters:
         if kept and (kept.fabric != fabric or kept.process.ended()):
             self._booted.pop(slot).close()
         if slot not in self._booted:
+            assert fabric not in self._unbootable, "an earlier test shows why guests do not boot"
+            self._unbootable.add(fabric)
             self._booted[slot] = Cluster(self._shared, fabric)
+            self._unbootable.remove(fabric)
         return self._booted[slot]
 
     def close(self):
