@@ -212,7 +212,7 @@ def test_doorbell_sends_to_another_nic_and_interrupts(serve):
 
 
 def test_stopping_waits_for_its_last_acknowledgement_to_be_seen(serve):
-    slow = serve("--faults", "delay=400ms")
+    slow = serve("--faults", "delay=400ms", path="slow")
     sender, target = serve().running_driver(), slow.running_driver()
     sender.create_queues()
     sender.start_probe(target.create_queues())
