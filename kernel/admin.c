@@ -239,12 +239,12 @@ void braid_admin_give_up(struct braid_admin *admin, const char *reason)
 }
 
 /* Only a NIC that is known to be quiet gets its requests voided, and so its memory freed. */
-static bool quieten(struct braid_admin *admin)
+static void quieten(struct braid_admin *admin)
 {
 	struct braid_request *request, *next;
 
 	if (!braid_function_reset(admin->function))
-		return false;
+		return;
 
 	spin_lock_irq(&admin->lock);
 	WRITE_ONCE(admin->health, BRAID_QUIET);
@@ -252,13 +252,11 @@ static bool quieten(struct braid_admin *admin)
 	list_for_each_entry_safe(request, next, &admin->waiting, link)
 		finish_request(admin, request, BRAID_REQUEST_VOID);
 	spin_unlock_irq(&admin->lock);
-	return true;
 }
 
 /*
- * An idle queue gets a command, so that a NIC's death is noticed. Reading a
- * register would do, but with braid-nic stopped it would freeze the whole guest.
- * Ticks are counted rather than time, so that pausing the machine kills nothing.
+ * An idle queue gets a command, so that a NIC's death is noticed. Ticks are
+ * counted rather than time, so that pausing the machine kills nothing.
  */
 static unsigned int count_silence(struct braid_admin *admin)
 {
@@ -276,18 +274,22 @@ static unsigned int count_silence(struct braid_admin *admin)
 	return seconds;
 }
 
+/*
+ * A dead NIC is reset only once it answers again. Reading a register of a stopped
+ * braid-nic freezes the guest for seconds, and makes QEMU hang up on it for good.
+ */
 static void watch(struct work_struct *work)
 {
 	struct braid_admin *admin = container_of(work, struct braid_admin, watchdog.work);
-	unsigned int timeout = max_t(unsigned int, READ_ONCE(admin_timeout), SETTLE_SECONDS);
+	unsigned int silence = count_silence(admin);
 
-	if (count_silence(admin) > timeout)
+	if (silence > max_t(unsigned int, READ_ONCE(admin_timeout), SETTLE_SECONDS))
 		braid_admin_give_up(admin, "it stopped answering commands");
 
-	if (braid_admin_alive(admin))
+	if (braid_admin_alive(admin) || silence)
 		queue_delayed_work(system_long_wq, &admin->watchdog, HZ);
-	else if (!quieten(admin))
-		queue_delayed_work(system_long_wq, &admin->watchdog, (unsigned long)timeout * HZ);
+	else
+		quieten(admin);
 }
 
 int braid_admin_open(struct braid_admin *admin, struct braid_function *function,
