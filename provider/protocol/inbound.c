@@ -171,6 +171,11 @@ bool msg_packet_arrived(struct msg_endpoint *endpoint, const struct braid_addres
 			   MSG_MAX_PEERS);
 		return true;
 	}
+	if (unlikely(peer->failed)) {
+		/* It is back, and may be waiting for transfers that were given up. */
+		peer->skip_due = true;
+		msg_peer_schedule(peer);
+	}
 	if (likely(size >= sizeof(*header) && le16toh(header->above_floor) < MSG_SPAN))
 		return sequence(peer, header, size);
 	refuse(peer);

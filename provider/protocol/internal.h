@@ -143,6 +143,9 @@ struct msg_peer {
 	bool skip_due; /* even if nothing else is to be sent */
 	bool probe_due;
 	bool probing;
+	bool reminder_due; /* any packet will do */
+	uint8_t gap_cause; /* why a packet that no skip has yet followed was lost */
+	uint32_t probes; /* since it has been watched */
 	uint32_t failures; /* since the last success */
 	uint64_t skip_id; /* last_id at the failure */
 };

@@ -6,7 +6,7 @@
 #include "provider/protocol/internal.h"
 
 #define PROBE_INTERVAL SEC
-/* After so many failures in a row, the skip waits until there is something else to send. */
+/* After so many failures in a row, the skip waits for other traffic, either way. */
 #define MAX_UNPROMPTED_SKIPS 3
 
 static bool same_endpoint(const struct braid_address *a, const struct braid_address *b)
@@ -74,6 +74,7 @@ void msg_peer_fail(struct msg_peer *peer, uint8_t cause)
 {
 	peer->failed = true;
 	peer->probe_due = false;
+	peer->reminder_due = false;
 	peer->skip_id = peer->last_id;
 	peer->skip_due = ++peer->failures <= MAX_UNPROMPTED_SKIPS &&
 			 cause != BRAID_STATUS_REMOTE_GONE;
@@ -105,12 +106,26 @@ void msg_peer_watch(struct msg_peer *peer)
 		return;
 	if (list_empty(&endpoint->watched))
 		endpoint->next_probe = coarse_now() + PROBE_INTERVAL;
+	peer->probes = 0;
 	list_append(&endpoint->watched, &peer->watch_link);
 }
 
 static bool waited_for(const struct msg_peer *peer)
 {
 	return !list_empty(&peer->announced) || peer->fetch_count || msg_assembling(peer);
+}
+
+/*
+ * The NIC answers probes even if its endpoint has given up on us, and on saying so.
+ * A packet prompts that skip. It also takes a buffer from a peer that is merely
+ * busy, so such reminders come ever more seldom.
+ */
+static void probe(struct msg_peer *peer)
+{
+	peer->probe_due = true;
+	if (__builtin_popcount(++peer->probes) == 1)
+		peer->reminder_due = true;
+	msg_peer_schedule(peer);
 }
 
 void msg_probe_watched(struct msg_endpoint *endpoint)
@@ -121,11 +136,9 @@ void msg_probe_watched(struct msg_endpoint *endpoint)
 		return;
 	endpoint->next_probe = now + PROBE_INTERVAL;
 	list_for_each(struct msg_peer, peer, &endpoint->watched, watch_link) {
-		if (!waited_for(peer)) {
+		if (!waited_for(peer))
 			list_remove(&peer->watch_link);
-		} else if (!peer->probing) {
-			peer->probe_due = true;
-			msg_peer_schedule(peer);
-		}
+		else if (!peer->probing)
+			probe(peer);
 	}
 }

@@ -6,7 +6,7 @@ static bool has_work(const struct msg_peer *peer)
 {
 	return peer->backlog_count || !list_empty(&peer->fetches_due) ||
 	       !list_empty(&peer->pulled) || peer->abort_count || peer->probe_due ||
-	       peer->skip_due || msg_credit_due(peer);
+	       peer->skip_due || peer->reminder_due || msg_credit_due(peer);
 }
 
 /* With nothing else in flight, its floor passes every number that failed. */
@@ -21,6 +21,7 @@ static bool skip_step(struct msg_peer *peer)
 		return false;
 	peer->failed = false;
 	peer->skip_due = false;
+	peer->gap_cause = 0;
 	msg_transmit(peer, &packet);
 	return true;
 }

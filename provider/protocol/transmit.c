@@ -65,6 +65,7 @@ static void write_packet(struct msg_peer *peer, const struct msg_outgoing *packe
 {
 	struct wire_header *header = to;
 
+	peer->reminder_due = false;
 	peer->its_returned = peer->its_spent - peer->its_held;
 	*header = (struct wire_header){
 		.type = packet->type,
@@ -150,8 +151,8 @@ static void note_outcome(struct msg_peer *peer, uint8_t cause)
 }
 
 /*
- * Packets retire in order. A send is thus never reported while an earlier
- * packet, for which the receiver would hold it back, might still be lost.
+ * Packets retire in order, and those behind a lost one fail with it: the receiver
+ * holds them back until a skip comes, which may be never.
  */
 static void retire_packets(struct msg_peer *peer)
 {
@@ -160,8 +161,9 @@ static void retire_packets(struct msg_peer *peer)
 			break;
 		peer->packets--;
 		peer->endpoint->debts -= slot->debt;
+		peer->gap_cause = peer->gap_cause ?: slot->cause;
 		if (slot->send)
-			msg_send_packet_settled(slot->send, slot->cause);
+			msg_send_packet_settled(slot->send, peer->gap_cause);
 		note_outcome(peer, slot->cause);
 		free_slot(slot);
 	}

@@ -248,8 +248,9 @@ static int perform(struct fake_nic *nic, const struct braid_sqe *sqe)
 static void try_one(struct fake_nic *nic)
 {
 	struct braid_sqe *sqe = &nic->outstanding[draw(nic->outstanding_count)];
-	bool fails = fake_fabric.fail_one_in && !draw(fake_fabric.fail_one_in);
-	int status = fails && draw(2) ? 0 : perform(nic, sqe);
+	bool lost = fake_fabric.loses && fake_fabric.loses(sqe);
+	bool fails = lost || (fake_fabric.fail_one_in && !draw(fake_fabric.fail_one_in));
+	int status = lost || (fails && draw(2)) ? 0 : perform(nic, sqe);
 
 	if (status < 0)
 		return;

@@ -12,6 +12,7 @@ struct fake_fabric {
 	uint64_t seed;
 	uint64_t pin_limit; /* of the NICs opened next */
 	uint32_t fail_one_in; /* operations time out, having happened or not; zero for none */
+	bool (*loses)(const struct braid_sqe *sqe); /* picks operations that time out unseen */
 	uint64_t bytes_read;
 	uint32_t regions; /* that exist now */
 	__le32 gone;

@@ -5,6 +5,7 @@
 #include <stdarg.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <unistd.h>
 #include <cmocka.h>
 
 #include "provider/protocol/protocol.h"
@@ -275,6 +276,59 @@ static void failures_leave_nothing_hanging_wrong_or_silently_lost(void **state)
 	assert_in_range(lost, 1, 2 * MESSAGES * rounds - 1);
 }
 
+static bool all_but_the_second_packet(const struct braid_sqe *sqe)
+{
+	struct wire_header header;
+
+	memcpy(&header, sqe->data, sizeof(header));
+	return le32toh(header.number) != MSG_FIRST_NUMBER + 1;
+}
+
+static void send_stranded_behind_a_lost_one_is_no_success(void **state)
+{
+	struct node *sender = add_node(MIB), *receiver = add_node(MIB);
+	struct op lost = {}, stranded = {}, receive;
+
+	fake_fabric.loses = all_but_the_second_packet;
+	receive_message(receiver, 0, 0, 8, &receive);
+	send_message(sender, receiver, 0, 0, 8, &lost);
+	send_message(sender, receiver, 0, 1, 8, &stranded);
+	settle();
+	free(receive.buffer);
+	assert_false(receive.done);
+	assert_int_equal(lost.result.cause, BRAID_STATUS_STOPPED_ANSWERING);
+	assert_int_equal(stranded.result.cause, BRAID_STATUS_STOPPED_ANSWERING);
+}
+
+static bool everything(const struct braid_sqe *sqe)
+{
+	return true;
+}
+
+static void sender_that_slept_through_an_outage_learns_of_it(void **state)
+{
+	struct node *sender = add_node(MIB), *receiver = add_node(MIB);
+	struct op send = {}, receive;
+
+	send_message(sender, receiver, 0, 0, LONGEST, &send);
+	settle();
+	sender->stalled = true;
+	fake_fabric.loses = everything;
+	receive_message(receiver, 0, 0, LONGEST, &receive);
+	settle();
+	free(receive.buffer);
+	assert_int_equal(receive.result.cause, BRAID_STATUS_STOPPED_ANSWERING);
+
+	sender->stalled = false;
+	fake_fabric.loses = NULL;
+	/* Probes go by the real clock. */
+	for (int naps = 0; !send.done && naps < 500; naps++) {
+		usleep(10000);
+		settle();
+	}
+	assert_int_equal(send.result.cause, BRAID_STATUS_REMOTE_ABORTED);
+}
+
 static void large_message_is_read_and_not_copied(void **state)
 {
 	struct node *sender = add_node(UINT64_MAX), *receiver = add_node(UINT64_MAX);
@@ -392,6 +446,8 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		TEST(messages_arrive_whole_and_in_order_under_any_pin_limit),
 		TEST(failures_leave_nothing_hanging_wrong_or_silently_lost),
+		TEST(send_stranded_behind_a_lost_one_is_no_success),
+		TEST(sender_that_slept_through_an_outage_learns_of_it),
 		TEST(large_message_is_read_and_not_copied),
 		TEST(endpoint_that_cannot_pin_names_the_limit),
 		TEST(message_behind_a_flood_of_unmatched_ones_is_received),
