@@ -265,6 +265,30 @@ PROMISE(claimed_message_goes_only_to_its_claimant)
 	}
 }
 
+PROMISE(discarded_message_is_gone_and_its_send_completes)
+{
+	struct endpoint *a = endpoint_open(), *b = endpoint_open();
+
+	for (size_t n = 0; n < ARRAY_SIZE(sizes); n++) {
+		struct message message = { .size = sizes[n], .tag = 7, .data = 99 };
+		struct op *first = post_send(a, &b->name, message);
+		struct op *second = post_send(a, &b->name, message);
+		struct op *claimed;
+
+		settle(a, b);
+		expect_peeked(peek(b, just(message), FI_DISCARD), message);
+		expect_sent(first);
+		claimed = peek(b, just(message), FI_CLAIM);
+		claimed->done = false;
+		post(fi_trecvmsg(b->ep, &(struct fi_msg_tagged){ .context = claimed },
+				 FI_CLAIM | FI_DISCARD | FI_COMPLETION));
+		expect_peeked(claimed, message);
+		op_release(claimed, 0);
+		expect_sent(second);
+		expect_nothing_waiting(b);
+	}
+}
+
 PROMISE(cancelled_receive_fails_and_the_next_gets_the_message)
 {
 	struct endpoint *a = endpoint_open(), *b = endpoint_open();

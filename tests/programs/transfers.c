@@ -1,5 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 /* What arrives, by each way of sending and receiving. */
+#include <pthread.h>
+#include <sched.h>
 #include <string.h>
 
 #include "tests/programs/harness/message.h"
@@ -266,4 +268,96 @@ PROMISE(name_fits_56_bytes_and_its_size_can_be_asked)
 	require(size > 0 && size <= 56);
 	memset(self->name.bytes + size, 0xff, sizeof(self->name) - size);
 	settle(self, self);
+}
+
+static struct endpoint *open_with_key(const char *key, bool on_domain)
+{
+	struct fi_info *hints = open_mpi_hints();
+
+	if (on_domain) {
+		hints->domain_attr->auth_key = (uint8_t *)strdup(key);
+		hints->domain_attr->auth_key_size = strlen(key);
+	} else {
+		hints->ep_attr->auth_key = (uint8_t *)strdup(key);
+		hints->ep_attr->auth_key_size = strlen(key);
+	}
+	return endpoint_open_with(hints);
+}
+
+PROMISE(only_endpoints_with_the_same_auth_key_reach_each_other)
+{
+	struct endpoint *a = open_with_key("ours", true), *b = open_with_key("ours", false);
+	struct endpoint *strangers[] = { open_with_key("else", true), endpoint_open() };
+
+	for (size_t i = 0; i < ARRAY_SIZE(strangers); i++) {
+		require_equal(op_wait(post_send(strangers[i], &b->name, MESSAGE(.size = SMALL))),
+			      FI_EACCES);
+		require_equal(op_wait(post_send(a, &strangers[i]->name, MESSAGE(.size = LARGE))),
+			      FI_EACCES);
+		expect_nothing_waiting(strangers[i]);
+	}
+	expect_nothing_waiting(b);
+	transfer(a, b, MESSAGE(.size = LARGE));
+}
+
+struct talker {
+	pthread_t thread;
+	struct endpoint *endpoint;
+	fi_addr_t self;
+	struct op *send, *receive;
+	unsigned int completions; /* atomic: any thread may read them */
+};
+
+static void count_a_completion(struct endpoint *endpoint)
+{
+	struct fi_cq_tagged_entry entry;
+	ssize_t count = fi_cq_read(endpoint->cq, &entry, 1);
+
+	if (count == -FI_EAGAIN) {
+		sched_yield();
+		return;
+	}
+	require_equal(count, 1);
+	__atomic_fetch_add(&((struct talker *)entry.op_context)->completions, 1, __ATOMIC_RELEASE);
+}
+
+static void *talk_to_self(void *argument)
+{
+	struct talker *talker = argument;
+	struct fid_ep *ep = talker->endpoint->ep;
+	uint64_t tag = (uintptr_t)talker;
+
+	for (unsigned int round = 1; round <= 100; round++) {
+		size_t size = round % 10 ? MEDIUM : LARGE;
+
+		pattern_fill(talker->send->buffer, size, tag + round);
+		must(fi_tsend(ep, talker->send->buffer, size, NULL, talker->self, tag, talker));
+		must(fi_trecv(ep, talker->receive->buffer, size, NULL, talker->self, tag, 0,
+			      talker));
+		while (__atomic_load_n(&talker->completions, __ATOMIC_ACQUIRE) < 2 * round)
+			count_a_completion(talker->endpoint);
+		pattern_require(talker->receive->buffer, size, tag + round);
+	}
+	return NULL;
+}
+
+PROMISE(threads_can_share_an_endpoint)
+{
+	struct fi_info *hints = open_mpi_hints();
+	struct endpoint *endpoint;
+	struct talker talkers[4];
+
+	hints->domain_attr->threading = FI_THREAD_SAFE;
+	endpoint = endpoint_open_with(hints);
+	for (size_t i = 0; i < ARRAY_SIZE(talkers); i++) {
+		talkers[i] = (struct talker){
+			.endpoint = endpoint,
+			.self = address_of(endpoint, &endpoint->name),
+			.send = op_new(endpoint, LARGE),
+			.receive = op_new(endpoint, LARGE),
+		};
+		require(!pthread_create(&talkers[i].thread, NULL, talk_to_self, &talkers[i]));
+	}
+	for (size_t i = 0; i < ARRAY_SIZE(talkers); i++)
+		require(!pthread_join(talkers[i].thread, NULL));
 }
