@@ -56,7 +56,7 @@ static enum wire_verdict admit_send(struct qp *qp, const struct braid_operation 
 		list_prepend(&qp->spare_buffers, &admission->in_qp);
 		return WIRE_TOO_LONG;
 	}
-	if (!cq_reserve(qp)) {
+	if (!cq_reserve_for_peer(qp)) {
 		list_prepend(&qp->spare_buffers, &admission->in_qp);
 		return WIRE_NOT_READY;
 	}
@@ -76,7 +76,7 @@ static enum wire_verdict admit_write(struct qp *qp, const struct braid_operation
 	if (!region_allows(&qp->nic->regions, &target, write->total))
 		return WIRE_NO_ACCESS;
 	admission = malloc(sizeof(*admission));
-	if (!admission || (write->type == WIRE_WRITE_IMMEDIATE && !cq_reserve(qp))) {
+	if (!admission || (write->type == WIRE_WRITE_IMMEDIATE && !cq_reserve_for_peer(qp))) {
 		free(admission);
 		return WIRE_NOT_READY;
 	}
@@ -172,7 +172,7 @@ enum wire_verdict admission_place(void *user, void *handle, uint64_t offset, con
 	return WIRE_NO_ACCESS;
 }
 
-static void complete(const struct admission *admission)
+static bool complete(const struct admission *admission)
 {
 	struct braid_cqe cqe = { .peer = admission->peer, .length = htole64(admission->total) };
 
@@ -190,32 +190,34 @@ static void complete(const struct admission *admission)
 			nic_count(admission->qp->nic, receives)++;
 		}
 	}
-	cq_write(admission->qp, &cqe);
+	return cq_write(admission->qp, &cqe);
 }
 
-void admission_finish(void *user, void *handle, bool whole)
+bool admission_finish(void *user, void *handle, bool whole)
 {
 	struct admission *admission = handle;
 	struct qp *qp = admission ? admission->qp : NULL;
+	bool reported = true;
 
 	if (!qp) {
 		free(admission);
-		return;
+		return true;
 	}
 	list_remove(&admission->in_qp);
 	if (admission->type == WIRE_SEND && !whole && !admission->buffer_failed) {
 		cq_unreserve(qp);
 		list_prepend(&qp->spare_buffers, &admission->in_qp);
-		return;
+		return true;
 	}
 
 	if (admission->type == WIRE_WRITE_IMMEDIATE && !whole)
 		cq_unreserve(qp);
 	else if (completes_here(admission))
-		complete(admission);
+		reported = complete(admission);
 	else if (admission->type == WIRE_RESPONSE && whole)
 		request_answered(qp, admission->argument[0], admission->argument[1]);
 	free(admission);
+	return reported;
 }
 
 /* The transport still holds them, and will finish each in its own time. */

@@ -79,12 +79,18 @@ bool cq_reserve(struct qp *qp)
 	return true;
 }
 
+bool cq_reserve_for_peer(struct qp *qp)
+{
+	requests_report(qp->cq);
+	return list_empty(&qp->cq->waiting) && cq_reserve(qp);
+}
+
 void cq_unreserve(struct qp *qp)
 {
 	qp->cq->reserved--;
 }
 
-void cq_write(struct qp *qp, struct braid_cqe *cqe)
+bool cq_write(struct qp *qp, struct braid_cqe *cqe)
 {
 	struct cq *cq = qp->cq;
 	uint64_t offset = BRAID_RING_OFFSET + (cq->produced & (cq->depth - 1)) * sizeof(*cqe);
@@ -93,7 +99,7 @@ void cq_write(struct qp *qp, struct braid_cqe *cqe)
 	cq_unreserve(qp);
 	if (!slot) {
 		qp_halt(qp);
-		return;
+		return false;
 	}
 	cqe->qp = htole16(qp->number);
 	if (braid_phase(cq->produced++, cq->depth))
@@ -102,6 +108,7 @@ void cq_write(struct qp *qp, struct braid_cqe *cqe)
 	__atomic_store_n(&slot->flags, cqe->flags, __ATOMIC_RELEASE);
 	if (list_empty(&cq->in_fresh))
 		list_append(&qp->nic->fresh, &cq->in_fresh);
+	return true;
 }
 
 void cq_wait_for_slot(struct cq *cq, struct list *link)

@@ -95,8 +95,13 @@ enum braid_status cq_create(struct braid_nic *nic, const struct braid_create_cq 
 enum braid_status cq_destroy(struct braid_nic *nic, uint64_t number);
 bool cq_reserve(struct qp *qp);
 void cq_unreserve(struct qp *qp);
-/* Uses up a reservation. Fills in the entry's queue pair and phase. */
-void cq_write(struct qp *qp, struct braid_cqe *cqe);
+/* As cq_reserve(), but only after the completions that wait, which peers could else starve. */
+bool cq_reserve_for_peer(struct qp *qp);
+/*
+ * Uses up a reservation. Fills in the entry's queue pair and phase. Returns
+ * false, with the queue pair halted, if the ring cannot be reached.
+ */
+bool cq_write(struct qp *qp, struct braid_cqe *cqe);
 void cq_wait_for_slot(struct cq *cq, struct list *link);
 void cqs_interrupt(struct braid_nic *nic);
 
@@ -130,7 +135,7 @@ enum wire_verdict admission_admit(void *user, const struct braid_sender *sender,
 				  const struct braid_operation *operation, void **handle);
 enum wire_verdict admission_place(void *user, void *handle, uint64_t offset, const void *bytes,
 				  size_t length);
-void admission_finish(void *user, void *handle, bool whole);
+bool admission_finish(void *user, void *handle, bool whole);
 void admissions_drop(struct qp *qp);
 
 /* response.c */

@@ -86,8 +86,9 @@ static enum wire_verdict arrival_place(struct inflow *inflow, struct arrival *ar
 		return verdict;
 	}
 	arrival->missing -= piece->length;
-	if (!arrival->missing)
-		transport->callbacks->finish(transport->user, arrival->admission, true);
+	if (!arrival->missing &&
+	    !transport->callbacks->finish(transport->user, arrival->admission, true))
+		return WIRE_GONE;
 	return WIRE_ACCEPTED;
 }
 

@@ -108,8 +108,6 @@ static void flow_add(struct flow *flow, struct braid_message *message)
 	list_init(&message->in_queue);
 	list_append(&flow->messages, &message->in_flow);
 
-	flow->max_packet = (uint16_t)min_u64(message->max_packet,
-					     flow->transport->network->max_packet);
 	flow->timeout_s = (uint16_t)max_u64(flow->timeout_s, (message->timeout + SEC - 1) / SEC);
 	flow->expiry_check_at = min_u64(flow->expiry_check_at, now + message->timeout);
 	flow_fire_by(flow, flow->expiry_check_at);
@@ -178,7 +176,8 @@ static void send_abandon(const struct braid_message *message)
 		.to = message->to,
 		.max_packet = message->max_packet,
 		.lazy = true,
-		.timeout = message->timeout,
+		/* Any shorter outage would end the notice without being silence enough. */
+		.timeout = message->flow->timeout_s * SEC,
 	};
 	flow_add(message->flow, notice);
 	notice->first_psn = message->first_psn;

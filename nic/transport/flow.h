@@ -35,7 +35,6 @@ struct flow {
 	struct list in_transport;
 	struct list in_ready;
 	struct braid_host host;
-	uint16_t max_packet;
 	uint16_t timeout_s; /* the longest that any of its messages had */
 	uint64_t id;
 

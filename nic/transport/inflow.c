@@ -5,7 +5,11 @@
 #include <endian.h>
 #include <stdlib.h>
 
-/* With twice the sender's timeout, how long we remember a flow: longer than it may resend. */
+/*
+ * We remember a flow for twice its timeout, which is longer than it may resend,
+ * and then this. It counts from when we notice: a NIC that was suspended has
+ * yet to read the duplicates that came meanwhile.
+ */
 #define RETAIN_MARGIN (10 * SEC)
 #define LINGER_INTERVAL (10 * MSEC)
 
@@ -146,6 +150,7 @@ static void take_header(struct inflow *inflow, const struct braid_sender *sender
 	uint64_t floor = wire_widen(le32toh(header->floor), inflow->cumulative);
 
 	inflow->heard_at = transport->now;
+	inflow->forget_at = NEVER;
 	inflow->sender.timeout = max_u64(inflow->sender.timeout, sender->timeout);
 	timer_fire_by(&transport->timers, &inflow->timer, transport->now + IDLE_TIME);
 	if (serial_before(inflow->serial, le32toh(header->serial))) {
@@ -194,7 +199,7 @@ bool inflow_sender_may_wait(const struct inflow *inflow)
 }
 
 /* Lets go of more as the silence grows, and returns when to look again. */
-static uint64_t inflow_age(struct inflow *inflow, uint64_t forget_at)
+static uint64_t inflow_age(struct inflow *inflow)
 {
 	uint64_t quiet = inflow->transport->now - inflow->heard_at;
 
@@ -207,17 +212,20 @@ static uint64_t inflow_age(struct inflow *inflow, uint64_t forget_at)
 	if (quiet >= inflow->sender.timeout)
 		arrivals_abandon(inflow);
 	arrivals_trim(inflow);
-	return quiet < inflow->sender.timeout ? inflow->heard_at + inflow->sender.timeout :
-						forget_at;
+	if (quiet < inflow->sender.timeout)
+		return inflow->heard_at + inflow->sender.timeout;
+	if (quiet < 2 * inflow->sender.timeout)
+		return inflow->heard_at + 2 * inflow->sender.timeout;
+	inflow->forget_at = min_u64(inflow->forget_at, inflow->transport->now + RETAIN_MARGIN);
+	return inflow->forget_at;
 }
 
 static void inflow_fire(struct timer *timer)
 {
 	struct inflow *inflow = container_of(timer, struct inflow, timer);
 	struct braid_transport *transport = inflow->transport;
-	uint64_t forget_at = inflow->heard_at + 2 * inflow->sender.timeout + RETAIN_MARGIN;
 
-	if (forget_at <= transport->now) {
+	if (inflow->forget_at <= transport->now) {
 		inflow_destroy(inflow);
 		return;
 	}
@@ -229,5 +237,5 @@ static void inflow_fire(struct timer *timer)
 		inflow_ack_now(inflow);
 	else
 		timer_fire_by(&transport->timers, timer, inflow->ack_at);
-	timer_fire_by(&transport->timers, timer, inflow_age(inflow, forget_at));
+	timer_fire_by(&transport->timers, timer, inflow_age(inflow));
 }

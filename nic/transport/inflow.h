@@ -35,6 +35,7 @@ struct inflow {
 	uint32_t serial; /* the newest packet seen */
 	uint64_t serial_at;
 	uint64_t heard_at;
+	uint64_t forget_at; /* NEVER until it is found to have been silent for long enough */
 	uint64_t epoch; /* the last in which it was counted as a sender */
 
 	struct list ack_due; /* on the transport's list, if it must go now */

@@ -2,7 +2,8 @@
 /*
  * Receiver not ready. Messages for a queue pair that has no room wait in a lane
  * beside the flow, which carries on. One of them at a time goes out as a scout,
- * and when a scout gets through the rest follow.
+ * and when a scout gets through the rest follow. Each type of operation has its
+ * own lane, since what is short for one may not be for another.
  */
 #include "nic/transport/flow.h"
 
@@ -18,12 +19,14 @@ struct lane {
 	uint64_t pause;
 	uint64_t resume_at; /* NEVER while a scout is out */
 	uint16_t qp;
+	uint8_t type; /* enum wire_type */
 };
 
 static struct lane *lane_find(struct flow *flow, const struct braid_message *message)
 {
 	list_for_each(struct lane, lane, &flow->lanes, in_flow)
-		if (lane->qp == message->operation.target_qp)
+		if (lane->qp == message->operation.target_qp &&
+		    lane->type == message->operation.type)
 			return lane;
 	return NULL;
 }
@@ -46,24 +49,21 @@ static void lane_pause(struct flow *flow, struct lane *lane, uint64_t pause)
 
 bool lane_holds(struct flow *flow, struct braid_message *message)
 {
-	uint8_t type = message->operation.type;
-	struct lane *lane;
+	struct lane *lane = lane_find(flow, message);
 
-	if (type != WIRE_SEND && type != WIRE_WRITE_IMMEDIATE)
-		return false;
-	lane = lane_find(flow, message);
 	if (lane)
 		list_append(&lane->waiting, &message->in_queue);
 	return lane;
 }
 
-static struct lane *lane_create(struct flow *flow, uint16_t qp)
+static struct lane *lane_create(struct flow *flow, const struct braid_operation *operation)
 {
 	struct lane *lane = malloc(sizeof(*lane));
 
 	if (!lane)
 		return NULL;
-	lane->qp = qp;
+	lane->qp = operation->target_qp;
+	lane->type = operation->type;
 	list_init(&lane->waiting);
 	list_append(&flow->lanes, &lane->in_flow);
 	lane_pause(flow, lane, FIRST_PAUSE);
@@ -76,12 +76,11 @@ void lane_retry_later(struct flow *flow, struct braid_message *message)
 
 	message_rewind(message);
 	if (!lane)
-		lane = lane_create(flow, message->operation.target_qp);
+		lane = lane_create(flow, &message->operation);
 	if (!lane) {
 		flow_enqueue(flow, message);
 		return;
 	}
-	/* Scouts take turns, since what is short for one kind of operation may not be for another. */
 	list_append(&lane->waiting, &message->in_queue);
 	if (lane->scout == message)
 		lane_pause(flow, lane, 2 * lane->pause);

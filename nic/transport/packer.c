@@ -47,10 +47,16 @@ static bool make_room_for_frame(struct flow *flow)
 	return true;
 }
 
+/* Each message has its own, so that one with a wrong address spoils no other's packets. */
+static size_t packet_limit(const struct flow *flow, const struct braid_message *message)
+{
+	return min_u64(message->max_packet, flow->transport->network->max_packet);
+}
+
 static uint16_t next_length(const struct flow *flow, const struct braid_message *message)
 {
 	const struct braid_operation *operation = &message->operation;
-	uint64_t room = flow->max_packet - sizeof(struct wire_header) -
+	uint64_t room = packet_limit(flow, message) - sizeof(struct wire_header) -
 			wire_frame_overhead(operation);
 
 	if (operation->total - message->cut <= room)
@@ -195,12 +201,15 @@ static void add_frames(struct flow *flow, struct packet *packet, struct choice *
 {
 	bool resending = flow->lost;
 	uint64_t psn = choice->psn;
+	size_t limit = packet_limit(flow, choice->message);
 
 	packet->header.psn = htole32((uint32_t)psn);
 	while (add_frame(flow, packet, choice) && packet->header.frames < UINT8_MAX &&
-	       (bool)flow->lost == resending && choose(flow, choice) && choice->psn == ++psn &&
-	       packet->length + choice->size <= flow->max_packet)
-		;
+	       (bool)flow->lost == resending && choose(flow, choice) && choice->psn == ++psn) {
+		limit = min_u64(limit, packet_limit(flow, choice->message));
+		if (packet->length + choice->size > limit)
+			break;
+	}
 	if (resending && packet->header.frames)
 		flow->transport->counters.packets_resent++;
 	flow->bulk_turn = !flow->bulk_turn;
@@ -213,15 +222,16 @@ static size_t send_packet(struct flow *flow)
 	struct choice choice = { 0 };
 	bool has_frames = choose(flow, &choice);
 	size_t first = has_frames ? choice.size : 0;
+	size_t limit = has_frames ? packet_limit(flow, choice.message) : BRAID_MIN_PACKET;
 	struct packet packet;
 
 	if (!has_frames && !flow->owes_probe && !flow->owes_floor)
 		return 0;
 	if (!packet_begin(transport, &packet, &flow->host))
 		return 0;
-	if (packet.length + first < flow->max_packet)
+	if (packet.length + first < limit)
 		inflow_offer_ride(transport, &packet, flow->by_host.hash,
-				  flow->max_packet - packet.length - first);
+				  limit - packet.length - first);
 	if (has_frames)
 		add_frames(flow, &packet, &choice);
 

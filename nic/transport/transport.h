@@ -64,7 +64,8 @@ struct braid_transport_user {
 	/* Stores verified bytes, which lie within the operation's total. */
 	enum wire_verdict (*place)(void *user, void *admission, uint64_t offset, const void *bytes,
 				   size_t length);
-	void (*finish)(void *user, void *admission, bool whole);
+	/* Returns false if the arrival cannot be reported, which its sender learns as WIRE_GONE. */
+	bool (*finish)(void *user, void *admission, bool whole);
 
 	uint64_t (*random)(void *user);
 };

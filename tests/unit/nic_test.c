@@ -238,6 +238,33 @@ static void full_completion_queues_push_back_and_lose_nothing(void **state)
 		assert_true(sent[i] && received[i]);
 }
 
+static void peers_cannot_crowd_out_a_waiting_completion(void **state)
+{
+	struct queue narrow = queue_create(b.host, 1, JOB);
+	struct braid_sqe immediate = describe(BRAID_OP_WRITE_IMMEDIATE, &narrow, NULL, NULL);
+
+	assert_int_equal(perform(immediate), BRAID_STATUS_OK);
+	queue_post(&narrow, describe(BRAID_OP_WRITE, &narrow, NULL, NULL));
+	network_run_until(&network, host_counter(b.host, BRAID_COUNTER_writes), SEC);
+
+	/* Several, so that one beats the NIC's next look at the queue even if some are lost. */
+	assert_int_equal(queue_wait(&narrow).flags, BRAID_CQE_IMMEDIATE);
+	for (int i = 0; i < 8; i++) {
+		queue_post(&a, immediate);
+		network_run_for(&network, USEC);
+	}
+	assert_int_equal(queue_wait(&narrow).flags, BRAID_CQE_REQUEST);
+}
+
+static void sends_that_lack_buffers_hold_up_no_immediate_data(void **state)
+{
+	for (int i = 0; i < 1000; i++)
+		queue_post(&a, describe(BRAID_OP_SEND, &b, NULL, NULL));
+	network_run_for(&network, SEC);
+	queue_post(&a, describe(BRAID_OP_WRITE_IMMEDIATE, &b, NULL, NULL));
+	network_run_until(&network, queue_has_completion(&b), 100 * MSEC);
+}
+
 static void queue_pair_at_its_limit_resumes_by_itself(void **state)
 {
 	const uint32_t count = BRAID_MAX_OPERATIONS + RING_DEPTH;
@@ -349,6 +376,16 @@ static void unreachable_ring_halts_its_queue_pair_alone(void **state)
 	assert_int_equal(le32toh(broken.control->status), BRAID_STATUS_LOCAL_ACCESS);
 }
 
+static void send_whose_completion_cannot_be_written_does_not_succeed(void **state)
+{
+	struct buffer from = open_buffer(&a, 5000), to = open_buffer(&b, 5000);
+
+	queue_post_receive(&b, &to, 1);
+	b.host->hole = b.cq_memory + BRAID_RING_OFFSET;
+	assert_int_equal(perform(describe(BRAID_OP_SEND, &b, &from, NULL)),
+			 BRAID_STATUS_REMOTE_GONE);
+}
+
 static void malformed_commands_are_refused(void **state)
 {
 	const struct braid_command commands[] = {
@@ -398,6 +435,8 @@ int main(void)
 		TEST(bad_receive_buffer_is_reported_and_the_send_takes_the_next),
 		TEST(abandoned_send_gives_its_buffer_back),
 		TEST(full_completion_queues_push_back_and_lose_nothing),
+		TEST(peers_cannot_crowd_out_a_waiting_completion),
+		TEST(sends_that_lack_buffers_hold_up_no_immediate_data),
 		TEST(queue_pair_at_its_limit_resumes_by_itself),
 		TEST(read_fails_in_time_when_its_responder_dies),
 		TEST(read_fails_when_its_responder_closes),
@@ -407,6 +446,7 @@ int main(void)
 		TEST(nic_will_not_rest_on_a_descriptor_that_skipped_the_doorbell),
 		TEST(each_arming_brings_one_interrupt),
 		TEST(unreachable_ring_halts_its_queue_pair_alone),
+		TEST(send_whose_completion_cannot_be_written_does_not_succeed),
 		TEST(malformed_commands_are_refused),
 		TEST(reset_destroys_everything_and_peers_are_told),
 	};

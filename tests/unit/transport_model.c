@@ -93,7 +93,7 @@ static enum wire_verdict place(void *user, void *admission, uint64_t offset, con
 	return WIRE_ACCEPTED;
 }
 
-static void finish(void *user, void *admission, bool whole)
+static bool finish(void *user, void *admission, bool whole)
 {
 	struct reservation *reservation = admission;
 	struct parcel *parcel = reservation->parcel;
@@ -103,6 +103,7 @@ static void finish(void *user, void *admission, bool whole)
 	parcel->admissions--;
 	model.admissions--;
 	free(reservation);
+	return true;
 }
 
 static uint64_t draw(void *user)

@@ -208,6 +208,23 @@ static void cancelling_frees_the_receivers_reservation(void **state)
 	run_until(!model.admissions, MSEC);
 }
 
+static void reservation_is_freed_after_an_outage_that_only_its_sender_gave_up_on(void **state)
+{
+	struct parcel *impatient = begin_long_write();
+
+	NODE(0)->mute = true;
+	impatient->message.timeout = TIMEOUT / 10;
+	model_cancel(impatient);
+	run_for(TIMEOUT / 2);
+	NODE(0)->mute = false;
+	/* Other traffic keeps the receiver from ever taking the flow for dead. */
+	for (uint64_t waited = 0; waited < 2 * TIMEOUT; waited += SEC) {
+		deliver(0, 1, 8);
+		run_for(SEC);
+	}
+	assert_int_equal(model.admissions, 0);
+}
+
 static void dead_senders_reservation_is_freed(void **state)
 {
 	begin_long_write();
@@ -224,6 +241,43 @@ static void sender_that_slept_past_its_timeout_claims_no_success(void **state)
 	NODE(0)->frozen = false;
 	run_until(parcel->ended, SEC);
 	assert_true(parcel->outcome >= BRAID_NEVER_ANSWERED);
+}
+
+static uint8_t kept[BRAID_MAX_PACKET];
+static size_t kept_length;
+
+static bool keep_one(struct port *port, uint8_t *packet, size_t length)
+{
+	memcpy(kept, packet, length);
+	kept_length = length;
+	port->filter = NULL;
+	return true;
+}
+
+static void receiver_that_slept_still_knows_the_duplicate_in_its_socket(void **state)
+{
+	NODE(0)->filter = keep_one;
+	deliver(0, 1, 8);
+	NODE(1)->frozen = true;
+	run_for(10 * TIMEOUT);
+	NODE(1)->frozen = false;
+	run_for(MSEC);
+	braid_transport_receive(model.nodes[1].transport, &NODE(0)->wire.local.ip, kept,
+				kept_length, model.network.now);
+	assert_int_equal(model_counters(1)->frames_duplicate, 1);
+}
+
+static void wrong_packet_size_in_one_message_spoils_no_other(void **state)
+{
+	struct parcel *honest = model_send(0, 1, QP_OPEN, WIRE_WRITE, 100000);
+	struct parcel *wrong = model_send(0, 1, QP_OPEN, WIRE_SEND, 8);
+
+	braid_transport_cancel(&wrong->message);
+	wrong->message.max_packet = BRAID_MAX_PACKET;
+	braid_transport_submit(model.nodes[0].transport, &wrong->message, model.network.now);
+	/* The network fails the test at any packet that its receiver cannot take. */
+	run_until(!model.pending, SEC);
+	assert_int_equal(honest->outcome, WIRE_ACCEPTED);
 }
 
 static void restarted_sender_is_heard_at_once(void **state)
@@ -308,8 +362,11 @@ int main(void)
 		TEST(full_receiver_is_retried_for_ever_and_holds_up_nothing_else),
 		TEST(lost_refusal_never_becomes_success),
 		TEST(cancelling_frees_the_receivers_reservation),
+		TEST(reservation_is_freed_after_an_outage_that_only_its_sender_gave_up_on),
 		TEST(dead_senders_reservation_is_freed),
 		TEST(sender_that_slept_past_its_timeout_claims_no_success),
+		TEST(receiver_that_slept_still_knows_the_duplicate_in_its_socket),
+		TEST(wrong_packet_size_in_one_message_spoils_no_other),
 		TEST(restarted_sender_is_heard_at_once),
 		TEST(strangers_leave_no_state_behind),
 		TEST(closing_lingers_until_its_last_acknowledgement_is_seen),
