@@ -101,9 +101,15 @@ static irqreturn_t admin_interrupt(int irq, void *data)
 {
 	struct braid_admin *admin = data;
 	unsigned long flags;
+	u32 before;
 
 	spin_lock_irqsave(&admin->lock, flags);
+	before = admin->responses;
 	read_responses(admin);
+	/* An interrupt that answers nothing is how a NIC says that it has failed. */
+	if (admin->responses == before && !list_empty(&admin->posted) &&
+	    braid_function_failed(admin->function))
+		WRITE_ONCE(admin->failed, true);
 	spin_unlock_irqrestore(&admin->lock, flags);
 	wake_up_all(&admin->progress);
 	return IRQ_HANDLED;
@@ -282,14 +288,18 @@ static void watch(struct work_struct *work)
 {
 	struct braid_admin *admin = container_of(work, struct braid_admin, watchdog.work);
 	unsigned int silence = count_silence(admin);
+	bool failed = READ_ONCE(admin->failed);
 
+	if (failed)
+		braid_admin_give_up(admin,
+				    "it cannot use the admin queue (is guest memory shared?)");
 	if (silence > max_t(unsigned int, READ_ONCE(admin_timeout), SETTLE_SECONDS))
 		braid_admin_give_up(admin, "it stopped answering commands");
 
-	if (braid_admin_alive(admin) || silence)
-		queue_delayed_work(system_long_wq, &admin->watchdog, HZ);
-	else
+	if (!braid_admin_alive(admin) && (failed || !silence))
 		quieten(admin);
+	if (READ_ONCE(admin->health) != BRAID_QUIET)
+		queue_delayed_work(system_long_wq, &admin->watchdog, HZ);
 }
 
 int braid_admin_open(struct braid_admin *admin, struct braid_function *function,

@@ -44,6 +44,7 @@ struct braid_admin {
 	/* Guards the rest and the requests. Interrupts take it, and it nests inside any other. */
 	spinlock_t lock;
 	enum braid_health health;
+	bool failed; /* the NIC has said so, and will answer nothing but a reset */
 	struct list_head waiting;
 	struct list_head posted;
 	struct list_head finished; /* their done() is due */

@@ -25,6 +25,11 @@ static u32 read_state(struct braid_function *function)
 	return state;
 }
 
+bool braid_function_failed(struct braid_function *function)
+{
+	return read_state(function) == BRAID_STATE_FAILED;
+}
+
 bool braid_function_reset(struct braid_function *function)
 {
 	u32 state;

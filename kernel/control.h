@@ -18,6 +18,8 @@ void braid_function_close(struct braid_function *function);
 
 int braid_function_start(struct braid_function *function, dma_addr_t admin_area);
 
+bool braid_function_failed(struct braid_function *function);
+
 /* Returns whether the NIC is now known to touch no memory, being reset or absent. */
 bool braid_function_reset(struct braid_function *function);
 

@@ -299,7 +299,7 @@ PROMISE(killed_processes_leave_nothing_in_the_nic)
 
 	open_queues();
 	for (int round = 0; round < 30; round++) {
-		int started[2];
+		int started[2], status;
 		pid_t child;
 		char none;
 
@@ -313,7 +313,8 @@ PROMISE(killed_processes_leave_nothing_in_the_nic)
 		close(started[0]);
 		usleep(seeded_random(&seed) % 5000);
 		kill(child, SIGKILL);
-		require_equal(waitpid(child, NULL, 0), child);
+		require_equal(waitpid(child, &status, 0), child);
+		require(WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL);
 	}
 	/* Exit does not wait for the NIC, so this must; the test's time limit ends a leak. */
 	while (counter(BRAID_COUNTER_live_cqs) != 1 || counter(BRAID_COUNTER_live_qps) != 1 ||
