@@ -17,10 +17,10 @@ objects = $(patsubst %.c,$(O)/obj/%.o,$(sort $(wildcard $(1))))
 NIC := $(call objects,lib/*.c nic/*.c nic/*/*.c)
 PROVIDER := $(call objects,provider/*.c provider/*/*.c)
 QEMU_DEVICE := $(call objects,qemu-device/*.c)
-MAN1 := $(wildcard qemu-device/*.1 tools/*/*.1)
+MAN1 := qemu-device/braid-nic.1
 
 # All that braid-cluster needs of a Debian or Ubuntu host.
-CLUSTER_PACKAGES := python3 bubblewrap mmdebstrap uidmap debian-archive-keyring
+CLUSTER_PACKAGES := python3 bubblewrap mmdebstrap gpg uidmap debian-archive-keyring
 
 all: $(O)/lib/libfabric/libbraid-fi.so $(O)/bin/braid-nic
 
@@ -43,7 +43,7 @@ module:
 install: all
 	install -D -t $(DESTDIR)$(PREFIX)/lib/libfabric $(O)/lib/libfabric/libbraid-fi.so
 	install -D -t $(DESTDIR)$(PREFIX)/bin $(O)/bin/braid-nic
-	$(if $(MAN1),install -D -m 644 -t $(DESTDIR)$(PREFIX)/share/man/man1 $(MAN1))
+	install -D -m 644 -t $(DESTDIR)$(PREFIX)/share/man/man1 $(MAN1)
 
 demo:
 	@scripts/install-packages $(CLUSTER_PACKAGES)

@@ -7,5 +7,5 @@ from .driver import Tool
 
 
 @pytest.fixture
-def tool(tmp_path: Path) -> Tool:
+def tool(tmp_path: Path, guest_root: None) -> Tool:
     return Tool(tmp_path)

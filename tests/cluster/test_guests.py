@@ -32,6 +32,7 @@ int main(int argc, char **argv)
 PROBES = {
     "local": "hostname; id -un; ulimit -l; echo $FI_PROVIDER; pwd",
     "remote": "ssh node1 'hostname; id -un; ulimit -l; echo $FI_PROVIDER'",
+    "homes": "echo ~ ~user; ssh node1 'echo $HOME'",
     "devices": "stat -c %a /dev/infiniband/uverbs0 /dev/udmabuf; ls /sys/class/infiniband",
     "modules": "modprobe dummy && rmmod braid && modprobe braid && ls /sys/class/infiniband",
     "coherence": 'echo old > file; cat file; ssh node1 "echo newer > \'$PWD/file\'"; cat file',
@@ -98,6 +99,10 @@ def test_ssh_gives_the_same_environment(run: Run) -> None:
     assert run.lines("remote") == ["node1", "root", "unlimited", "braid"]
 
 
+def test_homes_are_where_no_shared_folder_covers_them(run: Run) -> None:
+    assert run.lines("homes") == ["/run/home/root /run/home/user", "/run/home/root"]
+
+
 def test_devices_are_open_to_all(run: Run) -> None:
     assert run.lines("devices") == ["666", "666", "braid0"]
 
@@ -124,6 +129,7 @@ def test_bare_mpirun_spreads_over_the_nodes_and_uses_the_nic(run: Run) -> None:
 
 def test_mpi_fails_rather_than_fall_back_to_tcp(run: Run) -> None:
     assert run.lines("no-fallback")[-1] == "refused"
+    assert "pml" in "".join(path.read_text() for path in run.folder.glob("no-fallback.*")).lower()
 
 
 def test_logs_hold_each_guests_console(run: Run) -> None:

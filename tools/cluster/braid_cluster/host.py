@@ -47,7 +47,7 @@ def check_bootstrap() -> None:
 
 def _missing_packages() -> dict[str, str]:
     """Maps each package that the host lacks to the thing that is wanted from it."""
-    programs = {"bubblewrap": "bwrap", "mmdebstrap": "mmdebstrap"}
+    programs = {"bubblewrap": "bwrap", "mmdebstrap": "mmdebstrap", "gpg": "gpg"}
     if os.geteuid():
         programs["uidmap"] = "newuidmap"
     missing = {package: name for package, name in programs.items() if not shutil.which(name)}
@@ -84,9 +84,17 @@ def _check_subordinate_ids() -> None:
         name = pwd.getpwuid(os.geteuid()).pw_name
     except KeyError:
         name = number
-    for table in Path("/etc/subuid"), Path("/etc/subgid"):
-        lines = table.read_text().splitlines() if table.exists() else []
-        if not any(line.split(":")[0] in (name, number) for line in lines):
-            raise Failure(f"cannot build the guests' root: {table} gives {name} no subordinate "
-                          "ids; run: sudo usermod --add-subuids 100000-165535 "
-                          f"--add-subgids 100000-165535 {name}")
+    tables = {path: [line.split(":") for line in path.read_text().split()] if path.exists() else []
+              for path in (Path("/etc/subuid"), Path("/etc/subgid"))}
+    for path, grants in tables.items():
+        if not any(grant[0] in (name, number) for grant in grants):
+            ids = _free_ids([grant for table in tables.values() for grant in table])
+            raise Failure(f"cannot build the guests' root: {path} gives {name} no subordinate ids; "
+                          f"run: sudo usermod --add-subuids {ids} --add-subgids {ids} {name}")
+
+
+def _free_ids(grants: list[list[str]]) -> str:
+    """A range beyond those that other users have."""
+    first = max([100000, *(int(grant[1]) + int(grant[2]) for grant in grants
+                           if len(grant) == 3 and grant[1].isdecimal() and grant[2].isdecimal())])
+    return f"{first}-{first + 65535}"

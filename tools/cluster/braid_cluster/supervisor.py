@@ -69,7 +69,7 @@ class Cluster:
         status, *totals = map(int, self._inbox.expect(first.name, "exited", deadline, late).split())
         for relay, total in zip(relays, totals):
             relay.report_when_copied(total)
-            self._inbox.expect(relay.name, "copied", deadline, late)
+            self._inbox.expect(relay.name, "copied", None, late)
         return status
 
     def _stop(self) -> None:
