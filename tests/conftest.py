@@ -17,7 +17,7 @@ import contextlib
 
 import pytest
 
-from harness import cmocka, limits, tally
+from harness import build, cmocka, limits, tally
 from harness.cluster import Clusters, Fabric, Guest
 from harness.machine import Host
 
@@ -38,6 +38,12 @@ def hosts(fabric, tmp_path):
     """Places on the host, where each process has a soft NIC on the loopback interface."""
     yield from _closing(Host(f"host{index}", tmp_path, fabric.faults)
                         for index in range(fabric.nodes))
+
+
+@pytest.fixture(scope="session")
+def guest_root():
+    """For a test that calls braid-cluster itself, so that a first build is not on its deadline."""
+    build.run(build.BRAID_CLUSTER, "exec", "--", "true").check()
 
 
 @pytest.fixture(scope="session")

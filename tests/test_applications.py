@@ -20,7 +20,7 @@ def assert_allreduce_is_right(output, ranks):
         assert f"Rank {rank} checked every element of a 16 MiB AllReduce\n" in output
 
 
-def test_demo_runs_the_allreduce_and_proves_its_path(tmp_path):
+def test_demo_runs_the_allreduce_and_proves_its_path(guest_root, tmp_path):
     output = build.run("make", "demo", f"O={tmp_path}").check().stdout
     assert_allreduce_is_right(output, 2)
     for name in "bytes_sent", "bytes_received":
@@ -34,7 +34,7 @@ def test_demos_proof_fails_for_a_job_that_avoids_the_nic(cluster, tmp_path):
     assert result.status == 1 and "did not go through" in result.stderr, result
 
 
-def test_users_program_runs_in_guests_from_any_folder_with_no_setting(tmp_path):
+def test_users_program_runs_in_guests_from_any_folder_with_no_setting(guest_root, tmp_path):
     folder = tmp_path / "my work"
     folder.mkdir()
     shutil.copy(ALLREDUCE, folder / "app.c")

@@ -275,6 +275,23 @@ def test_unshared_memory_is_named_with_its_cure_once_it_matters(server):
     assert re.search("not shared.*memory-backend-memfd.*share=on", server.log())
 
 
+def test_real_qemu_without_shared_memory_is_told_the_cure(server, guest_root, tmp_path):
+    # QEMU's test protocol plays the driver: place BAR 0, allow DMA, and start the NIC.
+    steps = ["outl 0xcf8 0x80000810", "outl 0xcfc 0xe0000000", "outl 0xcf8 0x80000804",
+             "outw 0xcfc 6", "writel 0xe0000010 0x100000", "writel 0xe0000008 2",
+             "readl 0xe0000004"]
+    nic = '{"driver": "vfio-user-pci", "addr": "1", "socket": {"type": "unix", "path": "nic"}}'
+    script = f"""
+        mkfifo /tmp/answers
+        printf '%s\\n' "$@" | qemu-system-x86_64 -M q35 -nodefaults -display none -S \
+            -qtest stdio -qtest-log none -device '{nic}' > /tmp/answers &
+        head -n {len(steps)} /tmp/answers"""
+    result = build.run(build.BRAID_CLUSTER, "exec", "--", "sh", "-c", script, "sh", *steps,
+                       folder=tmp_path)
+    assert int(result.check().stdout.split()[-1], 16) == FAILED
+    assert "memory-backend-memfd" in server.log() and "share=on" in server.log()
+
+
 def test_privately_mapped_memory_is_named_with_its_cure(server, driver):
     driver.client.write(REGS, pci.ADMIN_DOORBELL, 1)  # for a command that only the guest can see
     assert driver.state() == FAILED

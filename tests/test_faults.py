@@ -14,6 +14,7 @@ def stream(sender, receiver):
     keep(("stream", "every_size_arrives_whole_once_and_in_order"), sender, receiver, timeout=240)
     sent, received = sender.traffic(), receiver.traffic()
     assert received["bytes_received"] > 256 * MIB
+    assert received["reads"] > 0 and sent["bytes_sent"] > 2 * 65536 * sent["sends"]  # zero-copy
     assert sent["packets_resent"] > 0
     assert received["packets_corrupt"] > 0
     assert received["frames_duplicate"] > 0

@@ -55,7 +55,7 @@ def test_clang_tidy():
     build.make("--keep-going", f"O={build.OUTPUT}", "tidy").check()
 
 
-def test_sparse():
+def test_sparse(guest_root):
     result = build.make_for_guests("--no-silent", "module", "C=2", "WERROR=1").check()
     assert "CHECK" in result.stdout, "sparse did not run"
     assert not re.search("warning|error", result.stderr), result.stderr

@@ -14,9 +14,10 @@ import sys
 import time
 from pathlib import Path
 
-from .process import Process, publish
+from .process import Process, exits, publish
 
 POLL_SECONDS = 0.03  # virtiofs has no way to tell a guest that a file has appeared
+_LONGEST_POLL_SECONDS = 0.5  # looking is dear under emulation, so a quiet agent looks less
 
 _COUNTERS = Path("/sys/class/infiniband/braid0/ports/1/hw_counters")
 
@@ -35,13 +36,19 @@ class Agent:
             getattr(self, f"_{action}")(number, **request)
 
     def _next(self, path):
+        active = time.monotonic()
         while True:
             for number, process in list(self._running.items()):
                 if process.ended():
                     self._answer(number, self._running.pop(number).wait().status)
+                    active = time.monotonic()
             if path.exists():
                 return json.loads(path.read_text())
-            time.sleep(POLL_SECONDS)
+            pause = min(max((time.monotonic() - active) / 8, POLL_SECONDS), _LONGEST_POLL_SECONDS)
+            if self._running:
+                exits(next(iter(self._running.values())).pid, pause)
+            else:
+                time.sleep(pause)
 
     def _answer(self, number, value):
         publish(self._mailbox / f"{number}.answer", json.dumps(value))
