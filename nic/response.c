@@ -7,6 +7,15 @@
 /* For the whole NIC. Beyond it, requests are told that we are not ready. */
 #define MOST_RESPONSES 65536
 
+/* So that a peer that takes none leaves room for the others. */
+#define MOST_RESPONSES_PER_PEER 4096
+
+static bool has_room(struct braid_nic *nic, const struct braid_host *peer)
+{
+	return nic->response_count < MOST_RESPONSES &&
+	       braid_transport_responses(nic->transport, peer) < MOST_RESPONSES_PER_PEER;
+}
+
 static void response_free(struct outgoing *response)
 {
 	response->qp->nic->response_count--;
@@ -39,7 +48,7 @@ enum wire_verdict response_start(struct qp *qp, const struct braid_sender *sende
 
 	if (!region_allows(&nic->regions, &source, length))
 		return WIRE_NO_ACCESS;
-	response = nic->response_count < MOST_RESPONSES ? malloc(sizeof(*response)) : NULL;
+	response = has_room(nic, &sender->host) ? malloc(sizeof(*response)) : NULL;
 	if (!response)
 		return WIRE_NOT_READY;
 

@@ -107,6 +107,7 @@ static void flow_add(struct flow *flow, struct braid_message *message)
 	message->has_slot = false;
 	list_init(&message->in_queue);
 	list_append(&flow->messages, &message->in_flow);
+	flow->responses += message->operation.type == WIRE_RESPONSE;
 
 	flow->timeout_s = (uint16_t)max_u64(flow->timeout_s, (message->timeout + SEC - 1) / SEC);
 	flow->expiry_check_at = min_u64(flow->expiry_check_at, now + message->timeout);
@@ -126,6 +127,13 @@ bool braid_transport_submit(struct braid_transport *transport, struct braid_mess
 	if (flow)
 		flow_add(flow, message);
 	return flow;
+}
+
+uint32_t braid_transport_responses(struct braid_transport *transport, const struct braid_host *to)
+{
+	const struct flow *flow = flow_find(transport, to);
+
+	return flow ? flow->responses : 0;
 }
 
 void message_rewind(struct braid_message *message)
@@ -155,6 +163,7 @@ static void message_remove(struct braid_message *message)
 	message_rewind(message);
 	lane_forget(flow, message);
 	list_remove(&message->in_flow);
+	flow->responses -= message->operation.type == WIRE_RESPONSE;
 	message->flow = NULL;
 	/* Its share of the window, or its slot, may be what another was waiting for. */
 	if (!list_empty(&flow->messages))

@@ -39,6 +39,7 @@ struct flow {
 	uint64_t id;
 
 	struct list messages; /* all of them */
+	uint32_t responses; /* among them */
 	struct list brief; /* short ones with bytes to cut */
 	struct list bulk; /* long ones, which take turns */
 	struct list lanes;

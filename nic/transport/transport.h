@@ -107,6 +107,8 @@ bool braid_transport_submit(struct braid_transport *transport, struct braid_mess
 			    uint64_t now);
 /* Takes a message back, with no done(). It may have arrived. Harmless if it has ended. */
 void braid_transport_cancel(struct braid_message *message);
+/* How many messages of type WIRE_RESPONSE it has for this peer. */
+uint32_t braid_transport_responses(struct braid_transport *transport, const struct braid_host *to);
 
 void braid_transport_receive(struct braid_transport *transport, const struct braid_ip *from,
 			     const void *packet, size_t length, uint64_t now);

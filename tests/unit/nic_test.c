@@ -321,6 +321,25 @@ static void read_fails_when_a_living_responder_gives_up(void **state)
 	assert_int_equal(queue_wait(&a).status, BRAID_STATUS_REMOTE_ABORTED);
 }
 
+static void peer_that_takes_no_responses_holds_up_no_other_reader(void **state)
+{
+	struct buffer remote = open_buffer(&b, 1100), far = open_buffer(&a, 1100);
+	struct buffer near = open_buffer(&b, 1100);
+
+	b.host->port.filter = lose_large;
+	/* More reads than the responder has room for. */
+	for (int i = 0; i < 17; i++) {
+		struct queue reader = queue_create(a.host, 16, JOB);
+
+		for (int j = 0; j < BRAID_MAX_OPERATIONS; j++)
+			queue_post(&reader, describe(BRAID_OP_READ, &b, &far, &remote));
+	}
+	network_run_until(&network, host_counter(b.host, BRAID_COUNTER_frames_not_ready), SEC);
+	queue_post(&b, describe(BRAID_OP_READ, &b, &near, &remote));
+	network_run_until(&network, queue_has_completion(&b), MSEC);
+	assert_int_equal(queue_wait(&b).status, BRAID_STATUS_OK);
+}
+
 static void destroyed_queue_pair_leaves_its_buffers_alone(void **state)
 {
 	struct buffer local;
@@ -441,6 +460,7 @@ int main(void)
 		TEST(read_fails_in_time_when_its_responder_dies),
 		TEST(read_fails_when_its_responder_closes),
 		TEST(read_fails_when_a_living_responder_gives_up),
+		TEST(peer_that_takes_no_responses_holds_up_no_other_reader),
 		TEST(destroyed_queue_pair_leaves_its_buffers_alone),
 		TEST(doorbell_of_another_context_is_ignored),
 		TEST(nic_will_not_rest_on_a_descriptor_that_skipped_the_doorbell),
