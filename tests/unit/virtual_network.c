@@ -104,7 +104,9 @@ void network_step(struct virtual_network *network, uint64_t limit)
 		next = min_u64(next, braid_faults_deadline(port->faults));
 	}
 	first = list_first(&network->in_flight, struct travelling, link);
-	network->now = max_u64(network->now + 1, min_u64(next, first ? first->arrives_at : NEVER));
+	if (next && first)
+		next = min_u64(next, first->arrives_at);
+	network->now = max_u64(network->now + 1, next);
 }
 
 void network_run_for(struct virtual_network *network, uint64_t time)
