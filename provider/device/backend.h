@@ -53,6 +53,11 @@ struct braid_qp_params {
 
 struct braid_region {
 	uint64_t key;
+	/*
+	 * Non-zero while the region's addresses still map its pinned pages; once zero,
+	 * it stays so. NULL for a dma-buf, and on a back end that pins nothing.
+	 */
+	const volatile __u8 *fresh;
 	uint32_t handle; /* the back end's */
 };
 
@@ -61,6 +66,12 @@ struct braid_backend {
 	int (*open)(const struct braid_device_info *info, const char *faults,
 		    struct braid_device **device, struct braid_error *error);
 	void (*close)(struct braid_device *device);
+	/*
+	 * For a forked child, and async-signal-safe: closes the inherited descriptors
+	 * without affecting the parent, and points gone at a non-zero word. The rings
+	 * and the regions' fresh bytes must not be touched afterwards.
+	 */
+	void (*forget)(struct braid_device *device);
 
 	int (*create_cq)(struct braid_device *device, uint32_t depth, struct braid_rings *cq,
 			 struct braid_error *error);
@@ -78,6 +89,14 @@ struct braid_backend {
 	 */
 	int (*create_region)(struct braid_device *device, const void *start, size_t length,
 			     uint32_t access, struct braid_region *region);
+	/*
+	 * The same for part of a dma-buf, whose first byte operations then name by
+	 * address, which must lie as far into its page as offset does. The region
+	 * outlives fd. NULL on a back end that pins nothing.
+	 */
+	int (*create_dmabuf_region)(struct braid_device *device, int fd, uint64_t offset,
+				    size_t length, uint64_t address, uint32_t access,
+				    struct braid_region *region);
 	void (*destroy_region)(struct braid_device *device, struct braid_region *region);
 
 	int (*read_counters)(struct braid_device *device, uint64_t counters[BRAID_COUNTER_COUNT]);

@@ -142,6 +142,20 @@ static void uverbs_close(struct braid_device *device)
 	free(uverbs);
 }
 
+static void uverbs_forget(struct braid_device *device)
+{
+	static const __le32 forgotten = 1;
+	struct uverbs *uverbs = to_uverbs(device);
+
+	if (uverbs->fd >= 0)
+		close(uverbs->fd);
+	uverbs->fd = -1;
+	/* The mappings were not inherited, and the child may since have used their addresses. */
+	uverbs->status = NULL;
+	uverbs->doorbell = NULL;
+	device->gone = &forgotten;
+}
+
 static int attach(struct uverbs *uverbs, struct braid_error *error)
 {
 	char path[sizeof(BRAID_UVERBS_NODES) + sizeof(uverbs->info.node)];
@@ -197,9 +211,9 @@ static int map_rings(struct uverbs *uverbs, const struct braid_abi_mapping *mapp
 	return map(uverbs, mapping, PROT_READ | PROT_WRITE, &rings->memory);
 }
 
-static void unmap_rings(struct braid_rings *rings)
+static void unmap_rings(struct uverbs *uverbs, struct braid_rings *rings)
 {
-	if (rings->memory)
+	if (rings->memory && uverbs->fd >= 0)
 		munmap(rings->memory, rings->size);
 }
 
@@ -213,7 +227,7 @@ static void uverbs_destroy_cq(struct braid_device *device, struct braid_rings *c
 	};
 
 	CALL(to_uverbs(device), UVERBS_OBJECT_CQ, UVERBS_METHOD_CQ_DESTROY, attributes);
-	unmap_rings(cq);
+	unmap_rings(to_uverbs(device), cq);
 }
 
 static int uverbs_create_cq(struct braid_device *device, uint32_t depth, struct braid_rings *cq,
@@ -252,7 +266,7 @@ static void uverbs_destroy_qp(struct braid_device *device, struct braid_rings *q
 	};
 
 	CALL(to_uverbs(device), UVERBS_OBJECT_QP, UVERBS_METHOD_QP_DESTROY, attributes);
-	unmap_rings(qp);
+	unmap_rings(to_uverbs(device), qp);
 }
 
 static int uverbs_create_qp(struct braid_device *device, const struct braid_qp_params *params,
@@ -373,6 +387,7 @@ static int uverbs_read_counters(struct braid_device *device, uint64_t counters[B
 const struct braid_backend braid_uverbs_backend = {
 	.open = uverbs_open,
 	.close = uverbs_close,
+	.forget = uverbs_forget,
 	.create_cq = uverbs_create_cq,
 	.destroy_cq = uverbs_destroy_cq,
 	.create_qp = uverbs_create_qp,
