@@ -10,12 +10,17 @@ from . import build
 from .agent import POLL_SECONDS
 
 
-def each_promise_of(program):
-    """Repeats a test for each of them, which it takes as the argument `promise`."""
+def promises_of(program):
+    """Each is (program, name)."""
     source = (build.ROOT / f"tests/programs/{program}.c").read_text()
     names = re.findall(r"^PROMISE\((\w+)\)", source, re.MULTILINE)
     assert names, f"{program}.c makes no promise"
-    return pytest.mark.parametrize("promise", [(program, name) for name in names], ids=names)
+    return [(program, name) for name in names]
+
+
+def each_promise_of(program):
+    """Repeats a test for each of them, which it takes as the argument `promise`."""
+    return pytest.mark.parametrize("promise", promises_of(program), ids=lambda each: each[1])
 
 
 def keep(promise, *machines, prefix=(), **options):

@@ -92,6 +92,11 @@ void endpoint_close_all(void)
 		endpoint_close(endpoints);
 }
 
+void endpoint_forget_all(void)
+{
+	endpoints = NULL;
+}
+
 fi_addr_t address_of(struct endpoint *endpoint, const struct name *name)
 {
 	size_t i;

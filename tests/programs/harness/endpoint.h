@@ -55,6 +55,8 @@ struct endpoint *endpoint_open_with(struct fi_info *hints);
 struct endpoint *endpoint_open(void);
 void endpoint_close(struct endpoint *endpoint);
 void endpoint_close_all(void);
+/* For a forked child: progress() and endpoint_close_all() leave those open so far alone. */
+void endpoint_forget_all(void);
 
 /* Inserts the name on first use, so until then its owner is an unknown sender. */
 fi_addr_t address_of(struct endpoint *endpoint, const struct name *name);
