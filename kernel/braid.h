@@ -4,6 +4,7 @@
 #define BRAID_H
 
 #include <linux/idr.h>
+#include <linux/mmu_notifier.h>
 #include <linux/xarray.h>
 #include <rdma/ib_verbs.h>
 
@@ -38,6 +39,9 @@ struct braid_context {
 	struct braid_shared status;
 	struct mutex shared_lock; /* keeps memory from going while it is being mapped */
 	struct xarray shared; /* by page offset */
+	struct mmu_interval_notifier owner; /* on the address space that opened it */
+	spinlock_t qps_lock;
+	struct list_head qps; /* those that the NIC still has */
 };
 
 struct braid_pd {
@@ -52,7 +56,9 @@ struct braid_cq {
 
 struct braid_qp {
 	struct ib_qp ib;
-	struct braid_ring *ring;
+	struct braid_context *context;
+	struct list_head link; /* in the context's qps */
+	struct braid_ring *ring; /* while it is linked */
 	struct ib_qp_cap cap;
 };
 
@@ -63,12 +69,23 @@ struct braid_qp {
 #define to_qp(ib_qp_) container_of(ib_qp_, struct braid_qp, ib)
 #define udata_context(udata) rdma_udata_to_drv_context(udata, struct braid_context, ib)
 
-/* Copies a call's request, having checked both its sizes. Callers in the kernel have no udata. */
+/* owner.c */
+int braid_owner_bind(struct braid_context *context);
+void braid_owner_unbind(struct braid_context *context);
+int braid_check_owner(const struct braid_context *context);
+int braid_check_destroyer(struct ib_udata *udata);
+
+/*
+ * Copies a call's request, having checked both its sizes and that the context is
+ * the caller's. Callers in the kernel have no udata.
+ */
 static inline int braid_read_request(struct ib_udata *udata, void *request, size_t request_size,
 				     size_t reply_size)
 {
-	if (!udata)
-		return -EOPNOTSUPP;
+	int err = udata ? braid_check_owner(udata_context(udata)) : -EOPNOTSUPP;
+
+	if (err)
+		return err;
 	if (udata->inlen != request_size || udata->outlen != reply_size)
 		return -EINVAL;
 	return request_size ? ib_copy_from_udata(request, udata, request_size) : 0;
@@ -98,10 +115,13 @@ int braid_create_qp(struct ib_qp *ib_qp, struct ib_qp_init_attr *attr, struct ib
 int braid_query_qp(struct ib_qp *ib_qp, struct ib_qp_attr *attr, int mask,
 		   struct ib_qp_init_attr *init_attr);
 int braid_destroy_qp(struct ib_qp *ib_qp, struct ib_udata *udata);
+void braid_end_queue_pairs(struct braid_context *context);
 
 /* region.c */
 struct ib_mr *braid_reg_user_mr(struct ib_pd *ib_pd, u64 start, u64 length, u64 iova, int access,
 				BRAID_MR_CALL(udata));
+struct ib_mr *braid_reg_user_mr_dmabuf(struct ib_pd *ib_pd, u64 offset, u64 length, u64 iova,
+				       int fd, int access, BRAID_DMABUF_CALL(call));
 int braid_dereg_mr(struct ib_mr *ib_mr, struct ib_udata *udata);
 
 #endif

@@ -36,4 +36,16 @@ static inline void vm_flags_mod(struct vm_area_struct *vma, vm_flags_t set, vm_f
 #define BRAID_MR_CALL(udata) struct ib_udata *udata
 #endif
 
+/* The same for reg_user_mr_dmabuf, and the way from them to the udata. */
+#if defined(HAVE_REG_MR_DMAH)
+#define BRAID_DMABUF_CALL(call) struct ib_dmah *dmah, struct uverbs_attr_bundle *call
+#define braid_dmabuf_udata(call) (&(call)->driver_udata)
+#elif defined(HAVE_REG_DMABUF_BUNDLE)
+#define BRAID_DMABUF_CALL(call) struct uverbs_attr_bundle *call
+#define braid_dmabuf_udata(call) (&(call)->driver_udata)
+#else
+#define BRAID_DMABUF_CALL(call) struct ib_udata *call
+#define braid_dmabuf_udata(call) (call)
+#endif
+
 #endif

@@ -74,8 +74,10 @@ static int map_doorbell(struct braid_context *context, struct vm_area_struct *vm
 int braid_mmap(struct ib_ucontext *ucontext, struct vm_area_struct *vma)
 {
 	struct braid_context *context = to_context(ucontext);
-	int err;
+	int err = braid_check_owner(context);
 
+	if (err)
+		return err;
 	if (!(vma->vm_flags & VM_SHARED) || vma->vm_flags & VM_EXEC)
 		return -EINVAL;
 	vm_flags_mod(vma, VM_DONTCOPY | VM_DONTEXPAND, VM_MAYEXEC);
@@ -123,6 +125,28 @@ static int check_context_request(struct braid_dev *dev, struct ib_udata *udata)
 	return 0;
 }
 
+static int acquire_context(struct braid_dev *dev, struct braid_context *context)
+{
+	int err = braid_owner_bind(context);
+
+	if (err)
+		return err;
+	err = braid_shared_alloc(&context->status, sizeof(struct braid_abi_status), false);
+	if (err)
+		goto unbind;
+	err = xa_alloc(&dev->contexts, &context->doorbell_page, context,
+		       XA_LIMIT(0, BRAID_DOORBELL_PAGES - 1), GFP_KERNEL);
+	if (err)
+		goto free_status;
+	return 0;
+
+free_status:
+	braid_shared_free(&context->status);
+unbind:
+	braid_owner_unbind(context);
+	return err == -EBUSY ? -ENOSPC : err;
+}
+
 int braid_alloc_ucontext(struct ib_ucontext *ucontext, struct ib_udata *udata)
 {
 	struct braid_abi_context_reply reply = { .doorbell = { DOORBELL_OFFSET, PAGE_SIZE } };
@@ -135,15 +159,11 @@ int braid_alloc_ucontext(struct ib_ucontext *ucontext, struct ib_udata *udata)
 		return err;
 	mutex_init(&context->shared_lock);
 	xa_init_flags(&context->shared, XA_FLAGS_ALLOC);
-	err = braid_shared_alloc(&context->status, sizeof(struct braid_abi_status), false);
+	spin_lock_init(&context->qps_lock);
+	INIT_LIST_HEAD(&context->qps);
+	err = acquire_context(dev, context);
 	if (err)
 		return err;
-	err = xa_alloc(&dev->contexts, &context->doorbell_page, context,
-		       XA_LIMIT(0, BRAID_DOORBELL_PAGES - 1), GFP_KERNEL);
-	if (err) {
-		braid_shared_free(&context->status);
-		return err == -EBUSY ? -ENOSPC : err;
-	}
 
 	/* Now that the context is listed, a later death will mark it. */
 	err = braid_admin_alive(&dev->admin) ? 0 : -EIO;
@@ -164,6 +184,7 @@ void braid_dealloc_ucontext(struct ib_ucontext *ucontext)
 {
 	struct braid_context *context = to_context(ucontext);
 
+	braid_owner_unbind(context);
 	xa_erase(&to_dev(ucontext->device)->contexts, context->doorbell_page);
 	xa_destroy(&context->shared);
 	braid_shared_free(&context->status);
@@ -186,6 +207,9 @@ int braid_alloc_pd(struct ib_pd *ib_pd, struct ib_udata *udata)
 
 int braid_dealloc_pd(struct ib_pd *ib_pd, struct ib_udata *udata)
 {
-	ida_free(&to_dev(ib_pd->device)->pds, to_pd(ib_pd)->number);
-	return 0;
+	int err = braid_check_destroyer(udata);
+
+	if (!err)
+		ida_free(&to_dev(ib_pd->device)->pds, to_pd(ib_pd)->number);
+	return err;
 }

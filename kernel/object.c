@@ -65,7 +65,7 @@ static void undo_abandoned(struct braid_request *request)
 	struct braid_object *object = creation->object;
 
 	if (!conclude(creation))
-		braid_admin_post(object->admin, &object->destroy);
+		braid_object_abandon(object);
 }
 
 int braid_object_create(struct braid_object *object, const struct braid_command *command,
@@ -78,6 +78,7 @@ int braid_object_create(struct braid_object *object, const struct braid_command 
 		object->release(object);
 		return -ENOMEM;
 	}
+	object->owner = current->mm;
 	creation->object = object;
 	creation->request.command = *command;
 	creation->request.response = &creation->response;
@@ -89,11 +90,18 @@ int braid_object_create(struct braid_object *object, const struct braid_command 
 	return conclude(creation);
 }
 
+void braid_object_abandon(struct braid_object *object)
+{
+	braid_admin_post(object->admin, &object->destroy);
+}
+
 void braid_object_destroy(struct braid_object *object)
 {
+	/* A task that exits or execs has left its address space before it closes its files. */
+	bool by_owner = current->mm == object->owner;
 	struct braid_admin *admin = object->admin;
 
-	braid_admin_post(admin, &object->destroy);
-	if (!(current->flags & PF_EXITING))
+	braid_object_abandon(object);
+	if (by_owner)
 		braid_admin_settle(admin);
 }

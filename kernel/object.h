@@ -9,6 +9,7 @@ struct braid_object {
 	struct braid_admin *admin;
 	/* Frees the object and its memory, which the NIC can no longer touch. May sleep. */
 	void (*release)(struct braid_object *object);
+	const struct mm_struct *owner; /* only ever compared */
 	u64 handle; /* a queue's number or a region's key */
 	struct braid_request destroy; /* held ready, so that destroying cannot fail */
 	bool was_busy;
@@ -22,10 +23,10 @@ struct braid_object {
 int braid_object_create(struct braid_object *object, const struct braid_command *command,
 			struct braid_address *address);
 
-/*
- * Gives the object up. It is released when the NIC confirms its end or is quiet.
- * A live process waits for that unless the NIC is silent; an exiting one never does.
- */
+/* Gives the object up, and never sleeps. It is released when the NIC confirms or is quiet. */
+void braid_object_abandon(struct braid_object *object);
+
+/* The same, but its owner, if that is who calls, waits for the release unless the NIC is silent. */
 void braid_object_destroy(struct braid_object *object);
 
 #endif

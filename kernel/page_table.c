@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 #include <linux/dma-mapping.h>
+#include <linux/mm.h>
 #include <linux/slab.h>
 
 #include "page_table.h"
@@ -63,17 +64,25 @@ static void fill_root(struct braid_page_table *table)
 	table->root = table->leaves[last].dma + position * sizeof(*root);
 }
 
-static void fill_leaves(struct braid_page_table *table, struct sg_table *list)
+/*
+ * Returns whether the list is made of enough whole pages. for_each_sgtable_dma_page()
+ * would miscount a dma-buf's segments, whose offsets may be those within a huge page.
+ */
+static bool fill_leaves(struct braid_page_table *table, struct sg_table *list)
 {
-	struct sg_dma_page_iter iter;
+	struct scatterlist *segment;
 	size_t page = 0;
+	unsigned int i;
 
-	for_each_sgtable_dma_page(list, &iter, 0) {
-		*page_entry(table,
-			    page) = cpu_to_le64(sg_page_iter_dma_address(&iter) | BRAID_PTE_VALID);
-		if (++page == table->pages)
-			break;
+	for_each_sgtable_dma_sg(list, segment, i) {
+		dma_addr_t dma = sg_dma_address(segment), end = dma + sg_dma_len(segment);
+
+		if (!PAGE_ALIGNED(dma | end))
+			return false;
+		for (; dma < end && page < table->pages; dma += PAGE_SIZE)
+			*page_entry(table, page++) = cpu_to_le64(dma | BRAID_PTE_VALID);
 	}
+	return page == table->pages;
 }
 
 struct braid_page_table *braid_page_table_create(struct device *device, struct sg_table *list,
@@ -84,17 +93,20 @@ struct braid_page_table *braid_page_table_create(struct device *device, struct s
 
 	table = kvzalloc(struct_size(table, leaves, count), GFP_KERNEL_ACCOUNT);
 	if (!table)
-		return NULL;
+		return ERR_PTR(-ENOMEM);
 	table->device = device;
 	table->pages = pages;
 	for (size_t leaf = 0; leaf < count; leaf++) {
 		if (!add_leaf(table, leaf)) {
 			braid_page_table_free(table);
-			return NULL;
+			return ERR_PTR(-ENOMEM);
 		}
 	}
+	if (!fill_leaves(table, list)) {
+		braid_page_table_free(table);
+		return ERR_PTR(-EFAULT);
+	}
 	fill_root(table);
-	fill_leaves(table, list);
 	publish(table, 0, pages);
 	return table;
 }

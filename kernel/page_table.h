@@ -19,7 +19,7 @@ struct braid_page_table {
 	struct braid_leaf leaves[];
 };
 
-/* Describes the first pages of a list that is mapped for DMA. Returns NULL for lack of memory. */
+/* Describes the first pages of a list that is mapped for DMA. */
 struct braid_page_table *braid_page_table_create(struct device *device, struct sg_table *list,
 						 size_t pages);
 void braid_page_table_free(struct braid_page_table *table);

@@ -24,3 +24,8 @@ struct ib_device_ops probe = { .create_cq = create_cq };
 struct ib_mr *reg_mr(struct ib_pd *, u64, u64, u64, int, struct ib_dmah *, struct ib_udata *);
 struct ib_device_ops probe = { .reg_user_mr = reg_mr };
 #endif
+
+#ifdef PROBE_REG_DMABUF_BUNDLE
+struct ib_mr *reg_dmabuf(struct ib_pd *, u64, u64, u64, int, int, struct uverbs_attr_bundle *);
+struct ib_device_ops probe = { .reg_user_mr_dmabuf = reg_dmabuf };
+#endif

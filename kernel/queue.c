@@ -87,7 +87,10 @@ int braid_create_cq(struct ib_cq *ib_cq, const struct ib_cq_init_attr *attr, BRA
 int braid_destroy_cq(struct ib_cq *ib_cq, struct ib_udata *udata)
 {
 	struct braid_ring *ring = to_cq(ib_cq)->ring;
+	int err = braid_check_destroyer(udata);
 
+	if (err)
+		return err;
 	xa_erase_irq(&to_dev(ib_cq->device)->cqs, ring->object.handle);
 	braid_ring_destroy(ring);
 	return 0;
@@ -118,7 +121,7 @@ static int start_qp(struct braid_qp *qp, const struct ib_qp_init_attr *attr,
 		.receive_depth = cpu_to_le32(qp->cap.max_recv_wr),
 		.cq = cpu_to_le32(to_cq(attr->send_cq)->ring->object.handle),
 		.pd = cpu_to_le32(to_pd(qp->ib.pd)->number),
-		.doorbell_page = cpu_to_le32(qp->ring->context->doorbell_page),
+		.doorbell_page = cpu_to_le32(qp->context->doorbell_page),
 		.timeout_ms = cpu_to_le32(request->timeout_ms),
 	};
 	return braid_object_create(&qp->ring->object, &command, address);
@@ -141,7 +144,8 @@ int braid_create_qp(struct ib_qp *ib_qp, struct ib_qp_init_attr *attr, struct ib
 	attr->cap.max_recv_sge = 1;
 	attr->cap.max_inline_data = BRAID_MAX_INLINE;
 	qp->cap = attr->cap;
-	qp->ring = braid_ring_alloc(udata_context(udata),
+	qp->context = udata_context(udata);
+	qp->ring = braid_ring_alloc(qp->context,
 				    braid_qp_memory_size(qp->cap.max_send_wr, qp->cap.max_recv_wr));
 	if (IS_ERR(qp->ring))
 		return PTR_ERR(qp->ring);
@@ -151,12 +155,17 @@ int braid_create_qp(struct ib_qp *ib_qp, struct ib_qp_init_attr *attr, struct ib
 	ib_qp->qp_num = qp->ring->object.handle;
 	ib_qp->port = 1;
 
-	err = braid_context_offer(qp->ring->context, &qp->ring->shared, &reply.rings);
+	err = braid_context_offer(qp->context, &qp->ring->shared, &reply.rings);
 	if (!err)
 		err = ib_copy_to_udata(udata, &reply, sizeof(reply));
-	if (err)
+	if (err) {
 		braid_ring_destroy(qp->ring);
-	return err;
+		return err;
+	}
+	spin_lock(&qp->context->qps_lock);
+	list_add(&qp->link, &qp->context->qps);
+	spin_unlock(&qp->context->qps_lock);
+	return 0;
 }
 
 /* A queue pair is ready from the start; `rdma res` asks all the same. */
@@ -164,7 +173,8 @@ int braid_query_qp(struct ib_qp *ib_qp, struct ib_qp_attr *attr, int mask,
 		   struct ib_qp_init_attr *init_attr)
 {
 	bool alive = braid_admin_alive(&to_dev(ib_qp->device)->admin);
-	enum ib_qp_state state = alive ? IB_QPS_RTS : IB_QPS_ERR;
+	bool ended = list_empty(&to_qp(ib_qp)->link);
+	enum ib_qp_state state = alive && !ended ? IB_QPS_RTS : IB_QPS_ERR;
 
 	*attr = (struct ib_qp_attr){
 		.qp_state = state,
@@ -183,6 +193,35 @@ int braid_query_qp(struct ib_qp *ib_qp, struct ib_qp_attr *attr, int mask,
 
 int braid_destroy_qp(struct ib_qp *ib_qp, struct ib_udata *udata)
 {
-	braid_ring_destroy(to_qp(ib_qp)->ring);
+	struct braid_qp *qp = to_qp(ib_qp);
+	int err = braid_check_destroyer(udata);
+	bool ended;
+
+	if (err)
+		return err;
+	spin_lock(&qp->context->qps_lock);
+	ended = list_empty(&qp->link);
+	list_del_init(&qp->link);
+	spin_unlock(&qp->context->qps_lock);
+
+	if (!ended)
+		braid_ring_destroy(qp->ring);
 	return 0;
+}
+
+/*
+ * For when the owner has ended; never sleeps. The lock puts these commands ahead
+ * of any that destroy the completion queues. The core keeps its ib_qps until the
+ * file is closed.
+ */
+void braid_end_queue_pairs(struct braid_context *context)
+{
+	struct braid_qp *qp, *next;
+
+	spin_lock(&context->qps_lock);
+	list_for_each_entry_safe(qp, next, &context->qps, link) {
+		list_del_init(&qp->link);
+		braid_ring_abandon(qp->ring);
+	}
+	spin_unlock(&context->qps_lock);
 }

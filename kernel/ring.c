@@ -61,3 +61,10 @@ void braid_ring_destroy(struct braid_ring *ring)
 	braid_context_withdraw(ring->context, &ring->shared);
 	braid_object_destroy(&ring->object);
 }
+
+/* Only the owner could have been mapping it, so shared_lock is not needed. */
+void braid_ring_abandon(struct braid_ring *ring)
+{
+	xa_erase(&ring->context->shared, ring->shared.page_offset);
+	braid_object_abandon(&ring->object);
+}

@@ -16,5 +16,7 @@ struct braid_ring {
 /* Returns zeroed memory, mapped for the NIC, whose object is ready to be created. */
 struct braid_ring *braid_ring_alloc(struct braid_context *context, size_t size);
 void braid_ring_destroy(struct braid_ring *ring);
+/* Destroys it without sleeping, once the context's owner has ended. */
+void braid_ring_abandon(struct braid_ring *ring);
 
 #endif

@@ -99,7 +99,9 @@ static int UVERBS_HANDLER(BRAID_METHOD_READ_COUNTERS)(struct uverbs_attr_bundle 
 
 	if (IS_ERR(ucontext))
 		return PTR_ERR(ucontext);
-	err = read_counters(ucontext->device, values);
+	err = braid_check_owner(to_context(ucontext));
+	if (!err)
+		err = read_counters(ucontext->device, values);
 	if (err)
 		return err;
 	return uverbs_copy_to_struct_or_zero(attrs, BRAID_ATTR_COUNTERS, values, sizeof(values));
@@ -141,6 +143,7 @@ static const struct ib_device_ops device_ops = {
 	.query_qp = braid_query_qp,
 	.destroy_qp = braid_destroy_qp,
 	.reg_user_mr = braid_reg_user_mr,
+	.reg_user_mr_dmabuf = braid_reg_user_mr_dmabuf,
 	.dereg_mr = braid_dereg_mr,
 
 	INIT_RDMA_OBJ_SIZE(ib_ucontext, braid_context, ib),

@@ -3,13 +3,16 @@
  * What braid.ko adds to the uverbs ioctls. Each request is a method's UHW_IN
  * and each reply its UHW_OUT; both must have exactly their size, and reserved
  * fields must be zero. Plain integers are in the host's byte order.
+ *
+ * A region has neither, since registering a dma-buf allows none. The lkey is the
+ * low half of its 64-bit key, and the rkey the high half.
  */
 #ifndef BRAID_ABI_H
 #define BRAID_ABI_H
 
 #include <rdma/ib_user_ioctl_cmds.h>
 
-#include "braid_types.h"
+#include "braid_admin.h"
 
 /* Also in sysfs, as the uverbs device's abi_version. */
 #define BRAID_ABI_VERSION 1
@@ -29,8 +32,13 @@ static_assert(sizeof(struct braid_abi_mapping) == 16, "user ABI");
 struct braid_abi_status {
 	__le32 gone; /* not zero once the NIC is reset, removed or given up for dead */
 	__u8 reserved[60];
+	/*
+	 * By a key's index: not zero while that region's addresses map the pages that it
+	 * pinned. It is zeroed before any call that changes them returns, and stays so.
+	 */
+	__u8 fresh[BRAID_MAX_REGIONS];
 };
-static_assert(sizeof(struct braid_abi_status) == 64, "user ABI");
+static_assert(sizeof(struct braid_abi_status) == 65600, "user ABI");
 
 /* The same in every version, so that a mismatch can always be told: it fails with EPROTO. */
 struct braid_abi_context_request {
@@ -66,11 +74,6 @@ struct braid_abi_qp_reply {
 	struct braid_address address;
 };
 static_assert(sizeof(struct braid_abi_qp_reply) == 48, "user ABI");
-
-struct braid_abi_region_reply {
-	__aligned_u64 key; /* the method's own lkey and rkey hold only its index */
-};
-static_assert(sizeof(struct braid_abi_region_reply) == 8, "user ABI");
 
 /* The driver's methods on UVERBS_OBJECT_DEVICE. */
 enum braid_abi_device_method {

@@ -50,6 +50,8 @@ static const char *explain(int err)
 		return "the NIC has as many as it can hold (rdma res shows who has them)";
 	case -EAGAIN:
 		return "the rdma cgroup's limit is reached (raise rdma.max)";
+	case -EACCES:
+		return "another process opened it (a child must open its own)";
 	case -EPROTO:
 		return "braid.ko has another ABI version (install both from one release)";
 	default:
@@ -337,6 +339,11 @@ static int region_error(int err)
 	}
 }
 
+static struct braid_region make_region(uint32_t handle, uint32_t lkey, uint32_t rkey)
+{
+	return (struct braid_region){ .key = (uint64_t)rkey << 32 | lkey, .handle = handle };
+}
+
 static int uverbs_create_region(struct braid_device *device, const void *start, size_t length,
 				uint32_t access, struct braid_region *region)
 {
@@ -349,18 +356,42 @@ static int uverbs_create_region(struct braid_device *device, const void *start, 
 		.access_flags = verbs_access(access),
 	};
 	struct ib_uverbs_reg_mr_resp response;
-	struct braid_abi_region_reply reply;
 	struct ib_uverbs_attr attributes[] = {
 		braid_uverbs_constant(UVERBS_ATTR_WRITE_CMD, IB_USER_VERBS_CMD_REG_MR),
 		IN(UVERBS_ATTR_CORE_IN, command),
 		OUT(UVERBS_ATTR_CORE_OUT, response),
-		OUT(UVERBS_ATTR_UHW_OUT, reply),
 	};
 	int err = CALL(uverbs, UVERBS_OBJECT_DEVICE, UVERBS_METHOD_INVOKE_WRITE, attributes);
 
 	if (err)
 		return region_error(err);
-	*region = (struct braid_region){ .key = reply.key, .handle = response.mr_handle };
+	*region = make_region(response.mr_handle, response.lkey, response.rkey);
+	region->fresh = &uverbs->status->fresh[region->key & BRAID_KEY_INDEX_MASK];
+	return 0;
+}
+
+static int uverbs_create_dmabuf_region(struct braid_device *device, int fd, uint64_t offset,
+				       size_t length, uint64_t address, uint32_t access,
+				       struct braid_region *region)
+{
+	struct uverbs *uverbs = to_uverbs(device);
+	uint32_t flags = verbs_access(access), lkey, rkey;
+	struct ib_uverbs_attr attributes[] = {
+		braid_uverbs_handle(UVERBS_ATTR_REG_DMABUF_MR_HANDLE, 0),
+		braid_uverbs_handle(UVERBS_ATTR_REG_DMABUF_MR_PD_HANDLE, uverbs->pd),
+		braid_uverbs_constant(UVERBS_ATTR_REG_DMABUF_MR_OFFSET, offset),
+		braid_uverbs_constant(UVERBS_ATTR_REG_DMABUF_MR_LENGTH, length),
+		braid_uverbs_constant(UVERBS_ATTR_REG_DMABUF_MR_IOVA, address),
+		IN(UVERBS_ATTR_REG_DMABUF_MR_FD, fd),
+		IN(UVERBS_ATTR_REG_DMABUF_MR_ACCESS_FLAGS, flags),
+		OUT(UVERBS_ATTR_REG_DMABUF_MR_RESP_LKEY, lkey),
+		OUT(UVERBS_ATTR_REG_DMABUF_MR_RESP_RKEY, rkey),
+	};
+	int err = CALL(uverbs, UVERBS_OBJECT_MR, UVERBS_METHOD_REG_DMABUF_MR, attributes);
+
+	if (err)
+		return region_error(err);
+	*region = make_region(attributes[0].data, lkey, rkey);
 	return 0;
 }
 
@@ -393,6 +424,7 @@ const struct braid_backend braid_uverbs_backend = {
 	.create_qp = uverbs_create_qp,
 	.destroy_qp = uverbs_destroy_qp,
 	.create_region = uverbs_create_region,
+	.create_dmabuf_region = uverbs_create_dmabuf_region,
 	.destroy_region = uverbs_destroy_region,
 	.read_counters = uverbs_read_counters,
 };
