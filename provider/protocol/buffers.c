@@ -21,7 +21,8 @@ static int map_and_pin(struct msg_buffers *buffers, struct pinner *pinner, uint3
 			       0);
 	if (buffers->memory == MAP_FAILED)
 		return -ENOMEM;
-	err = pin_acquire(pinner, buffers->memory, size, BRAID_ACCESS_LOCAL_WRITE, &buffers->pin);
+	err = pin_acquire_private(pinner, buffers->memory, size, BRAID_ACCESS_LOCAL_WRITE,
+				  &buffers->pin);
 	if (err)
 		munmap(buffers->memory, size);
 	return err;

@@ -16,7 +16,6 @@ static void engine_init(struct msg_engine *engine)
 {
 	uint64_t share = engine->device->pin_limit / WINDOWS_IN_LIMIT;
 
-	engine->pinner.device = engine->device;
 	engine->window_size = min_u64(max_u64(share, MIN_WINDOW), MAX_WINDOW);
 	engine->sends.size = sizeof(struct msg_send);
 	engine->sends.available = MSG_MAX_OPERATIONS;
@@ -41,10 +40,16 @@ int msg_engine_open(const struct braid_device_info *info, const char *faults,
 	err = cq_ring_create(&engine->cq, engine->device, CQ_DEPTH, error);
 	if (err)
 		goto close_device;
+	if (!pinner_init(&engine->pinner, engine->device)) {
+		err = braid_fail(error, -ENOMEM, "cannot open %s: out of memory", info->name);
+		goto destroy_cq;
+	}
 	engine_init(engine);
 	*opened = engine;
 	return 0;
 
+destroy_cq:
+	cq_ring_destroy(&engine->cq, engine->device);
 close_device:
 	info->backend->close(engine->device);
 free_engine:
@@ -54,6 +59,7 @@ free_engine:
 
 void msg_engine_close(struct msg_engine *engine)
 {
+	pinner_destroy(&engine->pinner);
 	cq_ring_destroy(&engine->cq, engine->device);
 	engine->device->backend->close(engine->device);
 	pool_free(&engine->sends);
@@ -136,5 +142,6 @@ bool msg_engine_progress(struct msg_engine *engine)
 	news = take_entries(engine);
 	list_for_each(struct msg_endpoint, endpoint, &engine->endpoints, link)
 		tend(endpoint, !news);
+	pinner_tick(&engine->pinner);
 	return news;
 }
