@@ -118,21 +118,50 @@ static uint64_t time_unit(const char *text)
 	return 0;
 }
 
+/* In bytes, or zero if there is no such unit. */
+static uint64_t size_unit(const char *text)
+{
+	static const char prefixes[] = "kmgt";
+	const char *prefix;
+
+	text = skip_spaces(text);
+	if (!*text || braid_is_word(text, "b"))
+		return 1;
+	prefix = strchr(prefixes, lower_case(*text++));
+	if (!prefix ||
+	    (*skip_spaces(text) && !braid_is_word(text, "b") && !braid_is_word(text, "ib")))
+		return 0;
+	return KIB << 10 * (prefix - prefixes);
+}
+
+/* False if the unit is zero, or the product too large. */
+static bool scale(const struct decimal *value, uint64_t unit, uint64_t *product)
+{
+	uint64_t part = unit / BILLION * value->billionths +
+			unit % BILLION * value->billionths / BILLION;
+	uint64_t total;
+
+	if (!unit || __builtin_mul_overflow(value->whole, unit, &total) ||
+	    __builtin_add_overflow(total, part, &total))
+		return false;
+	*product = total;
+	return true;
+}
+
 bool braid_parse_duration(const char *text, uint64_t bare_unit, uint64_t *nanoseconds)
 {
-	uint64_t unit, part, total;
 	struct decimal value;
 
 	text = take_decimal(text, &value);
-	if (!text)
-		return false;
-	unit = *skip_spaces(text) ? time_unit(text) : bare_unit;
-	part = unit / BILLION * value.billionths + unit % BILLION * value.billionths / BILLION;
-	if (!unit || __builtin_mul_overflow(value.whole, unit, &total) ||
-	    __builtin_add_overflow(total, part, &total))
-		return false;
-	*nanoseconds = total;
-	return true;
+	return text && scale(&value, *skip_spaces(text) ? time_unit(text) : bare_unit, nanoseconds);
+}
+
+bool braid_parse_size(const char *text, uint64_t *bytes)
+{
+	struct decimal value;
+
+	text = take_decimal(text, &value);
+	return text && scale(&value, size_unit(text), bytes);
 }
 
 bool braid_parse_fraction(const char *text, double *fraction)

@@ -92,6 +92,32 @@ static void bad_duration_is_refused(void **state)
 		assert_false(braid_parse_duration(bad[i], SEC, &value));
 }
 
+static uint64_t size(const char *text)
+{
+	uint64_t value = 0;
+
+	assert_true(braid_parse_size(text, &value));
+	return value;
+}
+
+static void sizes_are_taken_as_people_type_them(void **state)
+{
+	assert_int_equal(size("0"), 0);
+	assert_int_equal(size("100 B"), 100);
+	assert_int_equal(size("64k"), 64 * KIB);
+	assert_int_equal(size(" 256 MiB "), 256 * MIB);
+	assert_int_equal(size("1.5GB"), 1536 * MIB);
+}
+
+static void bad_size_is_refused(void **state)
+{
+	static const char *const bad[] = { "", "M", "-1", "1x", "1 kk", "1Mi B", "16777216T" };
+	uint64_t value;
+
+	for (size_t i = 0; i < ARRAY_SIZE(bad); i++)
+		assert_false(braid_parse_size(bad[i], &value));
+}
+
 static void fraction_is_a_percentage_or_a_decimal(void **state)
 {
 	assert_int_equal(millionths("0.5%"), 5000);
@@ -143,6 +169,8 @@ int main(void)
 		cmocka_unit_test(durations_are_taken_as_people_type_them),
 		cmocka_unit_test(bare_duration_needs_a_default_unit),
 		cmocka_unit_test(bad_duration_is_refused),
+		cmocka_unit_test(sizes_are_taken_as_people_type_them),
+		cmocka_unit_test(bad_size_is_refused),
 		cmocka_unit_test(fraction_is_a_percentage_or_a_decimal),
 		cmocka_unit_test(fraction_outside_zero_to_one_is_refused),
 		cmocka_unit_test(switch_takes_the_usual_words_in_any_case),
