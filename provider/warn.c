@@ -1,33 +1,37 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 #include "provider/warn.h"
 
-#include <pthread.h>
 #include <stdarg.h>
+#include <stdatomic.h>
 #include <stdio.h>
 
 #include "lib/base.h"
 
 #define MAX_WARNINGS 256
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static uint64_t said[MAX_WARNINGS];
-static size_t said_count;
+/* Digests, or zero. Kept without a lock, which a fork or a signal handler could find taken. */
+static _Atomic uint64_t said[MAX_WARNINGS];
 
 static void say_once(const char *text)
 {
 	uint64_t digest = 0;
 
 	for (const char *at = text; *at; at++)
-		digest = mix64(digest + (unsigned char)*at);
-	for (size_t i = 0; i < said_count; i++) {
-		if (said[i] == digest)
+		digest = mix64(digest + (unsigned char)*at) | 1;
+	for (size_t i = 0; i < MAX_WARNINGS; i++) {
+		uint64_t found = 0;
+
+		if (atomic_compare_exchange_strong(&said[i], &found, digest)) {
+			fprintf(stderr, "braid: %s\n", text);
+			if (i == MAX_WARNINGS - 1)
+				fprintf(stderr,
+					"braid: that makes %d warnings; no more will be shown\n",
+					MAX_WARNINGS);
+			return;
+		}
+		if (found == digest)
 			return;
 	}
-	said[said_count++] = digest;
-	fprintf(stderr, "braid: %s\n", text);
-	if (said_count == MAX_WARNINGS)
-		fprintf(stderr, "braid: that makes %d warnings; no more will be shown\n",
-			MAX_WARNINGS);
 }
 
 void braid_warn(const char *format, ...)
@@ -38,9 +42,5 @@ void braid_warn(const char *format, ...)
 	va_start(arguments, format);
 	vsnprintf(text, sizeof(text), format, arguments);
 	va_end(arguments);
-
-	pthread_mutex_lock(&lock);
-	if (said_count < MAX_WARNINGS)
-		say_once(text);
-	pthread_mutex_unlock(&lock);
+	say_once(text);
 }

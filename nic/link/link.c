@@ -202,11 +202,19 @@ int braid_link_open(const struct braid_link_config *config, struct braid_link **
 	return 0;
 }
 
+void braid_link_hang_up(struct braid_link *link)
+{
+	udp_sender_close(&link->sender);
+	if (link->receiver.fd >= 0)
+		close(link->receiver.fd);
+	link->sender.owns_fd = false;
+	link->sender.fd = link->receiver.fd = -1;
+}
+
 void braid_link_close(struct braid_link *link)
 {
 	if (link->faults)
 		braid_faults_destroy(link->faults);
-	udp_sender_close(&link->sender);
-	close(link->receiver.fd);
+	braid_link_hang_up(link);
 	free(link);
 }

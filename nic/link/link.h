@@ -22,6 +22,8 @@ struct braid_link_config {
 int braid_link_open(const struct braid_link_config *config, struct braid_link **result,
 		    struct braid_error *error);
 void braid_link_close(struct braid_link *link);
+/* Closes the sockets and frees nothing. Only braid_link_close() may follow. */
+void braid_link_hang_up(struct braid_link *link);
 
 struct braid_network *braid_link_network(struct braid_link *link);
 

@@ -2,7 +2,8 @@
 /*
  * The control path to a NIC: what the uverbs and soft back ends each provide.
  * Functions return 0 or a negative errno. The caller serialises all calls on
- * one device.
+ * one device, except that any thread may at any time read the counters, hold
+ * the device, or destroy a region that has a fresh byte.
  */
 #ifndef BRAID_DEVICE_BACKEND_H
 #define BRAID_DEVICE_BACKEND_H
@@ -66,6 +67,8 @@ struct braid_backend {
 	int (*open)(const struct braid_device_info *info, const char *faults,
 		    struct braid_device **device, struct braid_error *error);
 	void (*close)(struct braid_device *device);
+	/* Stills a NIC that runs in this process across a fork(), or lets it go on; else NULL. */
+	void (*hold)(struct braid_device *device, bool held);
 	/*
 	 * For a forked child, and async-signal-safe: closes the inherited descriptors
 	 * without affecting the parent, and points gone at a non-zero word. The rings

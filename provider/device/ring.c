@@ -54,6 +54,28 @@ void qp_ring_destroy(struct qp_ring *qp)
 	qp->device->backend->destroy_qp(qp->device, &qp->rings);
 }
 
+void cq_ring_forget(struct cq_ring *cq)
+{
+	static struct braid_cqe blank;
+
+	cq->control = NULL;
+	cq->entries = &blank;
+	cq->depth = 1;
+	cq->consumed = 0;
+}
+
+/* It is left full, so nothing is ever posted or rung. */
+void qp_ring_forget(struct qp_ring *qp)
+{
+	static const struct braid_qp_control blank;
+
+	qp->control = &blank;
+	qp->sends = NULL;
+	qp->receives = NULL;
+	qp->send_consumed = 0;
+	qp->send_posted = qp->send_rung = qp->send_depth;
+}
+
 /* Orders earlier stores before later loads, and before a store to the doorbell page. */
 static void device_fence(void)
 {

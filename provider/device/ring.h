@@ -44,6 +44,10 @@ int qp_ring_create(struct qp_ring *qp, struct braid_device *device,
 void qp_ring_destroy(struct qp_ring *qp);
 void qp_ring_doorbell(struct qp_ring *qp);
 
+/* In a forked child: puts blanks, which no NIC serves, in the place of the parent's rings. */
+void cq_ring_forget(struct cq_ring *cq);
+void qp_ring_forget(struct qp_ring *qp);
+
 /* The entry with this count, or NULL if the NIC has not written it yet. */
 static inline struct braid_cqe *cq_ring_entry(const struct cq_ring *cq, uint32_t count)
 {

@@ -8,7 +8,10 @@
 #include <sys/mman.h>
 
 #include "nic/link/faults.h"
+#include "provider/device/memory.h"
 #include "provider/device/soft_host.h"
+
+#define WRITES (BRAID_ACCESS_LOCAL_WRITE | BRAID_ACCESS_REMOTE_WRITE | BRAID_ACCESS_REMOTE_ATOMIC)
 
 /* The NIC is this device's alone, so protection domain 0 and doorbell page 0 serve for all. */
 struct soft_device {
@@ -24,6 +27,8 @@ static struct soft_host *host_of(struct braid_device *device)
 static int execute(struct braid_device *device, enum braid_admin_opcode opcode,
 		   struct braid_command *command, struct braid_response *response)
 {
+	if (*device->gone)
+		return -EIO;
 	command->opcode = htole32(opcode);
 	switch (soft_host_command(host_of(device), command, response)) {
 	case BRAID_STATUS_OK:
@@ -64,16 +69,20 @@ static int create_queue(struct braid_device *device, enum braid_admin_opcode opc
 
 static int queue_failure(struct braid_error *error, int err, const char *kind)
 {
-	return braid_fail(error, err, "cannot create a %s on the soft NIC: %s", kind,
-			  err == -ENOSPC ? "it has no room for more (close some endpoints)" :
-					   strerror(-err));
+	const char *why = strerror(-err);
+
+	if (err == -ENOSPC)
+		why = "it has no room for more (close some endpoints)";
+	else if (err == -EIO)
+		why = "it belongs to the parent process (open a new domain)";
+	return braid_fail(error, err, "cannot create a %s on the soft NIC: %s", kind, why);
 }
 
 /* Rings that the NIC refuses to give up stay mapped, since it may still write to them. */
 static void destroy_queue(struct braid_device *device, enum braid_admin_opcode opcode,
 			  struct braid_rings *rings)
 {
-	if (!destroy(device, opcode, rings->number))
+	if (!destroy(device, opcode, rings->number) || *device->gone)
 		munmap(rings->memory, rings->size);
 }
 
@@ -138,6 +147,9 @@ static int soft_create_region(struct braid_device *device, const void *start, si
 	struct braid_response response;
 	int err;
 
+	/* This NIC copies with the processor, so a bad address would be a crash. */
+	if (!memory_usable(start, length, access & WRITES))
+		return -EFAULT;
 	command.create_region = (struct braid_create_region){
 		.start = htole64((uintptr_t)start),
 		.length = htole64(length),
@@ -156,17 +168,20 @@ static void soft_destroy_region(struct braid_device *device, struct braid_region
 
 static int soft_read_counters(struct braid_device *device, uint64_t counters[BRAID_COUNTER_COUNT])
 {
-	struct braid_command command = { .bytes = { 0 } };
 	struct braid_response response;
-	int err = execute(device, BRAID_ADMIN_READ_COUNTERS, &command, &response);
 
-	for (int i = 0; !err && i < BRAID_COUNTER_COUNT; i++)
+	if (*device->gone)
+		return -EIO;
+	soft_host_counters(host_of(device), &response);
+	for (int i = 0; i < BRAID_COUNTER_COUNT; i++)
 		counters[i] = le64toh(response.counters[i]);
-	return err;
+	return 0;
 }
 
 static void soft_drive(struct braid_device *device, uint32_t qp)
 {
+	if (unlikely(*device->gone))
+		return;
 	if (qp)
 		soft_host_ring(host_of(device), qp);
 	else
@@ -176,7 +191,6 @@ static void soft_drive(struct braid_device *device, uint32_t qp)
 static int soft_open(const struct braid_device_info *info, const char *faults,
 		     struct braid_device **device, struct braid_error *error)
 {
-	static const __le32 never_gone;
 	const struct braid_link_config config = { .local.ip = info->ip, .faults = faults };
 	struct soft_device *soft = calloc(1, sizeof(*soft));
 	int err;
@@ -190,7 +204,7 @@ static int soft_open(const struct braid_device_info *info, const char *faults,
 	}
 	soft->device = (struct braid_device){
 		.backend = &braid_soft_backend,
-		.gone = &never_gone,
+		.gone = &soft->host.forgotten,
 		.pin_limit = UINT64_MAX,
 	};
 	*device = &soft->device;
@@ -203,6 +217,16 @@ static void soft_close(struct braid_device *device)
 	free(container_of(device, struct soft_device, device));
 }
 
+static void soft_hold(struct braid_device *device, bool held)
+{
+	soft_host_hold(host_of(device), held);
+}
+
+static void soft_forget(struct braid_device *device)
+{
+	soft_host_forget(host_of(device));
+}
+
 int braid_soft_check_faults(const char *faults, struct braid_error *error)
 {
 	struct braid_fault_spec spec;
@@ -213,6 +237,8 @@ int braid_soft_check_faults(const char *faults, struct braid_error *error)
 const struct braid_backend braid_soft_backend = {
 	.open = soft_open,
 	.close = soft_close,
+	.hold = soft_hold,
+	.forget = soft_forget,
 	.create_cq = soft_create_cq,
 	.destroy_cq = soft_destroy_cq,
 	.create_qp = soft_create_qp,

@@ -1,12 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 #include "provider/device/soft_host.h"
 
+#include <endian.h>
 #include <errno.h>
 #include <signal.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
 
 #include "lib/system.h"
+#include "provider/device/lock.h"
 
 /* The service thread takes over once a whole period this long has passed without a poll. */
 #define STANDBY_PERIOD (2 * MSEC)
@@ -124,6 +126,34 @@ enum braid_status soft_host_command(struct soft_host *host, const struct braid_c
 	return response->status;
 }
 
+/* Reading them walks no structure, so it is safe even in the middle of an interrupted turn. */
+void soft_host_counters(struct soft_host *host, struct braid_response *response)
+{
+	struct braid_command command = { .bytes = { 0 } };
+	bool locked = lock_unless_stuck(&host->lock);
+
+	command.opcode = htole32(BRAID_ADMIN_READ_COUNTERS);
+	braid_nic_admin(host->nic, &command, response);
+	if (locked)
+		pthread_mutex_unlock(&host->lock);
+}
+
+void soft_host_hold(struct soft_host *host, bool held)
+{
+	if (held)
+		host->held = lock_unless_stuck(&host->lock);
+	else if (host->held)
+		pthread_mutex_unlock(&host->lock);
+}
+
+void soft_host_forget(struct soft_host *host)
+{
+	host->forgotten = htole32(1);
+	host->owner = 0;
+	braid_link_hang_up(host->link);
+	close(host->wake_fd);
+}
+
 /* The thread inherits a full signal mask, so the program's handlers never run on it. */
 static int start_thread(struct soft_host *host)
 {
@@ -196,5 +226,6 @@ void soft_host_stop(struct soft_host *host)
 	}
 	braid_nic_destroy(host->nic);
 	braid_link_close(host->link);
-	close(host->wake_fd);
+	if (!host->forgotten)
+		close(host->wake_fd);
 }

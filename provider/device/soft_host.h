@@ -26,6 +26,8 @@ struct soft_host {
 	int wake_fd;
 	pthread_t thread;
 	pid_t owner;
+	bool held; /* the lock is taken for a fork */
+	__le32 forgotten; /* by a forked child */
 };
 
 /* The host starts out zeroed. Returns 0 or a negative errno. */
@@ -33,9 +35,13 @@ int soft_host_start(struct soft_host *host, const struct braid_link_config *conf
 		    struct braid_error *error);
 /* Lingers first, for a second at most. */
 void soft_host_stop(struct soft_host *host);
+/* As in struct braid_backend. A forgotten host can only be stopped. */
+void soft_host_hold(struct soft_host *host, bool held);
+void soft_host_forget(struct soft_host *host);
 
 enum braid_status soft_host_command(struct soft_host *host, const struct braid_command *command,
 				    struct braid_response *response);
+void soft_host_counters(struct soft_host *host, struct braid_response *response);
 void soft_host_ring(struct soft_host *host, uint32_t qp);
 void soft_host_poll(struct soft_host *host);
 

@@ -233,15 +233,34 @@ static void forked_child_closes_without_harming_its_parent(void **state)
 
 	open_node(a, NULL);
 	open_node(b, NULL);
+	soft->hold(b->device, true);
 	child = fork();
 	if (!child) {
-		soft->close(b->device);
-		_exit(0);
+		bool gone;
+
+		soft->forget(b->device);
+		soft->drive(b->device, 0);
+		gone = *b->device->gone;
+		close_node(b);
+		_exit(!gone);
 	}
+	soft->hold(b->device, false);
 	assert_int_equal(waitpid(child, &status, 0), child);
 	assert_int_equal(status, 0);
 	post_write(a, b);
 	await_completions(a, true);
+}
+
+/* As when a signal handler calls exit() in the middle of a turn. */
+static void counters_can_be_read_by_the_thread_that_holds_the_nic(void **state)
+{
+	uint64_t counters[BRAID_COUNTER_COUNT] = { 0 };
+
+	open_node(a, NULL);
+	soft->hold(a->device, true);
+	assert_int_equal(soft->read_counters(a->device, counters), 0);
+	soft->hold(a->device, false);
+	assert_int_equal(counters[BRAID_COUNTER_live_regions], 1);
 }
 
 int main(void)
@@ -256,6 +275,8 @@ int main(void)
 		cmocka_unit_test_teardown(closing_lingers_until_the_last_acknowledgement_is_out,
 					  close_nodes),
 		cmocka_unit_test_teardown(idle_nic_sleeps, close_nodes),
+		cmocka_unit_test_teardown(counters_can_be_read_by_the_thread_that_holds_the_nic,
+					  close_nodes),
 		cmocka_unit_test_teardown(service_thread_takes_no_signal, close_nodes),
 		cmocka_unit_test_teardown(forked_child_closes_without_harming_its_parent,
 					  close_nodes),
