@@ -17,6 +17,7 @@ objects = $(patsubst %.c,$(O)/obj/%.o,$(sort $(wildcard $(1))))
 NIC := $(call objects,lib/*.c nic/*.c nic/*/*.c)
 PROVIDER := $(call objects,provider/*.c provider/*/*.c)
 QEMU_DEVICE := $(call objects,qemu-device/*.c)
+BENCHMARKS := $(call objects,benchmarks/*.c)
 MAN1 := qemu-device/braid-nic.1
 
 # All that braid-cluster needs of a Debian or Ubuntu host.
@@ -37,6 +38,10 @@ $(O)/bin/braid-nic: $(QEMU_DEVICE) $(NIC)
 	@mkdir -p $(@D)
 	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^ -ljson-c
 
+$(O)/benchmarks/%: $(O)/obj/benchmarks/%.o $(call objects,provider/device/*.c) $(NIC)
+	@mkdir -p $(@D)
+	$(CC) -pthread $(CFLAGS) $(LDFLAGS) -o $@ $^
+
 module:
 	$(MAKE) -C kernel KDIR=$(KDIR) O=$(abspath $(O))
 
@@ -49,11 +54,16 @@ demo:
 	@scripts/install-packages $(CLUSTER_PACKAGES)
 	@examples/demo $(O)/demo
 
+bench: $(O)/benchmarks/registration
+	@scripts/install-packages $(CLUSTER_PACKAGES)
+	@cd $(<D) && $(CURDIR)/tools/braid-cluster run -n 1 --timeout 600 -- ./$(<F)
+
 clean:
 	rm -rf $(O)
 
-.PHONY: all module install demo clean
+.PHONY: all module install demo bench clean
+.SECONDARY: $(BENCHMARKS)
 
 include tests/tests.mk
 
--include $(patsubst %.o,%.d,$(NIC) $(PROVIDER) $(QEMU_DEVICE))
+-include $(patsubst %.o,%.d,$(NIC) $(PROVIDER) $(QEMU_DEVICE) $(BENCHMARKS))
