@@ -201,6 +201,7 @@ struct ib_mr *braid_reg_user_mr_dmabuf(struct ib_pd *ib_pd, u64 offset, u64 leng
 		ib_umem_release(&dmabuf->umem);
 		return ERR_PTR(-EFAULT);
 	}
+	dmabuf->umem.iova = iova; /* which ib_umem_num_pages() counts from */
 	mr = create_region(ib_pd, &dmabuf->umem, iova, access);
 	return IS_ERR(mr) ? ERR_CAST(mr) : &mr->ib;
 }
