@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-"""braid.ko and the PCI back end, beneath the provider: tests/programs/device_test.c."""
+"""braid.ko and the PCI back end, beneath the provider: tests/programs/device_*.c."""
 
 import contextlib
 import json
@@ -13,6 +13,8 @@ import pytest
 from harness.promises import each_promise_of, keep
 
 DRIVER = "/sys/bus/pci/drivers/braid"
+PINNED = ("$(awk '/foll_pin_acquired/ {n += $2} /foll_pin_released/ {n -= $2} END {print n}' "
+          "/proc/vmstat)")
 
 # One guest, apart from the ordinary cluster, since these tests take its NIC away.
 FABRICS = [
@@ -41,6 +43,10 @@ def shell(guest, script):
     return guest.run("sh", "-ec", script).check().stdout
 
 
+def until(guest, condition):
+    shell(guest, f"until {condition}; do sleep 0.1; done")
+
+
 def run_case(guest, name, meanwhile=None):
     return keep(("device_test", name), guest, env={"MEANWHILE": meanwhile})[0]
 
@@ -48,6 +54,26 @@ def run_case(guest, name, meanwhile=None):
 @each_promise_of("device_test")
 def test_back_end(guest, promise):
     keep(promise, guest)
+
+
+@each_promise_of("device_regions")
+def test_regions(guest, fabric, promise):
+    if "dmabuf" in promise[1] and fabric.kernel == "6.1":
+        pytest.skip("Debian builds Linux 6.1 without udmabuf")
+    keep(promise, guest)
+
+
+@each_promise_of("device_owners")
+def test_owners(guest, promise):
+    keep(promise, guest)
+
+
+@pytest.mark.long
+def test_a_thousand_lives_leave_nothing_behind(guest):
+    keep(("device_owners", "closed_and_killed_processes_leave_nothing_behind"), guest,
+         env={"ROUNDS": "1000"}, timeout=600)
+    assert guest.counters()["live_qps"] == 0
+    assert "pd 0 cq 0 qp 0 cm_id 0 mr 0 ctx 0" in shell(guest, "rdma -dd res")
 
 
 def test_armed_queue_interrupts_the_guest(guest):
@@ -129,25 +155,49 @@ def stopped_nic(run):
         os.kill(nic, signal.SIGCONT)
 
 
-def test_stopped_nic_delays_no_exit_and_keeps_its_pages(guest, slot, clusters, fabric):
-    def until(condition):
-        shell(guest, f"until {condition}; do sleep 0.1; done")
+def test_stopped_nic_delays_no_munmap_or_exit(guest, clusters, fabric):
+    owner = guest.start(guest.program("device_owners"),
+                        "registered_memory_is_unmapped_and_its_owner_exits",
+                        env={"MEANWHILE": "touch holding; until [ -e go ]; do sleep 0.1; done"})
+    until(guest, "[ -e holding ]")
+    with stopped_nic(clusters.get(fabric).process):
+        shell(guest, "touch go")
+        owner.wait().check()
+        assert shell(guest, f"echo {PINNED}") == "2\n"
+    until(guest, f"[ {PINNED} = 0 ]")
 
-    pinned = ("$(awk '/foll_pin_acquired/ {n += $2} /foll_pin_released/ {n -= $2} END {print n}' "
-              "/proc/vmstat)")
+
+def test_stopped_nic_delays_no_exit_and_keeps_its_pages(guest, slot, clusters, fabric):
     timeout = "/sys/module/braid/parameters/admin_timeout"
     holder = guest.start(guest.program("device_test"), "region_is_written_in_place",
                          env={"MEANWHILE": "touch holding; sleep 600"})
-    until("[ -e holding ]")
+    until(guest, "[ -e holding ]")
     with stopped_nic(clusters.get(fabric).process):
         holder.kill()
-        until("rdma res | grep -q 'ctx 0'")
+        until(guest, "rdma res | grep -q 'ctx 0'")
         assert "ACTIVE" in shell(guest, "rdma link")
         shell(guest, f"echo 3 > {timeout}")
-        until("rdma link | grep -q DOWN")
-        assert shell(guest, f"echo {pinned}") == "1\n"
-    until(f"[ {pinned} = 0 ]")
+        until(guest, "rdma link | grep -q DOWN")
+        assert shell(guest, f"echo {PINNED}") == "1\n"
+    until(guest, f"[ {PINNED} = 0 ]")
     assert "stopped answering" in str(guest.run(guest.program("device_test"),
                                                 "region_is_written_in_place"))
     shell(guest, f"echo 30 > {timeout}; echo 1 > {DRIVER}/{slot}/reset")
+    run_case(guest, "region_is_written_in_place")
+
+
+def test_nic_that_reports_failure_is_given_up_at_once(guest, slot):
+    """Without bus mastering a command fails the NIC, whose interrupt must wait until it is back."""
+    timeout = "/sys/module/braid/parameters/admin_timeout"
+    try:
+        shell(guest, f"""
+            echo 3600 > {timeout}
+            setpci -s {slot} CAP_MSIX+2.w=4000:4000 COMMAND=0:4
+            rdma statistic show link braid0/1 > /dev/null 2>&1 &
+            until grep -q braid_admin_run /proc/$!/stack; do sleep 0.1; done
+            setpci -s {slot} COMMAND=4:4 CAP_MSIX+2.w=0:4000""")
+        until(guest, "rdma link | grep -q DOWN")
+    finally:
+        shell(guest, f"echo 30 > {timeout}; echo 1 > {DRIVER}/{slot}/reset")
+    assert "cannot use the admin queue" in shell(guest, "dmesg")
     run_case(guest, "region_is_written_in_place")

@@ -3,7 +3,6 @@
 #include <endian.h>
 #include <errno.h>
 #include <fcntl.h>
-#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
@@ -12,115 +11,15 @@
 #include <unistd.h>
 
 #include "lib/inet.h"
-#include "provider/device/uverbs.h"
 #include "provider/device/uverbs_call.h"
+#include "tests/programs/harness/bare_device.h"
 #include "tests/programs/harness/pattern.h"
 #include "tests/programs/harness/promise.h"
 #include "uapi/braid_abi.h"
 #include "uapi/braid_regs.h"
 
-#define DEPTH 64
 #define NOBODY 65534
-#define PAGE ((size_t)BRAID_PAGE_SIZE)
 #define LEAF (BRAID_LEAF_ENTRIES * PAGE)
-
-static const struct braid_backend *const backend = &braid_uverbs_backend;
-
-static struct braid_error error;
-static struct braid_device_info info;
-static struct braid_device *device;
-static struct braid_rings cq, qp;
-static struct braid_address address;
-static struct braid_qp_params qp_params = { &cq, DEPTH, DEPTH, 10000, 0 };
-static uint32_t posted;
-
-static void find_nic(void)
-{
-	if (braid_uverbs_list(&info, 1, &error) != 1)
-		fail("no usable NIC: %s", error.text);
-}
-
-static void open_queues(void)
-{
-	find_nic();
-	if (backend->open(&info, NULL, &device, &error) ||
-	    backend->create_cq(device, DEPTH, &cq, &error) ||
-	    backend->create_qp(device, &qp_params, &qp, &address, &error))
-		fail("%s", error.text);
-}
-
-static void close_queues(void)
-{
-	backend->destroy_qp(device, &qp);
-	backend->destroy_cq(device, &cq);
-	backend->close(device);
-}
-
-static uint8_t *new_memory(size_t size, int protection)
-{
-	void *memory = mmap(NULL, size, protection, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-
-	require(memory != MAP_FAILED);
-	return memory;
-}
-
-static struct braid_region new_region(const void *start, size_t length)
-{
-	struct braid_region region;
-
-	require_equal(backend->create_region(device, start, length, BRAID_ACCESS_ALL, &region), 0);
-	return region;
-}
-
-static uint64_t counter(enum braid_counter which)
-{
-	uint64_t counters[BRAID_COUNTER_COUNT];
-
-	require_equal(backend->read_counters(device, counters), 0);
-	return counters[which];
-}
-
-static unsigned long pinned_kib(void)
-{
-	FILE *status = fopen("/proc/self/status", "re");
-	char line[256] = "";
-
-	require(status);
-	while (strncmp(line, "VmPin:", 6) != 0)
-		require(fgets(line, sizeof(line), status));
-	fclose(status);
-	return strtoul(line + 6, NULL, 10);
-}
-
-/* Returns the status of an RDMA write to the queue pair itself. */
-static int write_to_self(const void *from, uint64_t from_key, void *to, uint64_t to_key,
-			 size_t length)
-{
-	struct braid_sqe *sqe = (struct braid_sqe *)(qp.memory + BRAID_RING_OFFSET) + posted;
-	struct braid_cqe *cqe = (struct braid_cqe *)(cq.memory + BRAID_RING_OFFSET) + posted;
-
-	require(posted++ < DEPTH);
-	*sqe = (struct braid_sqe){
-		.opcode = BRAID_OP_WRITE,
-		.destination = address,
-		.length = htole64(length),
-		.local_address = htole64((uintptr_t)from),
-		.local_key = htole64(from_key),
-		.remote_address = htole64((uintptr_t)to),
-		.remote_key = htole64(to_key),
-	};
-	__atomic_store_n(&sqe->flags, BRAID_SQE_PHASE, __ATOMIC_SEQ_CST);
-	*device->doorbell = htole32(qp.number);
-	while (!(__atomic_load_n(&cqe->flags, __ATOMIC_ACQUIRE) & BRAID_CQE_PHASE))
-		usleep(100);
-	return cqe->status;
-}
-
-/* The test may name another command. */
-static void run_meanwhile(const char *command)
-{
-	require_equal(system(getenv("MEANWHILE") ?: command), 0);
-}
 
 PROMISE(page_tables_of_every_shape_place_each_byte)
 {
@@ -186,7 +85,7 @@ PROMISE(ordinary_user_pins_up_to_the_limit)
 	require_equal(setrlimit(RLIMIT_MEMLOCK, &limit), 0);
 	require_equal(device->pin_limit, UINT64_MAX);
 	require_equal(setuid(NOBODY), 0);
-	require_equal(backend->open(&info, NULL, &limited, &error), 0);
+	require_equal(backend->open(&info, NULL, &limited, &why), 0);
 	require_equal(limited->pin_limit, limit.rlim_cur);
 	for (int round = 0; round < 20; round++) {
 		require_equal(backend->create_region(limited, memory, limit.rlim_cur, 0, &all), 0);
@@ -204,10 +103,10 @@ PROMISE(bad_queue_sizes_are_refused)
 	open_queues();
 	deep.send_depth = 2 * BRAID_MAX_SEND_DEPTH;
 	timeless.timeout_ms = 0;
-	require_equal(backend->create_cq(device, 3, &rings, &error), -EINVAL);
-	require_equal(backend->create_cq(device, 1U << 31, &rings, &error), -EINVAL);
-	require_equal(backend->create_qp(device, &deep, &rings, &address, &error), -EINVAL);
-	require_equal(backend->create_qp(device, &timeless, &rings, &address, &error), -EINVAL);
+	require_equal(backend->create_cq(device, 3, &rings, &why), -EINVAL);
+	require_equal(backend->create_cq(device, 1U << 31, &rings, &why), -EINVAL);
+	require_equal(backend->create_qp(device, &deep, &rings, &address, &why), -EINVAL);
+	require_equal(backend->create_qp(device, &timeless, &rings, &address, &why), -EINVAL);
 }
 
 PROMISE(contexts_run_out_with_the_doorbell_pages)
@@ -216,10 +115,10 @@ PROMISE(contexts_run_out_with_the_doorbell_pages)
 
 	open_queues();
 	for (int i = 1; i < BRAID_DOORBELL_PAGES; i++)
-		require_equal(backend->open(&info, NULL, &others[i], &error), 0);
-	require_equal(backend->open(&info, NULL, &others[0], &error), -ENOSPC);
+		require_equal(backend->open(&info, NULL, &others[i], &why), 0);
+	require_equal(backend->open(&info, NULL, &others[0], &why), -ENOSPC);
 	backend->close(others[1]);
-	require_equal(backend->open(&info, NULL, &others[0], &error), 0);
+	require_equal(backend->open(&info, NULL, &others[0], &why), 0);
 }
 
 PROMISE(another_abi_version_is_refused)
@@ -278,50 +177,6 @@ PROMISE(armed_queue_completes)
 	require_equal(write_to_self(NULL, 0, NULL, 0, 0), 0);
 }
 
-static void make_objects_until_killed(int started)
-{
-	uint8_t *memory = new_memory(PAGE, PROT_READ | PROT_WRITE);
-
-	open_queues();
-	close(started);
-	for (;;) {
-		struct braid_region region;
-
-		backend->create_cq(device, DEPTH, &cq, &error);
-		backend->create_qp(device, &qp_params, &qp, &address, &error);
-		backend->create_region(device, memory, PAGE, 0, &region);
-	}
-}
-
-PROMISE(killed_processes_leave_nothing_in_the_nic)
-{
-	uint64_t seed = 1;
-
-	open_queues();
-	for (int round = 0; round < 30; round++) {
-		int started[2], status;
-		pid_t child;
-		char none;
-
-		require_equal(pipe(started), 0);
-		child = fork();
-		require(child >= 0);
-		if (!child)
-			make_objects_until_killed(started[1]);
-		close(started[1]);
-		require_equal(read(started[0], &none, 1), 0);
-		close(started[0]);
-		usleep(seeded_random(&seed) % 5000);
-		kill(child, SIGKILL);
-		require_equal(waitpid(child, &status, 0), child);
-		require(WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL);
-	}
-	/* Exit does not wait for the NIC, so this must; the test's time limit ends a leak. */
-	while (counter(BRAID_COUNTER_live_cqs) != 1 || counter(BRAID_COUNTER_live_qps) != 1 ||
-	       counter(BRAID_COUNTER_live_regions))
-		usleep(1000);
-}
-
 PROMISE(region_is_written_in_place)
 {
 	uint8_t *memory = new_memory(PAGE, PROT_READ | PROT_WRITE);
@@ -347,14 +202,14 @@ PROMISE(process_outlives_the_device)
 	memcpy(&before, cq.memory + BRAID_RING_OFFSET, sizeof(before));
 	require(!*device->gone);
 	run_meanwhile("echo 1 > /sys/class/infiniband/braid0/device/reset");
-	require(*device->gone);
+	require(*device->gone && !*region.fresh);
 	require_equal(pinned_kib(), 0);
 
 	*device->doorbell = htole32(qp.number);
 	memset(qp.memory, 0xff, qp.size);
 	require(!memcmp(cq.memory + BRAID_RING_OFFSET, &before, sizeof(before)));
-	require_equal(backend->create_cq(device, DEPTH, &rings, &error), -EIO);
-	require(strstr(error.text, "reset"));
+	require_equal(backend->create_cq(device, DEPTH, &rings, &why), -EIO);
+	require(strstr(why.text, "reset"));
 	backend->destroy_region(device, &region);
 	close_queues();
 }
