@@ -42,13 +42,6 @@ bool cache_init(struct cache *cache, struct braid_device *device)
 	return hash_init(&cache->by_place);
 }
 
-void cache_destroy(struct cache *cache)
-{
-	while (cache_evict(cache))
-		;
-	hash_free(&cache->by_place);
-}
-
 static void enter_idle(struct cache *cache, struct cache_entry *entry)
 {
 	list_append(&cache->idle, &entry->idle_link);
@@ -93,14 +86,19 @@ static void retire(struct cache *cache, struct cache_entry *entry)
 	free(entry);
 }
 
-static bool evict(struct cache *cache)
+static void trim(struct cache *cache, uint64_t max_count, uint64_t max_bytes)
 {
-	struct cache_entry *oldest = list_first(&cache->idle, struct cache_entry, idle_link);
+	list_for_each(struct cache_entry, oldest, &cache->idle, idle_link) {
+		if (cache->idle_count <= max_count && cache->idle_bytes <= max_bytes)
+			break;
+		retire(cache, oldest);
+	}
+}
 
-	if (!oldest)
-		return false;
-	retire(cache, oldest);
-	return true;
+void cache_destroy(struct cache *cache)
+{
+	trim(cache, 0, 0);
+	hash_free(&cache->by_place);
 }
 
 /*
@@ -206,8 +204,7 @@ void cache_put(struct cache *cache, struct cache_entry *entry, bool keep)
 	}
 	if (!keep || is_retired(entry) || !*entry->region.fresh || entry->size > max_bytes)
 		retire(cache, entry);
-	while (cache->idle_count > cache->bounds.count || cache->idle_bytes > max_bytes)
-		evict(cache);
+	trim(cache, cache->bounds.count, max_bytes);
 	pthread_mutex_unlock(&cache->lock);
 }
 
@@ -223,21 +220,23 @@ uint64_t cache_idle_bytes(struct cache *cache)
 
 bool cache_evict(struct cache *cache)
 {
-	bool evicted;
+	bool any;
 
 	pthread_mutex_lock(&cache->lock);
-	evicted = evict(cache);
+	any = cache->idle_count;
+	if (any)
+		trim(cache, cache->idle_count - 1, UINT64_MAX);
 	pthread_mutex_unlock(&cache->lock);
-	return evicted;
+	return any;
 }
 
 void cache_sweep(struct cache *cache, size_t count)
 {
 	pthread_mutex_lock(&cache->lock);
-	for (count = min_u64(count, cache->by_place.count); count; count--) {
-		struct cache_entry *entry = container_of(cache->sweep.next, struct cache_entry,
-							 sweep_link);
-
+	count = min_u64(count, cache->by_place.count);
+	list_for_each(struct cache_entry, entry, &cache->sweep, sweep_link) {
+		if (!count--)
+			break;
 		if (device_gone(cache) || !*entry->region.fresh)
 			retire(cache, entry);
 		else

@@ -12,7 +12,9 @@ static struct braid_fi_cq *cq_of(struct fid_cq *fid)
 
 static uint64_t flags_of(const struct msg_completion *completion)
 {
-	return completion->label | (completion->has_data ? FI_REMOTE_CQ_DATA : 0);
+	/* A peer's write was posted by nobody here, so it has no label. */
+	return (completion->label ?: FI_RMA | FI_REMOTE_WRITE) |
+	       (completion->has_data ? FI_REMOTE_CQ_DATA : 0);
 }
 
 /* Copies out successes, up to the first failure. Each format is the start of the next. */
@@ -101,6 +103,13 @@ static int errno_of(uint8_t cause)
 	}
 }
 
+static const char *name_operation(uint64_t label)
+{
+	if (label & FI_RMA)
+		return label & FI_READ ? "read from" : "write to";
+	return label & FI_SEND ? "send to" : "receive from";
+}
+
 static const char *explain(struct braid_fi_cq *cq, const struct msg_completion *failure)
 {
 	char host[BRAID_HOST_TEXT];
@@ -108,8 +117,8 @@ static const char *explain(struct braid_fi_cq *cq, const struct msg_completion *
 	if (!failure->peer.port)
 		return msg_cause_text(failure->cause);
 	snprintf(cq->error_text, sizeof(cq->error_text), "%s %s: %s",
-		 failure->label & FI_SEND ? "send to" : "receive from",
-		 braid_format_host(&failure->peer, host), msg_cause_text(failure->cause));
+		 name_operation(failure->label), braid_format_host(&failure->peer, host),
+		 msg_cause_text(failure->cause));
 	/* MPI libraries reduce all of these to "internal error". */
 	if (failure->cause != MSG_CAUSE_TRUNCATED)
 		braid_warn("%s", cq->error_text);

@@ -39,8 +39,9 @@ static int domain_close(struct fid *fid)
 
 	if (domain->users)
 		return -FI_EBUSY;
-	braid_fi_stats_report(domain);
+	braid_fi_domain_withdraw(domain);
 	msg_engine_close(domain->engine);
+	hash_free(&domain->dmabufs);
 	pthread_mutex_destroy(&domain->lock);
 	__atomic_fetch_sub(&domain->fabric->users, 1, __ATOMIC_RELEASE);
 	free(domain);
@@ -99,8 +100,10 @@ int braid_fi_domain_open(struct fid_fabric *fid, struct fi_info *info, struct fi
 	err = braid_fi_job_key(info->domain_attr->auth_key, info->domain_attr->auth_key_size,
 			       &domain->job_key);
 	if (!err)
-		err = open_engine(info, &settings, &domain->engine);
+		err = hash_init(&domain->dmabufs) ? open_engine(info, &settings, &domain->engine) :
+						    -FI_ENOMEM;
 	if (err) {
+		hash_free(&domain->dmabufs);
 		free(domain);
 		return err;
 	}
@@ -112,9 +115,9 @@ int braid_fi_domain_open(struct fid_fabric *fid, struct fi_info *info, struct fi
 	domain->shared = info->domain_attr->threading != FI_THREAD_DOMAIN;
 	domain->timeout_ms = settings.timeout_ms;
 	pthread_mutex_init(&domain->lock, NULL);
-	list_init(&domain->stats_link);
-	if (settings.stats)
-		braid_fi_stats_enrol(domain);
+	domain->stats_due = settings.stats;
+	msg_engine_pinner(domain->engine)->cache.bounds = settings.cache;
+	braid_fi_domain_enrol(domain);
 	__atomic_fetch_add(&domain->fabric->users, 1, __ATOMIC_RELAXED);
 	*opened = &domain->fid;
 	return 0;

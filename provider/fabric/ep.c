@@ -110,7 +110,8 @@ static int ep_bind(struct fid *fid, struct fid *other, uint64_t flags)
 
 static int enable(struct braid_fi_ep *ep)
 {
-	if ((ep->tx.capable && !ep->tx.cq) || (ep->rx.capable && !ep->rx.cq))
+	if ((ep->caps & (FI_SEND | FI_READ | FI_WRITE) && !ep->tx.cq) ||
+	    (ep->caps & FI_RECV && !ep->rx.cq))
 		return -FI_ENOCQ;
 	if (!ep->av)
 		return -FI_ENOAV;
@@ -216,16 +217,13 @@ static void ep_init(struct braid_fi_ep *ep, const struct fi_info *info, void *co
 		.cm = &cm_ops,
 		.msg = &braid_fi_msg_ops,
 		.tagged = &braid_fi_tagged_ops,
-		.rma = &braid_fi_no_rma_ops,
+		.rma = &braid_fi_rma_ops,
 		.atomic = &braid_fi_no_atomic_ops,
 		.collective = &braid_fi_no_collective_ops,
 	};
-	/* Naming neither direction means both. */
-	ep->tx.capable = (info->caps & FI_SEND) || !(info->caps & FI_RECV);
-	ep->rx.capable = (info->caps & FI_RECV) || !(info->caps & FI_SEND);
+	ep->caps = braid_fi_implied_caps(info->caps);
 	ep->tx.op_flags = info->tx_attr ? info->tx_attr->op_flags & BRAID_TX_OP_FLAGS : 0;
 	ep->rx.op_flags = info->rx_attr ? info->rx_attr->op_flags & BRAID_RX_OP_FLAGS : 0;
-	ep->directed = info->caps & FI_DIRECTED_RECV;
 }
 
 static int open_endpoint(struct braid_fi_ep *ep, uint64_t job_key)

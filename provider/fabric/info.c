@@ -6,23 +6,30 @@
 #include "provider/fabric/settings.h"
 #include "uapi/braid_regs.h"
 
-#define KINDS (FI_MSG | FI_TAGGED)
-#define DIRECTIONS (FI_SEND | FI_RECV)
+#define MESSAGES (FI_MSG | FI_TAGGED)
+#define MESSAGE_DIRECTIONS (FI_SEND | FI_RECV)
+#define ONE_SIDED FI_RMA
+#define ONE_SIDED_DIRECTIONS (FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE)
 #define REACH (FI_LOCAL_COMM | FI_REMOTE_COMM)
 
 /* FI_MR_BASIC and FI_MR_SCALABLE, which newer headers warn about. */
+#define BASIC_MR_MODE 0x1
 #define OLD_MR_MODES 0x3
+/* What remote access needs, and FI_MR_BASIC stands for. */
+#define ONE_SIDED_MR_MODE (FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY)
 
 static const struct fi_tx_attr tx_offer = {
-	.caps = KINDS | FI_SEND,
+	.caps = MESSAGES | FI_SEND | ONE_SIDED | FI_READ | FI_WRITE,
 	.msg_order = FI_ORDER_SAS,
 	.inject_size = MSG_MAX_INJECT,
 	.size = MSG_MAX_BACKLOG,
 	.iov_limit = VECTOR_MAX_PIECES,
+	.rma_iov_limit = MSG_MAX_TARGETS,
 };
 
 static const struct fi_rx_attr rx_offer = {
-	.caps = KINDS | FI_RECV | FI_DIRECTED_RECV,
+	.caps = MESSAGES | FI_RECV | FI_DIRECTED_RECV | ONE_SIDED | FI_REMOTE_READ |
+		FI_REMOTE_WRITE,
 	.msg_order = FI_ORDER_SAS,
 	.size = MSG_MAX_OPERATIONS,
 	.iov_limit = VECTOR_MAX_PIECES,
@@ -44,6 +51,7 @@ static const struct fi_domain_attr domain_offer = {
 	.data_progress = FI_PROGRESS_MANUAL,
 	.resource_mgmt = FI_RM_ENABLED,
 	.av_type = FI_AV_TABLE,
+	.mr_mode = ONE_SIDED_MR_MODE,
 	.mr_key_size = sizeof(uint64_t),
 	.cq_data_size = sizeof(uint64_t),
 	.cq_cnt = 2UL * (BRAID_MAX_QPS - 1),
@@ -73,17 +81,47 @@ static struct fi_info *make_offer(void)
 	return info;
 }
 
-static void narrow_caps(struct fi_info *info, uint64_t wanted)
+uint64_t braid_fi_implied_caps(uint64_t caps)
 {
+	if (!(caps & (MESSAGES | ONE_SIDED)))
+		caps |= MESSAGES;
+	if (caps & MESSAGES && !(caps & MESSAGE_DIRECTIONS))
+		caps |= MESSAGE_DIRECTIONS;
+	if (caps & ONE_SIDED && !(caps & ONE_SIDED_DIRECTIONS))
+		caps |= ONE_SIDED_DIRECTIONS;
+	return caps;
+}
+
+/* Before version 1.5, a mode of zero stood for any. */
+static int mr_mode_of(uint32_t version, const struct fi_info *hints)
+{
+	if (!hints->domain_attr)
+		return ONE_SIDED_MR_MODE;
+	return hints->domain_attr->mr_mode		     ?:
+		       version && version < FI_VERSION(1, 5) ? BASIC_MR_MODE :
+							       0;
+}
+
+/* Returns false if the caller wants remote access, but cannot work with our keys and addresses. */
+static bool narrow_caps(struct fi_info *info, uint64_t wanted, int mr_mode)
+{
+	bool one_sided = mr_mode == BASIC_MR_MODE ||
+			 (mr_mode & ONE_SIDED_MR_MODE) == ONE_SIDED_MR_MODE;
+
 	if (!wanted)
-		return;
-	if (!(wanted & KINDS))
-		wanted |= KINDS;
-	if (!(wanted & DIRECTIONS))
-		wanted |= DIRECTIONS;
+		wanted = info->caps & (one_sided ? ~0ULL : ~(ONE_SIDED | ONE_SIDED_DIRECTIONS));
+	wanted = braid_fi_implied_caps(wanted);
 	info->caps = wanted | REACH;
 	info->tx_attr->caps &= wanted;
 	info->rx_attr->caps &= wanted;
+	if (!(wanted & ONE_SIDED))
+		info->domain_attr->mr_mode = 0;
+	if (mr_mode && !(mr_mode & ~OLD_MR_MODES) && mr_mode != OLD_MR_MODES)
+		info->domain_attr->mr_mode = mr_mode;
+	if (wanted & ONE_SIDED && !one_sided)
+		FI_INFO(&braid_provider, FI_LOG_CORE,
+			"remote access needs FI_MR_VIRT_ADDR, FI_MR_ALLOCATED and FI_MR_PROV_KEY\n");
+	return one_sided || !(wanted & ONE_SIDED);
 }
 
 static void *duplicate(const void *bytes, size_t size)
@@ -108,8 +146,6 @@ static bool adopt_domain(struct fi_domain_attr *attr, const struct fi_domain_att
 	attr->control_progress = hint->control_progress ?: attr->control_progress;
 	attr->resource_mgmt = hint->resource_mgmt ?: attr->resource_mgmt;
 	attr->av_type = hint->av_type ?: attr->av_type;
-	if (!(hint->mr_mode & ~OLD_MR_MODES) && hint->mr_mode != OLD_MR_MODES)
-		attr->mr_mode = hint->mr_mode;
 	return adopt_key(&attr->auth_key, &attr->auth_key_size, hint->auth_key,
 			 hint->auth_key_size);
 }
@@ -124,7 +160,6 @@ static bool adopt_endpoint(struct fi_ep_attr *attr, const struct fi_ep_attr *hin
 /* Takes over the choices that are the caller's. Returns false if memory is short. */
 static bool adopt(struct fi_info *info, const struct fi_info *hints)
 {
-	narrow_caps(info, hints->caps);
 	if (hints->tx_attr) {
 		info->tx_attr->op_flags = hints->tx_attr->op_flags;
 		info->tx_attr->size = max_u64(info->tx_attr->size, hints->tx_attr->size);
@@ -213,7 +248,8 @@ int braid_fi_getinfo(uint32_t version, const char *node, const char *service, ui
 	offer = make_offer();
 	if (!offer)
 		return -FI_ENOMEM;
-	if (hints && !braid_fi_hints_fit(hints, offer))
+	if (hints && !(braid_fi_hints_fit(hints, offer) &&
+		       narrow_caps(offer, hints->caps, mr_mode_of(version, hints))))
 		err = -FI_ENODATA;
 	else if (hints && !adopt(offer, hints))
 		err = -FI_ENOMEM;

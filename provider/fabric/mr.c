@@ -1,17 +1,169 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-/* Memory regions. Messages need none, so one for local use is only a handle, and pins nothing. */
+/*
+ * Memory regions. Transfers need none for local buffers, so one for local use is
+ * only a handle. One for remote access has a key of its own, which dies as it closes.
+ */
+#include <errno.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "provider/fabric/newer.h"
 #include "provider/fabric/objects.h"
 
 struct braid_fi_mr {
+	/* Some MPI libraries pass a descriptor where an array of them belongs. This serves both. */
+	struct braid_fi_mr *self;
 	struct fid_mr fid;
 	struct braid_fi_domain *domain;
+	struct pin pin;
+	uint64_t address;
+	size_t length;
+
+	/* A dma-buf's addresses need not be mapped, so copies go through a mapping of our own. */
+	struct hash_link by_descriptor;
+	void *mapping;
+	size_t mapping_skip; /* bytes before the region's first */
+	bool writable;
 };
+
+static uint32_t nic_access(uint64_t access)
+{
+	return (access & (FI_RECV | FI_READ) ? BRAID_ACCESS_LOCAL_WRITE : 0) |
+	       (access & FI_REMOTE_READ ? BRAID_ACCESS_REMOTE_READ : 0) |
+	       (access & FI_REMOTE_WRITE ? BRAID_ACCESS_REMOTE_WRITE | BRAID_ACCESS_REMOTE_ATOMIC :
+					   0);
+}
+
+static uint64_t hash_descriptor(const void *descriptor)
+{
+	return mix64((uintptr_t)descriptor);
+}
+
+/* Without FI_MR_LOCAL a descriptor may be anything, so it is looked up and never followed. */
+static const struct braid_fi_mr *find_dmabuf(const struct braid_fi_domain *domain,
+					     const void *descriptor)
+{
+	uint64_t hash = hash_descriptor(descriptor);
+
+	hash_for_each_match(link, &domain->dmabufs, hash)
+		return container_of(link, struct braid_fi_mr, by_descriptor);
+	return NULL;
+}
+
+int braid_fi_translate(const struct braid_fi_domain *domain, void **descriptors,
+		       struct msg_request *request, struct braid_fi_translation *translation)
+{
+	bool writes = request->label & (FI_RECV | FI_READ);
+
+	for (size_t i = 0; i < request->piece_count; i++) {
+		const struct braid_fi_mr *mr = find_dmabuf(domain, descriptors[i]);
+		struct iovec piece = request->pieces[i];
+		uint64_t address = (uintptr_t)piece.iov_base;
+
+		translation->loans[i] = (struct msg_loan){};
+		if (mr && piece.iov_len) {
+			if (!range_fits(address - mr->address, piece.iov_len, mr->length))
+				return -FI_EINVAL;
+			if (writes && !mr->writable)
+				return -FI_EACCES;
+			piece.iov_base = mr->mapping + mr->mapping_skip + (address - mr->address);
+			translation->loans[i] = (struct msg_loan){ address, mr->pin.region.key };
+		}
+		translation->pieces[i] = piece;
+	}
+	request->pieces = translation->pieces;
+	request->loans = translation->loans;
+	return 0;
+}
+
+static int explain(const struct braid_fi_mr *mr, int err)
+{
+	const struct pinner *pinner = msg_engine_pinner(mr->domain->engine);
+	uint64_t kib = pin_size((void *)(uintptr_t)mr->address, mr->length) / KIB;
+	uint64_t limit = pinner->device->pin_limit;
+
+	if (err == -ENOMEM && limit != UINT64_MAX)
+		braid_warn("cannot pin %llu KiB: the locked-memory limit is %llu KiB, and other "
+			   "regions count against it too (raise it with ulimit -l)",
+			   (unsigned long long)kib, limit / KIB);
+	else if (err == -ENOSPC)
+		braid_warn(
+			"cannot register memory: the NIC's table of regions is full (close some)");
+	else if (err == -EFAULT)
+		braid_warn("cannot pin %llu KiB: it is unmapped, read-only, or of a kind that the "
+			   "kernel does not let a device keep (register ordinary or shared memory)",
+			   (unsigned long long)kib);
+	else
+		braid_warn("cannot register %llu KiB: %s", (unsigned long long)kib, strerror(-err));
+	return err;
+}
+
+static int register_memory(struct braid_fi_mr *mr, const struct iovec *range, uint64_t access)
+{
+	int err;
+
+	mr->address = (uintptr_t)range->iov_base;
+	mr->length = range->iov_len;
+	if (!mr->length || !(access & (FI_REMOTE_READ | FI_REMOTE_WRITE)))
+		return 0;
+	/* Local transfers go through the cache, so they need no right here. */
+	err = pin_acquire_private(msg_engine_pinner(mr->domain->engine), range->iov_base,
+				  mr->length, nic_access(access & ~(FI_RECV | FI_READ)), &mr->pin);
+	return err ? explain(mr, err) : 0;
+}
+
+static int register_dmabuf(struct braid_fi_mr *mr, const struct braid_fi_dmabuf *dmabuf,
+			   uint64_t access)
+{
+	struct pinner *pinner = msg_engine_pinner(mr->domain->engine);
+	int err;
+
+	mr->address = (uintptr_t)dmabuf->base_addr + dmabuf->offset;
+	mr->length = dmabuf->len;
+	mr->writable = access & (FI_RECV | FI_READ | FI_REMOTE_WRITE);
+	mr->mapping_skip = dmabuf->offset % (uint64_t)getpagesize();
+	if (!mr->length)
+		return -FI_EINVAL;
+	err = pin_acquire_dmabuf(pinner, dmabuf->fd, dmabuf->offset, mr->length, mr->address,
+				 nic_access(access) | (mr->writable ? BRAID_ACCESS_LOCAL_WRITE : 0),
+				 &mr->pin);
+	if (err) {
+		braid_warn(
+			"cannot register a dma-buf: %s",
+			pinner->device->backend->create_dmabuf_region ?
+				strerror(-err) :
+				"the soft NIC reaches only mapped memory (map it, and register that)");
+		return err;
+	}
+	mr->mapping = mmap(NULL, mr->mapping_skip + mr->length,
+			   PROT_READ | (mr->writable ? PROT_WRITE : 0), MAP_SHARED, dmabuf->fd,
+			   (off_t)(dmabuf->offset - mr->mapping_skip));
+	if (mr->mapping == MAP_FAILED) {
+		err = -errno;
+		braid_warn(
+			"cannot register a dma-buf: it cannot be mapped (%s), and small transfers "
+			"are copied (use host memory)",
+			strerror(errno));
+		pin_release(pinner, &mr->pin);
+		return err;
+	}
+	hash_insert(&mr->domain->dmabufs, &mr->by_descriptor, hash_descriptor(mr));
+	return 0;
+}
 
 static int mr_close(struct fid *fid)
 {
 	struct braid_fi_mr *mr = container_of(fid, struct braid_fi_mr, fid.fid);
+	struct braid_fi_domain *domain = mr->domain;
 
-	braid_fi_domain_release(mr->domain, NULL);
+	braid_fi_lock(domain);
+	pin_release(msg_engine_pinner(domain->engine), &mr->pin);
+	if (mr->mapping) {
+		hash_remove(&domain->dmabufs, &mr->by_descriptor);
+		munmap(mr->mapping, mr->mapping_skip + mr->length);
+	}
+	domain->users--;
+	braid_fi_unlock(domain);
 	free(mr);
 	return 0;
 }
@@ -21,22 +173,35 @@ static struct fi_ops mr_fid_ops = CLOSE_ONLY(mr_close);
 static int mr_regattr(struct fid *fid, const struct fi_mr_attr *attr, uint64_t flags,
 		      struct fid_mr **opened)
 {
+	struct braid_fi_domain *domain = container_of(fid, struct braid_fi_domain, fid.fid);
+	bool dmabuf = flags & BRAID_FI_MR_DMABUF;
 	struct braid_fi_mr *mr;
+	int err = 0;
 
-	if (!attr || attr->iov_count > 1)
+	if (!attr || attr->iov_count > 1 || ((attr->iov_count || dmabuf) && !attr->mr_iov))
 		return -FI_EINVAL;
-	if (flags)
+	if (flags & ~BRAID_FI_MR_DMABUF)
 		return -FI_EBADFLAGS;
-	if (attr->access & (FI_REMOTE_READ | FI_REMOTE_WRITE))
-		return -FI_EOPNOTSUPP;
 	mr = calloc(1, sizeof(*mr));
 	if (!mr)
 		return -FI_ENOMEM;
+	mr->self = mr;
+	mr->domain = domain;
+
+	braid_fi_lock(domain);
+	if (dmabuf)
+		err = register_dmabuf(mr, (const void *)attr->mr_iov, attr->access);
+	else if (attr->iov_count)
+		err = register_memory(mr, attr->mr_iov, attr->access);
+	domain->users += !err;
+	braid_fi_unlock(domain);
+	if (err) {
+		free(mr);
+		return err;
+	}
 	mr->fid.fid = (struct fid){ FI_CLASS_MR, attr->context, &mr_fid_ops };
 	mr->fid.mem_desc = mr;
-	mr->fid.key = attr->requested_key;
-	mr->domain = container_of(fid, struct braid_fi_domain, fid.fid);
-	braid_fi_domain_hold(mr->domain);
+	mr->fid.key = mr->pin.region.key ?: attr->requested_key;
 	*opened = &mr->fid;
 	return 0;
 }

@@ -16,6 +16,7 @@
 #include <rdma/providers/fi_log.h>
 #include <rdma/providers/fi_prov.h>
 
+#include "lib/hash.h"
 #include "provider/protocol/protocol.h"
 #include "provider/warn.h"
 
@@ -44,8 +45,11 @@ struct braid_fi_domain {
 	uint32_t users;
 	uint32_t timeout_ms;
 	uint64_t job_key;
+	struct hash_table dmabufs; /* regions, by descriptor */
 	uint8_t wire_version; /* the NIC's, known once there has been an endpoint; else zero */
-	struct list stats_link; /* while its counters are still to be printed */
+	struct list link; /* among the process's own */
+	bool stats_due;
+	bool locked_for_fork;
 	pid_t opener;
 };
 
@@ -72,7 +76,6 @@ struct braid_fi_side {
 	struct braid_fi_cq *cq;
 	uint64_t op_flags;
 	bool selective;
-	bool capable;
 };
 
 struct braid_fi_ep {
@@ -82,7 +85,7 @@ struct braid_fi_ep {
 	struct braid_fi_av *av;
 	struct braid_fi_side tx;
 	struct braid_fi_side rx;
-	bool directed;
+	uint64_t caps;
 	bool enabled;
 };
 
@@ -100,7 +103,7 @@ ssize_t braid_fi_unsupported(void);
 
 extern struct fi_ops_msg braid_fi_msg_ops;
 extern struct fi_ops_tagged braid_fi_tagged_ops;
-extern struct fi_ops_rma braid_fi_no_rma_ops;
+extern struct fi_ops_rma braid_fi_rma_ops;
 extern struct fi_ops_atomic braid_fi_no_atomic_ops;
 extern struct fi_ops_collective braid_fi_no_collective_ops;
 extern struct fi_ops_mr braid_fi_mr_ops;
@@ -122,10 +125,13 @@ int braid_fi_domain_release(struct braid_fi_domain *domain, const uint32_t *user
 /* Leaves job_key alone if there is no auth_key. */
 int braid_fi_job_key(const uint8_t *auth_key, size_t size, uint64_t *job_key);
 
-void braid_fi_stats_enrol(struct braid_fi_domain *domain);
-/* Prints the counters of an enrolled domain, or of all that are left. */
-void braid_fi_stats_report(struct braid_fi_domain *domain);
-void braid_fi_stats_report_all(void);
+void braid_fi_stats_print(struct braid_fi_domain *domain);
+
+int braid_fi_watch_forks(void);
+void braid_fi_domain_enrol(struct braid_fi_domain *domain);
+/* Both print the counters that are due: of one domain that closes, or of all that are left. */
+void braid_fi_domain_withdraw(struct braid_fi_domain *domain);
+void braid_fi_cleanup(void);
 
 int braid_fi_eq_open(struct fid_fabric *fid, struct fi_eq_attr *attr, struct fid_eq **opened,
 		     void *context);
@@ -135,6 +141,18 @@ int braid_fi_cq_open(struct fid_domain *fid, struct fi_cq_attr *attr, struct fid
 		     void *context);
 int braid_fi_ep_open(struct fid_domain *fid, struct fi_info *info, struct fid_ep **opened,
 		     void *context);
+
+/* The capabilities that some imply: naming no kind of operation, or no direction, means all. */
+uint64_t braid_fi_implied_caps(uint64_t caps);
+
+struct braid_fi_translation {
+	struct iovec pieces[VECTOR_MAX_PIECES];
+	struct msg_loan loans[VECTOR_MAX_PIECES];
+};
+
+/* Points the request at a translation of its buffer, in which dma-bufs can be copied. */
+int braid_fi_translate(const struct braid_fi_domain *domain, void **descriptors,
+		       struct msg_request *request, struct braid_fi_translation *translation);
 
 /* Copies text to a caller's buffer if there is one, as the strerror calls do. */
 const char *braid_fi_give_text(const char *text, char *buffer, size_t size);

@@ -47,7 +47,7 @@ struct fi_provider braid_provider = {
 	.name = BRAID_NAME,
 	.getinfo = braid_fi_getinfo,
 	.fabric = fabric_open,
-	.cleanup = braid_fi_stats_report_all,
+	.cleanup = braid_fi_cleanup,
 };
 
 static uint32_t own_version(void)
@@ -62,6 +62,10 @@ FI_EXT_INI;
 
 FI_EXT_INI
 {
+	if (braid_fi_watch_forks()) {
+		braid_warn("cannot start the provider: out of memory");
+		return NULL;
+	}
 	braid_provider.version = own_version();
 	/* The running library's, not the headers': one binary serves them all. */
 	braid_provider.fi_version = min_u64(fi_version(), NEWEST_API);

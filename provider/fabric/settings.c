@@ -22,6 +22,10 @@ static const struct {
 	{ "TIMEOUT", "Silence after which a peer is dead, such as 30s or 500ms. Default: 10s" },
 	{ "STATS",
 	  "Whether to print the NIC's counters on standard error when a domain closes. Default: 0" },
+	{ "CACHE_COUNT",
+	  "How many idle registrations a domain keeps; 0 turns the cache off. Default: 1024" },
+	{ "CACHE_SIZE",
+	  "How much memory a domain's idle registrations may pin, such as 256MiB; never more than half of the locked-memory limit. Default: 1GiB" },
 };
 
 void settings_define(void)
@@ -55,7 +59,8 @@ static void warn_of_unknown(void)
 		    !is_defined(*variable, length))
 			braid_warn(
 				"%.*s is not a setting, and is ignored (there are FI_BRAID_DEVICE, "
-				"FI_BRAID_FAULTS, FI_BRAID_TIMEOUT and FI_BRAID_STATS)",
+				"FI_BRAID_FAULTS, FI_BRAID_TIMEOUT, FI_BRAID_STATS, "
+				"FI_BRAID_CACHE_COUNT and FI_BRAID_CACHE_SIZE)",
 				(int)length, *variable);
 	}
 }
@@ -104,6 +109,25 @@ static int read_stats(struct settings *settings, struct braid_error *error)
 	return 0;
 }
 
+static int read_cache(struct settings *settings, struct braid_error *error)
+{
+	char count[64], size[64];
+
+	settings->cache = CACHE_DEFAULT_BOUNDS;
+	if (get("CACHE_COUNT", count, sizeof(count), error) ||
+	    get("CACHE_SIZE", size, sizeof(size), error))
+		return -EINVAL;
+	if (*count && !braid_parse_number(count, &settings->cache.count))
+		return braid_fail(error, -EINVAL,
+				  "FI_BRAID_CACHE_COUNT=%s: not a whole number (write it as 4096)",
+				  count);
+	if (*size && !braid_parse_size(size, &settings->cache.bytes))
+		return braid_fail(error, -EINVAL,
+				  "FI_BRAID_CACHE_SIZE=%s: not a size (write it as 256MiB or 2G)",
+				  size);
+	return 0;
+}
+
 static int read_devices(struct settings *settings, bool soft_welcome, struct braid_error *error)
 {
 	struct device_request request = { .soft_welcome = soft_welcome };
@@ -124,7 +148,7 @@ bool settings_read(struct settings *settings, bool soft_welcome)
 
 	warn_of_unknown();
 	if (read_timeout(settings, &error) || read_stats(settings, &error) ||
-	    read_devices(settings, soft_welcome, &error)) {
+	    read_cache(settings, &error) || read_devices(settings, soft_welcome, &error)) {
 		braid_warn("%s", error.text);
 		return false;
 	}

@@ -3,6 +3,7 @@
 #ifndef BRAID_FABRIC_SETTINGS_H
 #define BRAID_FABRIC_SETTINGS_H
 
+#include "provider/device/cache.h"
 #include "provider/device/select.h"
 
 /* What the settings come to. */
@@ -10,6 +11,7 @@ struct settings {
 	char faults[256];
 	uint32_t timeout_ms;
 	bool stats;
+	struct cache_bounds cache;
 	int device_count;
 	struct braid_device_info devices[BRAID_MAX_DEVICES];
 };

@@ -9,19 +9,6 @@ ssize_t braid_fi_unsupported(void)
 	return -FI_ENOSYS;
 }
 
-struct fi_ops_rma braid_fi_no_rma_ops = {
-	.size = sizeof(struct fi_ops_rma),
-	.read = UNSUPPORTED,
-	.readv = UNSUPPORTED,
-	.readmsg = UNSUPPORTED,
-	.write = UNSUPPORTED,
-	.writev = UNSUPPORTED,
-	.writemsg = UNSUPPORTED,
-	.inject = UNSUPPORTED,
-	.writedata = UNSUPPORTED,
-	.injectdata = UNSUPPORTED,
-};
-
 struct fi_ops_atomic braid_fi_no_atomic_ops = {
 	.size = sizeof(struct fi_ops_atomic),
 	.write = UNSUPPORTED,

@@ -12,11 +12,12 @@
 #include "uapi/braid_types.h"
 
 /* A cause is an enum braid_status, which is zero for success, or one of these. */
-#define MSG_CAUSES(X)                                                             \
-	X(TRUNCATED, "the message is longer than the receive buffer")             \
-	X(CANCELED, "the operation was canceled")                                 \
-	X(NO_MESSAGE, "no such message has arrived")                              \
-	X(DEVICE_GONE, "the NIC was reset, was unplugged or has stopped working") \
+#define MSG_CAUSES(X)                                                                       \
+	X(TRUNCATED, "the message is longer than the receive buffer")                       \
+	X(CANCELED, "the operation was canceled")                                           \
+	X(NO_MESSAGE, "no such message has arrived")                                        \
+	X(DEVICE_GONE,                                                                      \
+	  "the NIC was reset, was unplugged, has stopped working or is a parent process's") \
 	X(BAD_PACKET, "the peer broke the rules of the message protocol")
 
 enum msg_cause {
@@ -37,6 +38,7 @@ struct msg_completion {
 	uint64_t tag;
 	uint64_t data;
 	bool has_data; /* a received message came with data */
+	bool one_sided; /* it is a read or write, ours or a peer's */
 	bool wanted; /* report success too */
 	uint8_t cause;
 	struct braid_host peer; /* with a cause: the other end, or port zero if there was none */

@@ -99,6 +99,7 @@ bool msg_endpoint_indebted(const struct msg_endpoint *endpoint)
 void msg_endpoint_stop(struct msg_endpoint *endpoint, uint8_t cause)
 {
 	endpoint->stopped = true;
+	endpoint->refusing = true;
 	list_for_each(struct msg_peer, peer, &endpoint->peers, link)
 		msg_peer_fail(peer, cause);
 	for (size_t i = 0; i < MSG_SLOTS; i++)

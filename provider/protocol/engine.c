@@ -21,6 +21,8 @@ static void engine_init(struct msg_engine *engine)
 	engine->sends.available = MSG_MAX_OPERATIONS;
 	engine->receives.size = sizeof(struct msg_receive);
 	engine->receives.available = MSG_MAX_OPERATIONS;
+	engine->rmas.size = sizeof(struct msg_rma);
+	engine->rmas.available = MSG_MAX_OPERATIONS;
 	engine->small_arrivals.size = sizeof(struct msg_arrival) + MSG_SMALL_ARRIVAL;
 	engine->small_arrivals.available = SIZE_MAX; /* credit bounds them */
 	list_init(&engine->endpoints);
@@ -64,8 +66,30 @@ void msg_engine_close(struct msg_engine *engine)
 	engine->device->backend->close(engine->device);
 	pool_free(&engine->sends);
 	pool_free(&engine->receives);
+	pool_free(&engine->rmas);
 	pool_free(&engine->small_arrivals);
 	free(engine);
+}
+
+void msg_engine_hold(struct msg_engine *engine, bool held)
+{
+	if (engine->device->backend->hold)
+		engine->device->backend->hold(engine->device, held);
+}
+
+void msg_engine_forget(struct msg_engine *engine)
+{
+	engine->device->backend->forget(engine->device);
+	cq_ring_forget(&engine->cq);
+	list_for_each(struct msg_endpoint, endpoint, &engine->endpoints, link) {
+		qp_ring_forget(&endpoint->qp);
+		endpoint->refusing = true;
+	}
+}
+
+struct pinner *msg_engine_pinner(struct msg_engine *engine)
+{
+	return &engine->pinner;
 }
 
 int msg_engine_counters(struct msg_engine *engine, uint64_t counters[BRAID_COUNTER_COUNT])
@@ -95,6 +119,8 @@ static bool take_entry(struct msg_engine *engine, const struct braid_cqe *cqe)
 		return true;
 	if (kind == BRAID_CQE_RECEIVE && index < endpoint->buffers.receive_count)
 		return take_receive(endpoint, cqe, index);
+	if (kind == BRAID_CQE_IMMEDIATE)
+		return msg_data_arrived(endpoint, cqe);
 	if (kind == BRAID_CQE_REQUEST && index < MSG_SLOTS)
 		msg_slot_settle(&endpoint->slots[index], cqe->status);
 	return true;

@@ -160,6 +160,18 @@ enum msg_verdict msg_on_window(struct msg_peer *peer, const struct msg_incoming 
 	return MSG_TAKEN;
 }
 
+/* Checks a whole batch of chunks at its first. */
+static bool can_store(struct msg_receive *receive, size_t length)
+{
+	uint64_t offset = receive->fetch.offset;
+
+	if (offset + length <= receive->fetch.writable_end)
+		return true;
+	receive->fetch.writable_end = offset + min_u64(bytes_missing(receive), MSG_MAX_COPIED);
+	return msg_can_copy(&receive->done, &receive->buffer, offset, receive->fetch.writable_end,
+			    true);
+}
+
 enum msg_verdict msg_on_chunk(struct msg_peer *peer, const struct msg_incoming *packet)
 {
 	const struct wire_position *position = packet->body;
@@ -170,6 +182,11 @@ enum msg_verdict msg_on_chunk(struct msg_peer *peer, const struct msg_incoming *
 	if (le64toh(position->offset) != receive->fetch.offset ||
 	    packet->length > bytes_missing(receive))
 		return MSG_REFUSED;
+	if (!can_store(receive, packet->length)) {
+		receive->done.cause = BRAID_STATUS_LOCAL_ACCESS;
+		make_due(receive);
+		return MSG_TAKEN;
+	}
 	vector_write(&receive->buffer, receive->fetch.offset, packet->data, packet->length);
 	receive->fetch.offset += packet->length;
 	if (packet->flags & WIRE_LAST)

@@ -9,7 +9,6 @@
 #ifndef BRAID_PROTOCOL_INTERNAL_H
 #define BRAID_PROTOCOL_INTERNAL_H
 
-#include "provider/device/pin.h"
 #include "provider/device/ring.h"
 #include "provider/protocol/match.h"
 #include "provider/protocol/protocol.h"
@@ -18,6 +17,10 @@
 #define MSG_MAX_SEND_BUFFERS 128
 /* Unexpected messages up to this long are kept in recycled records. */
 #define MSG_SMALL_ARRIVAL 128
+/* Less than this is quicker copied than pinned. */
+#define MSG_MIN_PINNED (16 * KIB)
+/* At most this much is copied for want of a pin; then pinning is tried again. */
+#define MSG_MAX_COPIED MIB
 
 struct msg_engine {
 	struct braid_device *device;
@@ -29,6 +32,7 @@ struct msg_engine {
 	uint64_t parked_bytes; /* copies of injected messages */
 	struct pool sends;
 	struct pool receives;
+	struct pool rmas;
 	struct pool small_arrivals;
 	struct list endpoints;
 	struct msg_endpoint *by_qp[BRAID_MAX_QPS];
@@ -44,6 +48,15 @@ struct msg_buffers {
 	void *free[MSG_MAX_SEND_BUFFERS];
 };
 
+/* One descriptor's share of an RMA. With no local key, its bytes are copied. */
+struct msg_part {
+	uint8_t opcode;
+	uint64_t offset;
+	uint64_t length;
+	struct msg_loan local;
+	struct pin pin;
+};
+
 /* A descriptor that the NIC has been given. Its index is the descriptor's tag. */
 struct msg_slot {
 	struct list link; /* endpoint.free_slots, or peer.in_flight for a packet */
@@ -52,6 +65,8 @@ struct msg_slot {
 		struct msg_send *send; /* SEND: the eager message that it is part of, if any */
 		struct msg_receive *receive; /* READ */
 	};
+	struct msg_rma *rma; /* if it is a part of one, and then neither of the above */
+	struct msg_part part;
 	void *buffer;
 	uint8_t opcode;
 	uint8_t cause;
@@ -65,7 +80,8 @@ struct msg_endpoint {
 	struct qp_ring qp;
 	struct list *send_queue;
 	struct list *receive_queue;
-	bool stopped; /* the NIC is gone */
+	bool stopped; /* the NIC is gone, and every operation has been failed */
+	bool refusing; /* new operations: it has stopped, or is about to */
 	uint32_t debts; /* sends and replies that closing waits for */
 
 	struct hash_table peers_by_address;
@@ -121,7 +137,7 @@ struct msg_peer {
 	uint32_t its_held; /* by unexpected messages */
 	uint32_t its_returned; /* as last told */
 
-	/* Messages to it. */
+	/* Messages and RMA to it. */
 	struct list backlog;
 	struct list announced; /* in order of id */
 	struct list pulled; /* those of announced that owe an answer */
@@ -164,14 +180,23 @@ struct msg_send {
 	struct list pull_link;
 	uint64_t pull_end;
 	bool pull_copy;
+	bool copying; /* the bytes up to pull_end are known to be readable */
 	bool offered; /* the window rode on the announcement, and no pull has come */
 	struct pin window;
 };
 
-struct msg_window {
-	uint64_t address;
-	uint64_t length;
-	uint64_t key;
+struct msg_rma {
+	struct msg_completion done; /* linked on peer.backlog, or nowhere */
+	struct msg_peer *peer;
+	struct vector buffer;
+	struct msg_loan loans[VECTOR_MAX_PIECES];
+	struct msg_window targets[MSG_MAX_TARGETS];
+	void *copy; /* of an injected write that could not go at once */
+	uint64_t offset; /* of the next part */
+	uint64_t copy_end; /* up to here the buffer could not be pinned */
+	uint32_t flags; /* enum msg_request_flags */
+	uint32_t parts; /* that the NIC holds */
+	bool reads;
 };
 
 enum msg_fetch_state {
@@ -195,6 +220,7 @@ struct msg_receive {
 			uint64_t offset; /* bytes that have arrived */
 			struct msg_window window; /* starts at offset */
 			uint64_t read_length;
+			uint64_t writable_end; /* chunks are known to be safe up to here */
 			struct pin pin;
 		} fetch;
 	};
@@ -273,14 +299,22 @@ void msg_peer_watch(struct msg_peer *peer);
 void msg_probe_watched(struct msg_endpoint *endpoint);
 
 /* pump.c */
+/* Finds the peer of a send or RMA, if its backlog has room. */
+int msg_peer_for_request(struct msg_endpoint *endpoint, const struct msg_request *request,
+			 struct msg_peer **peer);
+void msg_peer_enqueue(struct msg_peer *peer, struct msg_completion *operation, uint32_t flags);
+void msg_backlog_fail(struct msg_peer *peer, uint8_t cause);
 void msg_peer_pump(struct msg_peer *peer);
 void msg_endpoint_pump(struct msg_endpoint *endpoint);
 
-/* transmit.c. Each of the three that post needs msg_can_post(). */
+/* transmit.c. Each of those that post needs msg_can_post(). */
 bool msg_can_post(struct msg_peer *peer);
+bool msg_has_buffer(const struct msg_peer *peer);
 size_t msg_data_room(const struct msg_peer *peer, size_t body_size, uint64_t wanted);
 void msg_transmit(struct msg_peer *peer, const struct msg_outgoing *packet);
 void msg_post_read(struct msg_receive *receive, void *to);
+void msg_post_part(struct msg_rma *rma, const struct msg_part *part,
+		   const struct msg_window *target);
 void msg_post_probe(struct msg_peer *peer);
 void msg_slot_settle(struct msg_slot *slot, uint8_t cause);
 
@@ -293,7 +327,13 @@ void msg_early_free(struct msg_peer *peer);
 bool msg_send_step(struct msg_peer *peer);
 void msg_send_packet_settled(struct msg_send *send, uint8_t cause);
 void msg_send_end(struct msg_send *send, uint8_t cause);
-void msg_backlog_fail(struct msg_peer *peer, uint8_t cause);
+
+/* rma.c */
+bool msg_rma_step(struct msg_rma *rma);
+void msg_part_settled(struct msg_rma *rma, struct msg_part *part, const void *copied,
+		      uint8_t cause);
+void msg_rma_end(struct msg_rma *rma, uint8_t cause);
+bool msg_data_arrived(struct msg_endpoint *endpoint, const struct braid_cqe *cqe);
 
 /* serve.c: the sender's half of a rendezvous */
 void msg_announce(struct msg_send *send, const struct wire_envelope *envelope, uint8_t flags);
@@ -338,8 +378,23 @@ static inline void msg_completion_init(struct msg_completion *completion, struct
 	completion->tag = request->tag;
 	completion->data = 0;
 	completion->has_data = false;
+	completion->one_sided = false;
 	completion->wanted = request->flags & REQUEST_REPORT;
 	completion->cause = 0;
+}
+
+/* The caller will never learn that it is done, and so cannot wait for it before closing. */
+static inline bool msg_is_debt(const struct msg_completion *operation)
+{
+	return !operation->wanted && operation->length <= MSG_MAX_INJECT;
+}
+
+/* Whether part of a message can be copied. A short one is spared the system call, and trusted. */
+static inline bool msg_can_copy(const struct msg_completion *message, const struct vector *buffer,
+				uint64_t offset, uint64_t end, bool write)
+{
+	return message->length < MSG_MIN_PINNED ||
+	       vector_usable(buffer, offset, end - offset, write);
 }
 
 static inline void *msg_buffer(const struct msg_buffers *buffers, uint32_t index)

@@ -12,17 +12,18 @@
 
 #include <endian.h>
 
-#include "provider/device/backend.h"
+#include "provider/device/pin.h"
 #include "provider/protocol/completion.h"
 #include "provider/protocol/vector.h"
 #include "provider/protocol/wire.h"
 
 #define MSG_MAX_LENGTH (1ULL << 47)
 #define MSG_MAX_INJECT KIB
-/* An engine's sends, and likewise its receives, until their completions are freed. */
+/* An engine's sends, and likewise its receives and its RMA, until their completions are freed. */
 #define MSG_MAX_OPERATIONS MSG_MAX_UNMATCHED
-/* Sends to one peer that wait for their turn on the NIC. */
+/* Sends and RMA to one peer that wait for their turn on the NIC. */
 #define MSG_MAX_BACKLOG 4096
+#define MSG_MAX_TARGETS 4
 #define MSG_MAX_PEERS (1U << 20)
 
 struct msg_engine;
@@ -39,12 +40,29 @@ enum msg_request_flags {
 	REQUEST_CLAIM =
 		0x80, /* with PEEK, reserve the message for context; alone, receive that one */
 	REQUEST_DISCARD = 0x100, /* with PEEK or CLAIM: drop the message */
+	REQUEST_READ = 0x200, /* RMA: not a write */
+};
+
+/* A range of a peer's memory. */
+struct msg_window {
+	uint64_t address;
+	uint64_t length;
+	uint64_t key;
+};
+
+/* How the NIC names a piece of a buffer that is registered already. A key of zero if it is not. */
+struct msg_loan {
+	uint64_t address;
+	uint64_t key;
 };
 
 struct msg_request {
 	const struct iovec *pieces;
 	size_t piece_count; /* at most VECTOR_MAX_PIECES */
 	uint64_t length; /* of all pieces; at most MSG_MAX_LENGTH, or MSG_MAX_INJECT */
+	const struct msg_loan *loans; /* one for each piece, or NULL */
+	const struct msg_window *targets; /* RMA: at least length bytes in all */
+	size_t target_count; /* at most MSG_MAX_TARGETS */
 	const struct braid_address *peer; /* a receive's may be NULL, for any */
 	uint64_t tag;
 	uint64_t ignore;
@@ -58,8 +76,13 @@ int msg_engine_open(const struct braid_device_info *info, const char *faults,
 		    struct msg_engine **opened, struct braid_error *error);
 /* Its endpoints must be closed, and its completions freed. */
 void msg_engine_close(struct msg_engine *engine);
+/* Stills the NIC across a fork(), or lets it go on. */
+void msg_engine_hold(struct msg_engine *engine, bool held);
+/* For a forked child: cuts the engine off from the parent's NIC, which it then takes for gone. */
+void msg_engine_forget(struct msg_engine *engine);
 /* Moves every endpoint along. Returns whether the NIC had any news. */
 bool msg_engine_progress(struct msg_engine *engine);
+struct pinner *msg_engine_pinner(struct msg_engine *engine);
 int msg_engine_counters(struct msg_engine *engine, uint64_t counters[BRAID_COUNTER_COUNT]);
 
 int msg_endpoint_open(struct msg_engine *engine, uint64_t job_key, uint32_t timeout_ms,
@@ -76,6 +99,8 @@ void msg_endpoint_close(struct msg_endpoint *endpoint);
 /* -EAGAIN clears with progress and by freeing completions. */
 int msg_send(struct msg_endpoint *endpoint, const struct msg_request *request);
 int msg_receive(struct msg_endpoint *endpoint, const struct msg_request *request);
+/* Completes among the sends. A write with data also completes among the peer's receives. */
+int msg_rma(struct msg_endpoint *endpoint, const struct msg_request *request);
 /* Cancels a receive with that context, if one is still unmatched. */
 void msg_cancel(struct msg_endpoint *endpoint, const void *context);
 

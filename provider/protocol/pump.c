@@ -1,5 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 /* Decides what is posted to a peer next. Replies go ahead of new messages. */
+#include <errno.h>
+
 #include "provider/protocol/internal.h"
 
 static bool has_work(const struct msg_peer *peer)
@@ -26,6 +28,16 @@ static bool skip_step(struct msg_peer *peer)
 	return true;
 }
 
+static bool backlog_step(struct msg_peer *peer)
+{
+	struct msg_completion *first = container_of(peer->backlog.next, struct msg_completion,
+						    link);
+
+	if (first->one_sided)
+		return msg_rma_step(container_of(first, struct msg_rma, done));
+	return msg_send_step(peer);
+}
+
 static bool step(struct msg_peer *peer)
 {
 	if (unlikely(peer->failed))
@@ -40,7 +52,7 @@ static bool step(struct msg_peer *peer)
 	else if (!list_empty(&peer->pulled))
 		return msg_serve_step(peer);
 	else if (peer->backlog_count)
-		return msg_send_step(peer);
+		return backlog_step(peer);
 	else
 		msg_transmit(peer, &(struct msg_outgoing){ .type = MSG_CREDIT_RETURN });
 	return true;
@@ -67,4 +79,38 @@ void msg_endpoint_pump(struct msg_endpoint *endpoint)
 	/* Those that are left take turns at being first. */
 	if (!list_empty(scheduled))
 		list_move_to_end(scheduled, scheduled->next);
+}
+
+int msg_peer_for_request(struct msg_endpoint *endpoint, const struct msg_request *request,
+			 struct msg_peer **peer)
+{
+	int err;
+
+	if (unlikely(endpoint->refusing))
+		return -ENODEV;
+	err = msg_peer_get(endpoint, request->peer, peer);
+	if (unlikely(err))
+		return err;
+	return unlikely((*peer)->backlog_count == MSG_MAX_BACKLOG) ? -EAGAIN : 0;
+}
+
+void msg_peer_enqueue(struct msg_peer *peer, struct msg_completion *operation, uint32_t flags)
+{
+	peer->endpoint->debts += msg_is_debt(operation);
+	list_append(&peer->backlog, &operation->link);
+	peer->backlog_count++;
+	msg_peer_pump(peer);
+	if (!(flags & REQUEST_MORE))
+		qp_ring_flush(&peer->endpoint->qp);
+}
+
+void msg_backlog_fail(struct msg_peer *peer, uint8_t cause)
+{
+	list_for_each(struct msg_completion, operation, &peer->backlog, link) {
+		if (operation->one_sided)
+			msg_rma_end(container_of(operation, struct msg_rma, done), cause);
+		else
+			msg_send_end(container_of(operation, struct msg_send, done), cause);
+	}
+	peer->backlog_count = 0;
 }

@@ -149,7 +149,7 @@ int msg_receive(struct msg_endpoint *endpoint, const struct msg_request *request
 	/* A caller that spins on peeks must get to see new messages. */
 	if (request->flags & REQUEST_PEEK)
 		msg_engine_progress(endpoint->engine);
-	if (unlikely(endpoint->stopped))
+	if (unlikely(endpoint->refusing))
 		return -ENODEV;
 	receive = pool_take(pool);
 	if (unlikely(!receive))

@@ -13,12 +13,6 @@ static bool goes_eagerly(const struct msg_peer *peer, uint64_t length, uint32_t 
 	       peer->spent - peer->returned <= MSG_CREDIT - msg_eager_cost(length);
 }
 
-/* The caller will never learn that it is done, and so cannot wait for it before closing. */
-static bool is_debt(const struct msg_send *send)
-{
-	return !send->done.wanted && send->done.length <= MSG_MAX_INJECT;
-}
-
 static void complete(struct msg_send *send)
 {
 	struct msg_endpoint *endpoint = send->peer->endpoint;
@@ -27,7 +21,7 @@ static void complete(struct msg_send *send)
 		endpoint->engine->parked_bytes -= send->done.length;
 		free(send->copy);
 	}
-	endpoint->debts -= is_debt(send);
+	endpoint->debts -= msg_is_debt(&send->done);
 	msg_complete(endpoint->send_queue, &send->done, send->peer);
 }
 
@@ -45,13 +39,6 @@ void msg_send_packet_settled(struct msg_send *send, uint8_t cause)
 	send->done.cause = send->done.cause ?: cause;
 	if (!--send->packets && list_empty(&send->done.link))
 		complete(send);
-}
-
-void msg_backlog_fail(struct msg_peer *peer, uint8_t cause)
-{
-	list_for_each(struct msg_send, send, &peer->backlog, done.link)
-		msg_send_end(send, cause);
-	peer->backlog_count = 0;
 }
 
 /* Adds as much data as fits to the packet, and transmits it. */
@@ -164,15 +151,10 @@ int msg_send(struct msg_endpoint *endpoint, const struct msg_request *request)
 {
 	struct msg_send *send;
 	struct msg_peer *peer;
-	int err;
+	int err = msg_peer_for_request(endpoint, request, &peer);
 
-	if (unlikely(endpoint->stopped))
-		return -ENODEV;
-	err = msg_peer_get(endpoint, request->peer, &peer);
 	if (unlikely(err))
 		return err;
-	if (unlikely(peer->backlog_count == MSG_MAX_BACKLOG))
-		return -EAGAIN;
 	send = pool_take(&endpoint->engine->sends);
 	if (unlikely(!send))
 		return endpoint->engine->sends.available ? -ENOMEM : -EAGAIN;
@@ -182,12 +164,6 @@ int msg_send(struct msg_endpoint *endpoint, const struct msg_request *request)
 		msg_completion_free(&send->done);
 		return err;
 	}
-
-	endpoint->debts += is_debt(send);
-	list_append(&peer->backlog, &send->done.link);
-	peer->backlog_count++;
-	msg_peer_pump(peer);
-	if (!(request->flags & REQUEST_MORE))
-		qp_ring_flush(&endpoint->qp);
+	msg_peer_enqueue(peer, &send->done, request->flags);
 	return 0;
 }

@@ -2,10 +2,6 @@
 /* The sender's half of a rendezvous: announce, answer each pull, and end on the finish. */
 #include "provider/protocol/internal.h"
 
-/* Less than this is quicker copied than pinned. */
-#define MIN_PINNED (16 * KIB)
-/* One pull is answered with at most this much in chunks; then pinning is tried again. */
-#define MAX_COPIED MIB
 /* Unmatched sends leave most of the locked-memory limit, and of the NIC's regions, to others. */
 #define OFFERED_SHARE 4
 #define MAX_OFFERED 256
@@ -44,7 +40,7 @@ static bool open_window(struct msg_send *send, uint64_t wanted, uint64_t budget,
 	struct msg_engine *engine = engine_of(send);
 	struct iovec run;
 
-	if (wanted < MIN_PINNED)
+	if (send->done.length < MSG_MIN_PINNED)
 		return false;
 	run = vector_run(&send->buffer, send->offset, min_u64(wanted, engine->window_size));
 	if (pin_size(run.iov_base, run.iov_len) > budget ||
@@ -57,7 +53,8 @@ static bool open_window(struct msg_send *send, uint64_t wanted, uint64_t budget,
 	return true;
 }
 
-static void close_window(struct msg_send *send)
+/* With a cause the receiver may not be done, and must not read what the buffer holds next. */
+static void close_window(struct msg_send *send, uint8_t cause)
 {
 	struct msg_engine *engine = engine_of(send);
 
@@ -66,7 +63,10 @@ static void close_window(struct msg_send *send)
 		engine->offered_bytes -= send->window.size;
 		engine->offered_count--;
 	}
-	pin_release(&engine->pinner, &send->window);
+	if (cause)
+		pin_revoke(&engine->pinner, &send->window);
+	else
+		pin_release(&engine->pinner, &send->window);
 }
 
 static void offer_first_window(struct msg_send *send, struct wire_window *window)
@@ -104,7 +104,7 @@ void msg_announce(struct msg_send *send, const struct wire_envelope *envelope, u
 
 static void end_announced(struct msg_send *send, uint8_t cause)
 {
-	close_window(send);
+	close_window(send, cause);
 	list_remove(&send->pull_link);
 	hash_remove(&send->peer->endpoint->announced, &send->by_id);
 	msg_send_end(send, cause);
@@ -147,15 +147,35 @@ static bool send_chunk(struct msg_send *send)
 	return true;
 }
 
+static void send_abort(struct msg_peer *peer, uint64_t id)
+{
+	const struct wire_id body = { htole64(id) };
+	const struct msg_outgoing packet = {
+		.type = MSG_ABORT,
+		.debt = true,
+		.body = &body,
+		.body_size = sizeof(body),
+	};
+
+	msg_transmit(peer, &packet);
+}
+
 bool msg_serve_step(struct msg_peer *peer)
 {
 	struct msg_send *send = container_of(peer->pulled.next, struct msg_send, pull_link);
 
+	if (send->copying)
+		return send_chunk(send);
 	if (!send->pull_copy && send_window(send))
 		return true;
-	send->pull_copy = true;
-	send->pull_end = min_u64(send->pull_end, send->offset + MAX_COPIED);
-	return send_chunk(send);
+	send->pull_end = min_u64(send->pull_end, send->offset + MSG_MAX_COPIED);
+	send->copying = msg_can_copy(&send->done, &send->buffer, send->offset, send->pull_end,
+				     false);
+	if (send->copying)
+		return send_chunk(send);
+	send_abort(peer, id_of(send));
+	end_announced(send, BRAID_STATUS_LOCAL_ACCESS);
+	return true;
 }
 
 static enum msg_verdict owe_abort(struct msg_peer *peer, uint64_t id)
@@ -184,13 +204,9 @@ static void forget_abort(struct msg_peer *peer, struct pending_abort *pending)
 void msg_abort_step(struct msg_peer *peer)
 {
 	struct pending_abort *pending = container_of(peer->aborts.next, struct pending_abort, link);
-	const struct wire_id body = { htole64(pending->id) };
-	const struct msg_outgoing packet = { .type = MSG_ABORT,
-					     .body = &body,
-					     .body_size = sizeof(body) };
 
+	send_abort(peer, pending->id);
 	forget_abort(peer, pending);
-	msg_transmit(peer, &packet);
 }
 
 enum msg_verdict msg_on_pull(struct msg_peer *peer, const struct msg_incoming *packet)
@@ -206,8 +222,9 @@ enum msg_verdict msg_on_pull(struct msg_peer *peer, const struct msg_incoming *p
 	if (!length || !range_fits(offset, length, send->done.length) ||
 	    !list_empty(&send->pull_link))
 		return MSG_REFUSED;
-	close_window(send);
+	close_window(send, 0);
 	send->offset = offset;
+	send->copying = false;
 	send->pull_end = offset + length;
 	send->pull_copy = packet->flags & WIRE_COPY;
 	list_append(&peer->pulled, &send->pull_link);

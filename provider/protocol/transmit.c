@@ -21,6 +21,11 @@ bool msg_can_post(struct msg_peer *peer)
 	       qp_ring_has_room(&endpoint->qp);
 }
 
+bool msg_has_buffer(const struct msg_peer *peer)
+{
+	return peer->buffers < peer->endpoint->buffers.free_count;
+}
+
 /* How much of the wanted data a packet can carry now. With none, wait for a buffer. */
 size_t msg_data_room(const struct msg_peer *peer, size_t body_size, uint64_t wanted)
 {
@@ -28,7 +33,7 @@ size_t msg_data_room(const struct msg_peer *peer, size_t body_size, uint64_t wan
 
 	if (wanted <= BRAID_MAX_INLINE - overhead)
 		return wanted;
-	if (peer->buffers < peer->endpoint->buffers.free_count)
+	if (msg_has_buffer(peer))
 		return min_u64(wanted, MSG_MAX_PACKET - overhead);
 	/* Other peers hold every buffer, and may be stalled: crawl rather than wait for them. */
 	return peer->buffers ? 0 : BRAID_MAX_INLINE - overhead;
@@ -45,6 +50,7 @@ static struct msg_slot *take_slot(struct msg_peer *peer, enum braid_opcode opcod
 	peer->slots++;
 	slot->peer = peer;
 	slot->opcode = opcode;
+	slot->rma = NULL;
 	slot->settled = false;
 	*sqe = qp_ring_prepare(&endpoint->qp, opcode, &peer->address, slot - endpoint->slots);
 	return slot;
@@ -59,6 +65,33 @@ static void free_slot(struct msg_slot *slot)
 	list_remove(&slot->link);
 	list_prepend(&endpoint->free_slots, &slot->link);
 	endpoint->free_slot_count++;
+}
+
+/* Points the descriptor at room for a copy, and returns that room. */
+static void *take_room(struct msg_slot *slot, struct braid_sqe *sqe, uint8_t *flags)
+{
+	struct msg_buffers *buffers = &slot->peer->endpoint->buffers;
+
+	if (le64toh(sqe->length) <= BRAID_MAX_INLINE && slot->opcode != BRAID_OP_READ) {
+		*flags |= BRAID_SQE_INLINE;
+		return sqe->data;
+	}
+	slot->buffer = buffers->free[--buffers->free_count];
+	slot->peer->buffers++;
+	sqe->local_address = htole64((uintptr_t)slot->buffer);
+	sqe->local_key = htole64(buffers->pin.region.key);
+	return slot->buffer;
+}
+
+static void free_room(struct msg_slot *slot)
+{
+	struct msg_buffers *buffers = &slot->peer->endpoint->buffers;
+
+	if (slot->buffer) {
+		buffers->free[buffers->free_count++] = slot->buffer;
+		slot->buffer = NULL;
+		slot->peer->buffers--;
+	}
 }
 
 static void write_packet(struct msg_peer *peer, const struct msg_outgoing *packet, void *to)
@@ -91,7 +124,6 @@ static bool short_of_room(const struct msg_peer *peer)
 void msg_transmit(struct msg_peer *peer, const struct msg_outgoing *packet)
 {
 	struct msg_endpoint *endpoint = peer->endpoint;
-	struct msg_buffers *buffers = &endpoint->buffers;
 	size_t size = sizeof(struct wire_header) + packet->body_size + packet->length;
 	struct braid_sqe *sqe;
 	struct msg_slot *slot = take_slot(peer, BRAID_OP_SEND, &sqe);
@@ -103,15 +135,7 @@ void msg_transmit(struct msg_peer *peer, const struct msg_outgoing *packet)
 	list_append(&peer->in_flight, &slot->link);
 
 	sqe->length = htole64(size);
-	if (size <= BRAID_MAX_INLINE) {
-		flags |= BRAID_SQE_INLINE;
-	} else {
-		slot->buffer = buffers->free[--buffers->free_count];
-		peer->buffers++;
-		sqe->local_address = htole64((uintptr_t)slot->buffer);
-		sqe->local_key = htole64(buffers->pin.region.key);
-	}
-	write_packet(peer, packet, slot->buffer ?: sqe->data);
+	write_packet(peer, packet, take_room(slot, sqe, &flags));
 	if (!packet->awaited && !short_of_room(peer))
 		flags |= BRAID_SQE_LAZY;
 	qp_ring_post(&endpoint->qp, sqe, flags);
@@ -129,6 +153,34 @@ void msg_post_read(struct msg_receive *receive, void *to)
 	sqe->remote_address = htole64(receive->fetch.window.address);
 	sqe->remote_key = htole64(receive->fetch.window.key);
 	qp_ring_post(&receive->peer->endpoint->qp, sqe, 0);
+}
+
+/* One that is copied needs msg_has_buffer(), unless it is a write that fits the descriptor. */
+void msg_post_part(struct msg_rma *rma, const struct msg_part *part,
+		   const struct msg_window *target)
+{
+	struct braid_sqe *sqe;
+	struct msg_slot *slot = take_slot(rma->peer, part->opcode, &sqe);
+	uint8_t flags = 0;
+
+	slot->rma = rma;
+	slot->part = *part;
+	sqe->length = htole64(part->length);
+	sqe->local_address = htole64(part->local.address);
+	sqe->local_key = htole64(part->local.key);
+	sqe->remote_address = htole64(target->address);
+	sqe->remote_key = htole64(target->key);
+	if (part->opcode == BRAID_OP_WRITE_IMMEDIATE) {
+		sqe->argument[0] = htole64(rma->done.data);
+		sqe->argument[1] = htole64(rma->done.length);
+	}
+	if (part->length && !part->local.key) {
+		void *room = take_room(slot, sqe, &flags);
+
+		if (!rma->reads)
+			vector_read(&rma->buffer, part->offset, room, part->length);
+	}
+	qp_ring_post(&rma->peer->endpoint->qp, sqe, flags);
 }
 
 void msg_post_probe(struct msg_peer *peer)
@@ -171,17 +223,10 @@ static void retire_packets(struct msg_peer *peer)
 
 static void settle_packet(struct msg_slot *slot, uint8_t cause)
 {
-	struct msg_peer *peer = slot->peer;
-	struct msg_buffers *buffers = &peer->endpoint->buffers;
-
-	if (slot->buffer) {
-		buffers->free[buffers->free_count++] = slot->buffer;
-		slot->buffer = NULL;
-		peer->buffers--;
-	}
+	free_room(slot);
 	slot->settled = true;
 	slot->cause = cause;
-	retire_packets(peer);
+	retire_packets(slot->peer);
 }
 
 /* Harmless on a slot that the NIC does not hold. */
@@ -195,12 +240,15 @@ void msg_slot_settle(struct msg_slot *slot, uint8_t cause)
 		settle_packet(slot, cause);
 		return;
 	}
-	if (slot->opcode == BRAID_OP_READ)
+	if (slot->rma)
+		msg_part_settled(slot->rma, &slot->part, slot->buffer, cause);
+	else if (slot->opcode == BRAID_OP_READ)
 		msg_read_settled(slot->receive, cause);
 	else
 		peer->probing = false;
+	free_room(slot);
 	free_slot(slot);
-	/* A bad buffer fails its own message alone. */
+	/* A bad buffer fails its own operation alone. */
 	if (cause != BRAID_STATUS_LOCAL_ACCESS && cause != BRAID_STATUS_REMOTE_ACCESS)
 		note_outcome(peer, cause);
 }

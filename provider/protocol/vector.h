@@ -6,7 +6,7 @@
 #include <string.h>
 #include <sys/uio.h>
 
-#include "lib/base.h"
+#include "provider/device/memory.h"
 
 #define VECTOR_MAX_PIECES 4
 
@@ -28,6 +28,19 @@ static inline struct iovec vector_run(const struct vector *vector, uint64_t offs
 	for (; offset >= piece->iov_len; piece++)
 		offset -= piece->iov_len;
 	return (struct iovec){ piece->iov_base + offset, min_u64(piece->iov_len - offset, limit) };
+}
+
+static inline bool vector_usable(const struct vector *vector, uint64_t offset, size_t length,
+				 bool write)
+{
+	for (size_t done = 0; done < length;) {
+		struct iovec run = vector_run(vector, offset + done, length - done);
+
+		if (!memory_usable(run.iov_base, run.iov_len, write))
+			return false;
+		done += run.iov_len;
+	}
+	return true;
 }
 
 static inline void vector_read(const struct vector *vector, uint64_t offset, void *to,

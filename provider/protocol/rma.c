@@ -1,0 +1,253 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+/*
+ * Reads and writes of a peer's regions. Each waits its turn among the sends, and
+ * then goes to the NIC in parts: as few as its vectors and the locked-memory
+ * limit allow. The peer's provider takes no part.
+ */
+#include <errno.h>
+
+#include "provider/protocol/internal.h"
+
+static struct msg_engine *engine_of(const struct msg_rma *rma)
+{
+	return rma->peer->endpoint->engine;
+}
+
+static bool is_queued(const struct msg_rma *rma)
+{
+	return !list_empty(&rma->done.link);
+}
+
+static void complete(struct msg_rma *rma)
+{
+	struct msg_endpoint *endpoint = rma->peer->endpoint;
+
+	free(rma->copy);
+	endpoint->debts -= msg_is_debt(&rma->done);
+	msg_complete(endpoint->send_queue, &rma->done, rma->peer);
+}
+
+/* Posts no more of it. It completes once the NIC has given back its parts. */
+void msg_rma_end(struct msg_rma *rma, uint8_t cause)
+{
+	if (is_queued(rma)) {
+		list_remove(&rma->done.link);
+		rma->peer->backlog_count--;
+	}
+	rma->done.cause = rma->done.cause ?: cause;
+	if (!rma->parts)
+		complete(rma);
+}
+
+/* Where the next part goes at the peer, and the most that it may be. */
+static struct msg_window next_target(const struct msg_rma *rma)
+{
+	const struct msg_window *target = rma->targets;
+	uint64_t offset = rma->offset;
+
+	if (offset == rma->done.length)
+		return (struct msg_window){};
+	for (; offset >= target->length; target++)
+		offset -= target->length;
+	return (struct msg_window){
+		target->address + offset,
+		min_u64(target->length - offset, rma->done.length - rma->offset), target->key
+	};
+}
+
+/* Each of these three finds a place that the NIC can reach for the part's bytes, or fails to. */
+
+static bool use_callers_region(const struct msg_rma *rma, struct msg_part *part)
+{
+	const struct iovec *piece = rma->buffer.pieces;
+	const struct msg_loan *loan = rma->loans;
+	uint64_t offset = rma->offset;
+
+	for (; offset >= piece->iov_len; piece++, loan++)
+		offset -= piece->iov_len;
+	if (!loan->key)
+		return false;
+	part->local = (struct msg_loan){ loan->address + offset, loan->key };
+	part->length = min_u64(part->length, piece->iov_len - offset);
+	return true;
+}
+
+static bool use_pin(struct msg_rma *rma, struct msg_part *part)
+{
+	struct msg_engine *engine = engine_of(rma);
+	struct iovec run = vector_run(&rma->buffer, rma->offset,
+				      min_u64(part->length, engine->window_size));
+
+	if (pin_acquire(&engine->pinner, run.iov_base, run.iov_len,
+			rma->reads ? BRAID_ACCESS_LOCAL_WRITE : 0, &part->pin))
+		return false;
+	part->local = (struct msg_loan){ (uintptr_t)run.iov_base, part->pin.region.key };
+	part->length = run.iov_len;
+	return true;
+}
+
+static bool use_copy(const struct msg_rma *rma, struct msg_part *part)
+{
+	if (!msg_has_buffer(rma->peer))
+		return false;
+	part->length = min_u64(part->length, MSG_MAX_PACKET);
+	return true;
+}
+
+/* A range that could not be pinned is copied instead, which must not fault. */
+static bool plan_copy(struct msg_rma *rma, uint64_t wanted)
+{
+	struct iovec run = vector_run(&rma->buffer, rma->offset, min_u64(wanted, MSG_MAX_COPIED));
+
+	rma->copy_end = rma->offset + run.iov_len;
+	return memory_usable(run.iov_base, run.iov_len, rma->reads);
+}
+
+enum readiness {
+	READY,
+	WAITING,
+	BAD_BUFFER,
+};
+
+static enum readiness prepare_part(struct msg_rma *rma, struct msg_part *part)
+{
+	if (!part->length || (!rma->reads && part->length <= BRAID_MAX_INLINE))
+		return READY;
+	/* Its buffer is the caller's again on return, so the NIC must not be given it. */
+	if (rma->flags & REQUEST_INJECT)
+		return use_copy(rma, part) ? READY : WAITING;
+	if (part->length > MSG_MAX_PACKET && use_callers_region(rma, part))
+		return READY;
+
+	if (rma->offset < rma->copy_end) {
+		part->length = min_u64(part->length, rma->copy_end - rma->offset);
+	} else if (part->length >= MSG_MIN_PINNED) {
+		if (use_pin(rma, part))
+			return READY;
+		/* Parts under way will give back their pins, which is quicker than copying. */
+		if (rma->parts)
+			return WAITING;
+		if (!plan_copy(rma, part->length))
+			return BAD_BUFFER;
+		part->length = rma->copy_end - rma->offset;
+	}
+	/* If other peers hold every buffer, they may be stalled. */
+	return use_copy(rma, part) || (!rma->peer->buffers && use_pin(rma, part)) ? READY : WAITING;
+}
+
+bool msg_rma_step(struct msg_rma *rma)
+{
+	struct msg_window target = next_target(rma);
+	struct msg_part part = {
+		.opcode = rma->reads ? BRAID_OP_READ : BRAID_OP_WRITE,
+		.offset = rma->offset,
+		.length = target.length,
+	};
+	enum readiness readiness;
+	bool last;
+
+	/* The peer must not hear of the data before all of it is there. */
+	if (rma->flags & REQUEST_WITH_DATA && rma->parts && rma->offset == rma->done.length)
+		return false;
+	readiness = prepare_part(rma, &part);
+	if (readiness == BAD_BUFFER)
+		msg_rma_end(rma, BRAID_STATUS_LOCAL_ACCESS);
+	if (readiness != READY)
+		return readiness == BAD_BUFFER;
+
+	rma->offset += part.length;
+	last = rma->offset == rma->done.length;
+	if (last && rma->flags & REQUEST_WITH_DATA) {
+		last = !rma->parts;
+		part.opcode = last ? BRAID_OP_WRITE_IMMEDIATE : BRAID_OP_WRITE;
+	}
+	rma->parts++;
+	msg_post_part(rma, &part, &target);
+	if (last)
+		msg_rma_end(rma, 0);
+	return true;
+}
+
+/* copied is where a read's bytes landed, if not in the caller's buffer. */
+void msg_part_settled(struct msg_rma *rma, struct msg_part *part, const void *copied, uint8_t cause)
+{
+	pin_release(&engine_of(rma)->pinner, &part->pin);
+	if (copied && rma->reads && !cause)
+		vector_write(&rma->buffer, part->offset, copied, part->length);
+	rma->parts--;
+	if (cause || !is_queued(rma))
+		msg_rma_end(rma, cause);
+}
+
+static void rma_init(struct msg_rma *rma, struct msg_peer *peer, const struct msg_request *request)
+{
+	msg_completion_init(&rma->done, &peer->endpoint->engine->rmas, request);
+	rma->done.one_sided = true;
+	rma->done.length = request->length;
+	rma->done.data = request->flags & REQUEST_WITH_DATA ? request->data : 0;
+	rma->peer = peer;
+	vector_set(&rma->buffer, request->pieces, request->piece_count);
+	for (size_t i = 0; i < request->piece_count; i++)
+		rma->loans[i] = request->loans ? request->loans[i] : (struct msg_loan){};
+	for (size_t i = 0; i < request->target_count; i++)
+		rma->targets[i] = request->targets[i];
+	rma->copy = NULL;
+	rma->offset = 0;
+	rma->copy_end = 0;
+	rma->flags = request->flags;
+	rma->parts = 0;
+	rma->reads = request->flags & REQUEST_READ;
+}
+
+/* Keeps what is left of an injected write that could not go at once. */
+static void park(struct msg_rma *rma)
+{
+	size_t length = rma->done.length;
+
+	if (!length)
+		return;
+	rma->copy = malloc(length);
+	if (!rma->copy) {
+		msg_rma_end(rma, BRAID_STATUS_NO_RESOURCES);
+		return;
+	}
+	vector_read(&rma->buffer, 0, rma->copy, length);
+	rma->buffer.pieces[0] = (struct iovec){ rma->copy, length };
+}
+
+int msg_rma(struct msg_endpoint *endpoint, const struct msg_request *request)
+{
+	struct pool *pool = &endpoint->engine->rmas;
+	struct msg_peer *peer;
+	struct msg_rma *rma;
+	int err = msg_peer_for_request(endpoint, request, &peer);
+
+	if (unlikely(err))
+		return err;
+	rma = pool_take(pool);
+	if (unlikely(!rma))
+		return pool->available ? -ENOMEM : -EAGAIN;
+	rma_init(rma, peer, request);
+	msg_peer_enqueue(peer, &rma->done, request->flags);
+	/* It may have completed and gone, but not if it is still last in the backlog. */
+	if (request->flags & REQUEST_INJECT && peer->backlog.prev == &rma->done.link)
+		park(rma);
+	return 0;
+}
+
+/* Returns false if memory is short, or too many completions are unread. */
+bool msg_data_arrived(struct msg_endpoint *endpoint, const struct braid_cqe *cqe)
+{
+	struct pool *pool = &endpoint->engine->receives;
+	struct msg_completion *done = pool_take(pool);
+
+	if (unlikely(!done))
+		return false;
+	msg_completion_init(done, pool, &(struct msg_request){ .flags = REQUEST_REPORT });
+	done->one_sided = true;
+	done->has_data = true;
+	done->data = le64toh(cqe->argument[0]);
+	done->length = le64toh(cqe->argument[1]);
+	msg_complete(endpoint->receive_queue, done, NULL);
+	return true;
+}

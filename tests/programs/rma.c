@@ -1,0 +1,209 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+/* Reads and writes in all their forms, and the keys that guard them. */
+#include <string.h>
+#include <sys/mman.h>
+
+#include "tests/programs/harness/message.h"
+#include "tests/programs/harness/pattern.h"
+#include "tests/programs/harness/region.h"
+
+static struct endpoint *self, *owner;
+static struct region region;
+
+static fi_addr_t set_up(size_t size, uint64_t access)
+{
+	self = rma_endpoint_open();
+	owner = rma_endpoint_open();
+	region = region_open(owner, size, access);
+	return address_of(self, &owner->name);
+}
+
+static void expect_refused(struct op *op)
+{
+	require_equal(op_wait(op), FI_EACCES);
+}
+
+PROMISE(every_size_is_written_and_read_exactly)
+{
+	/* Where the way of moving bytes changes: inline, one frame, a buffer, a pin, a window. */
+	const size_t edges[] = { 1, 160, 512, 8 * KIB + 64, 16 * KIB, MIB };
+
+	set_up(MIB + 8, REMOTE_ACCESS);
+	for (size_t i = 0; i < 3 * ARRAY_SIZE(edges); i++) {
+		size_t size = edges[i / 3] + i % 3 - 1;
+
+		memset(region.bytes, 0, size + 7);
+		expect_written(post_write(self, target_at(region.target, 3), size, i));
+		pattern_require(region.bytes + 3, size, i);
+		require_zeroes(region.bytes, 3);
+		require_zeroes(region.bytes + 3 + size, 4);
+		expect_read(post_read(self, target_at(region.target, 3), size), i);
+	}
+	region_close(&region);
+}
+
+static void move_vectors(fi_addr_t peer, size_t unit)
+{
+	struct op *write = op_new(self, 10 * unit), *read = op_new(self, 10 * unit);
+	uint64_t base = region.target.address, key = region.target.key;
+	const struct fi_rma_iov targets[] = {
+		{ base + 20 * unit, 4 * unit, key },
+		{ base, 0, key },
+		{ base + 10 * unit, 5 * unit, key },
+		{ base, unit, key },
+	};
+	struct iovec pieces[] = {
+		{ write->buffer, unit },
+		{ NULL, 0 },
+		{ write->buffer + unit, 6 * unit },
+		{ write->buffer + 7 * unit, 3 * unit },
+	};
+	struct fi_msg_rma msg = { pieces, NULL, 4, peer, targets, 4, write, 0 };
+
+	pattern_fill(write->buffer, write->size, unit);
+	post(fi_writemsg(self->ep, &msg, FI_COMPLETION));
+	must(-op_wait(write));
+	require(!memcmp(region.bytes + 20 * unit, write->buffer, 4 * unit));
+	require(!memcmp(region.bytes + 10 * unit, write->buffer + 4 * unit, 5 * unit));
+	require(!memcmp(region.bytes, write->buffer + 9 * unit, unit));
+
+	pieces[0] = (struct iovec){ read->buffer, 3 * unit };
+	pieces[1] = (struct iovec){ read->buffer + 3 * unit, 7 * unit };
+	msg.iov_count = 2;
+	msg.context = read;
+	post(fi_readmsg(self->ep, &msg, FI_COMPLETION));
+	expect_read(read, unit);
+}
+
+PROMISE(vectors_are_cut_differently_at_each_end)
+{
+	fi_addr_t peer = set_up(MIB, REMOTE_ACCESS);
+
+	for (size_t unit = 1; unit < 40000; unit = unit * 5 + 2)
+		move_vectors(peer, unit);
+	region_close(&region);
+}
+
+PROMISE(injected_buffer_is_the_callers_again_on_return)
+{
+	enum {
+		COUNT = 600,
+		SIZE = 1024
+	};
+	fi_addr_t peer = set_up((size_t)COUNT * SIZE, REMOTE_ACCESS);
+	uint8_t bytes[SIZE];
+
+	for (size_t i = 0; i < COUNT; i++) {
+		pattern_fill(bytes, SIZE - i, i);
+		post(fi_inject_write(self->ep, bytes, SIZE - i, peer,
+				     region.target.address + i * SIZE, region.target.key));
+	}
+	memset(bytes, 0, SIZE);
+	/* Closing waits for them. */
+	endpoint_close(self);
+	for (size_t i = 0; i < COUNT; i++)
+		pattern_require(region.bytes + i * SIZE, SIZE - i, i);
+	region_close(&region);
+}
+
+/* Reads the owner's queue alone, so the writer cannot have been told first. */
+static void expect_notice(size_t size, uint64_t data)
+{
+	struct fi_cq_tagged_entry entry;
+	ssize_t count;
+
+	while ((count = fi_cq_read(owner->cq, &entry, 1)) == -FI_EAGAIN)
+		require(fi_cq_read(self->cq, NULL, 0) != -FI_EAVAIL);
+	require_equal(count, 1);
+	pattern_require(region.bytes, size, data);
+	require_equal(entry.flags, FI_RMA | FI_REMOTE_WRITE | FI_REMOTE_CQ_DATA);
+	require_equal(entry.data, data);
+	require_equal(entry.len, size);
+	require(!entry.op_context);
+}
+
+PROMISE(remote_data_comes_once_after_all_the_bytes_and_takes_no_receive)
+{
+	fi_addr_t peer = set_up(LARGE, REMOTE_ACCESS);
+	const size_t sizes[] = { 0, SMALL, MEDIUM, 12000, LARGE };
+	struct op *bystander = post_receive(owner, WANTED(.room = 8, .untagged = true));
+
+	for (size_t i = 0; i < 2 * ARRAY_SIZE(sizes); i++) {
+		struct op *op = op_new(self, sizes[i / 2]);
+		size_t first = i % 2 ? op->size / 3 : op->size;
+		struct iovec pieces[] = { { op->buffer, first },
+					  { first ? op->buffer + first : NULL, op->size - first } };
+		struct fi_rma_iov target = { region.target.address, op->size, region.target.key };
+		struct fi_msg_rma msg = { pieces, NULL, 2, peer, &target, 1, op, ~i };
+
+		pattern_fill(op->buffer, op->size, msg.data);
+		post(fi_writemsg(self->ep, &msg, FI_COMPLETION | FI_REMOTE_CQ_DATA));
+		expect_notice(op->size, msg.data);
+		expect_written(op);
+	}
+	require(!bystander->done);
+	region_close(&region);
+}
+
+PROMISE(key_range_and_rights_are_checked_and_a_refusal_harms_nothing_else)
+{
+	struct region read_only, write_only;
+	struct target forged;
+
+	set_up(MIB, REMOTE_ACCESS);
+	read_only = region_open(owner, MIB, FI_REMOTE_READ);
+	write_only = region_open(owner, MIB, FI_REMOTE_WRITE);
+	forged = region.target;
+	forged.key ^= 1ULL << 50;
+
+	for (size_t size = 8; size <= MIB; size *= 50) {
+		struct op *innocent = post_write(self, write_only.target, size, size);
+
+		expect_refused(post_write(self, forged, size, 1));
+		expect_refused(post_read(self, forged, size));
+		expect_refused(post_write(self, target_at(region.target, MIB), size, 1));
+		expect_refused(post_write(self, read_only.target, size, 1));
+		expect_refused(post_read(self, write_only.target, size));
+		expect_written(innocent);
+	}
+	require_zeroes(region.bytes, MIB);
+	require_zeroes(read_only.bytes, MIB);
+	region_close(&region);
+	region_close(&read_only);
+	region_close(&write_only);
+}
+
+PROMISE(closed_region_refuses_its_key_though_its_memory_is_cached)
+{
+	struct op *send, *receive;
+
+	set_up(LARGE, REMOTE_ACCESS);
+	expect_written(post_write(self, region.target, LARGE, 1));
+	receive = post_receive(self, WANTED(.room = LARGE));
+	send = op_new(owner, 0);
+	post(fi_tsend(owner->ep, region.bytes, LARGE, NULL, address_of(owner, &self->name), 0,
+		      send));
+	expect_message(receive, MESSAGE(.size = LARGE, .seed = 1));
+	expect_sent(send);
+
+	must(fi_close(&region.mr->fid));
+	expect_refused(post_write(self, region.target, SMALL, 2));
+	expect_refused(post_read(self, region.target, LARGE));
+	pattern_require(region.bytes, LARGE, 1);
+}
+
+PROMISE(bad_local_address_in_a_large_transfer_fails_it_alone)
+{
+	fi_addr_t peer = set_up(MIB, REMOTE_ACCESS);
+	void *hole = mmap(NULL, MIB, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	struct op *write = op_new(self, 0), *read = op_new(self, 0);
+
+	post(fi_write(self->ep, hole, MIB, NULL, peer, region.target.address, region.target.key,
+		      write));
+	post(fi_read(self->ep, hole, MIB, NULL, peer, region.target.address, region.target.key,
+		     read));
+	expect_written(post_write(self, region.target, MIB, 1));
+	expect_error(write, FI_EFAULT);
+	expect_error(read, FI_EFAULT);
+	region_close(&region);
+}
