@@ -54,6 +54,21 @@ def test_stats_setting_prints_every_counter(backend):
     assert counters["receives"] > 0
 
 
+def test_stats_are_printed_when_a_signal_handler_exits(hosts):
+    result = hosts[0].run(hosts[0].program("exits"),
+                          "signal_handler_may_exit_while_the_provider_runs",
+                          env={"FI_BRAID_STATS": "1"}).check()
+    assert printed_counters(result.stderr).keys() >= counter_names()
+
+
+@pytest.mark.parametrize("name, cure", [("FI_BRAID_CACHE_COUNT", "4096"),
+                                        ("FI_BRAID_CACHE_SIZE", "256MiB")])
+def test_mistyped_cache_bound_is_named_with_its_cure(hosts, name, cure):
+    result = hosts[0].run("fi_info", "-p", "braid", env={name: "lots"})
+    assert result.status != 0
+    assert f"{name}=lots" in result.stderr and cure in result.stderr
+
+
 def test_provider_is_silent_by_default(backend):
     (result,) = keep(ONE_MESSAGE, backend[0], env={"FI_BRAID_STATS": None})
     assert (result.stdout, result.stderr) == ("", "")

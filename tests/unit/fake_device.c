@@ -5,8 +5,9 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "provider/device/pin.h"
+
 #define MAX_NICS 64
-#define MAX_REGIONS 1024
 #define TRIES_PER_RUN 16
 
 struct fake_region {
@@ -14,6 +15,7 @@ struct fake_region {
 	uint64_t start;
 	uint64_t length;
 	uint32_t access;
+	uint8_t fresh;
 };
 
 struct fake_nic {
@@ -28,7 +30,7 @@ struct fake_nic {
 	uint32_t receives_read;
 	uint32_t outstanding_count;
 	struct braid_sqe outstanding[BRAID_MAX_OPERATIONS];
-	struct fake_region regions[MAX_REGIONS];
+	struct fake_region regions[FAKE_MAX_REGIONS];
 };
 
 struct fake_fabric fake_fabric;
@@ -115,14 +117,23 @@ static void fake_destroy_qp(struct braid_device *device, struct braid_rings *qp)
 static int fake_create_region(struct braid_device *device, const void *start, size_t length,
 			      uint32_t access, struct braid_region *region)
 {
-	for (size_t i = 0; i < MAX_REGIONS; i++) {
+	uint64_t size = pin_size(start, length);
+
+	if (fake_fabric.shared_limit && fake_fabric.pinned + size > fake_fabric.shared_limit)
+		return -ENOMEM;
+	if (fake_fabric.cannot_pin ||
+	    !memory_usable(start, length, access & BRAID_ACCESS_LOCAL_WRITE))
+		return -EFAULT;
+	for (size_t i = 0; i < FAKE_MAX_REGIONS; i++) {
 		struct fake_region *entry = &nic_of(device)->regions[i];
 
 		if (entry->key)
 			continue;
-		region->key = (1 + draw(UINT32_MAX)) * MAX_REGIONS + i;
-		*entry = (struct fake_region){ region->key, (uintptr_t)start, length, access };
+		region->key = (1 + draw(UINT32_MAX)) * FAKE_MAX_REGIONS + i;
+		*entry = (struct fake_region){ region->key, (uintptr_t)start, length, access, 1 };
+		region->fresh = &entry->fresh;
 		fake_fabric.regions++;
+		fake_fabric.pinned += size;
 		return 0;
 	}
 	return -ENOSPC;
@@ -130,8 +141,34 @@ static int fake_create_region(struct braid_device *device, const void *start, si
 
 static void fake_destroy_region(struct braid_device *device, struct braid_region *region)
 {
-	nic_of(device)->regions[region->key % MAX_REGIONS].key = 0;
+	struct fake_region *entry = &nic_of(device)->regions[region->key % FAKE_MAX_REGIONS];
+
+	if (entry->key != region->key)
+		abort();
+	entry->key = 0;
 	fake_fabric.regions--;
+	fake_fabric.pinned -= pin_size((void *)(uintptr_t)entry->start, entry->length);
+}
+
+void fake_fabric_invalidate(const void *address)
+{
+	for (size_t i = 0; i < MAX_NICS; i++) {
+		for (size_t j = 0; nics[i] && j < FAKE_MAX_REGIONS; j++) {
+			struct fake_region *region = &nics[i]->regions[j];
+
+			if ((uintptr_t)address - region->start < region->length)
+				region->fresh = 0;
+		}
+	}
+}
+
+bool fake_fabric_knows_key(uint64_t key)
+{
+	for (size_t i = 0; i < MAX_NICS; i++) {
+		if (nics[i] && nics[i]->regions[key % FAKE_MAX_REGIONS].key == key)
+			return true;
+	}
+	return false;
 }
 
 static void fake_drive(struct braid_device *device, uint32_t qp)
@@ -169,7 +206,7 @@ const struct braid_device_info fake_device_info = { .backend = &fake_backend, .n
 static void *memory(const struct fake_nic *nic, __le64 key, __le64 address, uint64_t length,
 		    uint32_t access)
 {
-	const struct fake_region *region = &nic->regions[le64toh(key) % MAX_REGIONS];
+	const struct fake_region *region = &nic->regions[le64toh(key) % FAKE_MAX_REGIONS];
 
 	if (!key || region->key != le64toh(key) || (access & ~region->access) ||
 	    !range_fits(le64toh(address) - region->start, length, region->length))

@@ -5,6 +5,7 @@
 #include <stdarg.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <sys/mman.h>
 #include <unistd.h>
 #include <cmocka.h>
 
@@ -233,6 +234,11 @@ static size_t check_stream(struct stream *stream)
 	return MESSAGES - good;
 }
 
+static uint64_t idle_regions(const struct node *node)
+{
+	return msg_engine_pinner(node->engine)->cache.idle_count;
+}
+
 static size_t exchange(uint64_t first_limit, uint64_t second_limit)
 {
 	static struct stream streams[2];
@@ -247,7 +253,8 @@ static size_t exchange(uint64_t first_limit, uint64_t second_limit)
 		advance(&streams[draw(2)]);
 	settle();
 	lost = check_stream(&streams[0]) + check_stream(&streams[1]);
-	assert_int_equal(fake_fabric.regions, node_count);
+	assert_int_equal(fake_fabric.regions,
+			 node_count + idle_regions(first) + idle_regions(second));
 	assert_false(msg_endpoint_indebted(first->endpoint) ||
 		     msg_endpoint_indebted(second->endpoint));
 	close_nodes(NULL);
@@ -337,7 +344,84 @@ static void large_message_is_read_and_not_copied(void **state)
 	receive_message(receiver, 0, 0, LONGEST, &receive);
 	send_message(sender, receiver, 0, 0, LONGEST, NULL);
 	expect_message(&receive, 0, LONGEST);
-	assert_in_range(fake_fabric.bytes_read, LONGEST - 16 * KIB, LONGEST);
+	assert_int_equal(fake_fabric.bytes_read, LONGEST);
+}
+
+static void failed_send_leaves_no_key_to_its_buffer(void **state)
+{
+	struct node *sender = add_node(UINT64_MAX), *receiver = add_node(UINT64_MAX);
+	struct op send = {}, probe = {}, receive;
+
+	send_message(sender, receiver, 0, 0, LONGEST, &send);
+	settle();
+	fake_fabric.loses = everything;
+	send_message(sender, receiver, 1, 0, 8, &probe);
+	settle();
+	assert_int_equal(send.result.cause, BRAID_STATUS_STOPPED_ANSWERING);
+
+	sender->stalled = true;
+	fake_fabric.loses = NULL;
+	receive_message(receiver, 0, 0, LONGEST, &receive);
+	await(&receive);
+	free(receive.buffer);
+	assert_int_equal(receive.result.cause, BRAID_STATUS_REMOTE_ACCESS);
+}
+
+/* From this offset on, the sender's buffer or the receiver's is out of bounds to it. */
+static void transfer_with_bad_buffer(struct node *from, struct node *to, bool at_sender,
+				     size_t good)
+{
+	const size_t length = 3 * MIB;
+	uint8_t *memory = mmap(NULL, 2 * length, PROT_READ | PROT_WRITE,
+			       MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	struct op send = {}, receive = {};
+
+	if (at_sender)
+		assert_int_equal(mprotect(memory + good, length - good, PROT_NONE), 0);
+	else
+		assert_int_equal(mprotect(memory + length + good, length - good, PROT_READ), 0);
+	post(msg_receive, to, memory + length,
+	     (struct msg_request){ .length = length, .context = &receive });
+	post(msg_send, from, memory,
+	     (struct msg_request){ .length = length, .peer = &to->address, .context = &send });
+	settle();
+	assert_int_equal((at_sender ? send : receive).result.cause, BRAID_STATUS_LOCAL_ACCESS);
+	assert_int_equal((at_sender ? receive : send).result.cause, BRAID_STATUS_REMOTE_ABORTED);
+	for (size_t offset = 0; offset < 2 * length; offset += 16 * KIB)
+		fake_fabric_invalidate(memory + offset);
+	munmap(memory, 2 * length);
+}
+
+static void bad_buffer_fails_its_own_message_alone(void **state)
+{
+	static const size_t good[] = { 0, MIB + 64 * KIB, 3 * MIB - 64 * KIB };
+
+	for (size_t i = 0; i < 2 * ARRAY_SIZE(good) * ARRAY_SIZE(limits); i++) {
+		struct node *sender = add_node(limits[i % ARRAY_SIZE(limits)]);
+		struct node *receiver = add_node(limits[draw(ARRAY_SIZE(limits))]);
+		size_t kind = i / ARRAY_SIZE(limits);
+		struct op bystander = {}, receive;
+
+		send_message(sender, receiver, 1, 5, LONGEST, &bystander);
+		transfer_with_bad_buffer(sender, receiver, kind % 2, good[kind / 2]);
+		receive_message(receiver, 1, 0, LONGEST, &receive);
+		expect_message(&receive, 5, LONGEST);
+		await(&bystander);
+		assert_int_equal(bystander.result.cause, 0);
+		close_nodes(NULL);
+	}
+}
+
+static void what_cannot_be_pinned_is_copied(void **state)
+{
+	struct node *sender = add_node(UINT64_MAX), *receiver = add_node(UINT64_MAX);
+	struct op receive;
+
+	fake_fabric.cannot_pin = true;
+	receive_message(receiver, 0, 0, LONGEST, &receive);
+	send_message(sender, receiver, 0, 0, LONGEST, NULL);
+	expect_message(&receive, 0, LONGEST);
+	assert_int_equal(fake_fabric.bytes_read, 0);
 }
 
 static void endpoint_that_cannot_pin_names_the_limit(void **state)
@@ -449,6 +533,9 @@ int main(void)
 		TEST(send_stranded_behind_a_lost_one_is_no_success),
 		TEST(sender_that_slept_through_an_outage_learns_of_it),
 		TEST(large_message_is_read_and_not_copied),
+		TEST(failed_send_leaves_no_key_to_its_buffer),
+		TEST(bad_buffer_fails_its_own_message_alone),
+		TEST(what_cannot_be_pinned_is_copied),
 		TEST(endpoint_that_cannot_pin_names_the_limit),
 		TEST(message_behind_a_flood_of_unmatched_ones_is_received),
 		TEST(stalled_peers_hold_up_no_other),
