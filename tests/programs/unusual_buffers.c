@@ -1,0 +1,135 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+/* Whatever can be read can be sent, and whatever can be written can be received into. */
+#include <fcntl.h>
+#include <string.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "tests/programs/harness/carry.h"
+#include "tests/programs/harness/message.h"
+#include "tests/programs/harness/pages.h"
+#include "tests/programs/harness/pattern.h"
+
+#define SIZE (2 * MIB)
+#define ODD 1237
+
+/* The largest needs more than one batch of chunks if it is copied. */
+static const size_t sizes[] = { SMALL, MEDIUM, SIZE - ODD };
+
+static void check_sending(struct route route, const uint8_t *source)
+{
+	uint8_t *target = pages_private(SIZE);
+
+	for (size_t i = 0; i < ARRAY_SIZE(sizes); i++)
+		carry_checked(route, source + ODD, target, sizes[i]);
+}
+
+static void check_receiving(struct route route, uint8_t *target)
+{
+	uint8_t *source = pages_private(SIZE);
+
+	pattern_fill(target, ODD, 0);
+	for (size_t i = 0; i < ARRAY_SIZE(sizes); i++) {
+		pattern_fill(source, sizes[i], i + 1);
+		carry_checked(route, source, target + ODD, sizes[i]);
+	}
+	pattern_require(target, ODD, 0);
+}
+
+static void check_both(uint8_t *buffer)
+{
+	struct route route = route_open();
+
+	check_receiving(route, buffer);
+	check_sending(route, buffer);
+}
+
+PROMISE(constants)
+{
+	static const uint8_t table[SIZE] = { [ODD] = 1, [SIZE / 3] = 2, [SIZE - 1] = 3 };
+
+	check_sending(route_open(), table);
+}
+
+PROMISE(stack)
+{
+	uint8_t buffer[SIZE];
+
+	check_both(buffer);
+}
+
+/* In the current folder, whose file system writes pages back, and so may refuse long pins. */
+static int open_file(int flags)
+{
+	uint8_t *bytes = pages_private(SIZE);
+	int file = open("mapped", O_WRONLY | O_CREAT | O_EXCL, 0600);
+
+	pattern_fill(bytes, SIZE, 9);
+	require_equal(write(file, bytes, SIZE), SIZE);
+	require(!close(file));
+	return open("mapped", flags);
+}
+
+PROMISE(read_only_file_mappings)
+{
+	struct route route = route_open();
+	int file = open_file(O_RDONLY);
+
+	check_sending(route, pages_map(NULL, SIZE, PROT_READ, MAP_PRIVATE, file));
+	check_sending(route, pages_map(NULL, SIZE, PROT_READ, MAP_SHARED, file));
+}
+
+PROMISE(shared_file_mapping_whose_file_gets_the_bytes)
+{
+	int file = open_file(O_RDWR);
+	uint8_t *mapped = pages_map(NULL, SIZE, READ_WRITE, MAP_SHARED, file);
+	uint8_t *stored = pages_private(SIZE);
+
+	check_both(mapped);
+	require(!msync(mapped, SIZE, MS_SYNC));
+	require_equal(read(file, stored, SIZE), SIZE);
+	require(!memcmp(stored, mapped, SIZE));
+}
+
+PROMISE(odd_offsets_across_two_mappings)
+{
+	uint8_t *buffer = pages_private(SIZE);
+
+	/* Even the medium message crosses the seam. */
+	pages_map(buffer + PAGE, SIZE - PAGE, READ_WRITE, MAP_SHARED | MAP_FIXED,
+		  pages_file(SIZE, 0));
+	check_both(buffer);
+}
+
+/* One endpoint has both roles, so the receive meets what the send left in the cache. */
+PROMISE(range_made_writable_after_it_was_sent)
+{
+	struct endpoint *self = endpoint_open();
+	struct route route = { self, self };
+	uint8_t *buffer = pages_map(NULL, SIZE, PROT_READ, MAP_PRIVATE, open_file(O_RDONLY));
+
+	check_sending(route, buffer);
+	require(!mprotect(buffer, SIZE, READ_WRITE));
+	check_receiving(route, buffer);
+	check_sending(route, buffer);
+}
+
+PROMISE(transparent_huge_pages)
+{
+	check_both(pages_transparent(2 * HUGE_PAGE) + HUGE_PAGE / 2);
+}
+
+PROMISE(hugetlb_pages)
+{
+	check_both(pages_map(NULL, 2 * HUGE_PAGE, READ_WRITE, ANONYMOUS | MAP_HUGETLB, -1) +
+		   HUGE_PAGE / 2);
+}
+
+PROMISE(secret_memory_that_cannot_be_pinned)
+{
+	int file = syscall(SYS_memfd_secret, 0);
+
+	require(file >= 0);
+	require(!ftruncate(file, SIZE));
+	check_both(pages_map(NULL, SIZE, READ_WRITE, MAP_SHARED, file));
+}
