@@ -184,6 +184,17 @@ enum ending {
 	ENDINGS
 };
 
+static _Noreturn void make_objects_until_killed(const void *memory)
+{
+	for (;;) {
+		struct braid_region region;
+
+		backend->create_cq(device, DEPTH, &cq, &why);
+		backend->create_qp(device, &qp_params, &qp, &address, &why);
+		backend->create_region(device, memory, PAGE, 0, &region);
+	}
+}
+
 static void live_one_life(enum ending ending, int started)
 {
 	uint8_t *memory = new_memory(4 * PAGE, WRITABLE);
@@ -193,11 +204,8 @@ static void live_one_life(enum ending ending, int started)
 	open_queues();
 	region = new_region(memory, 4 * PAGE);
 	close(started);
-	while (ending == IS_KILLED) {
-		backend->create_cq(device, DEPTH, &cq, &why);
-		backend->create_qp(device, &qp_params, &qp, &address, &why);
-		backend->create_region(device, memory, PAGE, 0, &region);
-	}
+	if (ending == IS_KILLED)
+		make_objects_until_killed(memory);
 	if (ending == CLOSES) {
 		backend->destroy_region(device, &region);
 		close_queues();

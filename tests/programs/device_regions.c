@@ -286,10 +286,20 @@ PROMISE(region_for_reading_follows_the_owners_later_writes)
 	}
 }
 
+static int new_read_only_file(void)
+{
+	int fd = new_file(PAGE);
+	char path[32];
+
+	require_equal(write(fd, "a file", 6), 6);
+	snprintf(path, sizeof(path), "/proc/self/fd/%d", fd);
+	return open(path, O_RDONLY);
+}
+
 PROMISE(read_only_memory_can_be_read)
 {
 	static const char constant[] = "a constant";
-	int fd = open("/proc/self/exe", O_RDONLY);
+	int fd = new_read_only_file();
 	uint8_t *private = map(NULL, PAGE, PROT_READ, MAP_PRIVATE, fd);
 	uint8_t *shared = map(NULL, PAGE, PROT_READ, MAP_SHARED, fd);
 	struct braid_region region;
