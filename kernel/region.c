@@ -109,6 +109,32 @@ static void destroy_region(struct braid_mr *mr)
 	braid_object_destroy(&mr->object);
 }
 
+static bool may_pin(const struct vm_area_struct *vma, int access)
+{
+	bool written_back = vma->vm_flags & VM_SHARED && vma->vm_ops && vma->vm_ops->page_mkwrite;
+
+	return vma->vm_flags & (VM_READ | VM_WRITE) &&
+	       !(written_back && ib_access_writable(access));
+}
+
+/*
+ * Linux 6.1 would pin two things that later kernels refuse: memory that the process
+ * may not read, and a file's pages for writing, though writeback cannot see the NIC
+ * dirty them.
+ */
+static int check_mappings(u64 start, u64 length, int access)
+{
+	struct vm_area_struct *vma;
+	u64 at = start;
+
+	if (mmap_read_lock_killable(current->mm))
+		return -EINTR;
+	while (at < start + length && (vma = vma_lookup(current->mm, at)) && may_pin(vma, access))
+		at = vma->vm_end;
+	mmap_read_unlock(current->mm);
+	return at < start + length ? -EFAULT : 0;
+}
+
 /*
  * Pinning breaks copy-on-write, which disturbs the watch, so a second attempt is
  * usual. The last is kept in any case: the region then works, but is never fresh.
@@ -142,7 +168,8 @@ static int publish(struct braid_mr *mr, struct braid_watch *watch, struct braid_
 struct ib_mr *braid_reg_user_mr(struct ib_pd *ib_pd, u64 start, u64 length, u64 iova, int access,
 				BRAID_MR_CALL(udata))
 {
-	int err = check_region(udata, start, length, access);
+	int err = check_region(udata, start, length, access) ?:
+							       check_mappings(start, length, access);
 	struct braid_watch *watch;
 	struct ib_umem *umem;
 	struct braid_mr *mr;

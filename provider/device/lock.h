@@ -6,16 +6,20 @@
 #include <stdbool.h>
 #include <time.h>
 
+/* A lock that knows its owner, as lock_unless_stuck() needs. */
+#define OWNED_LOCK PTHREAD_ERRORCHECK_MUTEX_INITIALIZER_NP
+
 /*
  * For fork() and exit(), which a signal handler may call while its own thread
- * holds the lock. Gives up after a second, and returns whether it has the lock.
+ * holds the lock. That is seen at once, unless the signal came as the lock was
+ * being taken; the deadline is for then. Returns whether it has the lock.
  */
 static inline bool lock_unless_stuck(pthread_mutex_t *lock)
 {
 	struct timespec deadline;
 
 	clock_gettime(CLOCK_REALTIME, &deadline);
-	deadline.tv_sec++;
+	deadline.tv_sec += 60;
 	return !pthread_mutex_timedlock(lock, &deadline);
 }
 

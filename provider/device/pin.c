@@ -13,7 +13,7 @@ static struct {
 	pthread_mutex_t lock; /* taken before any cache's */
 	struct list all;
 	bool locked_for_fork;
-} pinners = { .lock = PTHREAD_MUTEX_INITIALIZER, .all = { &pinners.all, &pinners.all } };
+} pinners = { .lock = OWNED_LOCK, .all = { &pinners.all, &pinners.all } };
 
 bool pinner_init(struct pinner *pinner, struct braid_device *device)
 {
@@ -42,7 +42,7 @@ void pinners_before_fork(void)
 void pinners_after_fork(bool in_child)
 {
 	if (in_child) {
-		pthread_mutex_init(&pinners.lock, NULL);
+		pinners.lock = (pthread_mutex_t)OWNED_LOCK;
 		list_for_each(struct pinner, pinner, &pinners.all, link) {
 			pthread_mutex_init(&pinner->cache.lock, NULL);
 			list_remove(&pinner->link);

@@ -163,7 +163,7 @@ static int start_thread(struct soft_host *host)
 	host->wake_fd = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);
 	if (host->wake_fd < 0)
 		return -errno;
-	host->lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+	host->lock = (pthread_mutex_t)OWNED_LOCK;
 	host->owner = getpid();
 	sigfillset(&all);
 	pthread_sigmask(SIG_SETMASK, &all, &saved);

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 /* A domain is one open NIC. */
+#include "provider/device/lock.h"
 #include "provider/fabric/objects.h"
 #include "provider/fabric/settings.h"
 
@@ -114,7 +115,7 @@ int braid_fi_domain_open(struct fid_fabric *fid, struct fi_info *info, struct fi
 	domain->fabric = container_of(fid, struct braid_fi_fabric, fid);
 	domain->shared = info->domain_attr->threading != FI_THREAD_DOMAIN;
 	domain->timeout_ms = settings.timeout_ms;
-	pthread_mutex_init(&domain->lock, NULL);
+	domain->lock = (pthread_mutex_t)OWNED_LOCK;
 	domain->stats_due = settings.stats;
 	msg_engine_pinner(domain->engine)->cache.bounds = settings.cache;
 	braid_fi_domain_enrol(domain);

@@ -23,6 +23,7 @@ struct braid_fi_mr {
 	struct hash_link by_descriptor;
 	void *mapping;
 	size_t mapping_skip; /* bytes before the region's first */
+	uint32_t borrowers; /* operations that point into the mapping */
 	bool writable;
 };
 
@@ -40,8 +41,7 @@ static uint64_t hash_descriptor(const void *descriptor)
 }
 
 /* Without FI_MR_LOCAL a descriptor may be anything, so it is looked up and never followed. */
-static const struct braid_fi_mr *find_dmabuf(const struct braid_fi_domain *domain,
-					     const void *descriptor)
+static struct braid_fi_mr *find_dmabuf(const struct braid_fi_domain *domain, const void *descriptor)
 {
 	uint64_t hash = hash_descriptor(descriptor);
 
@@ -56,16 +56,18 @@ int braid_fi_translate(const struct braid_fi_domain *domain, void **descriptors,
 	bool writes = request->label & (FI_RECV | FI_READ);
 
 	for (size_t i = 0; i < request->piece_count; i++) {
-		const struct braid_fi_mr *mr = find_dmabuf(domain, descriptors[i]);
+		struct braid_fi_mr *mr = find_dmabuf(domain, descriptors[i]);
 		struct iovec piece = request->pieces[i];
 		uint64_t address = (uintptr_t)piece.iov_base;
 
 		translation->loans[i] = (struct msg_loan){};
 		if (mr && piece.iov_len) {
-			if (!range_fits(address - mr->address, piece.iov_len, mr->length))
+			if (!range_fits(address - mr->address, piece.iov_len, mr->length) ||
+			    (request->borrowers && request->borrowers != &mr->borrowers))
 				return -FI_EINVAL;
 			if (writes && !mr->writable)
 				return -FI_EACCES;
+			request->borrowers = &mr->borrowers;
 			piece.iov_base = mr->mapping + mr->mapping_skip + (address - mr->address);
 			translation->loans[i] = (struct msg_loan){ address, mr->pin.region.key };
 		}
@@ -157,6 +159,10 @@ static int mr_close(struct fid *fid)
 	struct braid_fi_domain *domain = mr->domain;
 
 	braid_fi_lock(domain);
+	if (mr->borrowers) {
+		braid_fi_unlock(domain);
+		return -FI_EBUSY;
+	}
 	pin_release(msg_engine_pinner(domain->engine), &mr->pin);
 	if (mr->mapping) {
 		hash_remove(&domain->dmabufs, &mr->by_descriptor);

@@ -55,7 +55,7 @@ static void after_fork_in_child(void)
 {
 	pinners_after_fork(true);
 	list_for_each(struct braid_fi_domain, domain, &domains, link) {
-		pthread_mutex_init(&domain->lock, NULL);
+		domain->lock = (pthread_mutex_t)OWNED_LOCK;
 		msg_engine_forget(domain->engine);
 		list_remove(&domain->link);
 	}

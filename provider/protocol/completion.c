@@ -25,6 +25,7 @@ void msg_complete(struct list *queue, struct msg_completion *completion,
 		msg_completion_free(completion);
 		return;
 	}
+	msg_buffer_done(completion);
 	if (unlikely(completion->cause))
 		completion->peer = peer ? msg_host(&peer->address) : (struct braid_host){};
 	list_move_to_end(queue, &completion->link);

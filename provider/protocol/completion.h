@@ -31,6 +31,7 @@ static_assert((int)BRAID_STATUS_COUNT <= MSG_CAUSE_BASE, "causes must not collid
 struct msg_completion {
 	struct list link;
 	struct pool *pool;
+	uint32_t *borrowers; /* counts it until it is done with its buffer, or NULL */
 	void *context;
 	uint64_t label; /* the poster's, echoed */
 	uint64_t length;
@@ -46,9 +47,18 @@ struct msg_completion {
 
 const char *msg_cause_text(int cause);
 
+static inline void msg_buffer_done(struct msg_completion *completion)
+{
+	if (unlikely(completion->borrowers)) {
+		--*completion->borrowers;
+		completion->borrowers = NULL;
+	}
+}
+
 /* Takes it off its queue, and ends the operation's life. */
 static inline void msg_completion_free(struct msg_completion *completion)
 {
+	msg_buffer_done(completion);
 	list_remove(&completion->link);
 	pool_return(completion->pool, completion);
 }

@@ -193,7 +193,7 @@ struct msg_rma {
 	struct msg_window targets[MSG_MAX_TARGETS];
 	void *copy; /* of an injected write that could not go at once */
 	uint64_t offset; /* of the next part */
-	uint64_t copy_end; /* up to here the buffer could not be pinned */
+	uint64_t copy_end; /* up to here the buffer is copied, and known to be there */
 	uint32_t flags; /* enum msg_request_flags */
 	uint32_t parts; /* that the NIC holds */
 	bool reads;
@@ -371,6 +371,9 @@ static inline void msg_completion_init(struct msg_completion *completion, struct
 {
 	list_init(&completion->link);
 	completion->pool = pool;
+	completion->borrowers = request->borrowers;
+	if (unlikely(completion->borrowers))
+		++*completion->borrowers;
 	completion->context = request->context;
 	completion->label = request->label;
 	completion->length = 0;

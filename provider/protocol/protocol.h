@@ -61,6 +61,7 @@ struct msg_request {
 	size_t piece_count; /* at most VECTOR_MAX_PIECES */
 	uint64_t length; /* of all pieces; at most MSG_MAX_LENGTH, or MSG_MAX_INJECT */
 	const struct msg_loan *loans; /* one for each piece, or NULL */
+	uint32_t *borrowers; /* counts the operations that use the lent memory, or NULL */
 	const struct msg_window *targets; /* RMA: at least length bytes in all */
 	size_t target_count; /* at most MSG_MAX_TARGETS */
 	const struct braid_address *peer; /* a receive's may be NULL, for any */

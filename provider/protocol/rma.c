@@ -94,13 +94,16 @@ static bool use_copy(const struct msg_rma *rma, struct msg_part *part)
 	return true;
 }
 
-/* A range that could not be pinned is copied instead, which must not fault. */
-static bool plan_copy(struct msg_rma *rma, uint64_t wanted)
+/* Shortens the part to a range that has been found safe to copy, if there is one. */
+static bool plan_copy(struct msg_rma *rma, struct msg_part *part)
 {
-	struct iovec run = vector_run(&rma->buffer, rma->offset, min_u64(wanted, MSG_MAX_COPIED));
-
-	rma->copy_end = rma->offset + run.iov_len;
-	return memory_usable(run.iov_base, run.iov_len, rma->reads);
+	if (rma->offset >= rma->copy_end) {
+		rma->copy_end = rma->offset + min_u64(part->length, MSG_MAX_COPIED);
+		if (!msg_can_copy(&rma->done, &rma->buffer, rma->offset, rma->copy_end, rma->reads))
+			return false;
+	}
+	part->length = min_u64(part->length, rma->copy_end - rma->offset);
+	return true;
 }
 
 enum readiness {
@@ -109,30 +112,25 @@ enum readiness {
 	BAD_BUFFER,
 };
 
-static enum readiness prepare_part(struct msg_rma *rma, struct msg_part *part)
+static enum readiness find_local(struct msg_rma *rma, struct msg_part *part)
 {
-	if (!part->length || (!rma->reads && part->length <= BRAID_MAX_INLINE))
-		return READY;
-	/* Its buffer is the caller's again on return, so the NIC must not be given it. */
-	if (rma->flags & REQUEST_INJECT)
-		return use_copy(rma, part) ? READY : WAITING;
 	if (part->length > MSG_MAX_PACKET && use_callers_region(rma, part))
 		return READY;
-
-	if (rma->offset < rma->copy_end) {
-		part->length = min_u64(part->length, rma->copy_end - rma->offset);
-	} else if (part->length >= MSG_MIN_PINNED) {
+	if (part->length >= MSG_MIN_PINNED && rma->offset >= rma->copy_end) {
 		if (use_pin(rma, part))
 			return READY;
 		/* Parts under way will give back their pins, which is quicker than copying. */
 		if (rma->parts)
 			return WAITING;
-		if (!plan_copy(rma, part->length))
-			return BAD_BUFFER;
-		part->length = rma->copy_end - rma->offset;
 	}
-	/* If other peers hold every buffer, they may be stalled. */
-	return use_copy(rma, part) || (!rma->peer->buffers && use_pin(rma, part)) ? READY : WAITING;
+	if (!plan_copy(rma, part))
+		return BAD_BUFFER;
+	if ((!rma->reads && part->length <= BRAID_MAX_INLINE) || use_copy(rma, part))
+		return READY;
+	/* Other peers may hold every buffer and be stalled. An injected buffer cannot be lent. */
+	return !rma->peer->buffers && !(rma->flags & REQUEST_INJECT) && use_pin(rma, part) ?
+		       READY :
+		       WAITING;
 }
 
 bool msg_rma_step(struct msg_rma *rma)
@@ -149,7 +147,7 @@ bool msg_rma_step(struct msg_rma *rma)
 	/* The peer must not hear of the data before all of it is there. */
 	if (rma->flags & REQUEST_WITH_DATA && rma->parts && rma->offset == rma->done.length)
 		return false;
-	readiness = prepare_part(rma, &part);
+	readiness = part.length ? find_local(rma, &part) : READY;
 	if (readiness == BAD_BUFFER)
 		msg_rma_end(rma, BRAID_STATUS_LOCAL_ACCESS);
 	if (readiness != READY)

@@ -31,7 +31,8 @@ static void check_failure(struct route route, enum role role, uint8_t *bad)
 	sent_after = post_send(route.sender, &route.receiver->name, after);
 	carriage_receive(&carriage);
 	require_equal(op_wait(role == SENDER ? &carriage.send : &carriage.receive), FI_EFAULT);
-	require(op_wait(role == SENDER ? &carriage.receive : &carriage.send));
+	require_equal(op_wait(role == SENDER ? &carriage.receive : &carriage.send),
+		      FI_ECONNABORTED);
 
 	expect_message(post_receive(route.receiver, just(before)), before);
 	expect_message(post_receive(route.receiver, just(after)), after);

@@ -162,6 +162,7 @@ PROMISE(dmabuf_is_the_source_and_target_of_messages)
 			      address_of(sender, &receiver->name), i, send));
 		post(fi_trecv(receiver->ep, (void *)to.target.address, size, fi_mr_desc(to.mr),
 			      FI_ADDR_UNSPEC, i, 0, receive));
+		require_equal(fi_close(&from.mr->fid), -FI_EBUSY);
 		expect_sent(send);
 		must(-op_wait(receive));
 		pattern_require(to.bytes, size, i);

@@ -207,3 +207,23 @@ PROMISE(bad_local_address_in_a_large_transfer_fails_it_alone)
 	expect_error(read, FI_EFAULT);
 	region_close(&region);
 }
+
+PROMISE(bad_tail_of_a_large_transfer_fails_it_alone)
+{
+	fi_addr_t peer = set_up(2 * MIB, REMOTE_ACCESS);
+	void *hole = mmap(NULL, MIB, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+	for (size_t tail = 8; tail < 16 * KIB; tail *= 40) {
+		struct op *write = op_new(self, MIB), *read = op_new(self, 0);
+		const struct iovec pieces[] = { { write->buffer, MIB }, { hole, tail } };
+
+		post(fi_writev(self->ep, pieces, NULL, 2, peer, region.target.address,
+			       region.target.key, write));
+		require_equal(op_wait(write), FI_EFAULT);
+		post(fi_readv(self->ep, pieces, NULL, 2, peer, region.target.address,
+			      region.target.key, read));
+		require_equal(op_wait(read), FI_EFAULT);
+	}
+	expect_written(post_write(self, region.target, MIB, 1));
+	region_close(&region);
+}
