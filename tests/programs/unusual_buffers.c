@@ -46,7 +46,7 @@ static void check_both(uint8_t *buffer)
 
 PROMISE(constants)
 {
-	static const uint8_t table[SIZE] = { [ODD] = 1, [SIZE / 3] = 2, [SIZE - 1] = 3 };
+	static const uint8_t table[SIZE] = { [ODD] = 1, [PAGE] = 2, [2 * PAGE] = 3 };
 
 	check_sending(route_open(), table);
 }
