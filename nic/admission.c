@@ -11,10 +11,8 @@
 struct admission {
 	struct qp *qp; /* NULL once that has been destroyed */
 	struct list in_qp;
-	uint8_t type; /* enum wire_type */
-	struct braid_address peer;
-	uint64_t total;
-	uint64_t argument[2];
+	struct braid_sender sender;
+	struct braid_operation operation; /* as its first frame had it */
 	struct span target;
 
 	struct braid_rqe buffer; /* of a send */
@@ -23,7 +21,8 @@ struct admission {
 
 static bool completes_here(const struct admission *admission)
 {
-	return admission->type == WIRE_SEND || admission->type == WIRE_WRITE_IMMEDIATE;
+	return admission->operation.type == WIRE_SEND ||
+	       admission->operation.type == WIRE_WRITE_IMMEDIATE;
 }
 
 /* Returns NULL if no buffer is posted. */
@@ -85,15 +84,18 @@ static enum wire_verdict admit_write(struct qp *qp, const struct braid_operation
 	return WIRE_ACCEPTED;
 }
 
+static enum wire_verdict admit_unreserved(struct admission **admitted)
+{
+	*admitted = malloc(sizeof(**admitted));
+	return *admitted ? WIRE_ACCEPTED : WIRE_NOT_READY;
+}
+
 static enum wire_verdict admit_response(struct qp *qp, const struct braid_operation *response,
 					struct admission **admitted)
 {
 	enum wire_verdict verdict = request_admit_response(qp, response);
 
-	if (verdict != WIRE_ACCEPTED)
-		return verdict;
-	*admitted = malloc(sizeof(**admitted));
-	return *admitted ? WIRE_ACCEPTED : WIRE_NOT_READY;
+	return verdict == WIRE_ACCEPTED ? admit_unreserved(admitted) : verdict;
 }
 
 static enum wire_verdict admit(struct qp *qp, const struct braid_sender *sender,
@@ -108,7 +110,10 @@ static enum wire_verdict admit(struct qp *qp, const struct braid_sender *sender,
 	case WIRE_RESPONSE:
 		return admit_response(qp, operation, admitted);
 	case WIRE_READ:
-		return operation->total ? WIRE_INVALID : response_start(qp, sender, operation);
+		return operation->total ? WIRE_INVALID : respond_to_read(qp, sender, operation);
+	case WIRE_ATOMIC:
+		/* It is one frame, and is decided as that is placed. */
+		return operation->total ? admit_unreserved(admitted) : WIRE_INVALID;
 	case WIRE_PROBE:
 		if (operation->total)
 			return WIRE_INVALID;
@@ -136,12 +141,8 @@ enum wire_verdict admission_admit(void *user, const struct braid_sender *sender,
 	verdict = admit(qp, sender, operation, &admission);
 	if (admission) {
 		admission->qp = qp;
-		admission->type = operation->type;
-		admission->total = operation->total;
-		admission->argument[0] = operation->argument[0];
-		admission->argument[1] = operation->argument[1];
-		nic_address(&sender->host, sender->max_packet, operation->source_qp,
-			    operation->source_nonce, &admission->peer);
+		admission->sender = *sender;
+		admission->operation = *operation;
 		list_append(&qp->admissions, &admission->in_qp);
 	}
 	*handle = admission;
@@ -157,15 +158,20 @@ enum wire_verdict admission_place(void *user, void *handle, uint64_t offset, con
 
 	if (!admission->qp)
 		return WIRE_GONE;
-	if (admission->type == WIRE_RESPONSE)
-		return request_place_response(admission->qp, admission->argument[0], offset, bytes,
-					      length);
-	if (admission->type == WIRE_SEND) {
+	if (admission->operation.type == WIRE_RESPONSE)
+		return request_place_response(admission->qp, admission->operation.argument[0],
+					      offset, bytes, length);
+	if (admission->operation.type == WIRE_ATOMIC)
+		return length == admission->operation.total ?
+			       respond_to_atomic(admission->qp, &admission->sender,
+						 &admission->operation, bytes) :
+			       WIRE_INVALID;
+	if (admission->operation.type == WIRE_SEND) {
 		/* A bad buffer is its owner's fault, so the sender gets to try the next. */
 		admission->buffer_failed = !region_write(regions, target, offset, bytes, length);
 		return admission->buffer_failed ? WIRE_NOT_READY : WIRE_ACCEPTED;
 	}
-	if (admission->total <= ORDERED_WRITE ?
+	if (admission->operation.total <= ORDERED_WRITE ?
 		    region_write_ascending(regions, target, offset, bytes, length) :
 		    region_write(regions, target, offset, bytes, length))
 		return WIRE_ACCEPTED;
@@ -174,12 +180,14 @@ enum wire_verdict admission_place(void *user, void *handle, uint64_t offset, con
 
 static bool complete(const struct admission *admission)
 {
-	struct braid_cqe cqe = { .peer = admission->peer, .length = htole64(admission->total) };
+	struct braid_cqe cqe = { .length = htole64(admission->operation.total) };
 
-	if (admission->type == WIRE_WRITE_IMMEDIATE) {
+	nic_address(&admission->sender.host, admission->sender.max_packet,
+		    admission->operation.source_qp, admission->operation.source_nonce, &cqe.peer);
+	if (admission->operation.type == WIRE_WRITE_IMMEDIATE) {
 		cqe.flags = BRAID_CQE_IMMEDIATE;
-		cqe.argument[0] = htole64(admission->argument[0]);
-		cqe.argument[1] = htole64(admission->argument[1]);
+		cqe.argument[0] = htole64(admission->operation.argument[0]);
+		cqe.argument[1] = htole64(admission->operation.argument[1]);
 	} else {
 		cqe.flags = BRAID_CQE_RECEIVE;
 		cqe.request = admission->buffer.request;
@@ -204,18 +212,19 @@ bool admission_finish(void *user, void *handle, bool whole)
 		return true;
 	}
 	list_remove(&admission->in_qp);
-	if (admission->type == WIRE_SEND && !whole && !admission->buffer_failed) {
+	if (admission->operation.type == WIRE_SEND && !whole && !admission->buffer_failed) {
 		cq_unreserve(qp);
 		list_prepend(&qp->spare_buffers, &admission->in_qp);
 		return true;
 	}
 
-	if (admission->type == WIRE_WRITE_IMMEDIATE && !whole)
+	if (admission->operation.type == WIRE_WRITE_IMMEDIATE && !whole)
 		cq_unreserve(qp);
 	else if (completes_here(admission))
 		reported = complete(admission);
-	else if (admission->type == WIRE_RESPONSE && whole)
-		request_answered(qp, admission->argument[0], admission->argument[1]);
+	else if (admission->operation.type == WIRE_RESPONSE && whole)
+		request_answered(qp, admission->operation.argument[0],
+				 admission->operation.argument[1]);
 	free(admission);
 	return reported;
 }

@@ -139,8 +139,10 @@ bool admission_finish(void *user, void *handle, bool whole);
 void admissions_drop(struct qp *qp);
 
 /* response.c */
-enum wire_verdict response_start(struct qp *qp, const struct braid_sender *sender,
-				 const struct braid_operation *request);
+enum wire_verdict respond_to_read(struct qp *qp, const struct braid_sender *sender,
+				  const struct braid_operation *request);
+enum wire_verdict respond_to_atomic(struct qp *qp, const struct braid_sender *sender,
+				    const struct braid_operation *request, const void *payload);
 bool response_in_hand(struct qp *qp, const struct braid_operation *probe);
 void responses_drop(struct qp *qp);
 

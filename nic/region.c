@@ -142,6 +142,19 @@ static void *translate(const struct braid_nic_config *config, const struct regio
 	return dma_map(config, entry - BRAID_PTE_VALID + within, *length, write);
 }
 
+void *region_find(const struct regions *regions, const struct span *span, uint64_t offset,
+		  size_t length, bool write)
+{
+	const struct region *region = authorise(regions, span, offset + length);
+	size_t together = length;
+	void *bytes;
+
+	if (!region)
+		return NULL;
+	bytes = translate(regions->config, region, span->address + offset, &together, write);
+	return together == length ? bytes : NULL;
+}
+
 /* memcpy() may store in any order. */
 static void store_ascending(uint8_t *to, const uint8_t *from, size_t length)
 {

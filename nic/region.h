@@ -32,6 +32,10 @@ void regions_clear(struct regions *regions);
 /* No bytes need no right. */
 bool region_allows(const struct regions *regions, const struct span *span, uint64_t length);
 
+/* The bytes at an offset from the span's start, or NULL if they are refused or lie apart. */
+void *region_find(const struct regions *regions, const struct span *span, uint64_t offset,
+		  size_t length, bool write);
+
 /* These copy at an offset from the span's start, and return false if any byte is refused. */
 bool region_read(const struct regions *regions, const struct span *span, uint64_t offset, void *to,
 		 size_t length);

@@ -2,6 +2,7 @@
 /* Operations that this NIC's users ask for, from descriptor to completion. */
 #include <stdlib.h>
 
+#include "nic/atomic.h"
 #include "nic/dma.h"
 #include "nic/internal.h"
 
@@ -9,13 +10,14 @@
 #define LONGEST_QUERY_INTERVAL SEC
 
 struct request {
-	struct outgoing out; /* for a read, out.source is where the response goes */
+	struct outgoing out; /* out.source is also where a response goes */
 	struct braid_sqe sqe;
 	enum braid_status status;
 	struct list in_cq;
 
 	/* Only if it expects a response. Never reused, so a late response finds nothing. */
 	uint64_t number;
+	uint64_t response_length;
 	struct hash_link by_number;
 	struct timer query;
 };
@@ -26,6 +28,7 @@ static const uint8_t wire_types[] = {
 	[BRAID_OP_WRITE_IMMEDIATE] = WIRE_WRITE_IMMEDIATE,
 	[BRAID_OP_READ] = WIRE_READ,
 	[BRAID_OP_PROBE] = WIRE_PROBE,
+	[BRAID_OP_ATOMIC] = WIRE_ATOMIC,
 };
 
 static enum braid_status status_of(unsigned int outcome)
@@ -113,6 +116,8 @@ static void request_end(struct request *request, enum braid_status status)
 		nic_count(qp->nic, sends)++;
 	else if (opcode == BRAID_OP_READ)
 		nic_count(qp->nic, reads)++;
+	else if (opcode == BRAID_OP_ATOMIC)
+		nic_count(qp->nic, atomics)++;
 	else if (opcode != BRAID_OP_PROBE)
 		nic_count(qp->nic, writes)++;
 
@@ -150,20 +155,43 @@ static void request_query(struct timer *timer)
 	struct request *request = container_of(timer, struct request, query);
 
 	request->out.message.operation.type = WIRE_PROBE;
+	request->out.message.operation.total = 0;
 	request_submit(request);
 }
 
-static void expect_response(struct request *request)
+static enum braid_status expect_response(struct request *request, uint64_t length)
 {
-	struct braid_operation *operation = &request->out.message.operation;
 	struct braid_nic *nic = request->out.qp->nic;
 
+	request->out.source.access = BRAID_ACCESS_LOCAL_WRITE;
+	if (!region_allows(&nic->regions, &request->out.source, length))
+		return BRAID_STATUS_LOCAL_ACCESS;
+	request->response_length = length;
 	request->number = ++nic->last_request;
+	request->out.message.operation.argument[0] = request->number;
 	hash_insert(&nic->awaited, &request->by_number, request->number);
 	timer_init(&request->query, request_query);
-	operation->argument[0] = request->number;
+	return BRAID_STATUS_OK;
+}
+
+static enum braid_status prepare_read(struct request *request)
+{
+	struct braid_operation *operation = &request->out.message.operation;
+
 	operation->argument[1] = operation->total;
 	operation->total = 0;
+	return expect_response(request, operation->argument[1]);
+}
+
+static enum braid_status prepare_atomic(struct request *request)
+{
+	struct braid_operation *operation = &request->out.message.operation;
+	struct atomic atomic;
+
+	operation->argument[1] = le64toh(request->sqe.argument[0]);
+	if (!atomic_decode(operation->argument[1], operation->total, &atomic))
+		return BRAID_STATUS_INVALID;
+	return atomic.fetches ? expect_response(request, atomic.length) : BRAID_STATUS_OK;
 }
 
 static void request_describe(struct request *request)
@@ -200,7 +228,6 @@ static void request_describe(struct request *request)
 		.key = le64toh(sqe->local_key),
 		.address = le64toh(sqe->local_address),
 		.pd = qp->pd,
-		.access = sqe->opcode == BRAID_OP_READ ? BRAID_ACCESS_LOCAL_WRITE : 0,
 	};
 	request->out.inline_data = sqe->flags & BRAID_SQE_INLINE ? sqe->data : NULL;
 }
@@ -241,8 +268,8 @@ static enum braid_status request_prepare(struct request *request)
 	    !region_allows(&nic->regions, &request->out.source, message->operation.total))
 		return BRAID_STATUS_LOCAL_ACCESS;
 	if (request->sqe.opcode == BRAID_OP_READ)
-		expect_response(request);
-	return BRAID_STATUS_OK;
+		return prepare_read(request);
+	return request->sqe.opcode == BRAID_OP_ATOMIC ? prepare_atomic(request) : BRAID_STATUS_OK;
 }
 
 bool request_start(struct qp *qp, const struct braid_sqe *posted)
@@ -288,7 +315,7 @@ enum wire_verdict request_admit_response(struct qp *qp, const struct braid_opera
 	if (!request || request->out.message.operation.target_nonce != response->source_nonce)
 		return WIRE_ABORTED;
 	if (response->argument[1] > UINT8_MAX ||
-	    response->total != (failed ? 0 : le64toh(request->sqe.length)))
+	    response->total != (failed ? 0 : request->response_length))
 		return WIRE_INVALID;
 	return WIRE_ACCEPTED;
 }

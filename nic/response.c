@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-/* Responses to peers' reads: reliable messages in the other direction. */
+/* Responses to peers' reads and atomics: reliable messages in the other direction. */
 #include <stdlib.h>
 
+#include "nic/atomic.h"
 #include "nic/internal.h"
 
 /* For the whole NIC. Beyond it, requests are told that we are not ready. */
@@ -38,20 +39,20 @@ static void response_done(struct outgoing *response, unsigned int outcome)
 	response_free(response);
 }
 
-enum wire_verdict response_start(struct qp *qp, const struct braid_sender *sender,
-				 const struct braid_operation *request)
+/*
+ * Submits a response, which is not read before the transport next runs. It is
+ * followed by kept bytes of its own. Returns NULL if there is no room.
+ */
+static struct outgoing *reserve(struct qp *qp, const struct braid_sender *sender,
+				const struct braid_operation *request, uint64_t length, size_t kept)
 {
-	struct span source = { request->key, request->address, qp->pd, BRAID_ACCESS_REMOTE_READ };
-	uint64_t length = request->argument[1];
 	struct braid_nic *nic = qp->nic;
-	struct outgoing *response;
+	struct outgoing *response = has_room(nic, &sender->host) ?
+					    malloc(sizeof(*response) + kept) :
+					    NULL;
 
-	if (!region_allows(&nic->regions, &source, length))
-		return WIRE_NO_ACCESS;
-	response = has_room(nic, &sender->host) ? malloc(sizeof(*response)) : NULL;
 	if (!response)
-		return WIRE_NOT_READY;
-
+		return NULL;
 	*response = (struct outgoing){
 		.message = {
 			.operation = {
@@ -71,15 +72,64 @@ enum wire_verdict response_start(struct qp *qp, const struct braid_sender *sende
 			.timeout = max_u64(qp->timeout, sender->timeout),
 		},
 		.qp = qp,
-		.source = source,
 		.done = response_done,
 	};
 	list_append(&qp->responses, &response->in_qp);
 	nic->response_count++;
 	if (braid_transport_submit(nic->transport, &response->message, nic->now))
-		return WIRE_ACCEPTED;
+		return response;
 	response_free(response);
-	return WIRE_NOT_READY;
+	return NULL;
+}
+
+static void response_cancel(struct outgoing *response)
+{
+	braid_transport_cancel(&response->message);
+	response_free(response);
+}
+
+enum wire_verdict respond_to_read(struct qp *qp, const struct braid_sender *sender,
+				  const struct braid_operation *request)
+{
+	struct span source = { request->key, request->address, qp->pd, BRAID_ACCESS_REMOTE_READ };
+	uint64_t length = request->argument[1];
+	struct outgoing *response;
+
+	if (!region_allows(&qp->nic->regions, &source, length))
+		return WIRE_NO_ACCESS;
+	response = reserve(qp, sender, request, length, 0);
+	if (!response)
+		return WIRE_NOT_READY;
+	response->source = source;
+	return WIRE_ACCEPTED;
+}
+
+/* The former values stay with the response, so that no resend executes anything. */
+enum wire_verdict respond_to_atomic(struct qp *qp, const struct braid_sender *sender,
+				    const struct braid_operation *request, const void *payload)
+{
+	struct span target = { request->key, request->address, qp->pd, 0 };
+	uint8_t unwanted[BRAID_MAX_ATOMIC], *old = unwanted;
+	struct outgoing *response = NULL;
+	struct atomic atomic;
+
+	if (!atomic_decode(request->argument[1], request->total, &atomic))
+		return WIRE_INVALID;
+	target.access = atomic_access(&atomic);
+	if (!region_allows(&qp->nic->regions, &target, atomic.length))
+		return WIRE_NO_ACCESS;
+	if (atomic.fetches) {
+		response = reserve(qp, sender, request, atomic.length, atomic.length);
+		if (!response)
+			return WIRE_NOT_READY;
+		old = (uint8_t *)(response + 1);
+		response->inline_data = old;
+	}
+	if (atomic_execute(&qp->nic->regions, &target, &atomic, payload, old))
+		return WIRE_ACCEPTED;
+	if (response)
+		response_cancel(response);
+	return WIRE_NO_ACCESS;
 }
 
 bool response_in_hand(struct qp *qp, const struct braid_operation *probe)
@@ -96,8 +146,6 @@ bool response_in_hand(struct qp *qp, const struct braid_operation *probe)
 
 void responses_drop(struct qp *qp)
 {
-	list_for_each(struct outgoing, response, &qp->responses, in_qp) {
-		braid_transport_cancel(&response->message);
-		response_free(response);
-	}
+	list_for_each(struct outgoing, response, &qp->responses, in_qp)
+		response_cancel(response);
 }

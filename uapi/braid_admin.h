@@ -108,6 +108,7 @@ static_assert(sizeof(struct braid_command) == 64, "device ABI");
 	X(sends) /* operations of each kind that succeeded */                  \
 	X(writes)                                                              \
 	X(reads)                                                               \
+	X(atomics)                                                             \
 	X(receives)                                                            \
 	X(operations_failed)                                                   \
 	X(timeouts)                                                            \

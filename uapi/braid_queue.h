@@ -28,10 +28,15 @@ enum braid_opcode {
 	BRAID_OP_WRITE_IMMEDIATE = 3, /* also completes at the peer, and takes no buffer */
 	BRAID_OP_READ = 4,
 	BRAID_OP_PROBE = 5, /* succeeds if the destination queue pair lives */
+	/*
+	 * The local bytes are the payload of braid_atomic.h. What is fetched goes to
+	 * local_address, over the operands unless those were inline.
+	 */
+	BRAID_OP_ATOMIC = 6,
 };
 
 #define BRAID_SQE_PHASE 0x1
-#define BRAID_SQE_INLINE 0x2 /* a send's or write's bytes are in data[] */
+#define BRAID_SQE_INLINE 0x2 /* the bytes to go out are in data[] */
 #define BRAID_SQE_LAZY 0x4 /* nobody awaits it, so its acknowledgement may wait for a ride */
 
 /* Every one yields a completion. With a length of zero, no key is looked at. */
@@ -46,7 +51,7 @@ struct braid_sqe {
 	__le64 local_key;
 	__le64 remote_address;
 	__le64 remote_key;
-	__le64 argument[2]; /* WRITE_IMMEDIATE: handed to the peer's completion */
+	__le64 argument[2]; /* WRITE_IMMEDIATE: for the peer's completion; ATOMIC: what to do */
 	__u8 data[BRAID_MAX_INLINE];
 };
 static_assert(sizeof(struct braid_sqe) == 256, "device ABI");

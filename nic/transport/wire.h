@@ -94,6 +94,7 @@ enum wire_type {
 	WIRE_RESPONSE = 5, /* arguments: request, verdict */
 	WIRE_PROBE = 6, /* arguments: a request that must still be in hand, or zero */
 	WIRE_ABANDON = 7, /* ends the operation that slot and first_psn name */
+	WIRE_ATOMIC = 8, /* arguments: request (zero unless it fetches), what to do */
 };
 
 /* Each adds two __le64 to the frame, in this order. Left out, they are zero. */

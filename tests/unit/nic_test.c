@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 /* The NIC's promises, through its rings and admin commands, on a faulty network. */
 #include "tests/unit/nic_host.h"
+#include "uapi/braid_atomic.h"
 
 #define JOB 0x1234
 
@@ -130,6 +131,85 @@ static void cleared_entry_fails_only_what_crosses_it(void **state)
 		assert_int_equal(perform(whole), BRAID_STATUS_LOCAL_ACCESS);
 		local.entries[200] ^= htole64(BRAID_PTE_VALID);
 	}
+}
+
+static struct braid_sqe describe_sum(const struct buffer *local, const struct buffer *remote,
+				     uint64_t flags)
+{
+	struct braid_sqe sqe = describe(BRAID_OP_ATOMIC, &b, local, remote);
+
+	sqe.flags = BRAID_SQE_INLINE;
+	sqe.length = htole64(sizeof(uint64_t));
+	sqe.data[0] = 1;
+	sqe.argument[0] = htole64(BRAID_ATOMIC(BRAID_ATOMIC_SUM, BRAID_UINT64) | flags);
+	return sqe;
+}
+
+static uint64_t word_at(const struct buffer *buffer, uint64_t offset)
+{
+	uint64_t word = 0;
+
+	for (int i = 7; i >= 0; i--)
+		word = word << 8 | *buffer_byte(buffer, offset + i);
+	return word;
+}
+
+static void atomics_execute_exactly_once_even_across_pages(void **state)
+{
+	enum {
+		COUNT = 2000,
+		ALIGNED = 5,
+		ACROSS_PAGES = 154
+	};
+	struct buffer results = open_buffer(&a, 8UL * COUNT), remote = open_buffer(&b, 200);
+	bool fetched[COUNT] = { 0 };
+
+	for (uint64_t i = 0; i < COUNT; i++) {
+		struct braid_sqe fetch = describe_sum(&results, &remote, BRAID_ATOMIC_FETCH);
+		struct braid_sqe plain = describe_sum(NULL, &remote, 0);
+
+		fetch.local_address = htole64(results.address + 8 * i);
+		fetch.remote_address = htole64(remote.address + ALIGNED);
+		plain.remote_address = htole64(remote.address + ACROSS_PAGES);
+		queue_post(&a, fetch);
+		queue_post(&a, plain);
+		network_run_for(&network, USEC);
+	}
+	for (int i = 0; i < 2 * COUNT; i++)
+		assert_int_equal(queue_wait(&a).status, BRAID_STATUS_OK);
+	assert_int_equal(word_at(&remote, ALIGNED), COUNT);
+	assert_int_equal(word_at(&remote, ACROSS_PAGES), COUNT);
+	for (uint64_t i = 0; i < COUNT; i++) {
+		assert_in_range(word_at(&results, 8 * i), 0, COUNT - 1);
+		assert_false(fetched[word_at(&results, 8 * i)]);
+		fetched[word_at(&results, 8 * i)] = true;
+	}
+	assert_true(host_counter(b.host, BRAID_COUNTER_frames_duplicate));
+	assert_true(host_counter(b.host, BRAID_COUNTER_packets_resent));
+}
+
+static void atomics_need_their_rights_and_a_valid_form(void **state)
+{
+	struct buffer result = open_buffer(&a, 8), open = open_buffer(&b, 8);
+	struct buffer plain = buffer_create(b.host, 8, 1, BRAID_ACCESS_REMOTE_WRITE);
+	struct buffer blind = buffer_create(b.host, 8, 1, BRAID_ACCESS_REMOTE_ATOMIC);
+	struct braid_sqe bad = describe_sum(NULL, &open, 0);
+
+	assert_int_equal(perform(describe_sum(NULL, &plain, 0)), BRAID_STATUS_REMOTE_ACCESS);
+	assert_int_equal(perform(describe_sum(&result, &blind, BRAID_ATOMIC_FETCH)),
+			 BRAID_STATUS_REMOTE_ACCESS);
+	assert_int_equal(perform(describe_sum(NULL, &open, BRAID_ATOMIC_FETCH)),
+			 BRAID_STATUS_LOCAL_ACCESS);
+	bad.length = htole64(7);
+	assert_int_equal(perform(bad), BRAID_STATUS_INVALID);
+	bad.length = htole64(8);
+	bad.argument[0] = htole64(BRAID_ATOMIC(BRAID_ATOMIC_XOR, BRAID_DOUBLE));
+	assert_int_equal(perform(bad), BRAID_STATUS_INVALID);
+	open.entries[0] = 0;
+	assert_int_equal(perform(describe_sum(&result, &open, BRAID_ATOMIC_FETCH)),
+			 BRAID_STATUS_REMOTE_ACCESS);
+	assert_true(buffer_untouched(&plain) && buffer_untouched(&blind) &&
+		    buffer_untouched(&open));
 }
 
 static void other_jobs_and_other_lives_are_refused(void **state)
@@ -448,6 +528,8 @@ int main(void)
 		TEST(empty_operations_need_no_keys),
 		TEST(remote_access_needs_the_key_the_range_the_right_and_the_domain),
 		TEST(cleared_entry_fails_only_what_crosses_it),
+		TEST(atomics_execute_exactly_once_even_across_pages),
+		TEST(atomics_need_their_rights_and_a_valid_form),
 		TEST(other_jobs_and_other_lives_are_refused),
 		TEST(bad_descriptor_fails_alone),
 		TEST(short_buffer_refuses_the_send_and_stays_posted),
