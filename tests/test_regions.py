@@ -20,6 +20,30 @@ def test_rma(backend, promise):
     keep_one_sided(promise, backend[0])
 
 
+@each_promise_of("atomics")
+def test_atomics(backend, promise):
+    keep(promise, backend[0])
+    assert backend[0].traffic()["atomics"] > 0
+
+
+@each_promise_of("counting")
+def test_counting(backend, promise):
+    keep(promise, backend[0])
+    assert backend[0].traffic()["bytes_received"] > 0
+
+
+@pytest.mark.fabric(faults="drop=5%,dup=2%,corrupt=1%,reorder=20%")
+@pytest.mark.parametrize("promise", [
+    ("atomics", "sums_happen_exactly_once"),
+    ("counting", "each_access_counts_once_at_both_ends_after_its_bytes"),
+    ("counting", "fenced_operations_follow_all_that_came_before"),
+    ("rma", "remote_data_comes_once_after_all_the_bytes_and_takes_no_receive"),
+], ids=lambda promise: promise[1])
+def test_under_faults(hosts, promise):
+    keep(promise, hosts[0])
+    assert hosts[0].traffic()["packets_resent"] > 0
+
+
 @pytest.mark.fabric(nodes=1, iommu=True)
 @each_promise_of("pinned_regions")
 def test_pinned_regions_behind_an_iommu(cluster, promise):

@@ -12,9 +12,7 @@ static struct braid_fi_cq *cq_of(struct fid_cq *fid)
 
 static uint64_t flags_of(const struct msg_completion *completion)
 {
-	/* A peer's write was posted by nobody here, so it has no label. */
-	return (completion->label ?: FI_RMA | FI_REMOTE_WRITE) |
-	       (completion->has_data ? FI_REMOTE_CQ_DATA : 0);
+	return completion->label | (completion->has_data ? FI_REMOTE_CQ_DATA : 0);
 }
 
 /* Copies out successes, up to the first failure. Each format is the start of the next. */
@@ -105,6 +103,8 @@ static int errno_of(uint8_t cause)
 
 static const char *name_operation(uint64_t label)
 {
+	if (label & FI_ATOMIC)
+		return "atomic at";
 	if (label & FI_RMA)
 		return label & FI_READ ? "read from" : "write to";
 	return label & FI_SEND ? "send to" : "receive from";

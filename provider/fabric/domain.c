@@ -57,11 +57,11 @@ static struct fi_ops_domain domain_ops = {
 	.cq_open = braid_fi_cq_open,
 	.endpoint = braid_fi_ep_open,
 	.scalable_ep = UNSUPPORTED,
-	.cntr_open = UNSUPPORTED,
+	.cntr_open = braid_fi_cntr_open,
 	.poll_open = UNSUPPORTED,
 	.stx_ctx = UNSUPPORTED,
 	.srx_ctx = UNSUPPORTED,
-	.query_atomic = UNSUPPORTED,
+	.query_atomic = braid_fi_query_atomic,
 	.query_collective = UNSUPPORTED,
 };
 
@@ -114,6 +114,7 @@ int braid_fi_domain_open(struct fid_fabric *fid, struct fi_info *info, struct fi
 	domain->fid.mr = &braid_fi_mr_ops;
 	domain->fabric = container_of(fid, struct braid_fi_fabric, fid);
 	domain->shared = info->domain_attr->threading != FI_THREAD_DOMAIN;
+	domain->counts_access = info->caps & FI_RMA_EVENT;
 	domain->timeout_ms = settings.timeout_ms;
 	domain->lock = (pthread_mutex_t)OWNED_LOCK;
 	domain->stats_due = settings.stats;

@@ -41,7 +41,7 @@ static int ep_close(struct fid *fid)
 	struct braid_fi_domain *domain = ep->domain;
 
 	braid_fi_lock(domain);
-	msg_endpoint_report_to(ep->endpoint, NULL, NULL);
+	msg_endpoint_report_to(ep->endpoint, &(struct msg_reports){});
 	pay_debts(ep);
 	msg_endpoint_close(ep->endpoint);
 	if (ep->av)
@@ -50,6 +50,10 @@ static int ep_close(struct fid *fid)
 		ep->tx.cq->users--;
 	if (ep->rx.cq)
 		ep->rx.cq->users--;
+	for (size_t i = 0; i < BRAID_COUNTED_KINDS; i++) {
+		if (ep->counts[i])
+			container_of(ep->counts[i], struct braid_fi_cntr, counts)->users--;
+	}
 	domain->users--;
 	braid_fi_unlock(domain);
 	free(ep);
@@ -90,6 +94,32 @@ static int bind_cq(struct braid_fi_ep *ep, struct braid_fi_cq *cq, uint64_t flag
 	return 0;
 }
 
+static bool is_counted(const struct braid_fi_ep *ep, uint64_t kinds)
+{
+	for (size_t i = 0; i < BRAID_COUNTED_KINDS; i++) {
+		if (kinds & FI_READ << i && ep->counts[i])
+			return true;
+	}
+	return false;
+}
+
+static int bind_cntr(struct braid_fi_ep *ep, struct braid_fi_cntr *cntr, uint64_t flags)
+{
+	if (cntr->domain != ep->domain)
+		return -FI_EDOMAIN;
+	if (flags & ~BRAID_COUNTED)
+		return -FI_EBADFLAGS;
+	if (is_counted(ep, flags))
+		return -FI_EINVAL;
+	for (size_t i = 0; i < BRAID_COUNTED_KINDS; i++) {
+		if (flags & FI_READ << i) {
+			ep->counts[i] = &cntr->counts;
+			cntr->users++;
+		}
+	}
+	return 0;
+}
+
 static int ep_bind(struct fid *fid, struct fid *other, uint64_t flags)
 {
 	struct braid_fi_ep *ep = ep_of(fid);
@@ -102,21 +132,36 @@ static int ep_bind(struct fid *fid, struct fid *other, uint64_t flags)
 		err = bind_av(ep, container_of(other, struct braid_fi_av, fid.fid));
 	else if (other->fclass == FI_CLASS_CQ)
 		err = bind_cq(ep, container_of(other, struct braid_fi_cq, fid.fid), flags);
+	else if (other->fclass == FI_CLASS_CNTR)
+		err = bind_cntr(ep, container_of(other, struct braid_fi_cntr, fid.fid), flags);
 	else
 		err = other->fclass == FI_CLASS_EQ ? 0 : -FI_EINVAL;
 	braid_fi_unlock(ep->domain);
 	return err;
 }
 
+/* Whether the endpoint can do one of these kinds, yet has no queue or counter for any. */
+static bool unheard(const struct braid_fi_ep *ep, const struct braid_fi_side *side, uint64_t kinds)
+{
+	return ep->caps & kinds && !side->cq && !is_counted(ep, kinds);
+}
+
 static int enable(struct braid_fi_ep *ep)
 {
-	if ((ep->caps & (FI_SEND | FI_READ | FI_WRITE) && !ep->tx.cq) ||
-	    (ep->caps & FI_RECV && !ep->rx.cq))
+	const struct msg_reports reports = {
+		.sends = ep->tx.cq ? &ep->tx.cq->completions : NULL,
+		.receives = ep->rx.cq ? &ep->rx.cq->completions : NULL,
+		.write_label = FI_RMA | FI_REMOTE_WRITE,
+		.atomic_label = FI_ATOMIC | FI_REMOTE_WRITE,
+		.remote_reads = braid_fi_counts(ep, FI_REMOTE_READ),
+		.remote_writes = braid_fi_counts(ep, FI_REMOTE_WRITE),
+	};
+
+	if (unheard(ep, &ep->tx, FI_SEND | FI_READ | FI_WRITE) || unheard(ep, &ep->rx, FI_RECV))
 		return -FI_ENOCQ;
 	if (!ep->av)
 		return -FI_ENOAV;
-	msg_endpoint_report_to(ep->endpoint, ep->tx.cq ? &ep->tx.cq->completions : NULL,
-			       ep->rx.cq ? &ep->rx.cq->completions : NULL);
+	msg_endpoint_report_to(ep->endpoint, &reports);
 	ep->enabled = true;
 	return 0;
 }
@@ -218,7 +263,7 @@ static void ep_init(struct braid_fi_ep *ep, const struct fi_info *info, void *co
 		.msg = &braid_fi_msg_ops,
 		.tagged = &braid_fi_tagged_ops,
 		.rma = &braid_fi_rma_ops,
-		.atomic = &braid_fi_no_atomic_ops,
+		.atomic = &braid_fi_atomic_ops,
 		.collective = &braid_fi_no_collective_ops,
 	};
 	ep->caps = braid_fi_implied_caps(info->caps);

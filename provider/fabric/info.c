@@ -8,8 +8,10 @@
 
 #define MESSAGES (FI_MSG | FI_TAGGED)
 #define MESSAGE_DIRECTIONS (FI_SEND | FI_RECV)
-#define ONE_SIDED FI_RMA
+#define ONE_SIDED (FI_RMA | FI_ATOMIC)
 #define ONE_SIDED_DIRECTIONS (FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE)
+/* Counting costs peers' reads and atomics a round trip. */
+#define ON_REQUEST FI_RMA_EVENT
 #define REACH (FI_LOCAL_COMM | FI_REMOTE_COMM)
 
 /* FI_MR_BASIC and FI_MR_SCALABLE, which newer headers warn about. */
@@ -19,7 +21,7 @@
 #define ONE_SIDED_MR_MODE (FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY)
 
 static const struct fi_tx_attr tx_offer = {
-	.caps = MESSAGES | FI_SEND | ONE_SIDED | FI_READ | FI_WRITE,
+	.caps = MESSAGES | FI_SEND | ONE_SIDED | FI_READ | FI_WRITE | FI_FENCE,
 	.msg_order = FI_ORDER_SAS,
 	.inject_size = MSG_MAX_INJECT,
 	.size = MSG_MAX_BACKLOG,
@@ -29,7 +31,7 @@ static const struct fi_tx_attr tx_offer = {
 
 static const struct fi_rx_attr rx_offer = {
 	.caps = MESSAGES | FI_RECV | FI_DIRECTED_RECV | ONE_SIDED | FI_REMOTE_READ |
-		FI_REMOTE_WRITE,
+		FI_REMOTE_WRITE | FI_RMA_EVENT,
 	.msg_order = FI_ORDER_SAS,
 	.size = MSG_MAX_OPERATIONS,
 	.iov_limit = VECTOR_MAX_PIECES,
@@ -60,6 +62,7 @@ static const struct fi_domain_attr domain_offer = {
 	.rx_ctx_cnt = BRAID_MAX_QPS - 1,
 	.max_ep_tx_ctx = 1,
 	.max_ep_rx_ctx = 1,
+	.cntr_cnt = BRAID_MAX_REGIONS,
 	.mr_iov_limit = 1,
 	.caps = REACH,
 	.max_err_data = BRAID_ERROR_TEXT,
@@ -95,7 +98,7 @@ uint64_t braid_fi_implied_caps(uint64_t caps)
 /* Before version 1.5, a mode of zero stood for any. */
 static int mr_mode_of(uint32_t version, const struct fi_info *hints)
 {
-	if (!hints->domain_attr)
+	if (!hints || !hints->domain_attr)
 		return ONE_SIDED_MR_MODE;
 	return hints->domain_attr->mr_mode		     ?:
 		       version && version < FI_VERSION(1, 5) ? BASIC_MR_MODE :
@@ -109,7 +112,8 @@ static bool narrow_caps(struct fi_info *info, uint64_t wanted, int mr_mode)
 			 (mr_mode & ONE_SIDED_MR_MODE) == ONE_SIDED_MR_MODE;
 
 	if (!wanted)
-		wanted = info->caps & (one_sided ? ~0ULL : ~(ONE_SIDED | ONE_SIDED_DIRECTIONS));
+		wanted = info->caps & ~ON_REQUEST &
+			 (one_sided ? ~0ULL : ~(ONE_SIDED | ONE_SIDED_DIRECTIONS));
 	wanted = braid_fi_implied_caps(wanted);
 	info->caps = wanted | REACH;
 	info->tx_attr->caps &= wanted;
@@ -248,8 +252,8 @@ int braid_fi_getinfo(uint32_t version, const char *node, const char *service, ui
 	offer = make_offer();
 	if (!offer)
 		return -FI_ENOMEM;
-	if (hints && !(braid_fi_hints_fit(hints, offer) &&
-		       narrow_caps(offer, hints->caps, mr_mode_of(version, hints))))
+	if ((hints && !braid_fi_hints_fit(hints, offer)) ||
+	    !narrow_caps(offer, hints ? hints->caps : 0, mr_mode_of(version, hints)))
 		err = -FI_ENODATA;
 	else if (hints && !adopt(offer, hints))
 		err = -FI_ENOMEM;

@@ -18,6 +18,7 @@ struct braid_fi_mr {
 	struct pin pin;
 	uint64_t address;
 	size_t length;
+	struct msg_watch watch; /* if a counter is bound */
 
 	/* A dma-buf's addresses need not be mapped, so copies go through a mapping of our own. */
 	struct hash_link by_descriptor;
@@ -164,6 +165,10 @@ static int mr_close(struct fid *fid)
 		return -FI_EBUSY;
 	}
 	pin_release(msg_engine_pinner(domain->engine), &mr->pin);
+	if (mr->watch.writes) {
+		msg_region_unwatch(domain->engine, &mr->watch);
+		container_of(mr->watch.writes, struct braid_fi_cntr, counts)->users--;
+	}
 	if (mr->mapping) {
 		hash_remove(&domain->dmabufs, &mr->by_descriptor);
 		munmap(mr->mapping, mr->mapping_skip + mr->length);
@@ -174,7 +179,45 @@ static int mr_close(struct fid *fid)
 	return 0;
 }
 
-static struct fi_ops mr_fid_ops = CLOSE_ONLY(mr_close);
+static int mr_bind(struct fid *fid, struct fid *other, uint64_t flags)
+{
+	struct braid_fi_mr *mr = container_of(fid, struct braid_fi_mr, fid.fid);
+	struct braid_fi_cntr *cntr = container_of(other, struct braid_fi_cntr, fid.fid);
+	int err = 0;
+
+	if (!other || other->fclass != FI_CLASS_CNTR || !mr->pin.region.key)
+		return -FI_EINVAL;
+	if (cntr->domain != mr->domain)
+		return -FI_EDOMAIN;
+	if (flags != FI_REMOTE_WRITE)
+		return -FI_EBADFLAGS;
+	if (!(mr->fid.key & MSG_KEY_COUNTED))
+		return -FI_EOPNOTSUPP;
+	braid_fi_lock(mr->domain);
+	if (mr->watch.writes) {
+		err = -FI_EINVAL;
+	} else {
+		mr->watch.writes = &cntr->counts;
+		msg_region_watch(mr->domain->engine, &mr->watch, mr->fid.key);
+		cntr->users++;
+	}
+	braid_fi_unlock(mr->domain);
+	return err;
+}
+
+/* A region works from the start, so enabling it changes nothing. */
+static int mr_control(struct fid *fid, int command, void *argument)
+{
+	return command == FI_ENABLE ? 0 : -FI_ENOSYS;
+}
+
+static struct fi_ops mr_fid_ops = {
+	.size = sizeof(struct fi_ops),
+	.close = mr_close,
+	.bind = mr_bind,
+	.control = mr_control,
+	.ops_open = UNSUPPORTED,
+};
 
 static int mr_regattr(struct fid *fid, const struct fi_mr_attr *attr, uint64_t flags,
 		      struct fid_mr **opened)
@@ -186,7 +229,7 @@ static int mr_regattr(struct fid *fid, const struct fi_mr_attr *attr, uint64_t f
 
 	if (!attr || attr->iov_count > 1 || ((attr->iov_count || dmabuf) && !attr->mr_iov))
 		return -FI_EINVAL;
-	if (flags & ~BRAID_FI_MR_DMABUF)
+	if (flags & ~(BRAID_FI_MR_DMABUF | FI_RMA_EVENT))
 		return -FI_EBADFLAGS;
 	mr = calloc(1, sizeof(*mr));
 	if (!mr)
@@ -208,6 +251,8 @@ static int mr_regattr(struct fid *fid, const struct fi_mr_attr *attr, uint64_t f
 	mr->fid.fid = (struct fid){ FI_CLASS_MR, attr->context, &mr_fid_ops };
 	mr->fid.mem_desc = mr;
 	mr->fid.key = mr->pin.region.key ?: attr->requested_key;
+	if (mr->pin.region.key && (domain->counts_access || flags & FI_RMA_EVENT))
+		mr->fid.key |= MSG_KEY_COUNTED;
 	*opened = &mr->fid;
 	return 0;
 }

@@ -62,6 +62,8 @@ static ssize_t post_receive(struct fid_ep *fid, uint64_t kind, const struct fi_m
 										 0) |
 		(flags & FI_PEEK ? REQUEST_PEEK : 0) | (flags & FI_CLAIM ? REQUEST_CLAIM : 0) |
 		(flags & FI_DISCARD ? REQUEST_DISCARD : 0);
+	if (flags & FI_PEEK)
+		request.counts = NULL;
 	return braid_fi_submit(ep, &request, msg->desc, directed ? &msg->addr : NULL, msg_receive);
 }
 

@@ -46,6 +46,7 @@ struct braid_fi_domain {
 	uint32_t timeout_ms;
 	uint64_t job_key;
 	struct hash_table dmabufs; /* regions, by descriptor */
+	bool counts_access; /* FI_RMA_EVENT */
 	uint8_t wire_version; /* the NIC's, known once there has been an endpoint; else zero */
 	struct list link; /* among the process's own */
 	bool stats_due;
@@ -71,6 +72,18 @@ struct braid_fi_cq {
 	char error_text[BRAID_ERROR_TEXT];
 };
 
+struct braid_fi_cntr {
+	struct fid_cntr fid;
+	struct braid_fi_domain *domain;
+	uint32_t users;
+	struct msg_counts counts;
+};
+
+/* What an endpoint can count. libfabric's flags for them are adjacent, from FI_READ. */
+#define BRAID_COUNTED (FI_READ | FI_WRITE | FI_RECV | FI_SEND | FI_REMOTE_READ | FI_REMOTE_WRITE)
+#define BRAID_COUNTED_KINDS 6
+static_assert(BRAID_COUNTED == FI_READ * ((1 << BRAID_COUNTED_KINDS) - 1), "adjacent");
+
 /* An endpoint's sending or receiving half. */
 struct braid_fi_side {
 	struct braid_fi_cq *cq;
@@ -85,6 +98,7 @@ struct braid_fi_ep {
 	struct braid_fi_av *av;
 	struct braid_fi_side tx;
 	struct braid_fi_side rx;
+	struct msg_counts *counts[BRAID_COUNTED_KINDS]; /* each is part of a counter, or NULL */
 	uint64_t caps;
 	bool enabled;
 };
@@ -104,7 +118,7 @@ ssize_t braid_fi_unsupported(void);
 extern struct fi_ops_msg braid_fi_msg_ops;
 extern struct fi_ops_tagged braid_fi_tagged_ops;
 extern struct fi_ops_rma braid_fi_rma_ops;
-extern struct fi_ops_atomic braid_fi_no_atomic_ops;
+extern struct fi_ops_atomic braid_fi_atomic_ops;
 extern struct fi_ops_collective braid_fi_no_collective_ops;
 extern struct fi_ops_mr braid_fi_mr_ops;
 
@@ -139,6 +153,10 @@ int braid_fi_av_open(struct fid_domain *fid, struct fi_av_attr *attr, struct fid
 		     void *context);
 int braid_fi_cq_open(struct fid_domain *fid, struct fi_cq_attr *attr, struct fid_cq **opened,
 		     void *context);
+int braid_fi_cntr_open(struct fid_domain *fid, struct fi_cntr_attr *attr, struct fid_cntr **opened,
+		       void *context);
+int braid_fi_query_atomic(struct fid_domain *fid, enum fi_datatype type, enum fi_op op,
+			  struct fi_atomic_attr *attr, uint64_t flags);
 int braid_fi_ep_open(struct fid_domain *fid, struct fi_info *info, struct fid_ep **opened,
 		     void *context);
 
@@ -169,6 +187,12 @@ static inline void braid_fi_unlock(struct braid_fi_domain *domain)
 {
 	if (domain->shared)
 		pthread_mutex_unlock(&domain->lock);
+}
+
+/* flags holds exactly one of BRAID_COUNTED. */
+static inline struct msg_counts *braid_fi_counts(const struct braid_fi_ep *ep, uint64_t flags)
+{
+	return ep->counts[__builtin_ctzll((flags & BRAID_COUNTED) / FI_READ)];
 }
 
 /* NULL if there is no such entry. Valid while the lock is held. */

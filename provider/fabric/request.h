@@ -5,7 +5,7 @@
 
 #include "provider/fabric/objects.h"
 
-#define BRAID_TX_FLAGS (BRAID_TX_OP_FLAGS | FI_REMOTE_CQ_DATA | FI_MORE)
+#define BRAID_TX_FLAGS (BRAID_TX_OP_FLAGS | FI_REMOTE_CQ_DATA | FI_MORE | FI_FENCE)
 
 static inline struct braid_fi_ep *braid_fi_ep_of(struct fid_ep *fid)
 {
@@ -23,7 +23,7 @@ static inline uint64_t braid_fi_reported(const struct braid_fi_side *side, uint6
 	return flags | (side->selective ? 0 : FI_COMPLETION);
 }
 
-/* Checks that the endpoint may do this, and gives the request its buffer. */
+/* Checks that the endpoint may do this, and gives a labelled request its buffer and counter. */
 static inline int braid_fi_prepare(const struct braid_fi_ep *ep, uint64_t caps,
 				   const struct iovec *pieces, size_t count,
 				   struct msg_request *request)
@@ -34,6 +34,7 @@ static inline int braid_fi_prepare(const struct braid_fi_ep *ep, uint64_t caps,
 		return -FI_EOPNOTSUPP;
 	if (unlikely(count > VECTOR_MAX_PIECES))
 		return -FI_EINVAL;
+	request->counts = braid_fi_counts(ep, request->label);
 	request->pieces = pieces;
 	request->piece_count = pieces ? count : 0;
 	/* Capped so that the sum cannot overflow, yet shows that it is too long to send. */
@@ -46,11 +47,13 @@ static inline int braid_fi_transmit_flags(struct msg_request *request, uint64_t 
 {
 	if (unlikely(request->length > (flags & FI_INJECT ? MSG_MAX_INJECT : MSG_MAX_LENGTH)))
 		return -FI_EMSGSIZE;
-	request->flags |= (flags & FI_COMPLETION ? REQUEST_REPORT : 0) |
-			  (flags & FI_REMOTE_CQ_DATA ? REQUEST_WITH_DATA : 0) |
-			  (flags & FI_INJECT ? REQUEST_INJECT : 0) |
-			  (flags & FI_MATCH_COMPLETE ? REQUEST_AWAIT_MATCH : 0) |
-			  (flags & FI_MORE ? REQUEST_MORE : 0);
+	request->flags |=
+		(flags & FI_COMPLETION ? REQUEST_REPORT : 0) |
+		(flags & FI_REMOTE_CQ_DATA ? REQUEST_WITH_DATA : 0) |
+		(flags & FI_INJECT ? REQUEST_INJECT : 0) |
+		(flags & FI_MATCH_COMPLETE ? REQUEST_AWAIT_MATCH : 0) |
+		((flags & BRAID_COMPLETION_LEVELS) == FI_INJECT_COMPLETE ? REQUEST_HASTY : 0) |
+		(flags & FI_FENCE ? REQUEST_FENCE : 0) | (flags & FI_MORE ? REQUEST_MORE : 0);
 	return 0;
 }
 

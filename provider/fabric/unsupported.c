@@ -9,23 +9,6 @@ ssize_t braid_fi_unsupported(void)
 	return -FI_ENOSYS;
 }
 
-struct fi_ops_atomic braid_fi_no_atomic_ops = {
-	.size = sizeof(struct fi_ops_atomic),
-	.write = UNSUPPORTED,
-	.writev = UNSUPPORTED,
-	.writemsg = UNSUPPORTED,
-	.inject = UNSUPPORTED,
-	.readwrite = UNSUPPORTED,
-	.readwritev = UNSUPPORTED,
-	.readwritemsg = UNSUPPORTED,
-	.compwrite = UNSUPPORTED,
-	.compwritev = UNSUPPORTED,
-	.compwritemsg = UNSUPPORTED,
-	.writevalid = UNSUPPORTED,
-	.readwritevalid = UNSUPPORTED,
-	.compwritevalid = UNSUPPORTED,
-};
-
 struct fi_ops_collective braid_fi_no_collective_ops = {
 	.size = sizeof(struct fi_ops_collective),
 	.barrier = UNSUPPORTED,

@@ -21,6 +21,11 @@ const char *msg_cause_text(int cause)
 void msg_complete(struct list *queue, struct msg_completion *completion,
 		  const struct msg_peer *peer)
 {
+	if (completion->counts && !completion->cause)
+		completion->counts->successes++;
+	else if (completion->counts && completion->cause != MSG_CAUSE_CLOSED)
+		completion->counts->errors++;
+
 	if (!queue || (!completion->cause && !completion->wanted)) {
 		msg_completion_free(completion);
 		return;

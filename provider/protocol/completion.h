@@ -15,6 +15,7 @@
 #define MSG_CAUSES(X)                                                                       \
 	X(TRUNCATED, "the message is longer than the receive buffer")                       \
 	X(CANCELED, "the operation was canceled")                                           \
+	X(CLOSED, "the endpoint was closed")                                                \
 	X(NO_MESSAGE, "no such message has arrived")                                        \
 	X(DEVICE_GONE,                                                                      \
 	  "the NIC was reset, was unplugged, has stopped working or is a parent process's") \
@@ -28,10 +29,16 @@ enum msg_cause {
 };
 static_assert((int)BRAID_STATUS_COUNT <= MSG_CAUSE_BASE, "causes must not collide");
 
+struct msg_counts {
+	uint64_t successes;
+	uint64_t errors;
+};
+
 struct msg_completion {
 	struct list link;
 	struct pool *pool;
 	uint32_t *borrowers; /* counts it until it is done with its buffer, or NULL */
+	struct msg_counts *counts; /* or NULL */
 	void *context;
 	uint64_t label; /* the poster's, echoed */
 	uint64_t length;
@@ -39,7 +46,8 @@ struct msg_completion {
 	uint64_t tag;
 	uint64_t data;
 	bool has_data; /* a received message came with data */
-	bool one_sided; /* it is a read or write, ours or a peer's */
+	bool one_sided; /* it is a struct msg_rma */
+	bool fenced; /* it starts once all before it to that peer have ended */
 	bool wanted; /* report success too */
 	uint8_t cause;
 	struct braid_host peer; /* with a cause: the other end, or port zero if there was none */

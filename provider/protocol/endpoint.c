@@ -83,11 +83,9 @@ const struct braid_address *msg_endpoint_address(const struct msg_endpoint *endp
 	return &endpoint->qp.address;
 }
 
-void msg_endpoint_report_to(struct msg_endpoint *endpoint, struct list *sends,
-			    struct list *receives)
+void msg_endpoint_report_to(struct msg_endpoint *endpoint, const struct msg_reports *reports)
 {
-	endpoint->send_queue = sends;
-	endpoint->receive_queue = receives;
+	endpoint->reports = *reports;
 }
 
 bool msg_endpoint_indebted(const struct msg_endpoint *endpoint)
@@ -117,8 +115,8 @@ void msg_endpoint_close(struct msg_endpoint *endpoint)
 	engine->by_qp[number] = NULL;
 	list_remove(&endpoint->link);
 
-	msg_endpoint_report_to(endpoint, NULL, NULL);
-	msg_endpoint_stop(endpoint, MSG_CAUSE_CANCELED);
+	endpoint->reports = (struct msg_reports){};
+	msg_endpoint_stop(endpoint, MSG_CAUSE_CLOSED);
 	msg_arrivals_free(endpoint);
 	list_for_each(struct msg_peer, peer, &endpoint->peers, link)
 		msg_peer_free(peer);

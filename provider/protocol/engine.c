@@ -42,7 +42,7 @@ int msg_engine_open(const struct braid_device_info *info, const char *faults,
 	err = cq_ring_create(&engine->cq, engine->device, CQ_DEPTH, error);
 	if (err)
 		goto close_device;
-	if (!pinner_init(&engine->pinner, engine->device)) {
+	if (!hash_init(&engine->watches) || !pinner_init(&engine->pinner, engine->device)) {
 		err = braid_fail(error, -ENOMEM, "cannot open %s: out of memory", info->name);
 		goto destroy_cq;
 	}
@@ -51,6 +51,7 @@ int msg_engine_open(const struct braid_device_info *info, const char *faults,
 	return 0;
 
 destroy_cq:
+	hash_free(&engine->watches);
 	cq_ring_destroy(&engine->cq, engine->device);
 close_device:
 	info->backend->close(engine->device);
@@ -64,6 +65,7 @@ void msg_engine_close(struct msg_engine *engine)
 	pinner_destroy(&engine->pinner);
 	cq_ring_destroy(&engine->cq, engine->device);
 	engine->device->backend->close(engine->device);
+	hash_free(&engine->watches);
 	pool_free(&engine->sends);
 	pool_free(&engine->receives);
 	pool_free(&engine->rmas);
@@ -120,7 +122,7 @@ static bool take_entry(struct msg_engine *engine, const struct braid_cqe *cqe)
 	if (kind == BRAID_CQE_RECEIVE && index < endpoint->buffers.receive_count)
 		return take_receive(endpoint, cqe, index);
 	if (kind == BRAID_CQE_IMMEDIATE)
-		return msg_data_arrived(endpoint, cqe);
+		return msg_notice_arrived(endpoint, cqe);
 	if (kind == BRAID_CQE_REQUEST && index < MSG_SLOTS)
 		msg_slot_settle(&endpoint->slots[index], cqe->status);
 	return true;

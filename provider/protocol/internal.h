@@ -34,6 +34,7 @@ struct msg_engine {
 	struct pool receives;
 	struct pool rmas;
 	struct pool small_arrivals;
+	struct hash_table watches;
 	struct list endpoints;
 	struct msg_endpoint *by_qp[BRAID_MAX_QPS];
 };
@@ -52,7 +53,9 @@ struct msg_buffers {
 struct msg_part {
 	uint8_t opcode;
 	uint64_t offset;
-	uint64_t length;
+	uint64_t length; /* at the target */
+	uint64_t size; /* of its local bytes */
+	uint64_t argument[2];
 	struct msg_loan local;
 	struct pin pin;
 };
@@ -78,8 +81,7 @@ struct msg_endpoint {
 	struct msg_engine *engine;
 	struct list link;
 	struct qp_ring qp;
-	struct list *send_queue;
-	struct list *receive_queue;
+	struct msg_reports reports;
 	bool stopped; /* the NIC is gone, and every operation has been failed */
 	bool refusing; /* new operations: it has stopped, or is about to */
 	uint32_t debts; /* sends and replies that closing waits for */
@@ -143,6 +145,7 @@ struct msg_peer {
 	struct list pulled; /* those of announced that owe an answer */
 	struct list aborts;
 	uint32_t backlog_count;
+	uint32_t unfinished; /* the backlog, and those that have left it but not ended */
 	uint32_t abort_count;
 
 	/* Messages from it. */
@@ -191,12 +194,15 @@ struct msg_rma {
 	struct vector buffer;
 	struct msg_loan loans[VECTOR_MAX_PIECES];
 	struct msg_window targets[MSG_MAX_TARGETS];
-	void *copy; /* of an injected write that could not go at once */
+	void *copy; /* an atomic's payload, or an injected write that could not go at once */
+	uint64_t atomic; /* BRAID_ATOMIC() */
+	uint64_t notice; /* for the target once all is done, or zero */
 	uint64_t offset; /* of the next part */
 	uint64_t copy_end; /* up to here the buffer is copied, and known to be there */
 	uint32_t flags; /* enum msg_request_flags */
 	uint32_t parts; /* that the NIC holds */
-	bool reads;
+	uint8_t opcode;
+	bool reads; /* bytes come back */
 };
 
 enum msg_fetch_state {
@@ -303,6 +309,8 @@ void msg_probe_watched(struct msg_endpoint *endpoint);
 int msg_peer_for_request(struct msg_endpoint *endpoint, const struct msg_request *request,
 			 struct msg_peer **peer);
 void msg_peer_enqueue(struct msg_peer *peer, struct msg_completion *operation, uint32_t flags);
+/* Completes what msg_peer_enqueue() was given. */
+void msg_peer_finish(struct msg_peer *peer, struct msg_completion *operation);
 void msg_backlog_fail(struct msg_peer *peer, uint8_t cause);
 void msg_peer_pump(struct msg_peer *peer);
 void msg_endpoint_pump(struct msg_endpoint *endpoint);
@@ -333,7 +341,11 @@ bool msg_rma_step(struct msg_rma *rma);
 void msg_part_settled(struct msg_rma *rma, struct msg_part *part, const void *copied,
 		      uint8_t cause);
 void msg_rma_end(struct msg_rma *rma, uint8_t cause);
-bool msg_data_arrived(struct msg_endpoint *endpoint, const struct braid_cqe *cqe);
+void msg_part_fill(const struct msg_rma *rma, const struct msg_part *part, void *room);
+
+/* notice.c */
+uint64_t msg_notice_for(const struct msg_request *request);
+bool msg_notice_arrived(struct msg_endpoint *endpoint, const struct braid_cqe *cqe);
 
 /* serve.c: the sender's half of a rendezvous */
 void msg_announce(struct msg_send *send, const struct wire_envelope *envelope, uint8_t flags);
@@ -382,14 +394,10 @@ static inline void msg_completion_init(struct msg_completion *completion, struct
 	completion->data = 0;
 	completion->has_data = false;
 	completion->one_sided = false;
+	completion->fenced = request->flags & REQUEST_FENCE;
+	completion->counts = request->counts;
 	completion->wanted = request->flags & REQUEST_REPORT;
 	completion->cause = 0;
-}
-
-/* The caller will never learn that it is done, and so cannot wait for it before closing. */
-static inline bool msg_is_debt(const struct msg_completion *operation)
-{
-	return !operation->wanted && operation->length <= MSG_MAX_INJECT;
 }
 
 /* Whether part of a message can be copied. A short one is spared the system call, and trusted. */

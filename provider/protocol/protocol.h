@@ -24,6 +24,7 @@
 /* Sends and RMA to one peer that wait for their turn on the NIC. */
 #define MSG_MAX_BACKLOG 4096
 #define MSG_MAX_TARGETS 4
+#define MSG_MAX_ATOMIC (4 * KIB)
 #define MSG_MAX_PEERS (1U << 20)
 
 struct msg_engine;
@@ -40,7 +41,9 @@ enum msg_request_flags {
 	REQUEST_CLAIM =
 		0x80, /* with PEEK, reserve the message for context; alone, receive that one */
 	REQUEST_DISCARD = 0x100, /* with PEEK or CLAIM: drop the message */
-	REQUEST_READ = 0x200, /* RMA: not a write */
+	REQUEST_READ = 0x200, /* RMA: a read, or an atomic that fetches */
+	REQUEST_FENCE = 0x400, /* send, RMA: wait until all earlier ones to this peer have ended */
+	REQUEST_HASTY = 0x800, /* send: complete once the buffer is free, whatever happens next */
 };
 
 /* A range of a peer's memory. */
@@ -64,6 +67,9 @@ struct msg_request {
 	uint32_t *borrowers; /* counts the operations that use the lent memory, or NULL */
 	const struct msg_window *targets; /* RMA: at least length bytes in all */
 	size_t target_count; /* at most MSG_MAX_TARGETS */
+	const void *payload; /* makes RMA an atomic: its operands, and then any comparands */
+	uint64_t atomic; /* BRAID_ATOMIC() */
+	struct msg_counts *counts; /* where to count it when it ends, or NULL */
 	const struct braid_address *peer; /* a receive's may be NULL, for any */
 	uint64_t tag;
 	uint64_t ignore;
@@ -71,6 +77,22 @@ struct msg_request {
 	void *context;
 	uint64_t label;
 	uint32_t flags; /* enum msg_request_flags */
+};
+
+/* Where an endpoint tells of what ends. All that has no place here is dropped. */
+struct msg_reports {
+	struct list *sends; /* and RMA */
+	struct list *receives; /* and peers' CQ data, with one of these labels */
+	uint64_t write_label;
+	uint64_t atomic_label;
+	struct msg_counts *remote_reads;
+	struct msg_counts *remote_writes;
+};
+
+/* Counts the writes to one region, by peers who were given its key with MSG_KEY_COUNTED. */
+struct msg_watch {
+	struct hash_link by_index;
+	struct msg_counts *writes;
 };
 
 int msg_engine_open(const struct braid_device_info *info, const char *faults,
@@ -86,12 +108,13 @@ bool msg_engine_progress(struct msg_engine *engine);
 struct pinner *msg_engine_pinner(struct msg_engine *engine);
 int msg_engine_counters(struct msg_engine *engine, uint64_t counters[BRAID_COUNTER_COUNT]);
 
+void msg_region_watch(struct msg_engine *engine, struct msg_watch *watch, uint64_t key);
+void msg_region_unwatch(struct msg_engine *engine, struct msg_watch *watch);
+
 int msg_endpoint_open(struct msg_engine *engine, uint64_t job_key, uint32_t timeout_ms,
 		      struct msg_endpoint **opened, struct braid_error *error);
 const struct braid_address *msg_endpoint_address(const struct msg_endpoint *endpoint);
-/* Names the lists to which completions are appended. With NULL they are dropped. */
-void msg_endpoint_report_to(struct msg_endpoint *endpoint, struct list *sends,
-			    struct list *receives);
+void msg_endpoint_report_to(struct msg_endpoint *endpoint, const struct msg_reports *reports);
 /* Whether closing now would lose an injected message, or a reply that a peer waits for. */
 bool msg_endpoint_indebted(const struct msg_endpoint *endpoint);
 /* Drops all operations, without completions. Their buffers are untouched from then on. */
@@ -100,7 +123,7 @@ void msg_endpoint_close(struct msg_endpoint *endpoint);
 /* -EAGAIN clears with progress and by freeing completions. */
 int msg_send(struct msg_endpoint *endpoint, const struct msg_request *request);
 int msg_receive(struct msg_endpoint *endpoint, const struct msg_request *request);
-/* Completes among the sends. A write with data also completes among the peer's receives. */
+/* A read, write or atomic. */
 int msg_rma(struct msg_endpoint *endpoint, const struct msg_request *request);
 /* Cancels a receive with that context, if one is still unmatched. */
 void msg_cancel(struct msg_endpoint *endpoint, const void *context);

@@ -33,6 +33,8 @@ static bool backlog_step(struct msg_peer *peer)
 	struct msg_completion *first = container_of(peer->backlog.next, struct msg_completion,
 						    link);
 
+	if (unlikely(first->fenced) && peer->unfinished != peer->backlog_count)
+		return false;
 	if (first->one_sided)
 		return msg_rma_step(container_of(first, struct msg_rma, done));
 	return msg_send_step(peer);
@@ -94,14 +96,28 @@ int msg_peer_for_request(struct msg_endpoint *endpoint, const struct msg_request
 	return unlikely((*peer)->backlog_count == MSG_MAX_BACKLOG) ? -EAGAIN : 0;
 }
 
+/* The caller will never learn that it is done, and so cannot wait for it before closing. */
+static bool is_debt(const struct msg_completion *operation)
+{
+	return !operation->wanted && operation->length <= MSG_MAX_ATOMIC;
+}
+
 void msg_peer_enqueue(struct msg_peer *peer, struct msg_completion *operation, uint32_t flags)
 {
-	peer->endpoint->debts += msg_is_debt(operation);
+	peer->endpoint->debts += is_debt(operation);
+	peer->unfinished++;
 	list_append(&peer->backlog, &operation->link);
 	peer->backlog_count++;
 	msg_peer_pump(peer);
 	if (!(flags & REQUEST_MORE))
 		qp_ring_flush(&peer->endpoint->qp);
+}
+
+void msg_peer_finish(struct msg_peer *peer, struct msg_completion *operation)
+{
+	peer->endpoint->debts -= is_debt(operation);
+	peer->unfinished--;
+	msg_complete(peer->endpoint->reports.sends, operation, peer);
 }
 
 void msg_backlog_fail(struct msg_peer *peer, uint8_t cause)

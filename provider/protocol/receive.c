@@ -42,13 +42,13 @@ void msg_receive_end(struct msg_receive *receive, uint8_t cause)
 	} else if (unlikely(done->overflow)) {
 		done->cause = MSG_CAUSE_TRUNCATED;
 	}
-	msg_complete(receive->peer->endpoint->receive_queue, done, receive->peer);
+	msg_complete(receive->peer->endpoint->reports.receives, done, receive->peer);
 }
 
 static void end_unmatched(struct msg_endpoint *endpoint, struct msg_receive *receive, uint8_t cause)
 {
 	receive->done.cause = cause;
-	msg_complete(endpoint->receive_queue, &receive->done, NULL);
+	msg_complete(endpoint->reports.receives, &receive->done, NULL);
 }
 
 void msg_posted_fail(struct msg_endpoint *endpoint, uint8_t cause)

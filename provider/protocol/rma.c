@@ -1,12 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 /*
- * Reads and writes of a peer's regions. Each waits its turn among the sends, and
+ * Reads, writes and atomics on a peer's regions. Each waits its turn among the sends, and
  * then goes to the NIC in parts: as few as its vectors and the locked-memory
- * limit allow. The peer's provider takes no part.
+ * limit allow.
  */
 #include <errno.h>
 
 #include "provider/protocol/internal.h"
+#include "uapi/braid_atomic.h"
 
 static struct msg_engine *engine_of(const struct msg_rma *rma)
 {
@@ -18,15 +19,6 @@ static bool is_queued(const struct msg_rma *rma)
 	return !list_empty(&rma->done.link);
 }
 
-static void complete(struct msg_rma *rma)
-{
-	struct msg_endpoint *endpoint = rma->peer->endpoint;
-
-	free(rma->copy);
-	endpoint->debts -= msg_is_debt(&rma->done);
-	msg_complete(endpoint->send_queue, &rma->done, rma->peer);
-}
-
 /* Posts no more of it. It completes once the NIC has given back its parts. */
 void msg_rma_end(struct msg_rma *rma, uint8_t cause)
 {
@@ -35,8 +27,10 @@ void msg_rma_end(struct msg_rma *rma, uint8_t cause)
 		rma->peer->backlog_count--;
 	}
 	rma->done.cause = rma->done.cause ?: cause;
-	if (!rma->parts)
-		complete(rma);
+	if (rma->parts)
+		return;
+	free(rma->copy);
+	msg_peer_finish(rma->peer, &rma->done);
 }
 
 /* Where the next part goes at the peer, and the most that it may be. */
@@ -49,10 +43,10 @@ static struct msg_window next_target(const struct msg_rma *rma)
 		return (struct msg_window){};
 	for (; offset >= target->length; target++)
 		offset -= target->length;
-	return (struct msg_window){
-		target->address + offset,
-		min_u64(target->length - offset, rma->done.length - rma->offset), target->key
-	};
+	return (struct msg_window){ target->address + offset,
+				    min_u64(target->length - offset,
+					    rma->done.length - rma->offset),
+				    target->key & ~MSG_KEY_COUNTED };
 }
 
 /* Each of these three finds a place that the NIC can reach for the part's bytes, or fails to. */
@@ -133,40 +127,73 @@ static enum readiness find_local(struct msg_rma *rma, struct msg_part *part)
 		       WAITING;
 }
 
+static enum readiness prepare_atomic(const struct msg_rma *rma, struct msg_part *part)
+{
+	part->length = min_u64(part->length, BRAID_MAX_ATOMIC);
+	part->size = part->length << braid_atomic_compares((uint8_t)rma->atomic);
+	part->argument[0] = rma->atomic;
+	if (!rma->reads && part->size <= BRAID_MAX_INLINE)
+		return READY;
+	return msg_has_buffer(rma->peer) ? READY : WAITING;
+}
+
+static enum readiness prepare_part(struct msg_rma *rma, struct msg_part *part)
+{
+	enum readiness readiness;
+
+	if (!part->length) {
+		/* All that is left is the notice, which must not come before the rest is done. */
+		part->opcode = BRAID_OP_WRITE;
+		return rma->parts ? WAITING : READY;
+	}
+	part->opcode = rma->opcode;
+	if (rma->opcode == BRAID_OP_ATOMIC)
+		return prepare_atomic(rma, part);
+	readiness = find_local(rma, part);
+	part->size = part->length;
+	return readiness;
+}
+
 bool msg_rma_step(struct msg_rma *rma)
 {
 	struct msg_window target = next_target(rma);
-	struct msg_part part = {
-		.opcode = rma->reads ? BRAID_OP_READ : BRAID_OP_WRITE,
-		.offset = rma->offset,
-		.length = target.length,
-	};
-	enum readiness readiness;
-	bool last;
+	struct msg_part part = { .offset = rma->offset, .length = target.length };
+	enum readiness readiness = prepare_part(rma, &part);
 
-	/* The peer must not hear of the data before all of it is there. */
-	if (rma->flags & REQUEST_WITH_DATA && rma->parts && rma->offset == rma->done.length)
-		return false;
-	readiness = part.length ? find_local(rma, &part) : READY;
 	if (readiness == BAD_BUFFER)
 		msg_rma_end(rma, BRAID_STATUS_LOCAL_ACCESS);
 	if (readiness != READY)
 		return readiness == BAD_BUFFER;
 
 	rma->offset += part.length;
-	last = rma->offset == rma->done.length;
-	if (last && rma->flags & REQUEST_WITH_DATA) {
-		last = !rma->parts;
-		part.opcode = last ? BRAID_OP_WRITE_IMMEDIATE : BRAID_OP_WRITE;
+	if (rma->notice && rma->offset == rma->done.length && part.opcode == BRAID_OP_WRITE &&
+	    !rma->parts) {
+		part.opcode = BRAID_OP_WRITE_IMMEDIATE;
+		part.argument[0] = rma->done.data;
+		part.argument[1] = rma->notice;
+		rma->notice = 0;
 	}
 	rma->parts++;
 	msg_post_part(rma, &part, &target);
-	if (last)
+	if (rma->offset == rma->done.length && !rma->notice)
 		msg_rma_end(rma, 0);
 	return true;
 }
 
-/* copied is where a read's bytes landed, if not in the caller's buffer. */
+/* Copies out the bytes that the part sends. */
+void msg_part_fill(const struct msg_rma *rma, const struct msg_part *part, void *room)
+{
+	if (rma->opcode == BRAID_OP_WRITE)
+		vector_read(&rma->buffer, part->offset, room, part->length);
+	if (rma->opcode != BRAID_OP_ATOMIC)
+		return;
+	memcpy(room, rma->copy + part->offset, part->length);
+	if (part->size > part->length)
+		memcpy(room + part->length, rma->copy + rma->done.length + part->offset,
+		       part->length);
+}
+
+/* copied is where the bytes that came back landed, if not in the caller's buffer. */
 void msg_part_settled(struct msg_rma *rma, struct msg_part *part, const void *copied, uint8_t cause)
 {
 	pin_release(&engine_of(rma)->pinner, &part->pin);
@@ -195,6 +222,21 @@ static void rma_init(struct msg_rma *rma, struct msg_peer *peer, const struct ms
 	rma->flags = request->flags;
 	rma->parts = 0;
 	rma->reads = request->flags & REQUEST_READ;
+	rma->opcode = request->payload ? BRAID_OP_ATOMIC :
+		      rma->reads       ? BRAID_OP_READ :
+					 BRAID_OP_WRITE;
+	rma->atomic = request->atomic;
+	rma->notice = msg_notice_for(request);
+}
+
+static bool keep_payload(struct msg_rma *rma, const struct msg_request *request)
+{
+	size_t size = request->length << braid_atomic_compares((uint8_t)request->atomic);
+
+	if (!request->payload || !size)
+		return true;
+	rma->copy = malloc(size);
+	return rma->copy && memcpy(rma->copy, request->payload, size);
 }
 
 /* Keeps what is left of an injected write that could not go at once. */
@@ -226,26 +268,13 @@ int msg_rma(struct msg_endpoint *endpoint, const struct msg_request *request)
 	if (unlikely(!rma))
 		return pool->available ? -ENOMEM : -EAGAIN;
 	rma_init(rma, peer, request);
+	if (unlikely(!keep_payload(rma, request))) {
+		msg_completion_free(&rma->done);
+		return -ENOMEM;
+	}
 	msg_peer_enqueue(peer, &rma->done, request->flags);
 	/* It may have completed and gone, but not if it is still last in the backlog. */
 	if (request->flags & REQUEST_INJECT && peer->backlog.prev == &rma->done.link)
 		park(rma);
 	return 0;
-}
-
-/* Returns false if memory is short, or too many completions are unread. */
-bool msg_data_arrived(struct msg_endpoint *endpoint, const struct braid_cqe *cqe)
-{
-	struct pool *pool = &endpoint->engine->receives;
-	struct msg_completion *done = pool_take(pool);
-
-	if (unlikely(!done))
-		return false;
-	msg_completion_init(done, pool, &(struct msg_request){ .flags = REQUEST_REPORT });
-	done->one_sided = true;
-	done->has_data = true;
-	done->data = le64toh(cqe->argument[0]);
-	done->length = le64toh(cqe->argument[1]);
-	msg_complete(endpoint->receive_queue, done, NULL);
-	return true;
 }

@@ -21,8 +21,7 @@ static void complete(struct msg_send *send)
 		endpoint->engine->parked_bytes -= send->done.length;
 		free(send->copy);
 	}
-	endpoint->debts -= msg_is_debt(&send->done);
-	msg_complete(endpoint->send_queue, &send->done, send->peer);
+	msg_peer_finish(send->peer, &send->done);
 }
 
 /* There is no more to transmit. It completes once its packets have settled. */
@@ -52,13 +51,14 @@ static bool send_eagerly(struct msg_send *send, struct msg_outgoing *packet)
 		return false;
 	packet->buffer = &send->buffer;
 	packet->offset = send->offset;
-	packet->awaited = send->done.wanted;
-	packet->send = send;
+	packet->debt = send->flags & REQUEST_HASTY;
+	packet->send = packet->debt ? NULL : send;
+	packet->awaited = packet->send && (send->done.wanted || send->done.counts);
 	if (packet->type == MSG_EAGER)
 		peer->spent += msg_eager_cost(send->done.length);
 	msg_transmit(peer, packet);
 
-	send->packets++;
+	send->packets += !packet->debt;
 	send->offset += packet->length;
 	if (packet->length == left) {
 		peer->backlog_count--;
@@ -125,7 +125,7 @@ static int admit_inject(struct msg_send *send)
 	uint64_t length = send->done.length;
 	size_t room;
 
-	if (unlikely(peer->failed))
+	if (unlikely(peer->failed || send->done.fenced))
 		return park(send);
 	room = msg_data_room(peer, sizeof(struct wire_envelope), length);
 	if (!list_empty(&peer->schedule_link) || !msg_can_post(peer) || (length && !room))

@@ -72,7 +72,7 @@ static void *take_room(struct msg_slot *slot, struct braid_sqe *sqe, uint8_t *fl
 {
 	struct msg_buffers *buffers = &slot->peer->endpoint->buffers;
 
-	if (le64toh(sqe->length) <= BRAID_MAX_INLINE && slot->opcode != BRAID_OP_READ) {
+	if (le64toh(sqe->length) <= BRAID_MAX_INLINE && !(slot->rma && slot->rma->reads)) {
 		*flags |= BRAID_SQE_INLINE;
 		return sqe->data;
 	}
@@ -155,7 +155,7 @@ void msg_post_read(struct msg_receive *receive, void *to)
 	qp_ring_post(&receive->peer->endpoint->qp, sqe, 0);
 }
 
-/* One that is copied needs msg_has_buffer(), unless it is a write that fits the descriptor. */
+/* One that is copied needs msg_has_buffer(), unless it fits the descriptor and fetches nothing. */
 void msg_post_part(struct msg_rma *rma, const struct msg_part *part,
 		   const struct msg_window *target)
 {
@@ -165,21 +165,15 @@ void msg_post_part(struct msg_rma *rma, const struct msg_part *part,
 
 	slot->rma = rma;
 	slot->part = *part;
-	sqe->length = htole64(part->length);
+	sqe->length = htole64(part->size);
 	sqe->local_address = htole64(part->local.address);
 	sqe->local_key = htole64(part->local.key);
 	sqe->remote_address = htole64(target->address);
 	sqe->remote_key = htole64(target->key);
-	if (part->opcode == BRAID_OP_WRITE_IMMEDIATE) {
-		sqe->argument[0] = htole64(rma->done.data);
-		sqe->argument[1] = htole64(rma->done.length);
-	}
-	if (part->length && !part->local.key) {
-		void *room = take_room(slot, sqe, &flags);
-
-		if (!rma->reads)
-			vector_read(&rma->buffer, part->offset, room, part->length);
-	}
+	sqe->argument[0] = htole64(part->argument[0]);
+	sqe->argument[1] = htole64(part->argument[1]);
+	if (part->size && !part->local.key)
+		msg_part_fill(rma, part, take_room(slot, sqe, &flags));
 	qp_ring_post(&rma->peer->endpoint->qp, sqe, flags);
 }
 

@@ -44,6 +44,21 @@ enum msg_type {
 #define WIRE_LAST 0x08 /* CHUNK: ends the answer to a pull */
 #define WIRE_FAILED 0x10 /* FINISH: the receiver did not get it all */
 
+/*
+ * The key that a caller hands to peers is the NIC's, with this bit set if the
+ * region's owner counts accesses. No region's index is that large.
+ */
+#define MSG_KEY_COUNTED (1ULL << 23)
+
+/* A notice is the second word of a write's immediate data. The first is the CQ data. */
+#define NOTICE_LENGTH_MASK ((1ULL << 44) - 1) /* of the whole operation */
+#define NOTICE_REGION_SHIFT 44
+#define NOTICE_REGION_MASK (0xffffULL << NOTICE_REGION_SHIFT) /* the counted region's index */
+#define NOTICE_HAS_DATA (1ULL << 60)
+#define NOTICE_COUNTED (1ULL << 61)
+#define NOTICE_READ (1ULL << 62) /* a read, or an atomic that fetches */
+#define NOTICE_ATOMIC (1ULL << 63)
+
 struct wire_header {
 	__u8 type; /* enum msg_type */
 	__u8 flags; /* WIRE_* */

@@ -53,7 +53,9 @@ static struct node *add_node(uint64_t pin_limit)
 	node->address = *msg_endpoint_address(node->endpoint);
 	node->stalled = false;
 	list_init(&node->completions);
-	msg_endpoint_report_to(node->endpoint, &node->completions, &node->completions);
+	msg_endpoint_report_to(node->endpoint,
+			       &(struct msg_reports){ .sends = &node->completions,
+						      .receives = &node->completions });
 	return node;
 }
 

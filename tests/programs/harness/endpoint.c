@@ -31,7 +31,7 @@ struct fi_info *open_mpi_hints(void)
 	return hints;
 }
 
-struct endpoint *endpoint_open_with(struct fi_info *hints)
+struct endpoint *endpoint_prepare(struct fi_info *hints)
 {
 	struct fi_cq_attr cq_attr = { .format = FI_CQ_FORMAT_TAGGED, .size = OPEN_MPI_CQ_SIZE };
 	struct fi_av_attr av_attr = { .type = hints->domain_attr->av_type };
@@ -48,10 +48,17 @@ struct endpoint *endpoint_open_with(struct fi_info *hints)
 	must(fi_endpoint(new->domain, new->info, &new->ep, NULL));
 	must(fi_ep_bind(new->ep, &new->av->fid, 0));
 	must(fi_ep_bind(new->ep, &new->cq->fid, FI_TRANSMIT | FI_RECV | FI_SELECTIVE_COMPLETION));
-	must(fi_enable(new->ep));
 	must(fi_getname(&new->ep->fid, &new->name, &name_size));
 	new->next = endpoints;
 	endpoints = new;
+	return new;
+}
+
+struct endpoint *endpoint_open_with(struct fi_info *hints)
+{
+	struct endpoint *new = endpoint_prepare(hints);
+
+	must(fi_enable(new->ep));
 	return new;
 }
 
@@ -62,7 +69,8 @@ struct endpoint *endpoint_open(void)
 
 static void close_and_free(struct endpoint *endpoint)
 {
-	must(fi_close(&endpoint->ep->fid));
+	if (endpoint->ep)
+		must(fi_close(&endpoint->ep->fid));
 	must(fi_close(&endpoint->cq->fid));
 	must(fi_close(&endpoint->av->fid));
 	must(fi_close(&endpoint->domain->fid));

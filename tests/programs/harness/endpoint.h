@@ -53,6 +53,8 @@ struct fi_info *open_mpi_hints(void);
 /* Sets up as Open MPI does. The first frees the hints; the second uses Open MPI's. */
 struct endpoint *endpoint_open_with(struct fi_info *hints);
 struct endpoint *endpoint_open(void);
+/* Stops short of fi_enable(), so that more can be bound. */
+struct endpoint *endpoint_prepare(struct fi_info *hints);
 void endpoint_close(struct endpoint *endpoint);
 void endpoint_close_all(void);
 /* For a forked child: progress() and endpoint_close_all() leave those open so far alone. */

@@ -1,0 +1,74 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+/* What a target learns of its peers' reads, writes and atomics: CQ data, and counts. */
+#include "provider/protocol/internal.h"
+
+static uint64_t index_of(uint64_t key)
+{
+	return key & BRAID_KEY_INDEX_MASK & ~MSG_KEY_COUNTED;
+}
+
+void msg_region_watch(struct msg_engine *engine, struct msg_watch *watch, uint64_t key)
+{
+	hash_insert(&engine->watches, &watch->by_index, index_of(key));
+}
+
+void msg_region_unwatch(struct msg_engine *engine, struct msg_watch *watch)
+{
+	hash_remove(&engine->watches, &watch->by_index);
+}
+
+/* Zero if the target need not be told. */
+uint64_t msg_notice_for(const struct msg_request *request)
+{
+	uint64_t notice = request->flags & REQUEST_WITH_DATA ? NOTICE_HAS_DATA : 0;
+
+	for (size_t i = 0; i < request->target_count && !(notice & NOTICE_COUNTED); i++) {
+		if (request->targets[i].key & MSG_KEY_COUNTED)
+			notice |= NOTICE_COUNTED |
+				  (index_of(request->targets[i].key) << NOTICE_REGION_SHIFT &
+				   NOTICE_REGION_MASK);
+	}
+	if (!notice)
+		return 0;
+	return notice | (request->length & NOTICE_LENGTH_MASK) |
+	       (request->flags & REQUEST_READ ? NOTICE_READ : 0) |
+	       (request->payload ? NOTICE_ATOMIC : 0);
+}
+
+static void count(struct msg_endpoint *endpoint, uint64_t notice)
+{
+	struct msg_counts *counts = notice & NOTICE_READ ? endpoint->reports.remote_reads :
+							   endpoint->reports.remote_writes;
+	uint64_t index = (notice & NOTICE_REGION_MASK) >> NOTICE_REGION_SHIFT;
+
+	if (counts)
+		counts->successes++;
+	if (notice & NOTICE_READ)
+		return;
+	hash_for_each_match(link, &endpoint->engine->watches, index)
+		container_of(link, struct msg_watch, by_index)->writes->successes++;
+}
+
+/* Returns false if memory is short, or too many completions are unread. */
+bool msg_notice_arrived(struct msg_endpoint *endpoint, const struct braid_cqe *cqe)
+{
+	const struct msg_reports *reports = &endpoint->reports;
+	uint64_t notice = le64toh(cqe->argument[1]);
+
+	if (notice & NOTICE_HAS_DATA) {
+		struct pool *pool = &endpoint->engine->receives;
+		struct msg_completion *done = pool_take(pool);
+
+		if (unlikely(!done))
+			return false;
+		msg_completion_init(done, pool, &(struct msg_request){ .flags = REQUEST_REPORT });
+		done->label = notice & NOTICE_ATOMIC ? reports->atomic_label : reports->write_label;
+		done->has_data = true;
+		done->data = le64toh(cqe->argument[0]);
+		done->length = notice & NOTICE_LENGTH_MASK;
+		msg_complete(reports->receives, done, NULL);
+	}
+	if (notice & NOTICE_COUNTED)
+		count(endpoint, notice);
+	return true;
+}

@@ -1,0 +1,209 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+/* Counters, fences and completion levels: when an operation counts as done, and who is told. */
+#include <rdma/fi_atomic.h>
+
+#include "tests/programs/harness/message.h"
+#include "tests/programs/harness/pattern.h"
+#include "tests/programs/harness/region.h"
+
+enum {
+	SENDS,
+	RECEIVES,
+	READS,
+	WRITES,
+	REMOTE_READS,
+	REMOTE_WRITES,
+	KINDS
+};
+
+struct counted {
+	struct endpoint *endpoint;
+	struct fid_cntr *counters[KINDS];
+};
+
+static struct fid_cntr *counter_open(const struct endpoint *endpoint)
+{
+	struct fi_cntr_attr attr = { .events = FI_CNTR_EVENTS_COMP };
+	struct fid_cntr *counter;
+
+	must(fi_cntr_open(endpoint->domain, &attr, &counter, NULL));
+	return counter;
+}
+
+static struct counted counted_open(void)
+{
+	const uint64_t flags[] = { FI_SEND,  FI_RECV,	     FI_READ,
+				   FI_WRITE, FI_REMOTE_READ, FI_REMOTE_WRITE };
+	struct counted counted = { .endpoint =
+					   endpoint_prepare(rma_hints(FI_ATOMIC | FI_RMA_EVENT)) };
+
+	for (int kind = 0; kind < KINDS; kind++) {
+		counted.counters[kind] = counter_open(counted.endpoint);
+		must(fi_ep_bind(counted.endpoint->ep, &counted.counters[kind]->fid, flags[kind]));
+	}
+	must(fi_enable(counted.endpoint->ep));
+	return counted;
+}
+
+static void counted_close(struct counted *counted)
+{
+	require_equal(fi_close(&counted->counters[SENDS]->fid), -FI_EBUSY);
+	must(fi_close(&counted->endpoint->ep->fid));
+	counted->endpoint->ep = NULL;
+	for (int kind = 0; kind < KINDS; kind++)
+		must(fi_close(&counted->counters[kind]->fid));
+}
+
+static void expect_count(struct fid_cntr *counter, uint64_t count)
+{
+	while (fi_cntr_read(counter) < count)
+		progress();
+	require_equal(fi_cntr_read(counter), count);
+}
+
+PROMISE(each_message_counts_once_and_a_peek_not_at_all)
+{
+	struct counted from = counted_open(), to = counted_open();
+	struct op *short_of_room;
+
+	transfer(from.endpoint, to.endpoint, MESSAGE(.size = 30000));
+	transfer(from.endpoint, to.endpoint, MESSAGE(.size = LARGE));
+	post(fi_tinject(from.endpoint->ep, "long", 4, address_of(from.endpoint, &to.endpoint->name),
+			9));
+	expect_count(from.counters[SENDS], 3);
+	must(-peek(to.endpoint, WANTED(.tag = 9), 0)->result.err);
+	expect_nothing_waiting(from.endpoint);
+	expect_count(to.counters[RECEIVES], 2);
+
+	short_of_room = post_receive(to.endpoint, WANTED(.room = 1, .tag = 9));
+	require_equal(op_wait(short_of_room), FI_ETRUNC);
+	require_equal(fi_cntr_readerr(to.counters[RECEIVES]), 1);
+	require_equal(fi_cntr_readerr(from.counters[RECEIVES]), 0);
+	/* The rendezvous was a read, but not the caller's. */
+	expect_count(to.counters[READS], 0);
+	expect_count(from.counters[REMOTE_READS], 0);
+	counted_close(&from);
+	counted_close(&to);
+}
+
+PROMISE(each_access_counts_once_at_both_ends_after_its_bytes)
+{
+	struct counted from = counted_open(), to = counted_open();
+	struct region region = region_open(to.endpoint, LARGE, REMOTE_ACCESS);
+	struct region other = region_open(to.endpoint, 8, REMOTE_ACCESS);
+	struct fid_cntr *of_region = counter_open(to.endpoint);
+	fi_addr_t peer = address_of(from.endpoint, &to.endpoint->name);
+	struct op *write = op_new(from.endpoint, LARGE), *fetch = op_new(from.endpoint, 8);
+	const struct iovec halves[] = { { write->buffer, MIB / 2 },
+					{ write->buffer + MIB / 2, LARGE - MIB / 2 } };
+	const uint64_t one = 1;
+
+	must(fi_mr_bind(region.mr, &of_region->fid, FI_REMOTE_WRITE));
+	must(fi_mr_enable(region.mr));
+	pattern_fill(write->buffer, LARGE, 1);
+	post(fi_writev(from.endpoint->ep, halves, NULL, 2, peer, region.target.address,
+		       region.target.key, write));
+	expect_count(of_region, 1);
+	pattern_require(region.bytes, LARGE, 1);
+	expect_written(write);
+
+	expect_read(post_read(from.endpoint, region.target, LARGE), 1);
+	post(fi_inject_write(from.endpoint->ep, &one, 8, peer, other.target.address,
+			     other.target.key));
+	expect_count(from.counters[WRITES], 2);
+	post(fi_inject_atomic(from.endpoint->ep, &one, 1, peer, other.target.address,
+			      other.target.key, FI_UINT64, FI_SUM));
+	expect_count(from.counters[WRITES], 3);
+	require_equal(*(uint64_t *)other.bytes, 2);
+	post(fi_fetch_atomic(from.endpoint->ep, &one, 1, NULL, fetch->buffer, NULL, peer,
+			     other.target.address, other.target.key, FI_UINT64, FI_SUM, fetch));
+	expect_count(from.counters[READS], 2);
+
+	require_equal(op_wait(post_write(from.endpoint, other.target, 9, 0)), FI_EACCES);
+	require_equal(fi_cntr_readerr(from.counters[WRITES]), 1);
+	expect_count(to.counters[REMOTE_WRITES], 3);
+	expect_count(to.counters[REMOTE_READS], 2);
+	expect_count(of_region, 1);
+
+	require_equal(fi_close(&of_region->fid), -FI_EBUSY);
+	region_close(&region);
+	region_close(&other);
+	must(fi_close(&of_region->fid));
+	counted_close(&from);
+	counted_close(&to);
+}
+
+PROMISE(fenced_operations_follow_all_that_came_before)
+{
+	struct endpoint *self = endpoint_open_with(rma_hints(FI_FENCE));
+	struct endpoint *owner = rma_endpoint_open();
+	struct region region = region_open(owner, 2 * MIB, REMOTE_ACCESS);
+	fi_addr_t peer = address_of(self, &owner->name);
+
+	for (uint64_t round = 0; round < 5; round++) {
+		struct op *signal = post_receive(owner, WANTED(.room = 8, .untagged = true));
+		struct op *write = post_write(self, region.target, region.size, round), *read;
+		struct iovec piece = { &(uint64_t){ round }, 8 };
+		struct fi_rma_iov tail = { region.target.address + region.size - 8, 8,
+					   region.target.key };
+
+		post(fi_sendmsg(self->ep, &(struct fi_msg){ &piece, NULL, 1, peer, NULL, 0 },
+				FI_INJECT | FI_FENCE));
+		*(uint64_t *)piece.iov_base = ~round;
+		must(-op_wait(signal));
+		pattern_require(region.bytes, region.size, round);
+		require_equal(*(uint64_t *)signal->buffer, round);
+		expect_written(write);
+
+		/* A short write would overtake a long one, and what follows a fence waits too. */
+		write = post_write(self, region.target, region.size, round);
+		post(fi_writemsg(self->ep,
+				 &(struct fi_msg_rma){ &piece, NULL, 1, peer, &tail, 1, NULL, 0 },
+				 FI_INJECT | FI_FENCE));
+		read = post_read(self, region.target, MIB);
+		expect_written(write);
+		expect_read(read, round);
+		while (*(volatile uint64_t *)(region.bytes + region.size - 8) != ~round)
+			progress();
+	}
+	region_close(&region);
+}
+
+static struct op *send_at_level(struct endpoint *sender, const struct name *to, uint64_t level)
+{
+	struct op *op = op_new(sender, MEDIUM);
+	struct iovec piece = { op->buffer, op->size };
+	struct fi_msg_tagged msg = { &piece, NULL, 1, address_of(sender, to), .context = op };
+
+	pattern_fill(op->buffer, op->size, 0);
+	post(fi_tsendmsg(sender->ep, &msg, FI_COMPLETION | level));
+	return op;
+}
+
+PROMISE(only_the_inject_level_completes_without_the_peer)
+{
+	const uint64_t levels[] = { FI_INJECT_COMPLETE, FI_TRANSMIT_COMPLETE,
+				    FI_DELIVERY_COMPLETE };
+	struct endpoint *sender = endpoint_open(), *receiver = endpoint_open();
+	struct name name = receiver->name;
+	struct op *matched;
+
+	for (size_t i = 0; i < ARRAY_SIZE(levels); i++) {
+		expect_sent(send_at_level(sender, &name, levels[i]));
+		expect_message(post_receive(receiver, WANTED(.room = MEDIUM)),
+			       MESSAGE(.size = MEDIUM));
+	}
+	matched = send_at_level(sender, &name, FI_MATCH_COMPLETE);
+	settle(sender, receiver);
+	require(!matched->done);
+	expect_message(post_receive(receiver, WANTED(.room = MEDIUM)), MESSAGE(.size = MEDIUM));
+	expect_sent(matched);
+
+	must(fi_close(&receiver->ep->fid));
+	receiver->ep = NULL;
+	for (size_t i = 0; i < ARRAY_SIZE(levels); i++) {
+		struct op *send = send_at_level(endpoint_open(), &name, levels[i]);
+
+		require_equal(op_wait(send), levels[i] == FI_INJECT_COMPLETE ? 0 : FI_ECONNRESET);
+	}
+}
