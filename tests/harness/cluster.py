@@ -29,6 +29,8 @@ class Fabric:
     nodes: int = 2
     kernel: str | None = None
     iommu: bool = False
+    nics: int | None = None
+    ipv6: bool = False
 
     def options(self):
         return [f"--{name}" if value is True else f"--{name}={value}"

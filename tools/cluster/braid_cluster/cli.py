@@ -4,6 +4,7 @@
 import argparse
 import math
 import signal
+from functools import partial
 from types import FrameType
 
 from . import accelerator, kernel
@@ -13,6 +14,7 @@ from .run import Request, run
 
 VERSION = "0.1.0"
 MOST_NODES = 64
+MOST_NICS = 4
 
 
 def main() -> int:
@@ -22,9 +24,9 @@ def main() -> int:
     try:
         if options.action == "exec":
             return execute(options.kernel, options.command)
-        return run(Request(command=options.command, nodes=options.nodes, kernel=options.kernel,
-                           accelerator=options.accel, iommu=options.iommu, faults=options.faults,
-                           timeout=options.timeout))
+        return run(Request(command=options.command, nodes=options.nodes, nics=options.nics,
+                           ipv6=options.ipv6, kernel=options.kernel, accelerator=options.accel,
+                           iommu=options.iommu, faults=options.faults, timeout=options.timeout))
     except Failure as failure:
         say(str(failure))
         return failure.status
@@ -49,8 +51,11 @@ def _parser() -> argparse.ArgumentParser:
         "run", help="boot guests and run COMMAND on node0",
         description="Boots guests node0, node1, ... and runs COMMAND as root on node0, in the "
                     "current folder, which all share. Its output and exit status become ours."))
-    running.add_argument("-n", "--nodes", type=_node_count, default=2,
+    running.add_argument("-n", "--nodes", type=partial(_count, MOST_NODES), default=2,
                          help="how many guests to boot (default: %(default)s)")
+    running.add_argument("--nics", type=partial(_count, MOST_NICS), default=1,
+                         help="how many NICs each guest has (default: %(default)s)")
+    running.add_argument("--ipv6", action="store_true", help="carry the NICs' packets over IPv6")
     running.add_argument("--iommu", action="store_true", help="put the NIC behind an IOMMU")
     running.add_argument("--faults", metavar="SPEC",
                          help="faults in the packets that each NIC sends, such as "
@@ -85,9 +90,9 @@ class _Command(argparse.Action):
         namespace.command = values[1:] if values[0] == "--" else values
 
 
-def _node_count(text: str) -> int:
-    if not text.isdecimal() or not 1 <= int(text) <= MOST_NODES:
-        raise argparse.ArgumentTypeError(f"'{text}' is not a number from 1 to {MOST_NODES}")
+def _count(most: int, text: str) -> int:
+    if not text.isdecimal() or not 1 <= int(text) <= most:
+        raise argparse.ArgumentTypeError(f"'{text}' is not a number from 1 to {most}")
     return int(text)
 
 

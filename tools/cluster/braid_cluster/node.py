@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-"""One node: a guest, its NIC and its file servers."""
+"""One node: a guest, its NICs and its file servers."""
 
 import os
 import select
@@ -26,24 +26,13 @@ class Node:
         self._index = index
         self._inbox = inbox
         self._control, self._guest_control = socket.socketpair()
-        self._nic: subprocess.Popen[bytes] | None = None
+        self._nics: dict[str, subprocess.Popen[bytes]] = {}  # by the name of socket and log
         self._processes: list[subprocess.Popen[bytes]] = []
         self.console.touch()
 
-    def start_nic(self) -> None:
-        argv = [str(layout.SHARED_STACK / "bin/braid-nic"), "--socket", str(self._socket("nic"))]
-        if self._plan.faults is not None:
-            argv += ["--faults", self._plan.faults]
-        with self._log("nic").open("wb") as log:
-            nic = subprocess.Popen(argv, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE,
-                                   stderr=log)
-        self._nic = nic
-        assert nic.stdout
-        if not select.select([nic.stdout], [], [], _NIC_SECONDS)[0]:
-            raise self._failure(f"braid-nic was not listening after {_NIC_SECONDS} s", "nic")
-        if not nic.stdout.readline() and nic.wait() == STATUS_USAGE:
-            raise Failure(tail(self._log("nic")), STATUS_USAGE)
-        self._watch(nic, "braid-nic", "nic")
+    def start_nics(self) -> None:
+        for number in range(self._plan.nics):
+            self._start_nic(f"nic{number or ''}")
 
     def boot(self, cables: Sequence[socket.socket], streams: Sequence[socket.socket]) -> None:
         """Starts the guest, which takes over the given sockets."""
@@ -55,7 +44,7 @@ class Node:
                                 ["--cache=never", "--allow-mmap"]),
         }
         ports = [self._guest_control, *streams]
-        wiring = qemu.Wiring(self._index, self.console, self._socket("nic"), shares,
+        wiring = qemu.Wiring(self._index, self.console, list(map(self._socket, self._nics)), shares,
                              ports=[end.fileno() for end in ports],
                              cables=[end.fileno() for end in cables])
         guest = self._spawn(qemu.command(self._plan, wiring), "qemu", [*ports, *cables])
@@ -72,17 +61,35 @@ class Node:
         for process in reversed(self._processes):
             process.kill()
             process.wait()
-        if self._nic:
-            self._nic.terminate()
+        for nic in self._nics.values():
+            nic.terminate()
             try:
-                self._nic.wait(_NIC_SECONDS)
+                nic.wait(_NIC_SECONDS)
             except subprocess.TimeoutExpired:
-                self._nic.kill()
-                self._nic.wait()
+                nic.kill()
+                nic.wait()
 
-    def check_nic_ended_well(self) -> None:
-        if self._nic and self._nic.returncode:
-            raise self._failure(f"braid-nic {_ending(self._nic.returncode)}", "nic")
+    def check_nics_ended_well(self) -> None:
+        for name, nic in self._nics.items():
+            if nic.returncode:
+                raise self._failure(f"braid-nic {_ending(nic.returncode)}", name)
+
+    def _start_nic(self, name: str) -> None:
+        argv = [str(layout.SHARED_STACK / "bin/braid-nic"), "--socket", str(self._socket(name))]
+        if self._plan.ipv6:
+            argv += ["--listen", "::1"]
+        if self._plan.faults is not None:
+            argv += ["--faults", self._plan.faults]
+        with self._log(name).open("wb") as log:
+            nic = subprocess.Popen(argv, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE,
+                                   stderr=log)
+        self._nics[name] = nic
+        assert nic.stdout
+        if not select.select([nic.stdout], [], [], _NIC_SECONDS)[0]:
+            raise self._failure(f"braid-nic was not listening after {_NIC_SECONDS} s", name)
+        if not nic.stdout.readline() and nic.wait() == STATUS_USAGE:
+            raise Failure(tail(self._log(name)), STATUS_USAGE)
+        self._watch(nic, "braid-nic", name)
 
     def _serve(self, tag: str, folder: Path, owner: int, options: Sequence[str]) -> Path:
         """Shares a folder, whose files seem to be owner's in the guest and are ours outside."""

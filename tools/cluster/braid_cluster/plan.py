@@ -10,6 +10,8 @@ class Plan:
     command: list[str]
     folder: str
     nodes: int
+    nics: int  # of each node
+    ipv6: bool
     accelerator: str
     iommu: bool
     faults: str | None

@@ -37,7 +37,7 @@ class Wiring:
 
     index: int
     console: Path
-    nic: Path
+    nics: Sequence[Path]
     shares: Mapping[str, Path]  # by virtiofs tag
     ports: Sequence[int]  # virtio serial ports 1, 2, ...
     cables: Sequence[int]  # Ethernet; a guest with several is the hub for the others
@@ -54,15 +54,12 @@ def command(plan: Plan, wiring: Wiring) -> list[str]:
     if plan.iommu:
         kernel_options.append("intel_iommu=on")
         iommu = ["-device", "intel-iommu,caching-mode=on,intremap=off"]
-    nic = {"driver": "vfio-user-pci", "id": "nic", "bus": "nic-port",
-           "socket": {"type": "unix", "path": str(wiring.nic)}}
     return [
         *_machine(plan.accelerator, kernel_options),
         "-initrd", str(BOOT / "initramfs"),
         "-serial", f"file:{wiring.console}",
         *iommu,  # before the devices that it serves
-        "-device", "pcie-root-port,id=nic-port,chassis=1",
-        "-device", json.dumps(nic),
+        *_nics(wiring.nics),
         *_shares(wiring.shares),
         *_ports(wiring.ports),
         *_ethernet(wiring.index, wiring.cables),
@@ -79,6 +76,16 @@ def _machine(accelerator: str, kernel_options: Sequence[str]) -> list[str]:
         "-kernel", str(BOOT / "vmlinux"),
         "-append", " ".join([*_KERNEL_OPTIONS, *kernel_options]),
     ]
+
+
+def _nics(sockets: Sequence[Path]) -> list[str]:
+    words = []
+    for number, path in enumerate(sockets):
+        nic = {"driver": "vfio-user-pci", "id": f"nic{number}", "bus": f"nic-port{number}",
+               "socket": {"type": "unix", "path": str(path)}}
+        words += ["-device", f"pcie-root-port,id=nic-port{number},chassis={number + 1}",
+                  "-device", json.dumps(nic)]
+    return words
 
 
 def _shares(shares: Mapping[str, Path]) -> list[str]:

@@ -21,6 +21,8 @@ _PACKAGES = Path("/run/python")
 class Request:
     command: list[str]
     nodes: int
+    nics: int
+    ipv6: bool
     kernel: str
     accelerator: str | None
     iommu: bool
@@ -37,8 +39,8 @@ def run(request: Request) -> int:
     installed = stack.obtain(system)
     logs = _new_logs()
     plan = Plan(command=request.command, folder=str(folder), nodes=request.nodes,
-                accelerator=chosen, iommu=request.iommu, faults=request.faults,
-                timeout=request.timeout, logs=str(logs))
+                nics=request.nics, ipv6=request.ipv6, accelerator=chosen, iommu=request.iommu,
+                faults=request.faults, timeout=request.timeout, logs=str(logs))
     mounts = [
         sandbox.Mount(layout.TOOL, _PACKAGES),
         sandbox.Mount(system.root, layout.SHARED_ROOT),

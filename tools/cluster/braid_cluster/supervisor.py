@@ -38,7 +38,7 @@ class Cluster:
                 for node in self._nodes:
                     node.destroy()
             for node in self._nodes:
-                node.check_nic_ended_well()
+                node.check_nics_ended_well()
         except Failure as failure:
             say(str(failure))
             status = failure.status
@@ -48,7 +48,7 @@ class Cluster:
         layout.SOCKETS.mkdir()
         settings.write(self._plan)
         for node in self._nodes:
-            node.start_nic()
+            node.start_nics()
         first, *others = self._nodes
         cables = [socket.socketpair() for _ in others]
         (stdout, guest_stdout), (stderr, guest_stderr) = socket.socketpair(), socket.socketpair()
