@@ -82,8 +82,9 @@ void lane_retry_later(struct flow *flow, struct braid_message *message)
 		return;
 	}
 	list_append(&lane->waiting, &message->in_queue);
+	/* Only answers keep the waiting messages from timing out. */
 	if (lane->scout == message)
-		lane_pause(flow, lane, 2 * lane->pause);
+		lane_pause(flow, lane, min_u64(2 * lane->pause, message->timeout / 4));
 }
 
 void lane_forget(struct flow *flow, const struct braid_message *message)

@@ -135,6 +135,7 @@ void model_start(const char *faults, uint64_t seed)
 
 	memset(&model, 0, sizeof(model));
 	model.seed = seed;
+	model.timeout = TIMEOUT;
 	network_init(&model.network);
 	for (size_t i = 0; i < ARRAY_SIZE(model.nodes); i++) {
 		struct node *node = &model.nodes[i];
@@ -181,7 +182,7 @@ struct parcel *model_send(int from, int to, uint16_t qp, enum wire_type type, ui
 			.to = target->local,
 			.max_packet = (uint16_t)target->max_packet,
 			.lazy = seeded_random(&model.seed) % 2,
-			.timeout = TIMEOUT,
+			.timeout = model.timeout,
 		},
 		.unreadable_from = NEVER,
 		.unwritable_from = NEVER,

@@ -44,6 +44,7 @@ struct model {
 	struct parcel parcels[MOST_PARCELS];
 	size_t count, pending, admissions;
 	uint64_t seed;
+	uint64_t timeout; /* of the next message */
 	bool full;
 };
 

@@ -186,6 +186,17 @@ static void full_receiver_is_retried_for_ever_and_holds_up_nothing_else(void **s
 		assert_true(model.parcels[i].arrived);
 }
 
+static void short_timeout_outlasts_a_receiver_that_answers(void **state)
+{
+	struct parcel *parcel;
+
+	model.full = true;
+	model.timeout = MSEC;
+	parcel = model_send(0, 1, QP_FULL, WIRE_SEND, 8);
+	run_for(SEC);
+	assert_false(parcel->ended);
+}
+
 static void lost_refusal_never_becomes_success(void **state)
 {
 	struct parcel *refused;
@@ -360,6 +371,7 @@ int main(void)
 		TEST(path_that_loses_only_large_packets_cannot_hang_a_message),
 		TEST(outage_shorter_than_the_timeout_loses_nothing),
 		TEST(full_receiver_is_retried_for_ever_and_holds_up_nothing_else),
+		TEST(short_timeout_outlasts_a_receiver_that_answers),
 		TEST(lost_refusal_never_becomes_success),
 		TEST(cancelling_frees_the_receivers_reservation),
 		TEST(reservation_is_freed_after_an_outage_that_only_its_sender_gave_up_on),
