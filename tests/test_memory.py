@@ -74,6 +74,7 @@ def test_new_pages_are_used_after_jemalloc_purges(guest):
     assert_moved_by_rdma(guest)
 
 
+@pytest.mark.long
 def test_each_replacement_goes_stale_under_a_driver_that_never_invalidates(guest):
     objects = build.OUTPUT / "guest/no-invalidation"
     build.make_for_guests(f"O={objects}", "module", "TEST_NO_INVALIDATION=1").check()

@@ -82,6 +82,7 @@ def test_signal_leaves_no_process_or_socket(tool: Tool, number: int, status: int
     assert {path.suffix for path in logs_of(stderr).iterdir()} == {".log"}
 
 
+@pytest.mark.long
 def test_second_run_with_four_nodes_and_an_iommu_leaves_the_first_alone(tool: Tool) -> None:
     with start_and_await(tool, "-n", "1", "--timeout", "600",
                          script="until [ -e over ]; do sleep 1; done; echo survived") as first:
