@@ -6,6 +6,10 @@
 #include "provider/fabric/objects.h"
 
 #define FIRST_ROOM 64
+#define MAX_ROOM (1ULL << 31)
+#define CHAIN_END UINT32_MAX
+
+static_assert(MSG_NO_SOURCE == FI_ADDR_NOTAVAIL, "completions pass it on");
 
 static struct braid_fi_av *av_of(struct fid_av *fid)
 {
@@ -15,8 +19,11 @@ static struct braid_fi_av *av_of(struct fid_av *fid)
 int braid_fi_give_name(const struct braid_address *address, void *name, size_t *size)
 {
 	struct braid_address whole = *address;
-	size_t room = *size;
+	size_t room;
 
+	if (!size || (*size && !name))
+		return -FI_EINVAL;
+	room = *size;
 	whole.reserved = MSG_VERSION;
 	if (name)
 		memcpy(name, &whole, min_u64(room, sizeof(whole)));
@@ -49,16 +56,60 @@ static int check_name(const struct braid_fi_domain *domain, const struct braid_a
 	return 0;
 }
 
+static uint32_t *bucket_of(const struct braid_fi_av *av, const struct braid_address *address)
+{
+	return &av->buckets[msg_address_hash(address, (uintptr_t)av) & (av->room - 1)];
+}
+
+static void chain(struct braid_fi_av *av, uint32_t index)
+{
+	uint32_t *bucket = bucket_of(av, &av->addresses[index]);
+
+	av->chains[index] = *bucket;
+	*bucket = index;
+}
+
+static void unchain(struct braid_fi_av *av, uint32_t index)
+{
+	uint32_t *link = bucket_of(av, &av->addresses[index]);
+
+	while (*link != index)
+		link = &av->chains[*link];
+	*link = av->chains[index];
+}
+
+fi_addr_t braid_fi_av_find(const void *directory, const struct braid_address *address)
+{
+	const struct braid_fi_av *av = directory;
+	uint32_t index = av->room ? *bucket_of(av, address) : CHAIN_END;
+
+	for (; index != CHAIN_END; index = av->chains[index]) {
+		if (msg_same_endpoint(&av->addresses[index], address))
+			return index;
+	}
+	return FI_ADDR_NOTAVAIL;
+}
+
+/* Only once it is full. The three tables share one allocation. */
 static bool grow(struct braid_fi_av *av)
 {
-	size_t room = av->room ? av->room * 2 : FIRST_ROOM;
-	struct braid_address *addresses = reallocarray(av->addresses, room, sizeof(*addresses));
+	size_t used = av->room, room = used ? used * 2 : FIRST_ROOM;
+	struct braid_address *addresses;
 
+	if (room > MAX_ROOM)
+		return false;
+	addresses = reallocarray(av->addresses, room, sizeof(*addresses) + 2 * sizeof(uint32_t));
 	if (!addresses)
 		return false;
-	memset(addresses + av->room, 0, (room - av->room) * sizeof(*addresses));
 	av->addresses = addresses;
+	av->buckets = (uint32_t *)(addresses + room);
+	av->chains = av->buckets + room;
 	av->room = room;
+	memset(addresses + used, 0, (room - used) * sizeof(*addresses));
+	for (size_t i = 0; i < room; i++)
+		av->buckets[i] = CHAIN_END;
+	for (size_t i = 0; i < used; i++)
+		chain(av, i);
 	return true;
 }
 
@@ -78,6 +129,7 @@ static int insert_one(struct braid_fi_av *av, const void *name, fi_addr_t *index
 	address.reserved = 0;
 	*index = av->first_unused++;
 	av->addresses[*index] = address;
+	chain(av, *index);
 	return 0;
 }
 
@@ -114,9 +166,12 @@ static int av_remove(struct fid_av *fid, fi_addr_t *indices, size_t count, uint6
 
 	if (flags)
 		return -FI_EBADFLAGS;
+	if (count && !indices)
+		return -FI_EINVAL;
 	braid_fi_lock(av->domain);
 	for (size_t i = 0; i < count; i++) {
 		if (braid_fi_av_address(av, indices[i])) {
+			unchain(av, indices[i]);
 			av->addresses[indices[i]].qp = 0;
 			av->first_unused = min_u64(av->first_unused, indices[i]);
 		} else {
@@ -131,14 +186,14 @@ static int av_lookup(struct fid_av *fid, fi_addr_t index, void *name, size_t *si
 {
 	struct braid_fi_av *av = av_of(fid);
 	const struct braid_address *address;
+	int err;
 
 	braid_fi_lock(av->domain);
 	address = braid_fi_av_address(av, index);
-	/* Here a short buffer is no error: the size tells of it. */
-	if (address)
-		braid_fi_give_name(address, name, size);
+	err = address ? braid_fi_give_name(address, name, size) : -FI_EINVAL;
 	braid_fi_unlock(av->domain);
-	return address ? 0 : -FI_EINVAL;
+	/* Here a short buffer is no error: the size tells of it. */
+	return err == -FI_ETOOSMALL ? 0 : err;
 }
 
 /* Leaves out the nonce, which would let a reader of logs send to the endpoint. */
@@ -148,6 +203,8 @@ static const char *av_straddr(struct fid_av *fid, const void *name, char *text, 
 	struct braid_host host;
 	char host_text[BRAID_HOST_TEXT];
 
+	if (!name || !size)
+		return NULL;
 	memcpy(&address, name, sizeof(address));
 	host = msg_host(&address);
 	*size = 1 + snprintf(text, text ? *size : 0, "braid://%s/%u",
@@ -184,7 +241,7 @@ int braid_fi_av_open(struct fid_domain *fid, struct fi_av_attr *attr, struct fid
 {
 	struct braid_fi_av *av;
 
-	if (!attr)
+	if (!attr || !opened || attr->type > FI_AV_TABLE)
 		return -FI_EINVAL;
 	if (attr->name || attr->rx_ctx_bits || (attr->flags & ~FI_SYMMETRIC))
 		return -FI_ENOSYS;

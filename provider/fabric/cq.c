@@ -12,7 +12,8 @@ static struct braid_fi_cq *cq_of(struct fid_cq *fid)
 
 static uint64_t flags_of(const struct msg_completion *completion)
 {
-	return completion->label | (completion->has_data ? FI_REMOTE_CQ_DATA : 0);
+	return completion->label | (completion->has_data ? FI_REMOTE_CQ_DATA : 0) |
+	       (completion->releases ? FI_MULTI_RECV : 0);
 }
 
 /* Copies out successes, up to the first failure. Each format is the start of the next. */
@@ -25,6 +26,7 @@ static size_t take_successes(struct braid_fi_cq *cq, void *entries, size_t count
 			.op_context = completion->context,
 			.flags = flags_of(completion),
 			.len = completion->length,
+			.buf = completion->place,
 			.data = completion->data,
 			.tag = completion->tag,
 		};
@@ -135,7 +137,7 @@ static void report_failure(struct braid_fi_cq *cq, const struct msg_completion *
 	entry->op_context = failure->context;
 	entry->flags = flags_of(failure);
 	entry->len = failure->length;
-	entry->buf = NULL;
+	entry->buf = failure->place;
 	entry->data = failure->data;
 	entry->tag = failure->tag;
 	entry->olen = failure->overflow;

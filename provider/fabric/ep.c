@@ -125,6 +125,8 @@ static int ep_bind(struct fid *fid, struct fid *other, uint64_t flags)
 	struct braid_fi_ep *ep = ep_of(fid);
 	int err;
 
+	if (!other)
+		return -FI_EINVAL;
 	braid_fi_lock(ep->domain);
 	if (ep->enabled)
 		err = -FI_EOPBADSTATE;
@@ -155,6 +157,8 @@ static int enable(struct braid_fi_ep *ep)
 		.atomic_label = FI_ATOMIC | FI_REMOTE_WRITE,
 		.remote_reads = braid_fi_counts(ep, FI_REMOTE_READ),
 		.remote_writes = braid_fi_counts(ep, FI_REMOTE_WRITE),
+		.find_source = ep->caps & FI_SOURCE ? braid_fi_av_find : NULL,
+		.directory = ep->av,
 	};
 
 	if (unheard(ep, &ep->tx, FI_SEND | FI_READ | FI_WRITE) || unheard(ep, &ep->rx, FI_RECV))
@@ -192,7 +196,7 @@ static int ep_control(struct fid *fid, int command, void *argument)
 	if (command == FI_ENABLE)
 		err = enable(ep);
 	else if (command == FI_GETOPSFLAG || command == FI_SETOPSFLAG)
-		err = access_op_flags(ep, command, argument);
+		err = argument ? access_op_flags(ep, command, argument) : -FI_EINVAL;
 	braid_fi_unlock(ep->domain);
 	return err;
 }
@@ -206,16 +210,6 @@ static ssize_t ep_cancel(struct fid *fid, void *context)
 	msg_cancel(ep->endpoint, context);
 	braid_fi_unlock(ep->domain);
 	return 0;
-}
-
-static int ep_getopt(struct fid *fid, int level, int name, void *value, size_t *size)
-{
-	return -FI_ENOPROTOOPT;
-}
-
-static int ep_setopt(struct fid *fid, int level, int name, const void *value, size_t size)
-{
-	return -FI_ENOPROTOOPT;
 }
 
 static int ep_getname(struct fid *fid, void *name, size_t *size)
@@ -234,8 +228,8 @@ static struct fi_ops ep_fid_ops = {
 static struct fi_ops_ep ep_ops = {
 	.size = sizeof(struct fi_ops_ep),
 	.cancel = ep_cancel,
-	.getopt = ep_getopt,
-	.setopt = ep_setopt,
+	.getopt = braid_fi_getopt,
+	.setopt = braid_fi_setopt,
 	.tx_ctx = UNSUPPORTED,
 	.rx_ctx = UNSUPPORTED,
 	.rx_size_left = UNSUPPORTED,
@@ -266,6 +260,7 @@ static void ep_init(struct braid_fi_ep *ep, const struct fi_info *info, void *co
 		.atomic = &braid_fi_atomic_ops,
 		.collective = &braid_fi_no_collective_ops,
 	};
+	braid_fi_options_init(ep);
 	ep->caps = braid_fi_implied_caps(info->caps);
 	ep->tx.op_flags = info->tx_attr ? info->tx_attr->op_flags & BRAID_TX_OP_FLAGS : 0;
 	ep->rx.op_flags = info->rx_attr ? info->rx_attr->op_flags & BRAID_RX_OP_FLAGS : 0;

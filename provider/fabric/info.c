@@ -10,8 +10,8 @@
 #define MESSAGE_DIRECTIONS (FI_SEND | FI_RECV)
 #define ONE_SIDED (FI_RMA | FI_ATOMIC)
 #define ONE_SIDED_DIRECTIONS (FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE)
-/* Counting costs peers' reads and atomics a round trip. */
-#define ON_REQUEST FI_RMA_EVENT
+/* Counting costs peers' reads and atomics a round trip, and a source costs a look-up. */
+#define ON_REQUEST (FI_RMA_EVENT | FI_SOURCE)
 #define REACH (FI_LOCAL_COMM | FI_REMOTE_COMM)
 
 /* FI_MR_BASIC and FI_MR_SCALABLE, which newer headers warn about. */
@@ -30,8 +30,8 @@ static const struct fi_tx_attr tx_offer = {
 };
 
 static const struct fi_rx_attr rx_offer = {
-	.caps = MESSAGES | FI_RECV | FI_DIRECTED_RECV | ONE_SIDED | FI_REMOTE_READ |
-		FI_REMOTE_WRITE | FI_RMA_EVENT,
+	.caps = MESSAGES | FI_RECV | FI_DIRECTED_RECV | FI_MULTI_RECV | FI_SOURCE | ONE_SIDED |
+		FI_REMOTE_READ | FI_REMOTE_WRITE | FI_RMA_EVENT,
 	.msg_order = FI_ORDER_SAS,
 	.size = MSG_MAX_OPERATIONS,
 	.iov_limit = VECTOR_MAX_PIECES,

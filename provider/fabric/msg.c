@@ -2,7 +2,7 @@
 /* The fi_msg and fi_tagged calls. Each becomes a struct fi_msg_tagged and flags, then a request. */
 #include "provider/fabric/request.h"
 
-#define RX_FLAGS (BRAID_RX_OP_FLAGS | FI_MORE)
+#define RX_FLAGS (FI_COMPLETION | FI_MORE)
 #define PROBE_FLAGS (FI_PEEK | FI_CLAIM | FI_DISCARD)
 /* Callers pass these though they mean nothing here, such as flags shared by both directions. */
 #define IDLE_FLAGS \
@@ -43,11 +43,22 @@ static ssize_t post_send(struct fid_ep *fid, uint64_t kind, const struct fi_msg_
 	return transmit(fid, kind, msg, braid_fi_reported(&braid_fi_ep_of(fid)->tx, flags));
 }
 
+static int make_multi(const struct braid_fi_ep *ep, struct msg_request *request)
+{
+	if (request->piece_count != 1)
+		return -FI_EINVAL;
+	request->flags |= REQUEST_MULTI;
+	request->place = request->pieces->iov_base;
+	request->min_room = __atomic_load_n(&ep->options[FI_OPT_MIN_MULTI_RECV], __ATOMIC_RELAXED);
+	return 0;
+}
+
 static ssize_t post_receive(struct fid_ep *fid, uint64_t kind, const struct fi_msg_tagged *msg,
 			    uint64_t flags)
 {
 	struct braid_fi_ep *ep = braid_fi_ep_of(fid);
-	uint64_t allowed = RX_FLAGS | IDLE_FLAGS | (kind == FI_TAGGED ? PROBE_FLAGS : 0);
+	uint64_t allowed = RX_FLAGS | IDLE_FLAGS |
+			   (kind == FI_TAGGED ? PROBE_FLAGS : FI_MULTI_RECV);
 	bool claimed = (flags & (FI_PEEK | FI_CLAIM)) == FI_CLAIM;
 	bool directed = ep->caps & FI_DIRECTED_RECV && msg->addr != FI_ADDR_UNSPEC && !claimed;
 	struct msg_request request;
@@ -64,12 +75,20 @@ static ssize_t post_receive(struct fid_ep *fid, uint64_t kind, const struct fi_m
 		(flags & FI_DISCARD ? REQUEST_DISCARD : 0);
 	if (flags & FI_PEEK)
 		request.counts = NULL;
+	err = flags & FI_MULTI_RECV ? make_multi(ep, &request) : 0;
+	if (unlikely(err))
+		return err;
 	return braid_fi_submit(ep, &request, msg->desc, directed ? &msg->addr : NULL, msg_receive);
 }
 
 static uint64_t rx_flags(struct fid_ep *fid)
 {
 	return braid_fi_ep_of(fid)->rx.op_flags;
+}
+
+static uint64_t tagged_rx_flags(struct fid_ep *fid)
+{
+	return rx_flags(fid) & ~FI_MULTI_RECV;
 }
 
 /* These make a struct fi_msg_tagged, from its other fields by name. */
@@ -166,7 +185,7 @@ static ssize_t tagged_recv(struct fid_ep *fid, void *buffer, size_t length, void
 	return post_receive(fid, FI_TAGGED,
 			    BUFFER(buffer, length, .desc = &desc, .addr = from, .tag = tag,
 				   .ignore = ignore, .context = context),
-			    rx_flags(fid));
+			    tagged_rx_flags(fid));
 }
 
 static ssize_t tagged_recvv(struct fid_ep *fid, const struct iovec *iov, void **desc, size_t count,
@@ -175,7 +194,7 @@ static ssize_t tagged_recvv(struct fid_ep *fid, const struct iovec *iov, void **
 	return post_receive(fid, FI_TAGGED,
 			    PIECES(iov, count, .desc = desc, .addr = from, .tag = tag,
 				   .ignore = ignore, .context = context),
-			    rx_flags(fid));
+			    tagged_rx_flags(fid));
 }
 
 static ssize_t tagged_recvmsg(struct fid_ep *fid, const struct fi_msg_tagged *msg, uint64_t flags)

@@ -3,6 +3,7 @@
 #ifndef BRAID_FABRIC_NEWER_H
 #define BRAID_FABRIC_NEWER_H
 
+#include <rdma/fi_eq.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -14,6 +15,36 @@ struct braid_fi_dmabuf {
 	uint64_t offset;
 	size_t len;
 	void *base_addr; /* the region's first byte is at base_addr + offset */
+};
+
+/* Endpoint options: one of 1.18, one of 1.21, and the sizes of 1.22. */
+enum {
+	BRAID_FI_OPT_CUDA_API_PERMITTED = 10,
+	BRAID_FI_OPT_SHARED_MEMORY_PERMITTED,
+	BRAID_FI_OPT_MAX_MSG_SIZE,
+	BRAID_FI_OPT_MAX_TAGGED_SIZE,
+	BRAID_FI_OPT_MAX_RMA_SIZE,
+	BRAID_FI_OPT_MAX_ATOMIC_SIZE,
+	BRAID_FI_OPT_INJECT_MSG_SIZE,
+	BRAID_FI_OPT_INJECT_TAGGED_SIZE,
+	BRAID_FI_OPT_INJECT_RMA_SIZE,
+	BRAID_FI_OPT_INJECT_ATOMIC_SIZE,
+	BRAID_FI_OPTIONS
+};
+
+/* struct fi_cq_err_entry, from 1.20. */
+struct braid_fi_cq_err_entry {
+	uint8_t older[offsetof(struct fi_cq_err_entry, err_data_size) + sizeof(size_t)];
+	fi_addr_t src_addr;
+};
+
+/* struct fi_domain_attr, from 2.5. */
+struct braid_fi_domain_attr {
+	uint8_t older[offsetof(struct fi_domain_attr, tclass) + sizeof(uint32_t)];
+	size_t max_ep_auth_key; /* 1.20 */
+	uint32_t max_group_id; /* 2.0 */
+	uint64_t max_cntr_value;
+	uint64_t max_err_cntr_value;
 };
 
 #endif

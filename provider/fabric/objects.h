@@ -17,6 +17,7 @@
 #include <rdma/providers/fi_prov.h>
 
 #include "lib/hash.h"
+#include "provider/fabric/newer.h"
 #include "provider/protocol/protocol.h"
 #include "provider/warn.h"
 
@@ -27,7 +28,7 @@
 #define BRAID_COMPLETION_LEVELS \
 	(FI_INJECT_COMPLETE | FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE)
 #define BRAID_TX_OP_FLAGS (FI_COMPLETION | FI_INJECT | BRAID_COMPLETION_LEVELS)
-#define BRAID_RX_OP_FLAGS FI_COMPLETION
+#define BRAID_RX_OP_FLAGS (FI_COMPLETION | FI_MULTI_RECV)
 
 extern struct fi_provider braid_provider;
 
@@ -59,7 +60,9 @@ struct braid_fi_av {
 	struct braid_fi_domain *domain;
 	uint32_t users;
 	struct braid_address *addresses; /* by fi_addr_t; an unused one has queue pair zero */
-	size_t room;
+	uint32_t *buckets; /* by hash of an address, its fi_addr_t */
+	uint32_t *chains; /* by fi_addr_t, the next in its bucket */
+	size_t room; /* of all three */
 	size_t first_unused; /* none before it is */
 };
 
@@ -100,6 +103,7 @@ struct braid_fi_ep {
 	struct braid_fi_side rx;
 	struct msg_counts *counts[BRAID_COUNTED_KINDS]; /* each is part of a counter, or NULL */
 	uint64_t caps;
+	size_t options[BRAID_FI_OPTIONS]; /* atomic */
 	bool enabled;
 };
 
@@ -159,6 +163,13 @@ int braid_fi_query_atomic(struct fid_domain *fid, enum fi_datatype type, enum fi
 			  struct fi_atomic_attr *attr, uint64_t flags);
 int braid_fi_ep_open(struct fid_domain *fid, struct fi_info *info, struct fid_ep **opened,
 		     void *context);
+
+void braid_fi_options_init(struct braid_fi_ep *ep);
+int braid_fi_getopt(struct fid *fid, int level, int name, void *value, size_t *size);
+int braid_fi_setopt(struct fid *fid, int level, int name, const void *value, size_t size);
+
+/* An address's place in a struct braid_fi_av, or FI_ADDR_NOTAVAIL. */
+fi_addr_t braid_fi_av_find(const void *directory, const struct braid_address *address);
 
 /* The capabilities that some imply: naming no kind of operation, or no direction, means all. */
 uint64_t braid_fi_implied_caps(uint64_t caps);

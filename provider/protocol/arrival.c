@@ -20,14 +20,28 @@ static struct msg_envelope read_envelope(const struct msg_incoming *packet, uint
 	};
 }
 
-static struct msg_receive *take_posted(struct matcher *matcher, struct msg_peer *peer, uint64_t tag)
+/* Finds the message its receive, or NULL. Returns false if memory is short. */
+static bool take_posted(struct matcher *matcher, struct msg_peer *peer, uint64_t tag,
+			uint64_t length, struct msg_receive **taken)
 {
-	struct match_receive *match = matcher_find_receive(matcher, peer, tag);
+	struct match_receive *match;
 
-	if (!match)
-		return NULL;
-	matcher_remove_receive(matcher, match);
-	return container_of(match, struct msg_receive, match);
+	*taken = NULL;
+	while ((match = matcher_find_receive(matcher, peer, tag))) {
+		struct msg_receive *receive = container_of(match, struct msg_receive, match);
+
+		if (receive->kind != MSG_RECEIVE_MULTI) {
+			matcher_remove_receive(matcher, match);
+			*taken = receive;
+			break;
+		}
+		if (msg_multi_takes(receive, length)) {
+			*taken = msg_multi_carve(peer->endpoint, receive, length);
+			return *taken;
+		}
+		msg_multi_retire(peer->endpoint, receive, 0);
+	}
+	return true;
 }
 
 static bool is_small(const struct msg_envelope *envelope)
@@ -58,14 +72,9 @@ static struct msg_arrival *keep(struct matcher *matcher, struct msg_peer *peer, 
 	return arrival;
 }
 
-static struct msg_peer *sender_of(const struct msg_arrival *arrival)
-{
-	return (struct msg_peer *)arrival->match.source;
-}
-
 static void let_go(struct msg_arrival *arrival)
 {
-	struct msg_peer *peer = sender_of(arrival);
+	struct msg_peer *peer = msg_sender_of(arrival);
 
 	if (arrival->envelope.id)
 		peer->unmatched--;
@@ -128,7 +137,8 @@ enum msg_verdict msg_on_eager(struct msg_peer *peer, const struct msg_incoming *
 	    peer->its_held + msg_eager_cost(envelope.length) > MSG_CREDIT || msg_assembling(peer))
 		return MSG_REFUSED;
 
-	assembly->receive = take_posted(matcher, peer, tag);
+	if (!take_posted(matcher, peer, tag, envelope.length, &assembly->receive))
+		return MSG_NO_MEMORY;
 	if (assembly->receive) {
 		msg_receive_accept(assembly->receive, peer, tag, &envelope, NULL);
 	} else {
@@ -167,7 +177,8 @@ enum msg_verdict msg_on_announce(struct msg_peer *peer, const struct msg_incomin
 	    peer->unmatched == MSG_MAX_UNMATCHED)
 		return MSG_REFUSED;
 
-	receive = take_posted(matcher, peer, tag);
+	if (!take_posted(matcher, peer, tag, envelope.length, &receive))
+		return MSG_NO_MEMORY;
 	if (receive) {
 		msg_receive_accept(receive, peer, tag, &envelope, &window);
 	} else {
@@ -184,7 +195,7 @@ enum msg_verdict msg_on_announce(struct msg_peer *peer, const struct msg_incomin
 
 static void deliver_eager(struct msg_arrival *arrival, struct msg_receive *receive)
 {
-	struct msg_assembly *assembly = &sender_of(arrival)->assembly;
+	struct msg_assembly *assembly = &msg_sender_of(arrival)->assembly;
 
 	if (assembly->arrival == arrival) {
 		place(receive, 0, arrival->rest, assembly->offset);
@@ -200,7 +211,7 @@ static void deliver_eager(struct msg_arrival *arrival, struct msg_receive *recei
 /* Hands over an arrival that is on no list any more, and frees it. */
 void msg_arrival_deliver(struct msg_arrival *arrival, struct msg_receive *receive)
 {
-	struct msg_peer *peer = sender_of(arrival);
+	struct msg_peer *peer = msg_sender_of(arrival);
 
 	msg_receive_accept(receive, peer, arrival->match.tag, &arrival->envelope,
 			   (const void *)arrival->rest);

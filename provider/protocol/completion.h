@@ -29,6 +29,8 @@ enum msg_cause {
 };
 static_assert((int)BRAID_STATUS_COUNT <= MSG_CAUSE_BASE, "causes must not collide");
 
+#define MSG_NO_SOURCE UINT64_MAX
+
 struct msg_counts {
 	uint64_t successes;
 	uint64_t errors;
@@ -45,7 +47,10 @@ struct msg_completion {
 	uint64_t overflow; /* bytes that did not fit */
 	uint64_t tag;
 	uint64_t data;
+	uint64_t source; /* the poster's number for the sender, or MSG_NO_SOURCE */
+	void *place; /* of a message in a multi-receive buffer, or NULL */
 	bool has_data; /* a received message came with data */
+	bool releases; /* a multi-receive buffer is the poster's again */
 	bool one_sided; /* it is a struct msg_rma */
 	bool fenced; /* it starts once all before it to that peer have ended */
 	bool wanted; /* report success too */

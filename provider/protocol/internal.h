@@ -211,14 +211,30 @@ enum msg_fetch_state {
 	MSG_FETCH_READING,
 };
 
+enum msg_receive_kind {
+	MSG_RECEIVE_PLAIN,
+	MSG_RECEIVE_DISCARD,
+	MSG_RECEIVE_MULTI, /* is never given a message itself */
+	MSG_RECEIVE_CARVED, /* out of one of those */
+};
+
 struct msg_receive {
 	struct msg_completion done; /* linked on peer.fetching or .fetches_waiting, or nowhere */
 	struct vector buffer;
 	uint64_t capacity;
 	struct msg_peer *peer; /* once matched */
-	bool discard;
+	struct msg_receive *carved_from;
+	enum msg_receive_kind kind;
 	union {
-		struct match_receive match;
+		struct {
+			struct match_receive match;
+			struct {
+				uint64_t used;
+				uint64_t min_room;
+				uint32_t unended; /* receives carved out of it */
+				bool retired;
+			} multi;
+		};
 		struct {
 			struct list due_link;
 			enum msg_fetch_state state;
@@ -361,6 +377,13 @@ void msg_receive_accept(struct msg_receive *receive, struct msg_peer *peer, uint
 void msg_receive_end(struct msg_receive *receive, uint8_t cause);
 void msg_posted_fail(struct msg_endpoint *endpoint, uint8_t cause);
 
+/* multi.c. Retiring needs a buffer that is posted. Carving returns NULL if memory is short. */
+bool msg_multi_takes(const struct msg_receive *multi, uint64_t length);
+struct msg_receive *msg_multi_carve(struct msg_endpoint *endpoint, struct msg_receive *multi,
+				    uint64_t length);
+void msg_multi_retire(struct msg_endpoint *endpoint, struct msg_receive *multi, uint8_t cause);
+void msg_carved_complete(struct msg_receive *receive);
+
 /* arrival.c */
 enum msg_verdict msg_on_eager(struct msg_peer *peer, const struct msg_incoming *packet);
 enum msg_verdict msg_on_fragment(struct msg_peer *peer, const struct msg_incoming *packet);
@@ -392,7 +415,10 @@ static inline void msg_completion_init(struct msg_completion *completion, struct
 	completion->overflow = 0;
 	completion->tag = request->tag;
 	completion->data = 0;
+	completion->source = MSG_NO_SOURCE;
+	completion->place = request->place;
 	completion->has_data = false;
+	completion->releases = false;
 	completion->one_sided = false;
 	completion->fenced = request->flags & REQUEST_FENCE;
 	completion->counts = request->counts;
@@ -406,6 +432,13 @@ static inline bool msg_can_copy(const struct msg_completion *message, const stru
 {
 	return message->length < MSG_MIN_PINNED ||
 	       vector_usable(buffer, offset, end - offset, write);
+}
+
+static inline uint64_t msg_source(const struct msg_reports *reports,
+				  const struct braid_address *sender)
+{
+	return reports->find_source ? reports->find_source(reports->directory, sender) :
+				      MSG_NO_SOURCE;
 }
 
 static inline void *msg_buffer(const struct msg_buffers *buffers, uint32_t index)
@@ -423,6 +456,11 @@ static inline void msg_peer_schedule(struct msg_peer *peer)
 {
 	if (list_empty(&peer->schedule_link))
 		list_append(&peer->endpoint->scheduled, &peer->schedule_link);
+}
+
+static inline struct msg_peer *msg_sender_of(const struct msg_arrival *arrival)
+{
+	return (struct msg_peer *)arrival->match.source;
 }
 
 static inline bool msg_assembling(const struct msg_peer *peer)

@@ -63,6 +63,7 @@ bool msg_notice_arrived(struct msg_endpoint *endpoint, const struct braid_cqe *c
 			return false;
 		msg_completion_init(done, pool, &(struct msg_request){ .flags = REQUEST_REPORT });
 		done->label = notice & NOTICE_ATOMIC ? reports->atomic_label : reports->write_label;
+		done->source = msg_source(reports, &cqe->peer);
 		done->has_data = true;
 		done->data = le64toh(cqe->argument[0]);
 		done->length = notice & NOTICE_LENGTH_MASK;

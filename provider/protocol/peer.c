@@ -9,12 +9,6 @@
 /* After so many failures in a row, the skip waits for other traffic, either way. */
 #define MAX_UNPROMPTED_SKIPS 3
 
-static bool same_endpoint(const struct braid_address *a, const struct braid_address *b)
-{
-	return a->nonce == b->nonce && a->qp == b->qp && a->port == b->port &&
-	       !memcmp(a->ip, b->ip, sizeof(a->ip));
-}
-
 static void peer_init(struct msg_peer *peer)
 {
 	peer->next_number = MSG_FIRST_NUMBER;
@@ -36,12 +30,12 @@ static void peer_init(struct msg_peer *peer)
 int msg_peer_get(struct msg_endpoint *endpoint, const struct braid_address *address,
 		 struct msg_peer **found)
 {
-	uint64_t hash = mix64(address->nonce ^ endpoint->seed) + address->port + address->qp;
+	uint64_t hash = msg_address_hash(address, endpoint->seed);
 	struct msg_peer *peer;
 
 	hash_for_each_match(link, &endpoint->peers_by_address, hash) {
 		*found = container_of(link, struct msg_peer, by_address);
-		if (same_endpoint(&(*found)->address, address))
+		if (msg_same_endpoint(&(*found)->address, address))
 			return 0;
 	}
 	if (endpoint->peers_by_address.count == MSG_MAX_PEERS)

@@ -44,6 +44,7 @@ enum msg_request_flags {
 	REQUEST_READ = 0x200, /* RMA: a read, or an atomic that fetches */
 	REQUEST_FENCE = 0x400, /* send, RMA: wait until all earlier ones to this peer have ended */
 	REQUEST_HASTY = 0x800, /* send: complete once the buffer is free, whatever happens next */
+	REQUEST_MULTI = 0x1000, /* receive, untagged and of one piece: take message after message */
 };
 
 /* A range of a peer's memory. */
@@ -73,6 +74,8 @@ struct msg_request {
 	const struct braid_address *peer; /* a receive's may be NULL, for any */
 	uint64_t tag;
 	uint64_t ignore;
+	void *place; /* MULTI: what the poster calls the buffer's start */
+	uint64_t min_room; /* MULTI: with less than this left, it takes no more */
 	uint64_t data;
 	void *context;
 	uint64_t label;
@@ -87,6 +90,9 @@ struct msg_reports {
 	uint64_t atomic_label;
 	struct msg_counts *remote_reads;
 	struct msg_counts *remote_writes;
+	/* Gives a sender's number in the directory, or MSG_NO_SOURCE. May be NULL. */
+	uint64_t (*find_source)(const void *directory, const struct braid_address *sender);
+	const void *directory;
 };
 
 /* Counts the writes to one region, by peers who were given its key with MSG_KEY_COUNTED. */
@@ -127,6 +133,17 @@ int msg_receive(struct msg_endpoint *endpoint, const struct msg_request *request
 int msg_rma(struct msg_endpoint *endpoint, const struct msg_request *request);
 /* Cancels a receive with that context, if one is still unmatched. */
 void msg_cancel(struct msg_endpoint *endpoint, const void *context);
+
+static inline bool msg_same_endpoint(const struct braid_address *a, const struct braid_address *b)
+{
+	return a->nonce == b->nonce && a->qp == b->qp && a->port == b->port &&
+	       !memcmp(a->ip, b->ip, sizeof(a->ip));
+}
+
+static inline uint64_t msg_address_hash(const struct braid_address *address, uint64_t seed)
+{
+	return mix64(address->nonce ^ seed) + address->port + address->qp;
+}
 
 static inline struct braid_host msg_host(const struct braid_address *address)
 {

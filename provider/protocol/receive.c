@@ -30,19 +30,24 @@ void msg_receive_accept(struct msg_receive *receive, struct msg_peer *peer, uint
 /* Completes a receive that has been matched. */
 void msg_receive_end(struct msg_receive *receive, uint8_t cause)
 {
+	const struct msg_reports *reports = &receive->peer->endpoint->reports;
 	struct msg_completion *done = &receive->done;
 
+	done->source = msg_source(reports, &receive->peer->address);
 	done->cause = cause;
 	if (unlikely(cause)) {
 		done->length = 0;
 		done->overflow = 0;
-	} else if (unlikely(receive->discard)) {
+	} else if (unlikely(receive->kind == MSG_RECEIVE_DISCARD)) {
 		done->length = done->overflow;
 		done->overflow = 0;
 	} else if (unlikely(done->overflow)) {
 		done->cause = MSG_CAUSE_TRUNCATED;
 	}
-	msg_complete(receive->peer->endpoint->reports.receives, done, receive->peer);
+	if (receive->kind == MSG_RECEIVE_CARVED)
+		msg_carved_complete(receive);
+	else
+		msg_complete(reports->receives, done, receive->peer);
 }
 
 static void end_unmatched(struct msg_endpoint *endpoint, struct msg_receive *receive, uint8_t cause)
@@ -51,15 +56,24 @@ static void end_unmatched(struct msg_endpoint *endpoint, struct msg_receive *rec
 	msg_complete(endpoint->reports.receives, &receive->done, NULL);
 }
 
+static void withdraw(struct msg_endpoint *endpoint, struct matcher *matcher,
+		     struct msg_receive *receive, uint8_t cause)
+{
+	if (receive->kind == MSG_RECEIVE_MULTI) {
+		msg_multi_retire(endpoint, receive, cause);
+		return;
+	}
+	matcher_remove_receive(matcher, &receive->match);
+	end_unmatched(endpoint, receive, cause);
+}
+
 void msg_posted_fail(struct msg_endpoint *endpoint, uint8_t cause)
 {
 	for (size_t i = 0; i < ARRAY_SIZE(endpoint->matchers); i++) {
 		struct matcher *matcher = &endpoint->matchers[i];
 
-		list_for_each(struct msg_receive, receive, &matcher->receives, match.link) {
-			matcher_remove_receive(matcher, &receive->match);
-			end_unmatched(endpoint, receive, cause);
-		}
+		list_for_each(struct msg_receive, receive, &matcher->receives, match.link)
+			withdraw(endpoint, matcher, receive, cause);
 	}
 }
 
@@ -71,8 +85,7 @@ void msg_cancel(struct msg_endpoint *endpoint, const void *context)
 		list_for_each(struct msg_receive, receive, &matcher->receives, match.link) {
 			if (receive->done.context != context)
 				continue;
-			matcher_remove_receive(matcher, &receive->match);
-			end_unmatched(endpoint, receive, MSG_CAUSE_CANCELED);
+			withdraw(endpoint, matcher, receive, MSG_CAUSE_CANCELED);
 			return;
 		}
 	}
@@ -93,6 +106,7 @@ static int receive_claimed(struct msg_endpoint *endpoint, struct msg_receive *re
 static void report_peek(struct msg_endpoint *endpoint, struct msg_receive *receive,
 			struct msg_arrival *arrival, bool claim)
 {
+	receive->done.source = msg_source(&endpoint->reports, &msg_sender_of(arrival)->address);
 	if (claim) {
 		arrival->claim.context = receive->done.context;
 		list_append(&endpoint->claimed, &arrival->claim.link);
@@ -124,6 +138,38 @@ static void match(struct msg_endpoint *endpoint, struct msg_receive *receive, ui
 		msg_arrival_deliver(arrival, receive);
 }
 
+/* Returns whether the buffer is still posted. If not, it may be gone. */
+static bool fill_with(struct msg_endpoint *endpoint, struct msg_receive *multi,
+		      struct msg_arrival *arrival)
+{
+	uint64_t length = arrival->envelope.length;
+	struct msg_receive *receive = msg_multi_takes(multi, length) ?
+					      msg_multi_carve(endpoint, multi, length) :
+					      NULL;
+	bool posted = !multi->multi.retired;
+
+	/* Short of memory too, it must not stay, or later messages would overtake this one. */
+	if (!receive) {
+		msg_multi_retire(endpoint, multi, 0);
+		return false;
+	}
+	matcher_remove_message(&endpoint->matchers[false], &arrival->match);
+	msg_arrival_deliver(arrival, receive);
+	return posted;
+}
+
+static void match_many(struct msg_endpoint *endpoint, struct msg_receive *multi, uint64_t min_room)
+{
+	struct matcher *matcher = &endpoint->matchers[false];
+	struct match_message *found;
+
+	multi->multi = (typeof(multi->multi)){ .min_room = min_room };
+	matcher_add_receive(matcher, &multi->match);
+	do
+		found = matcher_find_message(matcher, &multi->match.pattern);
+	while (found && fill_with(endpoint, multi, container_of(found, struct msg_arrival, match)));
+}
+
 static int post(struct msg_endpoint *endpoint, struct msg_receive *receive,
 		const struct msg_request *request)
 {
@@ -136,8 +182,18 @@ static int post(struct msg_endpoint *endpoint, struct msg_receive *receive,
 	if (unlikely(err))
 		return err;
 	receive->match.pattern = (struct match_pattern){ source, request->tag, request->ignore };
-	match(endpoint, receive, request->flags);
+	if (receive->kind == MSG_RECEIVE_MULTI)
+		match_many(endpoint, receive, request->min_room);
+	else
+		match(endpoint, receive, request->flags);
 	return 0;
+}
+
+static enum msg_receive_kind kind_of(uint32_t flags)
+{
+	if (flags & REQUEST_MULTI)
+		return MSG_RECEIVE_MULTI;
+	return flags & REQUEST_DISCARD ? MSG_RECEIVE_DISCARD : MSG_RECEIVE_PLAIN;
 }
 
 int msg_receive(struct msg_endpoint *endpoint, const struct msg_request *request)
@@ -157,8 +213,8 @@ int msg_receive(struct msg_endpoint *endpoint, const struct msg_request *request
 
 	msg_completion_init(&receive->done, pool, request);
 	vector_set(&receive->buffer, request->pieces, request->piece_count);
-	receive->discard = request->flags & REQUEST_DISCARD;
-	receive->capacity = receive->discard ? 0 : request->length;
+	receive->kind = kind_of(request->flags);
+	receive->capacity = receive->kind == MSG_RECEIVE_DISCARD ? 0 : request->length;
 	err = post(endpoint, receive, request);
 	if (unlikely(err))
 		msg_completion_free(&receive->done);
