@@ -1,7 +1,6 @@
 # SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 """Guest kernels. Each gets a copy of the root, made of hard links, with the kernel added."""
 
-import os
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
@@ -39,11 +38,7 @@ def _add(base: Path, series: str, folder: Path) -> None:
     subprocess.run(["cp", "--archive", "--link", f"{base}/.", folder], check=True)
     mounts = [sandbox.writable(folder, Path("/mnt")),
               sandbox.Mount(_SCRIPT, Path("/run/add-kernel"))]
-    mounts += [sandbox.Mount(path, path) for path in map(Path, ("/etc/resolv.conf", "/etc/hosts"))
-               if path.exists()]
-    proxies = {name: value for name, value in os.environ.items() if name.endswith("_proxy")}
-    command = sandbox.command(base, mounts, ["sh", "/run/add-kernel", SUITES[series], "/mnt"],
-                              environment=proxies)
+    command = sandbox.online(base, mounts, ["sh", "/run/add-kernel", SUITES[series], "/mnt"])
     sandbox.run_quietly(command, folder.parent / ".log",
                         f"cannot add Linux {series} from Debian's {SUITES[series]} "
                         "(it needs a Debian mirror, and 1 GB free)")

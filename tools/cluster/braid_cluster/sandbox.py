@@ -48,6 +48,14 @@ def command(root: Path, mounts: Sequence[Mount], argv: Sequence[str], folder: Pa
     return [*words, "--remount-ro", "/", "--chdir", str(folder), "--", "env", "--", *argv]
 
 
+def online(root: Path, mounts: Sequence[Mount], argv: Sequence[str]) -> list[str]:
+    """Like command(), with the host's name service and proxies, by which apt finds a mirror."""
+    names = [Mount(path, path) for path in map(Path, ("/etc/resolv.conf", "/etc/hosts"))
+             if path.exists()]
+    proxies = {name: value for name, value in os.environ.items() if name.endswith("_proxy")}
+    return command(root, [*mounts, *names], argv, environment=proxies)
+
+
 def run_quietly(host_command: Sequence[str], log: Path, problem: str) -> None:
     """Runs a step of the set-up, whose output matters only if it fails."""
     with log.open("w") as output:
