@@ -109,6 +109,7 @@ int braid_dealloc_pd(struct ib_pd *ib_pd, struct ib_udata *udata);
 
 /* queue.c */
 irqreturn_t braid_completion_interrupt(int irq, void *data);
+void braid_wake_consumers(struct braid_dev *dev);
 int braid_create_cq(struct ib_cq *ib_cq, const struct ib_cq_init_attr *attr, BRAID_CQ_CALL *call);
 int braid_destroy_cq(struct ib_cq *ib_cq, struct ib_udata *udata);
 int braid_create_qp(struct ib_qp *ib_qp, struct ib_qp_init_attr *attr, struct ib_udata *udata);

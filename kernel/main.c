@@ -9,7 +9,10 @@
 
 static void nic_died(struct braid_admin *admin)
 {
-	braid_contexts_mark_gone(container_of(admin, struct braid_dev, admin));
+	struct braid_dev *dev = container_of(admin, struct braid_dev, admin);
+
+	braid_contexts_mark_gone(dev);
+	braid_wake_consumers(dev);
 }
 
 static int start_device(struct braid_dev *dev)

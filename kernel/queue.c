@@ -30,6 +30,18 @@ irqreturn_t braid_completion_interrupt(int irq, void *data)
 	return IRQ_HANDLED;
 }
 
+/* Gives every queue an event, armed or not, so that those who sleep find that the NIC is gone. */
+void braid_wake_consumers(struct braid_dev *dev)
+{
+	struct braid_cq *cq;
+	unsigned long number, flags;
+
+	xa_lock_irqsave(&dev->cqs, flags);
+	xa_for_each(&dev->cqs, number, cq)
+		cq->ib.comp_handler(&cq->ib, cq->ib.cq_context);
+	xa_unlock_irqrestore(&dev->cqs, flags);
+}
+
 static int route_events(struct braid_dev *dev, struct braid_cq *cq)
 {
 	u64 number = cq->ring->object.handle;

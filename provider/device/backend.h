@@ -32,6 +32,11 @@ struct braid_device {
 	volatile __le32 *doorbell;
 	/* Becomes non-zero when the NIC is reset, unplugged or given up for dead. */
 	const volatile __le32 *gone;
+	/*
+	 * Does not block, and has eight bytes to read when an armed completion queue has
+	 * a new entry, or the NIC is gone. Once it has been removed, reading gives EIO.
+	 */
+	int interrupt_fd;
 	/* Bytes that regions may pin in all, or UINT64_MAX. */
 	uint64_t pin_limit;
 };
@@ -110,6 +115,8 @@ struct braid_backend {
 	 * zero it receives and runs timers too.
 	 */
 	void (*drive)(struct braid_device *device, uint32_t qp);
+	/* Tells such a NIC that the caller is about to sleep, so it must run by itself from now. */
+	void (*release)(struct braid_device *device);
 };
 
 /*

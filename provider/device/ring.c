@@ -89,6 +89,17 @@ static void device_fence(void)
 #endif
 }
 
+void cq_ring_arm(struct cq_ring *cq, struct braid_device *device)
+{
+	if (__atomic_load_n(device->gone, __ATOMIC_RELAXED))
+		return;
+	__atomic_store_n(&cq->control->armed, htole32(le32toh(cq->control->armed) + 1),
+			 __ATOMIC_RELAXED);
+	device_fence();
+	if (device->backend->release)
+		device->backend->release(device);
+}
+
 void qp_ring_doorbell(struct qp_ring *qp)
 {
 	struct braid_device *device = qp->device;

@@ -38,6 +38,8 @@ int cq_ring_create(struct cq_ring *cq, struct braid_device *device, uint32_t dep
 void cq_ring_destroy(struct cq_ring *cq, struct braid_device *device);
 /* Gives a destroyed queue pair's unread entries the number zero, since its own may be reused. */
 void cq_ring_disown(struct cq_ring *cq, uint32_t qp);
+/* Asks for an interrupt at the next entry. Look at the ring once more afterwards. */
+void cq_ring_arm(struct cq_ring *cq, struct braid_device *device);
 
 int qp_ring_create(struct qp_ring *qp, struct braid_device *device,
 		   const struct braid_qp_params *params, struct braid_error *error);
@@ -67,12 +69,17 @@ static inline void cq_ring_consume(struct cq_ring *cq)
 	__atomic_store_n(&cq->control->consumed, htole32(++cq->consumed), __ATOMIC_RELEASE);
 }
 
+static inline bool qp_ring_seemed_full(const struct qp_ring *qp)
+{
+	return qp->send_posted - qp->send_consumed >= qp->send_depth;
+}
+
 static inline bool qp_ring_has_room(struct qp_ring *qp)
 {
-	if (likely(qp->send_posted - qp->send_consumed < qp->send_depth))
+	if (likely(!qp_ring_seemed_full(qp)))
 		return true;
 	qp->send_consumed = le32toh(__atomic_load_n(&qp->control->send_consumed, __ATOMIC_ACQUIRE));
-	return qp->send_posted - qp->send_consumed < qp->send_depth;
+	return !qp_ring_seemed_full(qp);
 }
 
 /* The next send descriptor, of which there must be room for one, cleared up to its data. */

@@ -188,6 +188,11 @@ static void soft_drive(struct braid_device *device, uint32_t qp)
 		soft_host_poll(host_of(device));
 }
 
+static void soft_release(struct braid_device *device)
+{
+	soft_host_release(host_of(device));
+}
+
 static int soft_open(const struct braid_device_info *info, const char *faults,
 		     struct braid_device **device, struct braid_error *error)
 {
@@ -205,6 +210,7 @@ static int soft_open(const struct braid_device_info *info, const char *faults,
 	soft->device = (struct braid_device){
 		.backend = &braid_soft_backend,
 		.gone = &soft->host.forgotten,
+		.interrupt_fd = soft->host.interrupt_fd,
 		.pin_limit = UINT64_MAX,
 	};
 	*device = &soft->device;
@@ -247,4 +253,5 @@ const struct braid_backend braid_soft_backend = {
 	.destroy_region = soft_destroy_region,
 	.read_counters = soft_read_counters,
 	.drive = soft_drive,
+	.release = soft_release,
 };

@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "lib/system.h"
+#include "provider/device/alarm.h"
 #include "provider/device/lock.h"
 
 /* The service thread takes over once a whole period this long has passed without a poll. */
@@ -108,6 +109,16 @@ void soft_host_poll(struct soft_host *host)
 	pthread_mutex_unlock(&host->lock);
 }
 
+void soft_host_release(struct soft_host *host)
+{
+	bool polled = atomic_exchange_explicit(&host->polled, false, memory_order_relaxed);
+
+	pthread_mutex_lock(&host->lock);
+	if (polled || !host->asleep)
+		wake(host);
+	pthread_mutex_unlock(&host->lock);
+}
+
 void soft_host_ring(struct soft_host *host, uint32_t qp)
 {
 	pthread_mutex_lock(&host->lock);
@@ -146,12 +157,25 @@ void soft_host_hold(struct soft_host *host, bool held)
 		pthread_mutex_unlock(&host->lock);
 }
 
+static void close_descriptors(struct soft_host *host)
+{
+	descriptor_close(&host->wake_fd);
+	descriptor_close(&host->interrupt_fd);
+}
+
+static int open_descriptors(struct soft_host *host)
+{
+	host->wake_fd = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);
+	host->interrupt_fd = host->wake_fd < 0 ? -1 : eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);
+	return host->interrupt_fd < 0 ? -errno : 0;
+}
+
 void soft_host_forget(struct soft_host *host)
 {
 	host->forgotten = htole32(1);
 	host->owner = 0;
 	braid_link_hang_up(host->link);
-	close(host->wake_fd);
+	close_descriptors(host);
 }
 
 /* The thread inherits a full signal mask, so the program's handlers never run on it. */
@@ -160,29 +184,30 @@ static int start_thread(struct soft_host *host)
 	sigset_t all, saved;
 	int err;
 
-	host->wake_fd = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);
-	if (host->wake_fd < 0)
-		return -errno;
 	host->lock = (pthread_mutex_t)OWNED_LOCK;
 	host->owner = getpid();
 	sigfillset(&all);
 	pthread_sigmask(SIG_SETMASK, &all, &saved);
 	err = pthread_create(&host->thread, NULL, service_thread, host);
 	pthread_sigmask(SIG_SETMASK, &saved, NULL);
-	if (err)
-		close(host->wake_fd);
 	return -err;
 }
 
-/* The soft NIC's completion queues are only ever polled. */
-static void ignore_interrupt(void *host, uint32_t cq)
+static void interrupt(void *context, uint32_t cq)
 {
+	struct soft_host *host = context;
+
+	eventfd_write(host->interrupt_fd, 1);
 }
 
 int soft_host_start(struct soft_host *host, const struct braid_link_config *config,
 		    struct braid_error *error)
 {
-	struct braid_nic_config nic = { .interrupt = ignore_interrupt, .random = braid_random };
+	struct braid_nic_config nic = {
+		.host = host,
+		.interrupt = interrupt,
+		.random = braid_random,
+	};
 	int err = braid_link_open(config, &host->link, error);
 
 	if (err)
@@ -193,12 +218,13 @@ int soft_host_start(struct soft_host *host, const struct braid_link_config *conf
 		err = -ENOMEM;
 		goto close_link;
 	}
-	err = start_thread(host);
+	err = open_descriptors(host) ?: start_thread(host);
 	if (err)
 		goto destroy_nic;
 	return 0;
 
 destroy_nic:
+	close_descriptors(host);
 	braid_nic_destroy(host->nic);
 close_link:
 	braid_link_close(host->link);
@@ -226,6 +252,5 @@ void soft_host_stop(struct soft_host *host)
 	}
 	braid_nic_destroy(host->nic);
 	braid_link_close(host->link);
-	if (!host->forgotten)
-		close(host->wake_fd);
+	close_descriptors(host);
 }

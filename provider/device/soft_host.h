@@ -24,6 +24,7 @@ struct soft_host {
 	atomic_bool polled; /* by the caller, since the service thread last looked */
 	atomic_bool stopping;
 	int wake_fd;
+	int interrupt_fd;
 	pthread_t thread;
 	pid_t owner;
 	bool held; /* the lock is taken for a fork */
@@ -44,5 +45,7 @@ enum braid_status soft_host_command(struct soft_host *host, const struct braid_c
 void soft_host_counters(struct soft_host *host, struct braid_response *response);
 void soft_host_ring(struct soft_host *host, uint32_t qp);
 void soft_host_poll(struct soft_host *host);
+/* The service thread takes over at once. */
+void soft_host_release(struct soft_host *host);
 
 #endif

@@ -15,6 +15,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "provider/device/alarm.h"
 #include "provider/device/uverbs_call.h"
 #include "uapi/braid_abi.h"
 
@@ -30,6 +31,7 @@ struct uverbs {
 	struct braid_device device;
 	struct braid_device_info info;
 	int fd;
+	int channel; /* for completion events */
 	uint32_t pd;
 	struct braid_abi_context_reply context;
 	void *doorbell;
@@ -115,7 +117,7 @@ static int create_context(struct uverbs *uverbs)
 	return err;
 }
 
-/* This and registering have no methods of their own, only the older write() commands. */
+/* This, channels and registering have no methods of their own, only the older write() commands. */
 static int create_pd(struct uverbs *uverbs)
 {
 	struct ib_uverbs_alloc_pd command = { 0 };
@@ -131,6 +133,24 @@ static int create_pd(struct uverbs *uverbs)
 	return err;
 }
 
+/* The RDMA core opens it close-on-exec. */
+static int create_channel(struct uverbs *uverbs)
+{
+	struct ib_uverbs_create_comp_channel command = { 0 };
+	struct ib_uverbs_create_comp_channel_resp response;
+	struct ib_uverbs_attr attributes[] = {
+		braid_uverbs_constant(UVERBS_ATTR_WRITE_CMD, IB_USER_VERBS_CMD_CREATE_COMP_CHANNEL),
+		IN(UVERBS_ATTR_CORE_IN, command),
+		OUT(UVERBS_ATTR_CORE_OUT, response),
+	};
+	int err = CALL(uverbs, UVERBS_OBJECT_DEVICE, UVERBS_METHOD_INVOKE_WRITE, attributes);
+
+	if (err)
+		return err;
+	uverbs->channel = (int)response.fd;
+	return fcntl(uverbs->channel, F_SETFL, O_NONBLOCK) ? -errno : 0;
+}
+
 static void uverbs_close(struct braid_device *device)
 {
 	struct uverbs *uverbs = to_uverbs(device);
@@ -139,8 +159,8 @@ static void uverbs_close(struct braid_device *device)
 		munmap(uverbs->status, uverbs->context.status.size);
 	if (uverbs->doorbell)
 		munmap(uverbs->doorbell, uverbs->context.doorbell.size);
-	if (uverbs->fd >= 0)
-		close(uverbs->fd);
+	descriptor_close(&uverbs->channel);
+	descriptor_close(&uverbs->fd);
 	free(uverbs);
 }
 
@@ -149,9 +169,8 @@ static void uverbs_forget(struct braid_device *device)
 	static const __le32 forgotten = 1;
 	struct uverbs *uverbs = to_uverbs(device);
 
-	if (uverbs->fd >= 0)
-		close(uverbs->fd);
-	uverbs->fd = -1;
+	descriptor_close(&uverbs->channel);
+	descriptor_close(&uverbs->fd);
 	/* The mappings were not inherited, and the child may since have used their addresses. */
 	uverbs->status = NULL;
 	uverbs->doorbell = NULL;
@@ -173,6 +192,9 @@ static int attach(struct uverbs *uverbs, struct braid_error *error)
 	err = create_pd(uverbs);
 	if (err)
 		return cannot(uverbs, "make a protection domain", err, error);
+	err = create_channel(uverbs);
+	if (err)
+		return cannot(uverbs, "make a completion channel", err, error);
 	return 0;
 }
 
@@ -191,6 +213,7 @@ static int uverbs_open(const struct braid_device_info *info, const char *faults,
 	if (!uverbs)
 		return braid_fail(error, -ENOMEM, "%s: cannot open it: out of memory", info->name);
 	uverbs->info = *info;
+	uverbs->channel = -1;
 	err = attach(uverbs, error);
 	if (err) {
 		uverbs_close(&uverbs->device);
@@ -200,6 +223,7 @@ static int uverbs_open(const struct braid_device_info *info, const char *faults,
 		.backend = &braid_uverbs_backend,
 		.doorbell = uverbs->doorbell,
 		.gone = &uverbs->status->gone,
+		.interrupt_fd = uverbs->channel,
 		.pin_limit = pin_limit(),
 	};
 	*device = &uverbs->device;
@@ -242,6 +266,7 @@ static int uverbs_create_cq(struct braid_device *device, uint32_t depth, struct 
 		braid_uverbs_handle(UVERBS_ATTR_CREATE_CQ_HANDLE, 0),
 		IN(UVERBS_ATTR_CREATE_CQ_CQE, depth),
 		IN(UVERBS_ATTR_CREATE_CQ_COMP_VECTOR, vector),
+		braid_uverbs_handle(UVERBS_ATTR_CREATE_CQ_COMP_CHANNEL, uverbs->channel),
 		braid_uverbs_constant(UVERBS_ATTR_CREATE_CQ_USER_HANDLE, 0),
 		OUT(UVERBS_ATTR_CREATE_CQ_RESP_CQE, granted_depth),
 		OUT(UVERBS_ATTR_UHW_OUT, reply),

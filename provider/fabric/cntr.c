@@ -14,6 +14,8 @@ static uint64_t load(struct braid_fi_cntr *cntr, const uint64_t *count)
 	braid_fi_lock(cntr->domain);
 	msg_engine_progress(cntr->domain->engine);
 	value = *count;
+	if (count == &cntr->counts.errors)
+		cntr->errors_known = value;
 	braid_fi_unlock(cntr->domain);
 	return value;
 }
@@ -22,6 +24,8 @@ static int store(struct braid_fi_cntr *cntr, uint64_t *count, uint64_t value, bo
 {
 	braid_fi_lock(cntr->domain);
 	*count = value + (add ? *count : 0);
+	if (count == &cntr->counts.errors && !add)
+		cntr->errors_known = value;
 	braid_fi_unlock(cntr->domain);
 	return 0;
 }
@@ -56,17 +60,73 @@ static int cntr_seterr(struct fid_cntr *fid, uint64_t value)
 	return store(cntr_of(fid), &cntr_of(fid)->counts.errors, value, false);
 }
 
+static bool reached_or_failed(const struct braid_fi_condition *condition)
+{
+	const struct msg_counts *counts = condition->object;
+
+	return counts->successes >= condition->count || counts->errors != condition->seen;
+}
+
+/* An error that another call came upon just before the wait began must end it too. */
+static int cntr_wait(struct fid_cntr *fid, uint64_t threshold, int timeout)
+{
+	struct braid_fi_cntr *cntr = cntr_of(fid);
+	struct braid_fi_condition condition = { reached_or_failed, &cntr->counts, threshold, 0 };
+	int err;
+
+	braid_fi_lock(cntr->domain);
+	condition.seen = cntr->errors_known;
+	err = braid_fi_await(cntr->domain, cntr->wait.kind, &condition, braid_fi_deadline(timeout));
+	if (!err && cntr->counts.successes < threshold) {
+		cntr->errors_known = cntr->counts.errors;
+		err = -FI_EAVAIL;
+	}
+	braid_fi_unlock(cntr->domain);
+	return err;
+}
+
+static bool changed(const struct braid_fi_condition *condition)
+{
+	const struct msg_counts *counts = condition->object;
+
+	return counts->successes != condition->count || counts->errors != condition->seen;
+}
+
+int braid_fi_cntr_trywait(struct fid *fid)
+{
+	struct braid_fi_cntr *cntr = container_of(fid, struct braid_fi_cntr, fid.fid);
+	struct braid_fi_condition condition;
+	int err;
+
+	braid_fi_lock(cntr->domain);
+	condition = (struct braid_fi_condition){ changed, &cntr->counts, cntr->tried.successes,
+						 cntr->tried.errors };
+	err = braid_fi_wait_try(cntr->domain, &cntr->wait, &condition);
+	cntr->tried = cntr->counts;
+	braid_fi_unlock(cntr->domain);
+	return err;
+}
+
+static int cntr_control(struct fid *fid, int command, void *argument)
+{
+	struct braid_fi_cntr *cntr = container_of(fid, struct braid_fi_cntr, fid.fid);
+
+	return braid_fi_wait_control(&cntr->wait, command, argument);
+}
+
 static int cntr_close(struct fid *fid)
 {
 	struct braid_fi_cntr *cntr = container_of(fid, struct braid_fi_cntr, fid.fid);
 	int err = braid_fi_domain_release(cntr->domain, &cntr->users);
 
-	if (!err)
-		free(cntr);
-	return err;
+	if (err)
+		return err;
+	braid_fi_wait_close(cntr->domain, &cntr->wait);
+	free(cntr);
+	return 0;
 }
 
-static struct fi_ops cntr_fid_ops = CLOSE_ONLY(cntr_close);
+static struct fi_ops cntr_fid_ops = CLOSE_AND_CONTROL(cntr_close, cntr_control);
 
 static struct fi_ops_cntr cntr_ops = {
 	.size = sizeof(struct fi_ops_cntr),
@@ -74,7 +134,7 @@ static struct fi_ops_cntr cntr_ops = {
 	.readerr = cntr_readerr,
 	.add = cntr_add,
 	.set = cntr_set,
-	.wait = UNSUPPORTED,
+	.wait = cntr_wait,
 	.adderr = cntr_adderr,
 	.seterr = cntr_seterr,
 };
@@ -83,6 +143,7 @@ int braid_fi_cntr_open(struct fid_domain *fid, struct fi_cntr_attr *attr, struct
 		       void *context)
 {
 	struct braid_fi_cntr *cntr;
+	int err;
 
 	if (!attr || attr->events != FI_CNTR_EVENTS_COMP)
 		return -FI_EINVAL;
@@ -94,6 +155,11 @@ int braid_fi_cntr_open(struct fid_domain *fid, struct fi_cntr_attr *attr, struct
 	cntr->fid.fid = (struct fid){ FI_CLASS_CNTR, context, &cntr_fid_ops };
 	cntr->fid.ops = &cntr_ops;
 	cntr->domain = container_of(fid, struct braid_fi_domain, fid);
+	err = braid_fi_wait_open(cntr->domain, &cntr->wait, attr->wait_obj);
+	if (err) {
+		free(cntr);
+		return err;
+	}
 	braid_fi_domain_hold(cntr->domain);
 	*opened = &cntr->fid;
 	return 0;

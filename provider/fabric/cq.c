@@ -39,37 +39,38 @@ static size_t take_successes(struct braid_fi_cq *cq, void *entries, size_t count
 	return taken;
 }
 
-static ssize_t cq_read(struct fid_cq *fid, void *entries, size_t count)
+ssize_t braid_fi_cq_take(struct braid_fi_cq *cq, void *entries, size_t count, fi_addr_t *sources)
 {
-	struct braid_fi_cq *cq = cq_of(fid);
+	size_t taken = take_successes(cq, entries, count);
 	const struct msg_completion *next;
-	ssize_t result;
 
-	braid_fi_lock(cq->domain);
-	/* What is here already need not wait for a look at the NIC. */
-	result = (ssize_t)take_successes(cq, entries, count);
-	if (!result) {
-		msg_engine_progress(cq->domain->engine);
-		result = (ssize_t)take_successes(cq, entries, count);
-	}
-	if (!result) {
-		next = list_first(&cq->completions, struct msg_completion, link);
-		if (!next)
-			result = -FI_EAGAIN;
-		else if (next->cause)
-			result = -FI_EAVAIL;
-	}
-	braid_fi_unlock(cq->domain);
-	return result;
+	for (size_t i = 0; sources && i < taken; i++)
+		sources[i] = FI_ADDR_NOTAVAIL;
+	if (taken)
+		return (ssize_t)taken;
+	next = list_first(&cq->completions, struct msg_completion, link);
+	if (!next)
+		return -FI_EAGAIN;
+	return next->cause ? -FI_EAVAIL : 0;
 }
 
 static ssize_t cq_readfrom(struct fid_cq *fid, void *entries, size_t count, fi_addr_t *sources)
 {
-	ssize_t taken = cq_read(fid, entries, count);
+	struct braid_fi_cq *cq = cq_of(fid);
+	ssize_t result;
 
-	for (ssize_t i = 0; sources && i < taken; i++)
-		sources[i] = FI_ADDR_NOTAVAIL;
-	return taken;
+	braid_fi_lock(cq->domain);
+	/* What is here already need not wait for a look at the NIC. */
+	if (!count || list_empty(&cq->completions))
+		msg_engine_progress(cq->domain->engine);
+	result = braid_fi_cq_take(cq, entries, count, sources);
+	braid_fi_unlock(cq->domain);
+	return result;
+}
+
+static ssize_t cq_read(struct fid_cq *fid, void *entries, size_t count)
+{
+	return cq_readfrom(fid, entries, count, NULL);
 }
 
 static int errno_of(uint8_t cause)
@@ -202,21 +203,23 @@ static int cq_close(struct fid *fid)
 	}
 	braid_fi_unlock(cq->domain);
 	err = braid_fi_domain_release(cq->domain, &cq->users);
-	if (!err)
-		free(cq);
-	return err;
+	if (err)
+		return err;
+	braid_fi_wait_close(cq->domain, &cq->wait);
+	free(cq);
+	return 0;
 }
 
-static struct fi_ops cq_fid_ops = CLOSE_ONLY(cq_close);
+static struct fi_ops cq_fid_ops = CLOSE_AND_CONTROL(cq_close, braid_fi_cq_control);
 
 static struct fi_ops_cq cq_ops = {
 	.size = sizeof(struct fi_ops_cq),
 	.read = cq_read,
 	.readfrom = cq_readfrom,
 	.readerr = cq_readerr,
-	.sread = UNSUPPORTED,
-	.sreadfrom = UNSUPPORTED,
-	.signal = UNSUPPORTED,
+	.sread = braid_fi_cq_sread,
+	.sreadfrom = braid_fi_cq_sreadfrom,
+	.signal = braid_fi_cq_signal,
 	.strerror = cq_strerror,
 };
 
@@ -231,16 +234,12 @@ int braid_fi_cq_open(struct fid_domain *fid, struct fi_cq_attr *attr, struct fid
 		     void *context)
 {
 	struct braid_fi_cq *cq;
+	int err;
 
 	if (!attr || (size_t)attr->format >= ARRAY_SIZE(entry_sizes))
 		return -FI_EINVAL;
 	if (attr->flags & ~FI_AFFINITY)
 		return -FI_EBADFLAGS;
-	if (attr->wait_obj != FI_WAIT_NONE) {
-		braid_warn("cannot open a completion queue with a wait object: "
-			   "only polling is offered (use FI_WAIT_NONE)");
-		return -FI_ENOSYS;
-	}
 	cq = calloc(1, sizeof(*cq));
 	if (!cq)
 		return -FI_ENOMEM;
@@ -251,6 +250,12 @@ int braid_fi_cq_open(struct fid_domain *fid, struct fi_cq_attr *attr, struct fid
 	cq->domain = container_of(fid, struct braid_fi_domain, fid);
 	cq->entry_size = entry_sizes[attr->format];
 	list_init(&cq->completions);
+	cq->has_threshold = attr->wait_cond == FI_CQ_COND_THRESHOLD;
+	err = braid_fi_wait_open(cq->domain, &cq->wait, attr->wait_obj);
+	if (err) {
+		free(cq);
+		return err;
+	}
 	braid_fi_domain_hold(cq->domain);
 	*opened = &cq->fid;
 	return 0;

@@ -41,6 +41,7 @@ static int domain_close(struct fid *fid)
 	if (domain->users)
 		return -FI_EBUSY;
 	braid_fi_domain_withdraw(domain);
+	braid_fi_waits_close(&domain->waits);
 	msg_engine_close(domain->engine);
 	hash_free(&domain->dmabufs);
 	pthread_mutex_destroy(&domain->lock);
@@ -49,7 +50,21 @@ static int domain_close(struct fid *fid)
 	return 0;
 }
 
-static struct fi_ops domain_fid_ops = CLOSE_ONLY(domain_close);
+/* Registration is never asynchronous, so the queue gets no events. */
+static int domain_bind(struct fid *fid, struct fid *other, uint64_t flags)
+{
+	if (!other || other->fclass != FI_CLASS_EQ)
+		return -FI_EINVAL;
+	return flags ? -FI_EBADFLAGS : 0;
+}
+
+static struct fi_ops domain_fid_ops = {
+	.size = sizeof(struct fi_ops),
+	.close = domain_close,
+	.bind = domain_bind,
+	.control = UNSUPPORTED,
+	.ops_open = UNSUPPORTED,
+};
 
 static struct fi_ops_domain domain_ops = {
 	.size = sizeof(struct fi_ops_domain),
@@ -86,6 +101,22 @@ static int open_engine(const struct fi_info *info, const struct settings *settin
 	return -FI_ENODEV;
 }
 
+static int open_parts(struct braid_fi_domain *domain, const struct fi_info *info,
+		      const struct settings *settings)
+{
+	int err;
+
+	if (!hash_init(&domain->dmabufs))
+		return -FI_ENOMEM;
+	err = open_engine(info, settings, &domain->engine);
+	if (err)
+		return err;
+	err = braid_fi_waits_open(domain);
+	if (err)
+		msg_engine_close(domain->engine);
+	return err;
+}
+
 int braid_fi_domain_open(struct fid_fabric *fid, struct fi_info *info, struct fid_domain **opened,
 			 void *context)
 {
@@ -101,8 +132,7 @@ int braid_fi_domain_open(struct fid_fabric *fid, struct fi_info *info, struct fi
 	err = braid_fi_job_key(info->domain_attr->auth_key, info->domain_attr->auth_key_size,
 			       &domain->job_key);
 	if (!err)
-		err = hash_init(&domain->dmabufs) ? open_engine(info, &settings, &domain->engine) :
-						    -FI_ENOMEM;
+		err = open_parts(domain, info, &settings);
 	if (err) {
 		hash_free(&domain->dmabufs);
 		free(domain);

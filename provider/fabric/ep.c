@@ -1,38 +1,29 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 /* Endpoints: opening, binding, enabling and closing. */
 #include <rdma/fi_cm.h>
-#include <unistd.h>
 
 #include "lib/system.h"
 #include "provider/fabric/objects.h"
-
-#define DRAIN_NAP_US 50
 
 static struct braid_fi_ep *ep_of(struct fid *fid)
 {
 	return container_of(fid, struct braid_fi_ep, fid.fid);
 }
 
+static bool debts_paid(const struct braid_fi_condition *condition)
+{
+	return !msg_endpoint_indebted(condition->object);
+}
+
 /* Lets go of the lock as it waits, since the receiver may be another thread on this domain. */
 static void pay_debts(struct braid_fi_ep *ep)
 {
-	struct braid_fi_domain *domain = ep->domain;
-	uint64_t deadline = braid_now() + domain->timeout_ms * MSEC;
+	const struct braid_fi_condition paid = { .met = debts_paid, .object = ep->endpoint };
+	uint64_t deadline = braid_now() + ep->domain->timeout_ms * MSEC;
 
-	while (msg_endpoint_indebted(ep->endpoint)) {
-		bool news = msg_engine_progress(domain->engine);
-
-		if (braid_now() > deadline) {
-			braid_warn(
-				"an endpoint closed with injected messages or replies undelivered: "
-				"its peers did not take them within FI_BRAID_TIMEOUT");
-			return;
-		}
-		braid_fi_unlock(domain);
-		if (!news)
-			usleep(DRAIN_NAP_US);
-		braid_fi_lock(domain);
-	}
+	if (braid_fi_await(ep->domain, FI_WAIT_UNSPEC, &paid, deadline))
+		braid_warn("an endpoint closed with injected messages or replies undelivered: "
+			   "its peers did not take them within FI_BRAID_TIMEOUT");
 }
 
 static int ep_close(struct fid *fid)

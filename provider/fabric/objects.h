@@ -18,6 +18,7 @@
 
 #include "lib/hash.h"
 #include "provider/fabric/newer.h"
+#include "provider/fabric/wait.h"
 #include "provider/protocol/protocol.h"
 #include "provider/warn.h"
 
@@ -43,6 +44,7 @@ struct braid_fi_domain {
 	struct msg_engine *engine;
 	bool shared; /* by threads, so the lock is needed */
 	pthread_mutex_t lock;
+	struct braid_fi_waits waits;
 	uint32_t users;
 	uint32_t timeout_ms;
 	uint64_t job_key;
@@ -72,6 +74,10 @@ struct braid_fi_cq {
 	uint32_t users;
 	size_t entry_size;
 	struct list completions;
+	struct braid_fi_wait wait;
+	bool has_threshold;
+	uint64_t signals; /* atomic */
+	uint64_t signals_heeded;
 	char error_text[BRAID_ERROR_TEXT];
 };
 
@@ -80,6 +86,9 @@ struct braid_fi_cntr {
 	struct braid_fi_domain *domain;
 	uint32_t users;
 	struct msg_counts counts;
+	struct braid_fi_wait wait;
+	uint64_t errors_known; /* to the caller */
+	struct msg_counts tried; /* as at the last fi_trywait() */
 };
 
 /* What an endpoint can count. libfabric's flags for them are adjacent, from FI_READ. */
@@ -113,11 +122,12 @@ struct braid_fi_ep {
  */
 ssize_t braid_fi_unsupported(void);
 #define UNSUPPORTED ((void *)braid_fi_unsupported)
-#define CLOSE_ONLY(function)                                                             \
-	{                                                                                \
-		.size = sizeof(struct fi_ops), .close = (function), .bind = UNSUPPORTED, \
-		.control = UNSUPPORTED, .ops_open = UNSUPPORTED,                         \
+#define CLOSE_AND_CONTROL(closer, controller)                                          \
+	{                                                                              \
+		.size = sizeof(struct fi_ops), .close = (closer), .bind = UNSUPPORTED, \
+		.control = (controller), .ops_open = UNSUPPORTED,                      \
 	}
+#define CLOSE_ONLY(closer) CLOSE_AND_CONTROL(closer, UNSUPPORTED)
 
 extern struct fi_ops_msg braid_fi_msg_ops;
 extern struct fi_ops_tagged braid_fi_tagged_ops;
@@ -150,6 +160,20 @@ void braid_fi_domain_enrol(struct braid_fi_domain *domain);
 /* Both print the counters that are due: of one domain that closes, or of all that are left. */
 void braid_fi_domain_withdraw(struct braid_fi_domain *domain);
 void braid_fi_cleanup(void);
+void braid_fi_eqs_before_fork(void);
+void braid_fi_eqs_after_fork(bool in_child);
+
+/* Reads without progress. The caller has the lock; sources may be NULL. */
+ssize_t braid_fi_cq_take(struct braid_fi_cq *cq, void *entries, size_t count, fi_addr_t *sources);
+ssize_t braid_fi_cq_sread(struct fid_cq *fid, void *entries, size_t count, const void *threshold,
+			  int timeout);
+ssize_t braid_fi_cq_sreadfrom(struct fid_cq *fid, void *entries, size_t count, fi_addr_t *sources,
+			      const void *threshold, int timeout);
+int braid_fi_cq_signal(struct fid_cq *fid);
+int braid_fi_cq_control(struct fid *fid, int command, void *argument);
+int braid_fi_cq_trywait(struct fid *fid);
+int braid_fi_cntr_trywait(struct fid *fid);
+int braid_fi_eq_trywait(struct fid *fid);
 
 int braid_fi_eq_open(struct fid_fabric *fid, struct fi_eq_attr *attr, struct fid_eq **opened,
 		     void *context);
@@ -196,6 +220,8 @@ static inline void braid_fi_lock(struct braid_fi_domain *domain)
 
 static inline void braid_fi_unlock(struct braid_fi_domain *domain)
 {
+	if (unlikely(!list_empty(&domain->waits.asleep)))
+		braid_fi_rouse(domain);
 	if (domain->shared)
 		pthread_mutex_unlock(&domain->lock);
 }

@@ -38,10 +38,12 @@ static void before_fork(void)
 		msg_engine_hold(domain->engine, true);
 	}
 	pinners_before_fork();
+	braid_fi_eqs_before_fork();
 }
 
 static void after_fork_in_parent(void)
 {
+	braid_fi_eqs_after_fork(false);
 	pinners_after_fork(false);
 	list_for_each(struct braid_fi_domain, domain, &domains, link) {
 		msg_engine_hold(domain->engine, false);
@@ -53,10 +55,12 @@ static void after_fork_in_parent(void)
 
 static void after_fork_in_child(void)
 {
+	braid_fi_eqs_after_fork(true);
 	pinners_after_fork(true);
 	list_for_each(struct braid_fi_domain, domain, &domains, link) {
 		domain->lock = (pthread_mutex_t)OWNED_LOCK;
 		msg_engine_forget(domain->engine);
+		braid_fi_waits_forget(&domain->waits);
 		list_remove(&domain->link);
 	}
 	unlock_domains();

@@ -16,6 +16,29 @@ static int fabric_close(struct fid *fid)
 	return 0;
 }
 
+static int try_one(struct fid *fid)
+{
+	switch (fid->fclass) {
+	case FI_CLASS_CQ:
+		return braid_fi_cq_trywait(fid);
+	case FI_CLASS_CNTR:
+		return braid_fi_cntr_trywait(fid);
+	case FI_CLASS_EQ:
+		return braid_fi_eq_trywait(fid);
+	default:
+		return -FI_EINVAL;
+	}
+}
+
+static int fabric_trywait(struct fid_fabric *fid, struct fid **objects, int count)
+{
+	int err = 0;
+
+	for (int i = 0; i < count && !err; i++)
+		err = try_one(objects[i]);
+	return err;
+}
+
 static struct fi_ops fabric_fid_ops = CLOSE_ONLY(fabric_close);
 
 static struct fi_ops_fabric fabric_ops = {
@@ -24,7 +47,7 @@ static struct fi_ops_fabric fabric_ops = {
 	.passive_ep = UNSUPPORTED,
 	.eq_open = braid_fi_eq_open,
 	.wait_open = UNSUPPORTED,
-	.trywait = UNSUPPORTED,
+	.trywait = fabric_trywait,
 };
 
 static int fabric_open(struct fi_fabric_attr *attr, struct fid_fabric **opened, void *context)

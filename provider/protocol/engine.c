@@ -2,6 +2,7 @@
 /* An open NIC, and the progress loop that hands its completions to the endpoints. */
 #include <errno.h>
 
+#include "lib/system.h"
 #include "provider/protocol/internal.h"
 #include "provider/warn.h"
 
@@ -11,6 +12,12 @@
 #define WINDOWS_IN_LIMIT 8
 #define MIN_WINDOW (32 * KIB)
 #define MAX_WINDOW (64 * MIB)
+
+/* No interrupt tells of room in a send ring, or of memory. */
+#define RING_RETRY MSEC
+#define OTHER_RETRY (100 * MSEC)
+/* Probes go by the coarse clock, which lags by up to this much. */
+#define CLOCK_TICK (10 * MSEC)
 
 static void engine_init(struct msg_engine *engine)
 {
@@ -160,16 +167,56 @@ static void tend(struct msg_endpoint *endpoint, bool idle)
 	qp_ring_flush(&endpoint->qp);
 }
 
-bool msg_engine_progress(struct msg_engine *engine)
+bool msg_engine_collect(struct msg_engine *engine)
 {
-	struct braid_device *device = engine->device;
-	bool news;
+	bool news = take_entries(engine);
 
-	if (device->backend->drive)
-		device->backend->drive(device, 0);
-	news = take_entries(engine);
 	list_for_each(struct msg_endpoint, endpoint, &engine->endpoints, link)
 		tend(endpoint, !news);
 	pinner_tick(&engine->pinner);
 	return news;
+}
+
+bool msg_engine_progress(struct msg_engine *engine)
+{
+	struct braid_device *device = engine->device;
+
+	if (device->backend->drive)
+		device->backend->drive(device, 0);
+	return msg_engine_collect(engine);
+}
+
+void msg_engine_arm(struct msg_engine *engine)
+{
+	cq_ring_arm(&engine->cq, engine->device);
+	msg_engine_collect(engine);
+}
+
+int msg_engine_interrupt_fd(const struct msg_engine *engine)
+{
+	return engine->device->interrupt_fd;
+}
+
+static uint64_t next_tending(const struct msg_endpoint *endpoint)
+{
+	uint64_t due = list_empty(&endpoint->watched) ? NEVER : endpoint->next_probe + CLOCK_TICK;
+
+	if (endpoint->stopped)
+		return NEVER;
+	if (list_empty(&endpoint->scheduled))
+		return due;
+	return min_u64(due, braid_now() + (qp_ring_seemed_full(&endpoint->qp) ? RING_RETRY :
+										OTHER_RETRY));
+}
+
+uint64_t msg_engine_rest(struct msg_engine *engine)
+{
+	bool idle = !cq_ring_peek(&engine->cq);
+	uint64_t due = idle ? NEVER : braid_now() + OTHER_RETRY;
+
+	list_for_each(struct msg_endpoint, endpoint, &engine->endpoints, link) {
+		tend(endpoint, idle);
+		due = min_u64(due, next_tending(endpoint));
+	}
+	return due;
 }

@@ -111,6 +111,13 @@ void msg_engine_hold(struct msg_engine *engine, bool held);
 void msg_engine_forget(struct msg_engine *engine);
 /* Moves every endpoint along. Returns whether the NIC had any news. */
 bool msg_engine_progress(struct msg_engine *engine);
+/* The same, but leaves the running of a soft NIC to its own thread. */
+bool msg_engine_collect(struct msg_engine *engine);
+/* Asks for an interrupt at the NIC's next news, and collects what came before. */
+void msg_engine_arm(struct msg_engine *engine);
+int msg_engine_interrupt_fd(const struct msg_engine *engine);
+/* Posts what has been put off. Returns when to collect, even if no interrupt has come. */
+uint64_t msg_engine_rest(struct msg_engine *engine);
 struct pinner *msg_engine_pinner(struct msg_engine *engine);
 int msg_engine_counters(struct msg_engine *engine, uint64_t counters[BRAID_COUNTER_COUNT]);
 
