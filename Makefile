@@ -49,6 +49,7 @@ install: all
 	install -D -t $(DESTDIR)$(PREFIX)/lib/libfabric $(O)/lib/libfabric/libbraid-fi.so
 	install -D -t $(DESTDIR)$(PREFIX)/bin $(O)/bin/braid-nic
 	install -D -m 644 -t $(DESTDIR)$(PREFIX)/share/man/man1 $(MAN1)
+	install -D -m 644 -t $(DESTDIR)$(PREFIX)/share/man/man7 provider/fi_braid.7
 
 demo:
 	@scripts/install-packages $(CLUSTER_PACKAGES)

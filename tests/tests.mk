@@ -3,7 +3,7 @@
 
 TEST_PACKAGES := gcc libc6-dev libfabric-dev libfabric-bin libjson-c-dev libcmocka-dev \
 	openmpi-bin libopenmpi-dev python3-pytest flake8 mypy clang-format clang-tidy shellcheck \
-	strace iproute2 $(CLUSTER_PACKAGES)
+	groff-base strace iproute2 autoconf automake libtool $(CLUSTER_PACKAGES)
 
 # Debian's own Python, which sees the packages above whatever else is on the PATH.
 PYTEST := env -u MAKEFLAGS -u MFLAGS -u MAKELEVEL BRAID_TEST_BUILD=$(abspath $(O)) \
