@@ -17,7 +17,8 @@ static uint64_t flags_of(const struct msg_completion *completion)
 }
 
 /* Copies out successes, up to the first failure. Each format is the start of the next. */
-static size_t take_successes(struct braid_fi_cq *cq, void *entries, size_t count)
+static size_t take_successes(struct braid_fi_cq *cq, void *entries, size_t count,
+			     fi_addr_t *sources)
 {
 	size_t taken = 0;
 
@@ -33,6 +34,8 @@ static size_t take_successes(struct braid_fi_cq *cq, void *entries, size_t count
 
 		if (taken == count || completion->cause)
 			break;
+		if (sources)
+			sources[taken] = completion->source;
 		memcpy(entries + taken++ * cq->entry_size, &entry, cq->entry_size);
 		msg_completion_free(completion);
 	}
@@ -41,11 +44,9 @@ static size_t take_successes(struct braid_fi_cq *cq, void *entries, size_t count
 
 ssize_t braid_fi_cq_take(struct braid_fi_cq *cq, void *entries, size_t count, fi_addr_t *sources)
 {
-	size_t taken = take_successes(cq, entries, count);
+	size_t taken = take_successes(cq, entries, count, sources);
 	const struct msg_completion *next;
 
-	for (size_t i = 0; sources && i < taken; i++)
-		sources[i] = FI_ADDR_NOTAVAIL;
 	if (taken)
 		return (ssize_t)taken;
 	next = list_first(&cq->completions, struct msg_completion, link);
@@ -133,7 +134,7 @@ static void report_failure(struct braid_fi_cq *cq, const struct msg_completion *
 			   struct fi_cq_err_entry *entry)
 {
 	const char *text = explain(cq, failure);
-	bool has_size = cq->domain->fabric->fid.api_version >= FI_VERSION(1, 5);
+	uint32_t version = cq->domain->fabric->fid.api_version;
 
 	entry->op_context = failure->context;
 	entry->flags = flags_of(failure);
@@ -144,16 +145,18 @@ static void report_failure(struct braid_fi_cq *cq, const struct msg_completion *
 	entry->olen = failure->overflow;
 	entry->err = errno_of(failure->cause);
 	entry->prov_errno = failure->cause;
+	if (version >= FI_VERSION(1, 20))
+		((struct braid_fi_cq_err_entry *)entry)->src_addr = failure->source;
 
-	/* A caller that reuses its entry hands back our own buffer, which is not its to size. */
-	if (has_size && entry->err_data_size && entry->err_data &&
-	    entry->err_data != cq->error_text)
+	if (version >= FI_VERSION(1, 5) && entry->err_data_size && entry->err_data) {
 		braid_fi_give_text(text, entry->err_data, entry->err_data_size);
-	else
-		entry->err_data = (void *)braid_fi_give_text(text, cq->error_text,
-							     sizeof(cq->error_text));
-	if (has_size)
 		entry->err_data_size = strlen(entry->err_data) + 1;
+		return;
+	}
+	/* Lent text has no size, or an entry that is reused would offer it as the caller's own. */
+	entry->err_data = (void *)text;
+	if (version >= FI_VERSION(1, 5))
+		entry->err_data_size = 0;
 }
 
 static ssize_t cq_readerr(struct fid_cq *fid, struct fi_cq_err_entry *entry, uint64_t flags)
@@ -162,6 +165,8 @@ static ssize_t cq_readerr(struct fid_cq *fid, struct fi_cq_err_entry *entry, uin
 	struct msg_completion *next;
 	ssize_t result = -FI_EAGAIN;
 
+	if (!entry)
+		return -FI_EINVAL;
 	braid_fi_lock(cq->domain);
 	next = list_first(&cq->completions, struct msg_completion, link);
 	if (next && next->cause) {

@@ -81,7 +81,7 @@ static struct fi_ops_domain domain_ops = {
 };
 
 static int open_engine(const struct fi_info *info, const struct settings *settings,
-		       struct msg_engine **engine)
+		       struct braid_fi_domain *domain)
 {
 	const char *faults = *settings->faults ? settings->faults : NULL;
 	struct braid_error error;
@@ -91,7 +91,8 @@ static int open_engine(const struct fi_info *info, const struct settings *settin
 
 		if (!braid_fi_names_device(info, &settings->devices[i]))
 			continue;
-		err = msg_engine_open(&settings->devices[i], faults, engine, &error);
+		domain->device = settings->devices[i];
+		err = msg_engine_open(&domain->device, faults, &domain->engine, &error);
 		if (err)
 			braid_warn("%s", error.text);
 		return err;
@@ -108,7 +109,7 @@ static int open_parts(struct braid_fi_domain *domain, const struct fi_info *info
 
 	if (!hash_init(&domain->dmabufs))
 		return -FI_ENOMEM;
-	err = open_engine(info, settings, &domain->engine);
+	err = open_engine(info, settings, domain);
 	if (err)
 		return err;
 	err = braid_fi_waits_open(domain);
@@ -126,6 +127,9 @@ int braid_fi_domain_open(struct fid_fabric *fid, struct fi_info *info, struct fi
 
 	if (!info || !info->domain_attr || !settings_read(&settings, true))
 		return -FI_EINVAL;
+	err = braid_fi_check_info(fid, info, "a domain");
+	if (err)
+		return err;
 	domain = calloc(1, sizeof(*domain));
 	if (!domain)
 		return -FI_ENOMEM;

@@ -275,6 +275,17 @@ static int open_endpoint(struct braid_fi_ep *ep, uint64_t job_key)
 	return err;
 }
 
+static int check_info(const struct braid_fi_domain *domain, const struct fi_info *info)
+{
+	if (!info || !info->ep_attr || !info->ep_attr->type)
+		return -FI_EINVAL;
+	if (braid_fi_names_device(info, &domain->device))
+		return braid_fi_check_info(&domain->fabric->fid, info, "an endpoint");
+	braid_warn("cannot open an endpoint on %s: its fi_info describes another NIC",
+		   domain->device.name);
+	return -FI_EINVAL;
+}
+
 int braid_fi_ep_open(struct fid_domain *fid, struct fi_info *info, struct fid_ep **opened,
 		     void *context)
 {
@@ -283,9 +294,9 @@ int braid_fi_ep_open(struct fid_domain *fid, struct fi_info *info, struct fid_ep
 	struct braid_fi_ep *ep;
 	int err;
 
-	if (!info || !info->ep_attr || info->ep_attr->type != FI_EP_RDM)
-		return -FI_EINVAL;
-	err = braid_fi_job_key(info->ep_attr->auth_key, info->ep_attr->auth_key_size, &job_key);
+	err = check_info(domain, info) ?:
+		      braid_fi_job_key(info->ep_attr->auth_key, info->ep_attr->auth_key_size,
+				       &job_key);
 	if (err)
 		return err;
 	ep = calloc(1, sizeof(*ep));

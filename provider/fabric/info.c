@@ -27,6 +27,7 @@ static const struct fi_tx_attr tx_offer = {
 	.size = MSG_MAX_BACKLOG,
 	.iov_limit = VECTOR_MAX_PIECES,
 	.rma_iov_limit = MSG_MAX_TARGETS,
+	.tclass = FI_TC_BEST_EFFORT,
 };
 
 static const struct fi_rx_attr rx_offer = {
@@ -67,7 +68,18 @@ static const struct fi_domain_attr domain_offer = {
 	.caps = REACH,
 	.max_err_data = BRAID_ERROR_TEXT,
 	.mr_cnt = BRAID_MAX_REGIONS,
+	.tclass = FI_TC_BEST_EFFORT,
 };
+
+static void offer_newer(struct braid_fi_domain_attr *attr)
+{
+	if (fi_version() >= FI_VERSION(1, 20))
+		attr->max_ep_auth_key = 1;
+	if (fi_version() >= FI_VERSION(2, 5)) {
+		attr->max_cntr_value = UINT64_MAX;
+		attr->max_err_cntr_value = UINT64_MAX;
+	}
+}
 
 /* The running library allocates it, since its structures may be longer than ours. */
 static struct fi_info *make_offer(void)
@@ -81,6 +93,7 @@ static struct fi_info *make_offer(void)
 	*info->rx_attr = rx_offer;
 	*info->ep_attr = ep_offer;
 	*info->domain_attr = domain_offer;
+	offer_newer((void *)info->domain_attr);
 	return info;
 }
 
@@ -126,6 +139,44 @@ static bool narrow_caps(struct fi_info *info, uint64_t wanted, int mr_mode)
 		FI_INFO(&braid_provider, FI_LOG_CORE,
 			"remote access needs FI_MR_VIRT_ADDR, FI_MR_ALLOCATED and FI_MR_PROV_KEY\n");
 	return one_sided || !(wanted & ONE_SIDED);
+}
+
+/* Whether what the hints ask of each half is among the endpoint's own capabilities. */
+static bool halves_fit(const struct fi_info *hints, uint64_t caps)
+{
+	uint64_t halves = (hints->tx_attr ? hints->tx_attr->caps : 0) |
+			  (hints->rx_attr ? hints->rx_attr->caps : 0);
+
+	if (halves & ~caps)
+		FI_INFO(&braid_provider, FI_LOG_CORE,
+			"the transmit and receive caps must be among the endpoint's\n");
+	return !(halves & ~caps);
+}
+
+/* Narrows the offer to the hints, which may be NULL. Returns whether it meets them. */
+static bool meet(struct fi_info *offer, uint32_t version, const struct fi_info *hints)
+{
+	return (!hints || braid_fi_hints_fit(version, hints, offer)) &&
+	       narrow_caps(offer, hints ? hints->caps : 0, mr_mode_of(version, hints));
+}
+
+/* Callers narrow an info's caps and leave its halves alone, so those are not compared. */
+int braid_fi_check_info(const struct fid_fabric *fabric, const struct fi_info *info,
+			const char *kind)
+{
+	struct fi_info *offer = make_offer();
+	bool met;
+
+	if (!offer)
+		return -FI_ENOMEM;
+	met = meet(offer, fabric->api_version, info);
+	fi_freeinfo(offer);
+	if (met)
+		return 0;
+	braid_warn("cannot open %s: its fi_info asks for something that is not offered "
+		   "(FI_LOG_LEVEL=info names it)",
+		   kind);
+	return -FI_EINVAL;
 }
 
 static void *duplicate(const void *bytes, size_t size)
@@ -252,8 +303,7 @@ int braid_fi_getinfo(uint32_t version, const char *node, const char *service, ui
 	offer = make_offer();
 	if (!offer)
 		return -FI_ENOMEM;
-	if ((hints && !braid_fi_hints_fit(hints, offer)) ||
-	    !narrow_caps(offer, hints ? hints->caps : 0, mr_mode_of(version, hints)))
+	if (!meet(offer, version, hints) || (hints && !halves_fit(hints, offer->caps)))
 		err = -FI_ENODATA;
 	else if (hints && !adopt(offer, hints))
 		err = -FI_ENOMEM;

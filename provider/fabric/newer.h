@@ -17,6 +17,9 @@ struct braid_fi_dmabuf {
 	void *base_addr; /* the region's first byte is at base_addr + offset */
 };
 
+/* 1.21, in enum fi_progress. */
+#define BRAID_FI_PROGRESS_CONTROL_UNIFIED 3
+
 /* Endpoint options: one of 1.18, one of 1.21, and the sizes of 1.22. */
 enum {
 	BRAID_FI_OPT_CUDA_API_PERMITTED = 10,

@@ -21,6 +21,7 @@ struct nic_description {
 	char address[INET6_ADDRSTRLEN];
 	char vendor_id[8];
 	char device_id[8];
+	char device_version[8];
 };
 
 static int nic_close(struct fid *fid)
@@ -36,6 +37,8 @@ static int nic_control(struct fid *fid, int command, void *argument)
 
 	if (command != FI_DUP)
 		return -FI_ENOSYS;
+	if (!copy)
+		return -FI_EINVAL;
 	*copy = braid_fi_nic_describe(&nic->device);
 	return *copy ? 0 : -FI_ENOMEM;
 }
@@ -51,8 +54,12 @@ static int nic_tostr(const struct fid *fid, char *text, size_t size)
 		snprintf(bus, sizeof(bus), "PCI %04x:%02x:%02x.%x", pci->domain_id, pci->bus_id,
 			 pci->device_id, pci->function_id);
 	snprintf(text + used, size - used,
-		 "    nic:\n        name: %s\n        bus: %s\n        address: %s\n",
-		 nic->device.name, bus, nic->address);
+		 "    nic:\n        name: %s\n        device: %s:%s, version %s\n"
+		 "        driver: %s\n        bus: %s\n        address: %s\n"
+		 "        mtu: %zu\n        speed: %zu\n",
+		 nic->device.name, nic->vendor_id, nic->device_id, nic->device_version,
+		 nic->device_attr.driver, bus, nic->address, nic->link_attr.mtu,
+		 nic->link_attr.speed);
 	return 0;
 }
 
@@ -65,13 +72,24 @@ static struct fi_ops nic_ops = {
 	.tostr = nic_tostr,
 };
 
-static void describe_pci(struct nic_description *nic)
+/* The soft NIC is the same device, on no bus. Neither has firmware. */
+static void describe_device(struct nic_description *nic)
 {
 	snprintf(nic->vendor_id, sizeof(nic->vendor_id), "0x%04x", BRAID_PCI_VENDOR);
 	snprintf(nic->device_id, sizeof(nic->device_id), "0x%04x", BRAID_PCI_DEVICE);
-	nic->device_attr.vendor_id = nic->vendor_id;
-	nic->device_attr.device_id = nic->device_id;
-	nic->device_attr.driver = BRAID_NAME;
+	snprintf(nic->device_version, sizeof(nic->device_version), "%d", BRAID_DEVICE_VERSION);
+	nic->device_attr = (struct fi_device_attr){
+		.name = nic->device.name,
+		.device_id = nic->device_id,
+		.device_version = nic->device_version,
+		.vendor_id = nic->vendor_id,
+		.driver = device_is_pci(&nic->device) ? BRAID_NAME : "soft",
+		.firmware = "none",
+	};
+}
+
+static void describe_pci(struct nic_description *nic)
+{
 	nic->bus_attr.bus_type = FI_BUS_PCI;
 	nic->bus_attr.attr.pci = (struct fi_pci_attr){
 		.domain_id = nic->device.pci.domain,
@@ -110,7 +128,7 @@ struct fid_nic *braid_fi_nic_describe(const struct braid_device_info *device)
 	nic->fid.bus_attr = &nic->bus_attr;
 	nic->fid.link_attr = &nic->link_attr;
 	nic->device = *device;
-	nic->device_attr.name = nic->device.name;
+	describe_device(nic);
 	if (device_is_pci(device))
 		describe_pci(nic);
 	describe_link(nic);

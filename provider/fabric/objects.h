@@ -42,6 +42,7 @@ struct braid_fi_domain {
 	struct fid_domain fid;
 	struct braid_fi_fabric *fabric;
 	struct msg_engine *engine;
+	struct braid_device_info device;
 	bool shared; /* by threads, so the lock is needed */
 	pthread_mutex_t lock;
 	struct braid_fi_waits waits;
@@ -139,7 +140,10 @@ extern struct fi_ops_mr braid_fi_mr_ops;
 int braid_fi_getinfo(uint32_t version, const char *node, const char *service, uint64_t flags,
 		     const struct fi_info *hints, struct fi_info **infos);
 /* Whether every attribute that is set can be honoured. Logs the first that cannot. */
-bool braid_fi_hints_fit(const struct fi_info *hints, const struct fi_info *offer);
+bool braid_fi_hints_fit(uint32_t version, const struct fi_info *hints, const struct fi_info *offer);
+/* Returns 0 if fi_getinfo() could have given this info, for an object of that kind. */
+int braid_fi_check_info(const struct fid_fabric *fabric, const struct fi_info *info,
+			const char *kind);
 /* Whether an info's domain name and source address, where it has them, are this NIC's. */
 bool braid_fi_names_device(const struct fi_info *info, const struct braid_device_info *device);
 struct fid_nic *braid_fi_nic_describe(const struct braid_device_info *device);

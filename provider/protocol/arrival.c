@@ -49,15 +49,22 @@ static bool is_small(const struct msg_envelope *envelope)
 	return !envelope->id && envelope->length <= MSG_SMALL_ARRIVAL;
 }
 
+static size_t rest_size(const struct msg_envelope *envelope)
+{
+	if (!envelope->id)
+		return envelope->length;
+	if (envelope->has_window)
+		return sizeof(struct msg_window);
+	return envelope->prefetch ? sizeof(union msg_prefetch_state) : 0;
+}
+
 /* Returns a record with room for the message's data or window, or NULL if memory is short. */
 static struct msg_arrival *keep(struct matcher *matcher, struct msg_peer *peer, uint64_t tag,
 				const struct msg_envelope *envelope)
 {
-	size_t rest = envelope->id ? envelope->has_window * sizeof(struct msg_window) :
-				     envelope->length;
 	struct msg_arrival *arrival = is_small(envelope) ?
 					      pool_take(&peer->endpoint->engine->small_arrivals) :
-					      malloc(sizeof(*arrival) + rest);
+					      malloc(sizeof(*arrival) + rest_size(envelope));
 
 	if (!arrival)
 		return NULL;
@@ -80,6 +87,7 @@ static void let_go(struct msg_arrival *arrival)
 		peer->unmatched--;
 	else
 		peer->its_held -= msg_eager_cost(arrival->envelope.length);
+	msg_prefetch_forget(arrival);
 	if (is_small(&arrival->envelope))
 		pool_return(&peer->endpoint->engine->small_arrivals, arrival);
 	else
@@ -173,6 +181,8 @@ enum msg_verdict msg_on_announce(struct msg_peer *peer, const struct msg_incomin
 
 	envelope.id = le64toh(announce->id);
 	envelope.has_window = window.length;
+	if (packet->flags & WIRE_PREFETCH && envelope.length < MSG_MIN_PINNED && !window.length)
+		envelope.prefetch = MSG_PREFETCH_ALLOWED;
 	if (envelope.id <= peer->last_id || envelope.length > MSG_MAX_LENGTH ||
 	    peer->unmatched == MSG_MAX_UNMATCHED)
 		return MSG_REFUSED;
@@ -188,6 +198,8 @@ enum msg_verdict msg_on_announce(struct msg_peer *peer, const struct msg_incomin
 			return MSG_NO_MEMORY;
 		if (envelope.has_window)
 			memcpy(arrival->rest, &window, sizeof(window));
+		else if (envelope.prefetch)
+			msg_prefetch_offer(arrival);
 	}
 	peer->last_id = envelope.id;
 	return MSG_TAKEN;
@@ -212,12 +224,18 @@ static void deliver_eager(struct msg_arrival *arrival, struct msg_receive *recei
 void msg_arrival_deliver(struct msg_arrival *arrival, struct msg_receive *receive)
 {
 	struct msg_peer *peer = msg_sender_of(arrival);
+	uint8_t prefetch = arrival->envelope.prefetch;
 
-	msg_receive_accept(receive, peer, arrival->match.tag, &arrival->envelope,
-			   (const void *)arrival->rest);
+	if (prefetch == MSG_PREFETCH_BEGUN)
+		msg_prefetch_deliver(arrival, receive);
+	else
+		msg_receive_accept(receive, peer, arrival->match.tag, &arrival->envelope,
+				   (const void *)arrival->rest);
 	if (!arrival->envelope.id)
 		deliver_eager(arrival, receive);
 	let_go(arrival);
+	if (prefetch)
+		msg_prefetch_more(peer);
 	msg_peer_pump(peer);
 	qp_ring_flush(&peer->endpoint->qp);
 }

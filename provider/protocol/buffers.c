@@ -9,7 +9,7 @@
 /* A third of them are for sending. */
 #define MIN_BUFFERS 3
 #define MAX_BUFFERS (3ULL * MSG_MAX_SEND_BUFFERS)
-/* An endpoint takes this fraction of what can still be pinned, leaving room for others. */
+/* The nth endpoint takes an nth of this fraction of what can still be pinned, so that many fit. */
 #define SHARE 4
 
 static int map_and_pin(struct msg_buffers *buffers, struct pinner *pinner, uint32_t count)
@@ -41,10 +41,11 @@ static int explain(int err, uint64_t limit, struct braid_error *error)
 			  needed >> 10, limit >> 10);
 }
 
-int msg_buffers_create(struct msg_buffers *buffers, struct pinner *pinner,
+int msg_buffers_create(struct msg_buffers *buffers, struct pinner *pinner, uint32_t rivals,
 		       struct braid_error *error)
 {
-	uint32_t count = min_u64(pin_room(pinner) / SHARE / MSG_MAX_PACKET, MAX_BUFFERS);
+	uint32_t count = min_u64(pin_room(pinner) / SHARE / (rivals + 1) / MSG_MAX_PACKET,
+				 MAX_BUFFERS);
 	int err;
 
 	/* Other domains and libraries draw on the same limit, unseen. */

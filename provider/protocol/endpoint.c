@@ -30,8 +30,6 @@ static struct msg_endpoint *endpoint_alloc(struct msg_engine *engine)
 	list_init(&endpoint->watched);
 	list_init(&endpoint->claimed);
 	list_init(&endpoint->free_slots);
-	for (size_t i = 0; i < MSG_SLOTS; i++)
-		list_append(&endpoint->free_slots, &endpoint->slots[i].link);
 	endpoint->free_slot_count = MSG_SLOTS;
 
 	if (hash_init(&endpoint->peers_by_address) && hash_init(&endpoint->announced) &&
@@ -57,7 +55,8 @@ int msg_endpoint_open(struct msg_engine *engine, uint64_t job_key, uint32_t time
 
 	if (!endpoint)
 		return braid_fail(error, -ENOMEM, "cannot open an endpoint: out of memory");
-	err = msg_buffers_create(&endpoint->buffers, &engine->pinner, error);
+	err = msg_buffers_create(&endpoint->buffers, &engine->pinner, engine->endpoint_count,
+				 error);
 	if (err)
 		goto free_endpoint;
 	err = qp_ring_create(&endpoint->qp, engine->device, &params, error);
@@ -68,6 +67,7 @@ int msg_endpoint_open(struct msg_engine *engine, uint64_t job_key, uint32_t time
 		msg_post_buffer(endpoint, i);
 	engine->by_qp[endpoint->qp.rings.number] = endpoint;
 	list_append(&engine->endpoints, &endpoint->link);
+	engine->endpoint_count++;
 	*opened = endpoint;
 	return 0;
 
@@ -100,7 +100,7 @@ void msg_endpoint_stop(struct msg_endpoint *endpoint, uint8_t cause)
 	endpoint->refusing = true;
 	list_for_each(struct msg_peer, peer, &endpoint->peers, link)
 		msg_peer_fail(peer, cause);
-	for (size_t i = 0; i < MSG_SLOTS; i++)
+	for (size_t i = 0; i < endpoint->slots_ever_used; i++)
 		msg_slot_settle(&endpoint->slots[i], cause);
 	msg_posted_fail(endpoint, cause);
 }
@@ -114,6 +114,7 @@ void msg_endpoint_close(struct msg_endpoint *endpoint)
 	cq_ring_disown(&engine->cq, number);
 	engine->by_qp[number] = NULL;
 	list_remove(&endpoint->link);
+	engine->endpoint_count--;
 
 	endpoint->reports = (struct msg_reports){};
 	msg_endpoint_stop(endpoint, MSG_CAUSE_CLOSED);

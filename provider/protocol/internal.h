@@ -13,7 +13,7 @@
 #include "provider/protocol/match.h"
 #include "provider/protocol/protocol.h"
 
-#define MSG_SLOTS 2048
+#define MSG_SLOTS BRAID_MAX_OPERATIONS
 #define MSG_MAX_SEND_BUFFERS 128
 /* Unexpected messages up to this long are kept in recycled records. */
 #define MSG_SMALL_ARRIVAL 128
@@ -36,6 +36,7 @@ struct msg_engine {
 	struct pool small_arrivals;
 	struct hash_table watches;
 	struct list endpoints;
+	uint32_t endpoint_count;
 	struct msg_endpoint *by_qp[BRAID_MAX_QPS];
 };
 
@@ -100,7 +101,8 @@ struct msg_endpoint {
 
 	struct msg_buffers buffers;
 	struct list free_slots;
-	uint32_t free_slot_count;
+	uint32_t free_slot_count; /* those on the list, and those never used */
+	uint32_t slots_ever_used; /* the rest are untouched, and so take no memory */
 	struct msg_slot slots[MSG_SLOTS];
 };
 
@@ -153,6 +155,8 @@ struct msg_peer {
 	struct list fetching;
 	struct list fetches_due; /* those of fetching that have a step to take */
 	struct list fetches_waiting; /* for a place among fetching */
+	struct list prefetchable; /* unmatched announcements, oldest first */
+	uint32_t prefetched; /* bytes of memory */
 	uint32_t fetch_count;
 	uint32_t unmatched; /* announcements */
 	uint64_t last_id; /* that it announced */
@@ -216,6 +220,7 @@ enum msg_receive_kind {
 	MSG_RECEIVE_DISCARD,
 	MSG_RECEIVE_MULTI, /* is never given a message itself */
 	MSG_RECEIVE_CARVED, /* out of one of those */
+	MSG_RECEIVE_PREFETCH, /* the endpoint's own */
 };
 
 struct msg_receive {
@@ -248,6 +253,17 @@ struct msg_receive {
 	};
 };
 
+enum msg_prefetch_stage {
+	MSG_PREFETCH_NONE,
+	MSG_PREFETCH_ALLOWED,
+	MSG_PREFETCH_BEGUN,
+};
+
+union msg_prefetch_state {
+	struct list link; /* ALLOWED: on peer.prefetchable */
+	struct msg_prefetch *prefetch; /* BEGUN */
+};
+
 /* What a message's first packet says about it. */
 struct msg_envelope {
 	uint64_t length;
@@ -256,6 +272,7 @@ struct msg_envelope {
 	bool has_data;
 	bool has_window;
 	uint8_t cause; /* why an eager one will never be whole */
+	uint8_t prefetch; /* enum msg_prefetch_stage */
 };
 
 /* A message that no receive has taken yet. */
@@ -268,7 +285,7 @@ struct msg_arrival {
 		} claim; /* leaves the match's source and tag alone */
 	};
 	struct msg_envelope envelope;
-	uint64_t rest[]; /* the eager data, or a struct msg_window */
+	uint64_t rest[]; /* eager data, a struct msg_window or a union msg_prefetch_state */
 };
 static_assert(sizeof(struct msg_arrival) == 128, "the documented cost of an announcement");
 
@@ -307,8 +324,8 @@ void msg_complete(struct list *queue, struct msg_completion *completion,
 /* endpoint.c */
 void msg_endpoint_stop(struct msg_endpoint *endpoint, uint8_t cause);
 
-/* buffers.c */
-int msg_buffers_create(struct msg_buffers *buffers, struct pinner *pinner,
+/* buffers.c. rivals is how many endpoints have buffers from this pinner already. */
+int msg_buffers_create(struct msg_buffers *buffers, struct pinner *pinner, uint32_t rivals,
 		       struct braid_error *error);
 void msg_buffers_destroy(struct msg_buffers *buffers, struct pinner *pinner);
 
@@ -383,6 +400,13 @@ struct msg_receive *msg_multi_carve(struct msg_endpoint *endpoint, struct msg_re
 				    uint64_t length);
 void msg_multi_retire(struct msg_endpoint *endpoint, struct msg_receive *multi, uint8_t cause);
 void msg_carved_complete(struct msg_receive *receive);
+
+/* prefetch.c. Delivering needs one that has begun. Forgetting needs it not to be under way. */
+void msg_prefetch_offer(struct msg_arrival *arrival);
+void msg_prefetch_more(struct msg_peer *peer);
+void msg_prefetch_ended(struct msg_receive *receive);
+void msg_prefetch_deliver(struct msg_arrival *arrival, struct msg_receive *receive);
+void msg_prefetch_forget(struct msg_arrival *arrival);
 
 /* arrival.c */
 enum msg_verdict msg_on_eager(struct msg_peer *peer, const struct msg_incoming *packet);

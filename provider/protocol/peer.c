@@ -24,6 +24,7 @@ static void peer_init(struct msg_peer *peer)
 	list_init(&peer->fetching);
 	list_init(&peer->fetches_due);
 	list_init(&peer->fetches_waiting);
+	list_init(&peer->prefetchable);
 }
 
 /* Makes the peer if it is new. -ENOSPC: there are MSG_MAX_PEERS already. */

@@ -46,6 +46,8 @@ void msg_receive_end(struct msg_receive *receive, uint8_t cause)
 	}
 	if (receive->kind == MSG_RECEIVE_CARVED)
 		msg_carved_complete(receive);
+	else if (receive->kind == MSG_RECEIVE_PREFETCH)
+		msg_prefetch_ended(receive);
 	else
 		msg_complete(reports->receives, done, receive->peer);
 }

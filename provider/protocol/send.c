@@ -88,7 +88,8 @@ bool msg_send_step(struct msg_peer *peer)
 	if (goes_eagerly(peer, send->done.length, send->flags))
 		return send_eagerly(send, &first);
 	peer->backlog_count--;
-	msg_announce(send, &envelope, first.flags);
+	msg_announce(send, &envelope,
+		     first.flags | (send->flags & REQUEST_AWAIT_MATCH ? 0 : WIRE_PREFETCH));
 	return true;
 }
 

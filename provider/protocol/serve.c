@@ -178,22 +178,6 @@ bool msg_serve_step(struct msg_peer *peer)
 	return true;
 }
 
-static enum msg_verdict owe_abort(struct msg_peer *peer, uint64_t id)
-{
-	struct pending_abort *pending;
-
-	if (peer->abort_count == MSG_MAX_FETCHES)
-		return MSG_REFUSED;
-	pending = malloc(sizeof(*pending));
-	if (!pending)
-		return MSG_NO_MEMORY;
-	pending->id = id;
-	list_append(&peer->aborts, &pending->link);
-	peer->abort_count++;
-	msg_peer_schedule(peer);
-	return MSG_TAKEN;
-}
-
 static void forget_abort(struct msg_peer *peer, struct pending_abort *pending)
 {
 	list_remove(&pending->link);
@@ -201,9 +185,30 @@ static void forget_abort(struct msg_peer *peer, struct pending_abort *pending)
 	peer->abort_count--;
 }
 
+static struct pending_abort *oldest_abort(const struct msg_peer *peer)
+{
+	return container_of(peer->aborts.next, struct pending_abort, link);
+}
+
+static enum msg_verdict owe_abort(struct msg_peer *peer, uint64_t id)
+{
+	struct pending_abort *pending = malloc(sizeof(*pending));
+
+	if (!pending)
+		return MSG_NO_MEMORY;
+	/* A peer that pulls more than it can be waiting for has given up on the oldest. */
+	if (peer->abort_count == MSG_MAX_FETCHES)
+		forget_abort(peer, oldest_abort(peer));
+	pending->id = id;
+	list_append(&peer->aborts, &pending->link);
+	peer->abort_count++;
+	msg_peer_schedule(peer);
+	return MSG_TAKEN;
+}
+
 void msg_abort_step(struct msg_peer *peer)
 {
-	struct pending_abort *pending = container_of(peer->aborts.next, struct pending_abort, link);
+	struct pending_abort *pending = oldest_abort(peer);
 
 	send_abort(peer, pending->id);
 	forget_abort(peer, pending);

@@ -8,17 +8,24 @@
 #include "provider/protocol/internal.h"
 
 #define SLOT_SHARE 8
-static_assert(MSG_SLOTS / SLOT_SHARE <= MSG_SPAN, "a peer's share must keep it within the span");
+/* These are only for peers that hold none. */
+#define RESERVED_SLOTS (MSG_SLOTS / 2)
+static_assert((MSG_SLOTS - RESERVED_SLOTS) / SLOT_SHARE <= MSG_SPAN,
+	      "a peer's share must keep it within the span");
 
 /* Beyond this many slots, a peer's acknowledgements are wanted at once, to free them. */
 #define MAX_LAZY_SLOTS 64
 
+static bool has_slot(const struct msg_peer *peer)
+{
+	uint32_t left_to_others = peer->slots ? RESERVED_SLOTS + peer->slots * SLOT_SHARE : 0;
+
+	return peer->endpoint->free_slot_count > left_to_others;
+}
+
 bool msg_can_post(struct msg_peer *peer)
 {
-	struct msg_endpoint *endpoint = peer->endpoint;
-
-	return peer->slots * SLOT_SHARE < endpoint->free_slot_count &&
-	       qp_ring_has_room(&endpoint->qp);
+	return has_slot(peer) && qp_ring_has_room(&peer->endpoint->qp);
 }
 
 bool msg_has_buffer(const struct msg_peer *peer)
@@ -39,11 +46,19 @@ size_t msg_data_room(const struct msg_peer *peer, size_t body_size, uint64_t wan
 	return peer->buffers ? 0 : BRAID_MAX_INLINE - overhead;
 }
 
+static struct msg_slot *any_free_slot(struct msg_endpoint *endpoint)
+{
+	if (unlikely(list_empty(&endpoint->free_slots)))
+		list_append(&endpoint->free_slots,
+			    &endpoint->slots[endpoint->slots_ever_used++].link);
+	return container_of(endpoint->free_slots.next, struct msg_slot, link);
+}
+
 static struct msg_slot *take_slot(struct msg_peer *peer, enum braid_opcode opcode,
 				  struct braid_sqe **sqe)
 {
 	struct msg_endpoint *endpoint = peer->endpoint;
-	struct msg_slot *slot = container_of(endpoint->free_slots.next, struct msg_slot, link);
+	struct msg_slot *slot = any_free_slot(endpoint);
 
 	list_remove(&slot->link);
 	endpoint->free_slot_count--;
@@ -116,7 +131,7 @@ static void write_packet(struct msg_peer *peer, const struct msg_outgoing *packe
 
 static bool short_of_room(const struct msg_peer *peer)
 {
-	return peer->slots > MAX_LAZY_SLOTS ||
+	return peer->slots > MAX_LAZY_SLOTS || !has_slot(peer) ||
 	       peer->buffers * 4 > peer->endpoint->buffers.free_count;
 }
 

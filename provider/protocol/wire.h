@@ -43,6 +43,7 @@ enum msg_type {
 #define WIRE_COPY 0x04 /* PULL: the receiver cannot pin, so send chunks */
 #define WIRE_LAST 0x08 /* CHUNK: ends the answer to a pull */
 #define WIRE_FAILED 0x10 /* FINISH: the receiver did not get it all */
+#define WIRE_PREFETCH 0x20 /* ANNOUNCE: it may be fetched before it is matched */
 
 /*
  * The key that a caller hands to peers is the NIC's, with this bit set if the
