@@ -5,9 +5,7 @@ import re
 
 import pytest
 
-from harness.promises import each_promise_of, keep
-
-LIMITED = ("prlimit", "--memlock=8388608", "setpriv", "--bounding-set=-ipc_lock")
+from harness.promises import LIMITED, each_promise_of, keep
 
 
 def keep_one_sided(promise, machine):

@@ -9,6 +9,9 @@ import pytest
 from . import build
 from .agent import POLL_SECONDS
 
+# A prefix for keep(): the usual locked-memory limit, which binds even root.
+LIMITED = ("prlimit", "--memlock=8388608", "setpriv", "--bounding-set=-ipc_lock")
+
 
 def promises_of(program):
     """Each is (program, name)."""

@@ -7,7 +7,7 @@
 
 #include "provider/device/pin.h"
 
-#define MAX_NICS 64
+#define MAX_NICS 128
 #define TRIES_PER_RUN 16
 
 struct fake_region {

@@ -12,7 +12,7 @@
 #include "provider/protocol/protocol.h"
 #include "tests/unit/fake_device.h"
 
-#define MAX_NODES 24
+#define MAX_NODES 80
 #define MESSAGES 400
 #define LONGEST (300 * KIB)
 #define MAX_TURNS 1000000
@@ -451,6 +451,73 @@ static void message_behind_a_flood_of_unmatched_ones_is_received(void **state)
 	}
 }
 
+static void announced_short_messages_are_fetched_many_to_a_round_trip(void **state)
+{
+	struct node *sender = add_node(8 * MIB), *receiver = add_node(8 * MIB);
+	const size_t count = 20000, length = 100;
+	size_t waits = 0;
+	struct op receive;
+
+	for (size_t i = 0; i < count; i++)
+		send_message(sender, receiver, 0, i % MESSAGES, length, NULL);
+	settle();
+	for (size_t i = 0; i < count; i++) {
+		receive_message(receiver, 0, 0, length, &receive);
+		collect(receiver);
+		if (!receive.done) {
+			waits++;
+			settle();
+		}
+		expect_message(&receive, i % MESSAGES, length);
+	}
+	assert_in_range(waits, 1, count / 32);
+}
+
+static void send_that_awaits_its_match_is_not_fetched_before(void **state)
+{
+	struct node *sender = add_node(MIB), *receiver = add_node(MIB);
+	struct op awaiting = {}, receive;
+	size_t count = MSG_CREDIT / 2000 + 8;
+
+	for (size_t i = 0; i < count; i++)
+		send_message(sender, receiver, i, 0, 2000, NULL);
+	post(msg_send, sender, pattern,
+	     (struct msg_request){ .length = 8,
+				   .peer = &receiver->address,
+				   .tag = count,
+				   .flags = REQUEST_AWAIT_MATCH,
+				   .context = &awaiting });
+	settle();
+	for (size_t i = 0; i < count; i++) {
+		receive_message(receiver, i, 0, 2000, &receive);
+		expect_message(&receive, 0, 2000);
+	}
+	settle();
+	assert_false(awaiting.done);
+}
+
+/* An honest peer does this if it gives up its fetches, and starts others, before any answer. */
+static void more_pulls_than_there_can_be_fetches_fail_no_other_send(void **state)
+{
+	struct node *sender = add_node(UINT64_MAX), *puller = add_node(UINT64_MAX);
+	struct op send = {};
+
+	send_message(sender, puller, 0, 0, LONGEST, &send);
+	settle();
+	puller->stalled = true;
+	for (uint32_t i = 0; i <= MSG_MAX_FETCHES; i++) {
+		const struct {
+			struct wire_header header;
+			struct wire_pull pull;
+		} packet = { { .type = MSG_PULL, .number = htole32(MSG_FIRST_NUMBER + i) },
+			     { .position.id = htole64(1000 + i), .length = htole64(1) } };
+
+		fake_fabric_deliver(&puller->address, &sender->address, &packet, sizeof(packet));
+	}
+	settle();
+	assert_false(send.done);
+}
+
 static void stalled_peers_hold_up_no_other(void **state)
 {
 	struct node *sender = add_node(UINT64_MAX), *receiver = add_node(UINT64_MAX);
@@ -540,6 +607,9 @@ int main(void)
 		TEST(what_cannot_be_pinned_is_copied),
 		TEST(endpoint_that_cannot_pin_names_the_limit),
 		TEST(message_behind_a_flood_of_unmatched_ones_is_received),
+		TEST(announced_short_messages_are_fetched_many_to_a_round_trip),
+		TEST(send_that_awaits_its_match_is_not_fetched_before),
+		TEST(more_pulls_than_there_can_be_fetches_fail_no_other_send),
 		TEST(stalled_peers_hold_up_no_other),
 		TEST(lost_device_fails_every_operation),
 		TEST(nonsense_from_one_peer_harms_no_other),

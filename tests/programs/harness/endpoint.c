@@ -11,6 +11,7 @@
 
 static struct endpoint *endpoints;
 static bool yields = true;
+static size_t cq_size = OPEN_MPI_CQ_SIZE;
 
 struct fi_info *open_mpi_hints(void)
 {
@@ -31,9 +32,8 @@ struct fi_info *open_mpi_hints(void)
 	return hints;
 }
 
-struct endpoint *endpoint_prepare(struct fi_info *hints)
+struct endpoint *endpoint_prepare_with_cq(struct fi_info *hints, struct fi_cq_attr *cq_attr)
 {
-	struct fi_cq_attr cq_attr = { .format = FI_CQ_FORMAT_TAGGED, .size = OPEN_MPI_CQ_SIZE };
 	struct fi_av_attr av_attr = { .type = hints->domain_attr->av_type };
 	struct endpoint *new = calloc(1, sizeof(*new));
 	size_t name_size = sizeof(new->name);
@@ -44,7 +44,7 @@ struct endpoint *endpoint_prepare(struct fi_info *hints)
 	must(fi_fabric(new->info->fabric_attr, &new->fabric, NULL));
 	must(fi_domain(new->fabric, new->info, &new->domain, NULL));
 	must(fi_av_open(new->domain, &av_attr, &new->av, NULL));
-	must(fi_cq_open(new->domain, &cq_attr, &new->cq, NULL));
+	must(fi_cq_open(new->domain, cq_attr, &new->cq, NULL));
 	must(fi_endpoint(new->domain, new->info, &new->ep, NULL));
 	must(fi_ep_bind(new->ep, &new->av->fid, 0));
 	must(fi_ep_bind(new->ep, &new->cq->fid, FI_TRANSMIT | FI_RECV | FI_SELECTIVE_COMPLETION));
@@ -52,6 +52,13 @@ struct endpoint *endpoint_prepare(struct fi_info *hints)
 	new->next = endpoints;
 	endpoints = new;
 	return new;
+}
+
+struct endpoint *endpoint_prepare(struct fi_info *hints)
+{
+	struct fi_cq_attr cq_attr = { .format = FI_CQ_FORMAT_TAGGED, .size = cq_size };
+
+	return endpoint_prepare_with_cq(hints, &cq_attr);
 }
 
 struct endpoint *endpoint_open_with(struct fi_info *hints)
@@ -65,6 +72,11 @@ struct endpoint *endpoint_open_with(struct fi_info *hints)
 struct endpoint *endpoint_open(void)
 {
 	return endpoint_open_with(open_mpi_hints());
+}
+
+void endpoint_use_cq_size(size_t size)
+{
+	cq_size = size;
 }
 
 static void close_and_free(struct endpoint *endpoint)
@@ -118,20 +130,39 @@ fi_addr_t address_of(struct endpoint *endpoint, const struct name *name)
 	return endpoint->peers[i].address;
 }
 
-static bool take_completion(struct endpoint *endpoint)
+static bool read_entry(struct fid_cq *cq, struct fi_cq_err_entry *result)
 {
-	struct fi_cq_err_entry result = { 0 };
 	/* An error entry begins with the fields of a tagged one. */
-	ssize_t count = fi_cq_read(endpoint->cq, &result, 1);
-	struct op *op;
+	ssize_t count = fi_cq_read(cq, result, 1);
 
 	if (count == -FI_EAGAIN)
 		return false;
 	if (count == -FI_EAVAIL) {
-		count = fi_cq_readerr(endpoint->cq, &result, 0);
-		require(result.err > 0);
+		count = fi_cq_readerr(cq, result, 0);
+		require(result->err > 0);
 	}
 	require_equal(count, 1);
+	return true;
+}
+
+struct fi_cq_err_entry next_entry(struct fid_cq *cq)
+{
+	struct fi_cq_err_entry result = { 0 };
+
+	while (!read_entry(cq, &result))
+		progress();
+	return result;
+}
+
+static bool take_completion(struct endpoint *endpoint)
+{
+	struct fi_cq_err_entry result = { 0 };
+	struct op *op;
+
+	if (endpoint->polling == POLL_ONLY)
+		fi_cq_read(endpoint->cq, NULL, 0);
+	if (endpoint->polling != POLL_AND_READ || !read_entry(endpoint->cq, &result))
+		return false;
 	op = result.op_context;
 	if (!op)
 		fail("a completion with no context, and error %d", result.err);

@@ -19,6 +19,13 @@ struct name {
 	uint8_t bytes[64];
 };
 
+/* What progress() does with an endpoint's completion queue. */
+enum polling {
+	POLL_AND_READ,
+	POLL_ONLY,
+	POLL_NEVER
+};
+
 struct endpoint {
 	struct fi_info *info;
 	struct fid_fabric *fabric;
@@ -33,6 +40,7 @@ struct endpoint {
 		fi_addr_t address;
 	} peers[MAX_PEERS];
 	size_t peer_count;
+	enum polling polling;
 	struct op *ops;
 	struct endpoint *next;
 };
@@ -55,6 +63,9 @@ struct endpoint *endpoint_open_with(struct fi_info *hints);
 struct endpoint *endpoint_open(void);
 /* Stops short of fi_enable(), so that more can be bound. */
 struct endpoint *endpoint_prepare(struct fi_info *hints);
+struct endpoint *endpoint_prepare_with_cq(struct fi_info *hints, struct fi_cq_attr *cq_attr);
+/* Sets the size of the completion queues of endpoints that are opened from now on. */
+void endpoint_use_cq_size(size_t size);
 void endpoint_close(struct endpoint *endpoint);
 void endpoint_close_all(void);
 /* For a forked child: progress() and endpoint_close_all() leave those open so far alone. */
@@ -67,6 +78,9 @@ fi_addr_t address_of(struct endpoint *endpoint, const struct name *name);
 void progress(void);
 /* Makes progress() keep the processor when it finds nothing, and so make no system call. */
 void progress_never_yields(void);
+
+/* Waits for an entry of a tagged queue that progress() does not read. err is zero for a success. */
+struct fi_cq_err_entry next_entry(struct fid_cq *cq);
 
 /* Makes a call until it stops returning -FI_EAGAIN, and requires success. */
 #define post(call)                                          \
