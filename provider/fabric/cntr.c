@@ -71,7 +71,11 @@ static bool reached_or_failed(const struct braid_fi_condition *condition)
 static int cntr_wait(struct fid_cntr *fid, uint64_t threshold, int timeout)
 {
 	struct braid_fi_cntr *cntr = cntr_of(fid);
-	struct braid_fi_condition condition = { reached_or_failed, &cntr->counts, threshold, 0 };
+	struct braid_fi_condition condition = {
+		.met = reached_or_failed,
+		.object = &cntr->counts,
+		.count = threshold,
+	};
 	int err;
 
 	braid_fi_lock(cntr->domain);
@@ -95,12 +99,12 @@ static bool changed(const struct braid_fi_condition *condition)
 int braid_fi_cntr_trywait(struct fid *fid)
 {
 	struct braid_fi_cntr *cntr = container_of(fid, struct braid_fi_cntr, fid.fid);
-	struct braid_fi_condition condition;
+	struct braid_fi_condition condition = { .met = changed, .object = &cntr->counts };
 	int err;
 
 	braid_fi_lock(cntr->domain);
-	condition = (struct braid_fi_condition){ changed, &cntr->counts, cntr->tried.successes,
-						 cntr->tried.errors };
+	condition.count = cntr->tried.successes;
+	condition.seen = cntr->tried.errors;
 	err = braid_fi_wait_try(cntr->domain, &cntr->wait, &condition);
 	cntr->tried = cntr->counts;
 	braid_fi_unlock(cntr->domain);

@@ -27,7 +27,13 @@ static bool worth_reading(const struct braid_fi_condition *condition)
 
 static struct braid_fi_condition holding(const struct braid_fi_cq *cq, uint64_t count)
 {
-	return (struct braid_fi_condition){ worth_reading, cq, count, cq->signals_heeded };
+	return (struct braid_fi_condition){
+		.met = worth_reading,
+		.object = cq,
+		.count = count,
+		.seen = cq->signals_heeded,
+		.interruptible = true,
+	};
 }
 
 /* A signal ends every wait that has begun and finds nothing, or if there is none, the next. */
@@ -60,10 +66,9 @@ ssize_t braid_fi_cq_sread(struct fid_cq *fid, void *entries, size_t count, const
 int braid_fi_cq_signal(struct fid_cq *fid)
 {
 	struct braid_fi_cq *cq = cq_of(&fid->fid);
-	const struct alarm *alarm = &cq->domain->waits.alarm;
 
 	__atomic_fetch_add(&cq->signals, 1, __ATOMIC_RELEASE);
-	alarm_ring(alarm);
+	alarm_ring(&cq->domain->waits.alarm);
 	return 0;
 }
 

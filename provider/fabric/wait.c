@@ -143,12 +143,14 @@ static int doze(struct braid_fi_domain *domain, const struct braid_fi_condition 
 					{ .fd = domain->waits.alarm.fd, .events = POLLIN } };
 
 		braid_fi_unlock(domain);
-		braid_poll_until(fds, ARRAY_SIZE(fds), deadline);
+		if (braid_poll_until(fds, ARRAY_SIZE(fds), deadline) < 0 &&
+		    condition->interruptible)
+			err = -FI_ETIMEDOUT;
 		braid_fi_lock(domain);
 		list_remove(&sleeper->in_asleep);
 	}
 	sleeper->lent = false;
-	return 0;
+	return err;
 }
 
 static int yield(struct braid_fi_domain *domain)

@@ -12,12 +12,13 @@
 struct braid_fi_domain;
 struct braid_fi_sleeper;
 
-/* What a sleeper waits for. Any thread may test it, and the other fields are for met() alone. */
+/* What a sleeper waits for. Any thread may test it. The three values mean what met() likes. */
 struct braid_fi_condition {
 	bool (*met)(const struct braid_fi_condition *condition);
 	const void *object;
 	uint64_t count;
 	uint64_t seen;
+	bool interruptible; /* a signal handler ends the wait, as a timeout does */
 };
 
 /* A domain's sleepers. */
