@@ -20,6 +20,8 @@ SET_UP_TIMEOUT = 1800
 _PLAIN_FLAGS = "CFLAGS=-O2 -g -Werror"
 _SANITIZED_FLAGS = ("CFLAGS=-O1 -g -Werror -fno-omit-frame-pointer "
                     "-fsanitize=address,undefined -fno-sanitize-recover=all")
+# ThreadSanitizer warns that it does not model fences. Ours only order stores before loads.
+_THREAD_FLAGS = "CFLAGS=-O1 -g -Werror -fsanitize=thread -Wno-tsan"
 _MAKE = ("make", "--silent", f"--jobs={len(os.sched_getaffinity(0))}", f"--directory={ROOT}")
 
 
@@ -42,6 +44,14 @@ def sanitized(target):
     """The path of a file built with ASan and UBSan, such as "bin/braid-nic"."""
     make(f"O={SANITIZED}", _SANITIZED_FLAGS, SANITIZED / target).check()
     return SANITIZED / target
+
+
+@functools.cache
+def thread_sanitized(target):
+    """The path of a file built with ThreadSanitizer."""
+    folder = OUTPUT / "thread-sanitized"
+    make(f"O={folder}", _THREAD_FLAGS, folder / target).check()
+    return folder / target
 
 
 @functools.cache
