@@ -38,7 +38,8 @@ $(O)/bin/braid-nic: $(QEMU_DEVICE) $(NIC)
 	@mkdir -p $(@D)
 	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^ -ljson-c
 
-$(O)/benchmarks/%: $(O)/obj/benchmarks/%.o $(call objects,provider/device/*.c) $(NIC)
+$(O)/benchmarks/%: $(O)/obj/benchmarks/%.o $(NIC) \
+		$(call objects,provider/*.c provider/device/*.c provider/protocol/*.c)
 	@mkdir -p $(@D)
 	$(CC) -pthread $(CFLAGS) $(LDFLAGS) -o $@ $^
 
@@ -55,7 +56,8 @@ demo:
 	@scripts/install-packages $(CLUSTER_PACKAGES)
 	@examples/demo $(O)/demo
 
-bench: $(O)/benchmarks/registration
+bench: $(O)/benchmarks/registration $(O)/benchmarks/matching
+	@$(O)/benchmarks/matching
 	@scripts/install-packages $(CLUSTER_PACKAGES)
 	@cd $(<D) && $(CURDIR)/tools/braid-cluster run -n 1 --timeout 600 -- ./$(<F)
 

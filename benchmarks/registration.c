@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 
+#include "benchmarks/median.h"
 #include "lib/system.h"
 #include "provider/device/pin.h"
 
@@ -140,13 +141,6 @@ static uint64_t time_plain_unmap(struct setup *setup)
 	return time_unmap(setup);
 }
 
-static int compare(const void *left, const void *right)
-{
-	uint64_t a = *(const uint64_t *)left, b = *(const uint64_t *)right;
-
-	return (a > b) - (a < b);
-}
-
 struct medians {
 	double of[2];
 };
@@ -162,13 +156,8 @@ static struct medians measure(const char *name, uint64_t (*sample)(struct setup 
 		samples[0][i] = sample(&setups[0]);
 		samples[1][i] = sample(&setups[1]);
 	}
-	for (size_t i = 0; i < 2; i++) {
-		uint64_t median;
-
-		qsort(samples[i], SAMPLES, sizeof(samples[i][0]), compare);
-		median = samples[i][SAMPLES / 2];
-		medians.of[i] = (double)median / USEC;
-	}
+	for (size_t i = 0; i < 2; i++)
+		medians.of[i] = median(samples[i], SAMPLES) / USEC;
 	printf("%-34s %12.2f %14.2f %6.2f\n", name, medians.of[0], medians.of[1],
 	       medians.of[1] / medians.of[0]);
 	return medians;

@@ -1,0 +1,152 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+/* What it costs to match a message among few posted receives, and among many. */
+#include <err.h>
+#include <stdio.h>
+#include <time.h>
+
+#include "benchmarks/median.h"
+#include "provider/device/select.h"
+#include "provider/protocol/match.h"
+#include "provider/protocol/protocol.h"
+
+#define FEW 10
+#define MANY 100000
+#define SAMPLES 101
+#define BATCH 1000
+#define TIMEOUT_MS 10000
+
+/* An endpoint that sends to itself, and a bare matcher. Each has a receive for every tag. */
+struct setup {
+	uint64_t receives;
+	struct msg_engine *engine;
+	struct msg_endpoint *endpoint;
+	struct list completions;
+	struct matcher matcher;
+	uint64_t oldest;
+	uint64_t seed;
+};
+
+static void post_receive(struct setup *setup, uint64_t tag)
+{
+	const struct msg_request request = { .tag = tag, .flags = REQUEST_TAGGED | REQUEST_REPORT };
+
+	if (msg_receive(setup->endpoint, &request))
+		errx(1, "cannot post a receive");
+}
+
+static void set_up_matcher(struct setup *setup)
+{
+	struct match_receive *receives = calloc(setup->receives, sizeof(*receives));
+
+	if (!receives || !matcher_init(&setup->matcher, 1))
+		errx(1, "out of memory");
+	for (uint64_t tag = 0; tag < setup->receives; tag++) {
+		receives[tag].pattern.tag = tag;
+		matcher_add_receive(&setup->matcher, &receives[tag]);
+	}
+}
+
+static void set_up(struct setup *setup)
+{
+	struct braid_device_info infos[BRAID_MAX_DEVICES];
+	struct braid_error error = { "there is no loopback interface" };
+
+	if (device_select(&(struct device_request){ .name = "soft:lo" }, infos, &error) < 1 ||
+	    msg_engine_open(infos, NULL, &setup->engine, &error) ||
+	    msg_endpoint_open(setup->engine, 0, TIMEOUT_MS, &setup->endpoint, &error))
+		errx(1, "%s", error.text);
+	list_init(&setup->completions);
+	msg_endpoint_report_to(setup->endpoint,
+			       &(struct msg_reports){ .receives = &setup->completions });
+	for (uint64_t tag = 0; tag < setup->receives; tag++)
+		post_receive(setup, tag);
+	set_up_matcher(setup);
+}
+
+/* Sends an empty message, waits for its receive, and posts that again. */
+static void whole_message(struct setup *setup, uint64_t tag)
+{
+	const struct msg_request request = { .peer = msg_endpoint_address(setup->endpoint),
+					     .tag = tag,
+					     .flags = REQUEST_TAGGED };
+	struct msg_completion *done;
+
+	if (msg_send(setup->endpoint, &request))
+		errx(1, "cannot post a send");
+	while (!(done = list_first(&setup->completions, struct msg_completion, link)))
+		msg_engine_progress(setup->engine);
+	if (done->cause || done->tag != tag)
+		errx(1, "the wrong receive completed");
+	msg_completion_free(done);
+	post_receive(setup, tag);
+}
+
+static void matcher_alone(struct setup *setup, uint64_t tag)
+{
+	struct match_receive *receive = matcher_find_receive(&setup->matcher, setup, tag);
+
+	matcher_remove_receive(&setup->matcher, receive);
+	matcher_add_receive(&setup->matcher, receive);
+}
+
+static uint64_t oldest(struct setup *setup)
+{
+	return setup->oldest++ % setup->receives;
+}
+
+/* The worst for a search in order of age. */
+static uint64_t newest(struct setup *setup)
+{
+	return 0;
+}
+
+/* The worst for the processor's caches. */
+static uint64_t any(struct setup *setup)
+{
+	return seeded_random(&setup->seed) % setup->receives;
+}
+
+/* The caller's thread runs the NIC too, so this leaves out only other programs. */
+static uint64_t processor_time(void)
+{
+	struct timespec now;
+
+	clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
+	return (uint64_t)now.tv_sec * SEC + (uint64_t)now.tv_nsec;
+}
+
+/* The setups take turns, so that a change in the machine's load falls on both. */
+static void measure(const char *name, void (*match)(struct setup *, uint64_t),
+		    uint64_t (*pick)(struct setup *), struct setup setups[2])
+{
+	uint64_t samples[2][SAMPLES];
+	double few, many;
+
+	for (size_t i = 0; i < 2UL * SAMPLES; i++) {
+		struct setup *setup = &setups[i % 2];
+		uint64_t start = processor_time();
+
+		for (size_t n = 0; n < BATCH; n++)
+			match(setup, pick(setup));
+		samples[i % 2][i / 2] = processor_time() - start;
+	}
+	few = median(samples[0], SAMPLES) / BATCH;
+	many = median(samples[1], SAMPLES) / BATCH;
+	printf("%-30s %11.0f %15.0f %6.2f\n", name, few, many, many / few);
+}
+
+int main(void)
+{
+	static struct setup setups[2] = { { .receives = FEW }, { .receives = MANY } };
+
+	set_up(&setups[0]);
+	set_up(&setups[1]);
+	printf("%-30s %2d receives %6d receives %6s\n", "median nanoseconds", FEW, MANY, "ratio");
+	measure("message, oldest receive", whole_message, oldest, setups);
+	measure("message, newest receive", whole_message, newest, setups);
+	measure("message, any at random", whole_message, any, setups);
+	measure("matcher alone, oldest receive", matcher_alone, oldest, setups);
+	measure("matcher alone, newest receive", matcher_alone, newest, setups);
+	measure("matcher alone, any at random", matcher_alone, any, setups);
+	return 0;
+}
