@@ -40,10 +40,11 @@ static struct braid_fi_sleeper *borrow_sleeper(struct braid_fi_waits *waits, int
 			return spare;
 		}
 	}
-	*err = -FI_ENOMEM;
 	sleeper = malloc(sizeof(*sleeper));
-	if (!sleeper)
+	if (!sleeper) {
+		*err = -FI_ENOMEM;
 		return NULL;
+	}
 	*sleeper = (struct braid_fi_sleeper){ .wait_fd = -1, .lent = true };
 	sleeper->wake_fd = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);
 	if (sleeper->wake_fd < 0) {
