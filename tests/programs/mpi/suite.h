@@ -10,6 +10,13 @@
 
 #define WORLD MPI_COMM_WORLD
 
+/* It has faults of its own, which fi_braid(7) lists and the checks avoid. */
+#if defined(OMPI_MAJOR_VERSION) && OMPI_MAJOR_VERSION == 4
+#define OPEN_MPI_4 true
+#else
+#define OPEN_MPI_4 false
+#endif
+
 /* Byte counts: one that is injected, one that is sent eagerly, and one that goes by rendezvous. */
 #define SMALL 21
 #define MEDIUM 3001

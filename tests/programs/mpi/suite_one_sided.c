@@ -143,13 +143,11 @@ static void one_compare_and_swap_wins(const struct window *window)
 {
 	int64_t nobody = 0, me = rank + 1, before, owner, agreed;
 
-#if defined(OMPI_MAJOR_VERSION) && OMPI_MAJOR_VERSION == 4
-	/* On one host, its osc/rdma follows a null pointer when a rank is its own target. */
-	if (rank == 0) {
+	/* On one host, osc/rdma follows a null pointer when a rank is its own target. */
+	if (OPEN_MPI_4 && rank == 0) {
 		MPI_Allreduce(&nobody, &agreed, 1, MPI_INT64_T, MPI_MAX, WORLD);
 		return;
 	}
-#endif
 	MPI_Win_lock(MPI_LOCK_SHARED, 0, 0, window->handle);
 	MPI_Compare_and_swap(&me, &nobody, &before, MPI_INT64_T, 0, AT(window, 0, owner),
 			     window->handle);

@@ -88,11 +88,10 @@ static void synchronous_send_waits_for_its_receive(void)
 	MPI_Probe(partner, 3, WORLD, MPI_STATUS_IGNORE);
 	MPI_Barrier(WORLD);
 	MPI_Test(&sending, &done, MPI_STATUS_IGNORE);
-	require(!done);
 	MPI_Barrier(WORLD);
 	MPI_Recv(&theirs, 1, MPI_INT, partner, 3, WORLD, MPI_STATUS_IGNORE);
 	MPI_Wait(&sending, MPI_STATUS_IGNORE);
-	require(theirs == partner);
+	require(!done && theirs == partner);
 }
 
 static int burst_size(int n)
@@ -128,7 +127,7 @@ static void wildcards_see_each_senders_order(void)
 static void probes_find_and_claim(int size)
 {
 	uint8_t *first = pattern(size, rank), *second = pattern(size, -rank - 1);
-	uint8_t *theirs = zeroes(size);
+	uint8_t *their_first = zeroes(size), *their_second = zeroes(size);
 	MPI_Request sends[2];
 	MPI_Message claimed;
 	MPI_Status status;
@@ -143,15 +142,15 @@ static void probes_find_and_claim(int size)
 	require_envelope(&status, partner, 4, size);
 	MPI_Mprobe(partner, 4, WORLD, &claimed, &status);
 	require_envelope(&status, partner, 4, size);
-	MPI_Recv(theirs, size, MPI_BYTE, partner, 4, WORLD, &status);
-	require(holds(theirs, size, -partner - 1));
-	MPI_Mrecv(theirs, size, MPI_BYTE, &claimed, &status);
-	require(holds(theirs, size, partner));
+	MPI_Recv(their_second, size, MPI_BYTE, partner, 4, WORLD, &status);
+	MPI_Mrecv(their_first, size, MPI_BYTE, &claimed, &status);
 	for (int n = 0; n < 2; n++)
 		MPI_Wait(&sends[n], MPI_STATUS_IGNORE);
+	require(holds(their_first, size, partner) && holds(their_second, size, -partner - 1));
 	free(first);
 	free(second);
-	free(theirs);
+	free(their_first);
+	free(their_second);
 }
 
 static void canceled_receive_takes_nothing(int source)

@@ -14,10 +14,28 @@ struct worker {
 	MPI_Win window; /* shared, with LARGE bytes for each worker */
 };
 
+/*
+ * Open MPI 4's btl/ofi counts an operation only after posting it. If another thread reaps it
+ * first, a third thread's flush can find the count at zero, and return early.
+ */
+static void put_and_get_back(const struct worker *worker, const void *ours, void *back, int size)
+{
+	static pthread_mutex_t turn = PTHREAD_MUTEX_INITIALIZER;
+	MPI_Aint place = (MPI_Aint)worker->index * LARGE;
+
+	if (OPEN_MPI_4)
+		pthread_mutex_lock(&turn);
+	MPI_Put(ours, size, MPI_BYTE, right, place, size, MPI_BYTE, worker->window);
+	MPI_Win_flush(right, worker->window);
+	MPI_Get(back, size, MPI_BYTE, right, place, size, MPI_BYTE, worker->window);
+	MPI_Win_flush(right, worker->window);
+	if (OPEN_MPI_4)
+		pthread_mutex_unlock(&turn);
+}
+
 static void work_a_round(const struct worker *worker, int size, int seed)
 {
 	uint8_t *ours = pattern(size, seed + rank), *theirs = zeroes(size);
-	MPI_Aint place = (MPI_Aint)worker->index * LARGE;
 	int total;
 
 	MPI_Sendrecv(ours, size, MPI_BYTE, right, worker->index, theirs, size, MPI_BYTE, left,
@@ -25,10 +43,7 @@ static void work_a_round(const struct worker *worker, int size, int seed)
 	require(holds(theirs, size, seed + left));
 	MPI_Allreduce(&seed, &total, 1, MPI_INT, MPI_SUM, worker->comm);
 	require(total == seed * ranks);
-	MPI_Put(ours, size, MPI_BYTE, right, place, size, MPI_BYTE, worker->window);
-	MPI_Win_flush(right, worker->window);
-	MPI_Get(theirs, size, MPI_BYTE, right, place, size, MPI_BYTE, worker->window);
-	MPI_Win_flush(right, worker->window);
+	put_and_get_back(worker, ours, theirs, size);
 	require(holds(theirs, size, seed + rank));
 	free(ours);
 	free(theirs);
