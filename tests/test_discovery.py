@@ -36,10 +36,10 @@ def test_fi_info_lists_braid_alone_with_nothing_layered_on_it(backend):
 
 
 def test_fi_info_explains_every_setting_that_the_manual_has(backend):
-    manual = (build.ROOT / "Documentation/provider.md").read_text()
+    manual = (build.ROOT / "provider/fi_braid.7").read_text()
     listing = backend[0].run("fi_info", "-e", "-g", "BRAID").check().stdout
     explained = set(re.findall(r"^# (FI_BRAID_\w+): .*\n# braid: .*Default", listing, re.MULTILINE))
-    assert explained == set(re.findall(r"^\| `(FI_BRAID_\w+)`", manual, re.MULTILINE)) != set()
+    assert explained == set(re.findall(r"^\.B (FI_BRAID_\w+)$", manual, re.MULTILINE)) != set()
 
 
 def test_soft_nic_is_offered_only_when_braid_is_asked_for_by_name(hosts):

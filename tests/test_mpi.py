@@ -214,9 +214,3 @@ def test_manuals_table_is_what_fi_info_shows(hosts):
     for name, value in rows:
         offered = re.search(rf"^ +{name}: (.*)", shown, re.MULTILINE)[1]
         assert set(re.findall(r"FI_\w+|^\d+", value)) == set(re.findall(r"\w+", offered)), name
-
-
-def test_manual_describes_every_setting(hosts):
-    listed = hosts[0].run("fi_info", "--env").check().stdout
-    settings = set(re.findall(r"^# (FI_BRAID_\w+):", listed, re.MULTILINE))
-    assert settings and settings == set(re.findall(r"^ {7}(FI_BRAID_\w+)$", manual(), re.M))
