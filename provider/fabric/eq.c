@@ -13,7 +13,7 @@
 struct event {
 	struct list link;
 	uint32_t type;
-	size_t size;
+	uint32_t size;
 	char bytes[];
 };
 

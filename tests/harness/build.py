@@ -21,7 +21,7 @@ _PLAIN_FLAGS = "CFLAGS=-O2 -g -Werror"
 _SANITIZED_FLAGS = ("CFLAGS=-O1 -g -Werror -fno-omit-frame-pointer "
                     "-fsanitize=address,undefined -fno-sanitize-recover=all")
 # ThreadSanitizer warns that it does not model fences. Ours only order stores before loads.
-_THREAD_FLAGS = "CFLAGS=-O1 -g -Werror -fsanitize=thread -Wno-tsan"
+_THREAD_FLAGS = "CFLAGS=-O0 -g -Werror -fsanitize=thread -Wno-tsan"
 _MAKE = ("make", "--silent", f"--jobs={len(os.sched_getaffinity(0))}", f"--directory={ROOT}")
 
 
