@@ -51,6 +51,16 @@ def run_case(guest, name, meanwhile=None):
     return keep(("device_test", name), guest, env={"MEANWHILE": meanwhile})[0]
 
 
+@contextlib.contextmanager
+def woken_sleeper(guest):
+    """A process that sleeps in the provider must learn that the body has ended the NIC."""
+    sleeper = guest.start(guest.program("lost_nic"), "sleeper_learns_that_the_nic_is_gone")
+    until(guest, "[ -e asleep ]")
+    yield
+    shell(guest, "touch over")
+    sleeper.wait().check()
+
+
 @each_promise_of("device_test")
 def test_back_end(guest, promise):
     keep(promise, guest)
@@ -110,7 +120,8 @@ def test_the_usual_tools_show_the_device(guest, slot):
 ])
 def test_device_goes_while_mapped_and_comes_back(guest, slot, away, back):
     try:
-        run_case(guest, "process_outlives_the_device", f"slot={slot}; {away}")
+        with woken_sleeper(guest):
+            run_case(guest, "process_outlives_the_device", f"slot={slot}; {away}")
     finally:
         shell(guest, back.replace("$slot", slot))
     run_case(guest, "region_is_written_in_place")
@@ -190,13 +201,14 @@ def test_nic_that_reports_failure_is_given_up_at_once(guest, slot):
     """Without bus mastering a command fails the NIC, whose interrupt must wait until it is back."""
     timeout = "/sys/module/braid/parameters/admin_timeout"
     try:
-        shell(guest, f"""
-            echo 3600 > {timeout}
-            setpci -s {slot} CAP_MSIX+2.w=4000:4000 COMMAND=0:4
-            rdma statistic show link braid0/1 > /dev/null 2>&1 &
-            until grep -q braid_admin_run /proc/$!/stack; do sleep 0.1; done
-            setpci -s {slot} COMMAND=4:4 CAP_MSIX+2.w=0:4000""")
-        until(guest, "rdma link | grep -q DOWN")
+        with woken_sleeper(guest):
+            shell(guest, f"""
+                echo 3600 > {timeout}
+                setpci -s {slot} CAP_MSIX+2.w=4000:4000 COMMAND=0:4
+                rdma statistic show link braid0/1 > /dev/null 2>&1 &
+                until grep -q braid_admin_run /proc/$!/stack; do sleep 0.1; done
+                setpci -s {slot} COMMAND=4:4 CAP_MSIX+2.w=0:4000""")
+            until(guest, "rdma link | grep -q DOWN")
     finally:
         shell(guest, f"echo 30 > {timeout}; echo 1 > {DRIVER}/{slot}/reset")
     assert "cannot use the admin queue" in shell(guest, "dmesg")
