@@ -22,6 +22,7 @@ struct setup {
 	struct msg_endpoint *endpoint;
 	struct list completions;
 	struct matcher matcher;
+	struct match_receive matchable[MANY];
 	uint64_t oldest;
 	uint64_t seed;
 };
@@ -36,13 +37,11 @@ static void post_receive(struct setup *setup, uint64_t tag)
 
 static void set_up_matcher(struct setup *setup)
 {
-	struct match_receive *receives = calloc(setup->receives, sizeof(*receives));
-
-	if (!receives || !matcher_init(&setup->matcher, 1))
+	if (!matcher_init(&setup->matcher, 1))
 		errx(1, "out of memory");
 	for (uint64_t tag = 0; tag < setup->receives; tag++) {
-		receives[tag].pattern.tag = tag;
-		matcher_add_receive(&setup->matcher, &receives[tag]);
+		setup->matchable[tag].pattern.tag = tag;
+		matcher_add_receive(&setup->matcher, &setup->matchable[tag]);
 	}
 }
 
@@ -73,8 +72,10 @@ static void whole_message(struct setup *setup, uint64_t tag)
 
 	if (msg_send(setup->endpoint, &request))
 		errx(1, "cannot post a send");
-	while (!(done = list_first(&setup->completions, struct msg_completion, link)))
+	do
 		msg_engine_progress(setup->engine);
+	while (list_empty(&setup->completions));
+	done = container_of(setup->completions.next, struct msg_completion, link);
 	if (done->cause || done->tag != tag)
 		errx(1, "the wrong receive completed");
 	msg_completion_free(done);
@@ -137,8 +138,10 @@ static void measure(const char *name, void (*match)(struct setup *, uint64_t),
 
 int main(void)
 {
-	static struct setup setups[2] = { { .receives = FEW }, { .receives = MANY } };
+	static struct setup setups[2];
 
+	setups[0].receives = FEW;
+	setups[1].receives = MANY;
 	set_up(&setups[0]);
 	set_up(&setups[1]);
 	printf("%-30s %2d receives %6d receives %6s\n", "median nanoseconds", FEW, MANY, "ratio");
