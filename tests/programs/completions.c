@@ -178,7 +178,8 @@ static void read_truncation(struct endpoint *sender, struct endpoint *receiver, 
 	expect_sent(post_send(sender, &receiver->name, MESSAGE(.size = SMALL)));
 	while (fi_cq_read(receiver->cq, NULL, 0) != -FI_EAVAIL)
 		progress();
-	require_equal(fi_cq_readerr(receiver->cq, entry, 0), 1);
+	/* Past the inline wrapper, which in newer headers writes src_addr itself. */
+	require_equal(receiver->cq->ops->readerr(receiver->cq, entry, 0), 1);
 }
 
 PROMISE(error_has_a_source_only_for_callers_whose_entry_has_room)
