@@ -16,7 +16,9 @@ SIZES = {"soft": "-I 5 -w 1 -W 4 -S all",
          "pci": "-I 2 -w 0 -W 2 -S l:1,1024,1025,65536,65537,524288"}
 PORT = 9229
 MULTINODE_PORT = 9248
-TIMEOUT = 240
+TIMEOUT = 900  # ubertest's sizes cannot be chosen, and reach megabytes
+
+pytestmark = pytest.mark.deadline(TIMEOUT + 60)
 
 
 def on_both(arguments, quick=(), quick_in_guests=()):
