@@ -30,3 +30,10 @@ def test_stream_survives_from_a_guest_to_the_host(cluster, hosts):
 
 def test_stream_survives_from_the_host_to_a_guest(cluster, hosts):
     stream(hosts[0], cluster[0])
+
+
+def test_atomics_happen_exactly_once(backend):
+    keep(("remote_sums", "each_sum_happens_exactly_once"), *backend)
+    initiator, target = (machine.traffic() for machine in backend)
+    assert initiator["atomics"] == 2000
+    assert initiator["packets_resent"] + target["packets_resent"] > 0

@@ -3,7 +3,7 @@
 
 import pytest
 
-from harness.promises import keep, promises_of
+from harness.promises import LIMITED, keep, promises_of
 
 HUGE = ("sizes", "huge_messages_are_exact")
 
@@ -36,6 +36,14 @@ def test_ranks_that_fill_their_queues_towards_each_other_finish(backend):
 def test_sizes(backend, promise):
     keep(promise, backend[0])
     assert backend[0].traffic()["bytes_received"] > 0
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("promise", [each for each in promises_of("sizes") if "edges" in each[1]],
+                         ids=lambda each: each[1])
+def test_sizes_where_a_window_is_1_mib(cluster, promise):
+    keep(promise, cluster[0], prefix=LIMITED, timeout=240)
+    assert cluster[0].traffic()["reads"] > 0
 
 
 @pytest.mark.long

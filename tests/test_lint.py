@@ -5,6 +5,8 @@ import functools
 import re
 import sys
 
+import pytest
+
 from harness import build
 
 
@@ -51,6 +53,7 @@ def test_clang_format():
     build.run("clang-format", "--dry-run", "--Werror", *c_files()).check()
 
 
+@pytest.mark.deadline(build.SET_UP_TIMEOUT)
 def test_clang_tidy():
     build.make("--keep-going", f"O={build.OUTPUT}", "tidy").check()
 

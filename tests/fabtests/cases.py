@@ -99,7 +99,7 @@ EXCLUDED = {
     "fi_multi_mr": Unfit(_GUESSES_KEYS, "each_access_counts_once_at_both_ends_after_its_bytes"),
     "fi_rdm_multi_domain": Unfit(_GUESSES_KEYS, "each_nic_is_a_domain_and_reaches_the_other"),
     "fi_av_test": Unfit("it asks for FI_SOCKADDR, and makes up names from IP addresses",
-                        "fi_av_xfer"),
+                        "bad_name_in_a_batch_fails_alone_and_the_rest_can_be_looked_up"),
     "fi_loopback": Unfit("it sends to fi_getinfo's src_addr for 127.0.0.1, not to fi_getname's "
                          "result, and a name holds a random value that is drawn later",
                          "endpoint_can_send_to_itself"),

@@ -1,5 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 /* Opening endpoints, their options, and calls that are simply wrong. */
+#include <string.h>
+
 #include "provider/fabric/newer.h"
 #include "tests/programs/harness/message.h"
 #include "tests/programs/harness/region.h"
@@ -96,6 +98,33 @@ static void expect_unopenable(struct endpoint *self, struct fi_info *info)
 		info->change;                                  \
 		expect_unopenable(self, info);                 \
 	} while (0)
+
+PROMISE(bad_name_in_a_batch_fails_alone_and_the_rest_can_be_looked_up)
+{
+	struct endpoint *self = endpoint_open(), *other = endpoint_open();
+	size_t size = self->info->src_addrlen, room = sizeof(struct name);
+	uint8_t names[3 * sizeof(struct name)] = { 0 };
+	struct name found = { 0 }, start = { 0 };
+	int errors[3] = { -1, -1, -1 };
+	fi_addr_t indices[3];
+
+	memcpy(names, &self->name, size);
+	memcpy(names + 2 * size, &other->name, size);
+	require_equal(fi_av_insert(self->av, names, 3, indices, FI_SYNC_ERR, errors), 2);
+	require(!errors[0] && errors[1] == FI_EINVAL && !errors[2]);
+	require(indices[0] == 0 && indices[1] == FI_ADDR_NOTAVAIL && indices[2] == 1);
+
+	must(fi_av_lookup(self->av, indices[2], &found, &room));
+	require(room == size && !memcmp(&found, &other->name, size));
+	room = 18;
+	must(fi_av_lookup(self->av, indices[2], &start, &room));
+	require(room == size && !memcmp(&start, &other->name, 18));
+	require_zeroes(start.bytes + 18, sizeof(start) - 18);
+
+	must(fi_av_remove(self->av, &indices[2], 1, 0));
+	require_equal(fi_av_lookup(self->av, indices[2], &found, &room), -FI_EINVAL);
+	transfer(self, other, MESSAGE(.size = SMALL));
+}
 
 PROMISE(info_that_was_never_offered_opens_nothing)
 {

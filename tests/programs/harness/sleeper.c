@@ -127,7 +127,8 @@ void require_sleep(void (*call)(void *argument, int timeout), void *argument)
 	start = braid_now();
 	call(argument, SLEEP_MS);
 	require(braid_now() - start >= SLEEP_MS * MSEC);
-	require(processor_time() - used < SLEEP_MS * MSEC / 5);
+	/* Spinning takes it all. A guest is also charged for the time that its host keeps from it. */
+	require(processor_time() - used < SLEEP_MS * MSEC * 3 / 4);
 	require(naps() - napped < MAX_NAPS);
 }
 
