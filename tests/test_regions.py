@@ -24,6 +24,12 @@ def test_atomics(backend, promise):
     assert backend[0].traffic()["atomics"] > 0
 
 
+@each_promise_of("silent_peers")
+def test_on_the_soft_nic(hosts, promise):
+    keep(promise, hosts[0], env={"FI_BRAID_TIMEOUT": "1h"})
+    assert hosts[0].traffic()["atomics"] == 1
+
+
 @each_promise_of("counting")
 def test_counting(backend, promise):
     keep(promise, backend[0])

@@ -279,6 +279,11 @@ static int check_info(const struct braid_fi_domain *domain, const struct fi_info
 {
 	if (!info || !info->ep_attr || !info->ep_attr->type)
 		return -FI_EINVAL;
+	if (info->caps & FI_RMA_EVENT && !domain->counts_access) {
+		braid_warn("cannot open an endpoint with FI_RMA_EVENT: its domain was opened "
+			   "without (ask for it in the domain's info too)");
+		return -FI_EINVAL;
+	}
 	if (braid_fi_names_device(info, &domain->device))
 		return braid_fi_check_info(&domain->fabric->fid, info, "an endpoint");
 	braid_warn("cannot open an endpoint on %s: its fi_info describes another NIC",

@@ -2,6 +2,9 @@
 /* Messages as they arrive: each goes to a posted receive, or is kept until one comes. */
 #include "provider/protocol/internal.h"
 
+/* Prefetched messages stay unmatched, though their sender is free to announce others. */
+#define MOST_UNMATCHED (MSG_MAX_UNMATCHED + MSG_MAX_PREFETCHED / sizeof(struct msg_receive))
+
 static struct matcher *matcher_for(const struct msg_peer *peer, const struct msg_incoming *packet)
 {
 	return &peer->endpoint->matchers[!!(packet->flags & WIRE_TAGGED)];
@@ -184,7 +187,7 @@ enum msg_verdict msg_on_announce(struct msg_peer *peer, const struct msg_incomin
 	if (packet->flags & WIRE_PREFETCH && envelope.length < MSG_MIN_PINNED && !window.length)
 		envelope.prefetch = MSG_PREFETCH_ALLOWED;
 	if (envelope.id <= peer->last_id || envelope.length > MSG_MAX_LENGTH ||
-	    peer->unmatched == MSG_MAX_UNMATCHED)
+	    peer->unmatched == MOST_UNMATCHED)
 		return MSG_REFUSED;
 
 	if (!take_posted(matcher, peer, tag, envelope.length, &receive))

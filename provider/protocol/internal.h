@@ -21,6 +21,8 @@
 #define MSG_MIN_PINNED (16 * KIB)
 /* At most this much is copied for want of a pin; then pinning is tried again. */
 #define MSG_MAX_COPIED MIB
+/* Bytes, records included, of one peer's messages that are fetched before they are matched. */
+#define MSG_MAX_PREFETCHED MIB
 
 struct msg_engine {
 	struct braid_device *device;
@@ -59,6 +61,7 @@ struct msg_part {
 	uint64_t argument[2];
 	struct msg_loan local;
 	struct pin pin;
+	void *spare; /* a pinned buffer of its own, or NULL */
 };
 
 /* A descriptor that the NIC has been given. Its index is the descriptor's tag. */

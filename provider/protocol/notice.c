@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 /* What a target learns of its peers' reads, writes and atomics: CQ data, and counts. */
 #include "provider/protocol/internal.h"
+#include "uapi/braid_atomic.h"
 
 static uint64_t index_of(uint64_t key)
 {
@@ -9,12 +10,21 @@ static uint64_t index_of(uint64_t key)
 
 void msg_region_watch(struct msg_engine *engine, struct msg_watch *watch, uint64_t key)
 {
+	/* Notices that wait may be about a closed region that had this index. */
+	msg_engine_progress(engine);
 	hash_insert(&engine->watches, &watch->by_index, index_of(key));
 }
 
 void msg_region_unwatch(struct msg_engine *engine, struct msg_watch *watch)
 {
 	hash_remove(&engine->watches, &watch->by_index);
+}
+
+static bool changes_target(const struct msg_request *request)
+{
+	if (request->payload)
+		return (uint8_t)request->atomic != BRAID_ATOMIC_READ;
+	return !(request->flags & REQUEST_READ);
 }
 
 /* Zero if the target need not be told. */
@@ -31,6 +41,7 @@ uint64_t msg_notice_for(const struct msg_request *request)
 	if (!notice)
 		return 0;
 	return notice | (request->length & NOTICE_LENGTH_MASK) |
+	       (changes_target(request) ? NOTICE_CHANGES : 0) |
 	       (request->flags & REQUEST_READ ? NOTICE_READ : 0) |
 	       (request->payload ? NOTICE_ATOMIC : 0);
 }
@@ -43,7 +54,7 @@ static void count(struct msg_endpoint *endpoint, uint64_t notice)
 
 	if (counts)
 		counts->successes++;
-	if (notice & NOTICE_READ)
+	if (!(notice & NOTICE_CHANGES))
 		return;
 	hash_for_each_match(link, &endpoint->engine->watches, index)
 		container_of(link, struct msg_watch, by_index)->writes->successes++;

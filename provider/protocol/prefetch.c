@@ -6,7 +6,6 @@
  */
 #include "provider/protocol/internal.h"
 
-#define MAX_PREFETCHED MIB
 /* The other places are for messages that a receive is waiting for. */
 #define MAX_PREFETCHING (MSG_MAX_FETCHES * 3 / 4)
 
@@ -38,7 +37,7 @@ static bool begin(struct msg_peer *peer, struct msg_arrival *arrival)
 	struct msg_prefetch *prefetch;
 
 	if (peer->fetch_count >= MAX_PREFETCHING ||
-	    peer->prefetched + size_for(length) > MAX_PREFETCHED)
+	    peer->prefetched + size_for(length) > MSG_MAX_PREFETCHED)
 		return false;
 	prefetch = calloc(1, size_for(length));
 	if (!prefetch)

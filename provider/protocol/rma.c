@@ -49,7 +49,7 @@ static struct msg_window next_target(const struct msg_rma *rma)
 				    target->key & ~MSG_KEY_COUNTED };
 }
 
-/* Each of these three finds a place that the NIC can reach for the part's bytes, or fails to. */
+/* Each of these finds a place that the NIC can reach for the part's bytes, or fails to. */
 
 static bool use_callers_region(const struct msg_rma *rma, struct msg_part *part)
 {
@@ -80,12 +80,27 @@ static bool use_pin(struct msg_rma *rma, struct msg_part *part)
 	return true;
 }
 
+/* Other peers hold every buffer, and may be stalled for good. */
+static bool use_spare(const struct msg_rma *rma, struct msg_part *part)
+{
+	void *spare = malloc(part->size);
+
+	if (!spare || pin_acquire_private(&engine_of(rma)->pinner, spare, part->size,
+					  BRAID_ACCESS_LOCAL_WRITE, &part->pin)) {
+		free(spare);
+		return false;
+	}
+	part->spare = spare;
+	part->local = (struct msg_loan){ (uintptr_t)spare, part->pin.region.key };
+	msg_part_fill(rma, part, spare);
+	return true;
+}
+
 static bool use_copy(const struct msg_rma *rma, struct msg_part *part)
 {
-	if (!msg_has_buffer(rma->peer))
-		return false;
-	part->length = min_u64(part->length, MSG_MAX_PACKET);
-	return true;
+	if ((!rma->reads && part->size <= BRAID_MAX_INLINE) || msg_has_buffer(rma->peer))
+		return true;
+	return !rma->peer->buffers && !rma->parts && use_spare(rma, part);
 }
 
 /* Shortens the part to a range that has been found safe to copy, if there is one. */
@@ -119,12 +134,9 @@ static enum readiness find_local(struct msg_rma *rma, struct msg_part *part)
 	}
 	if (!plan_copy(rma, part))
 		return BAD_BUFFER;
-	if ((!rma->reads && part->length <= BRAID_MAX_INLINE) || use_copy(rma, part))
-		return READY;
-	/* Other peers may hold every buffer and be stalled. An injected buffer cannot be lent. */
-	return !rma->peer->buffers && !(rma->flags & REQUEST_INJECT) && use_pin(rma, part) ?
-		       READY :
-		       WAITING;
+	part->length = min_u64(part->length, MSG_MAX_PACKET);
+	part->size = part->length;
+	return use_copy(rma, part) ? READY : WAITING;
 }
 
 static enum readiness prepare_atomic(const struct msg_rma *rma, struct msg_part *part)
@@ -132,9 +144,7 @@ static enum readiness prepare_atomic(const struct msg_rma *rma, struct msg_part 
 	part->length = min_u64(part->length, BRAID_MAX_ATOMIC);
 	part->size = part->length << braid_atomic_compares((uint8_t)rma->atomic);
 	part->argument[0] = rma->atomic;
-	if (!rma->reads && part->size <= BRAID_MAX_INLINE)
-		return READY;
-	return msg_has_buffer(rma->peer) ? READY : WAITING;
+	return use_copy(rma, part) ? READY : WAITING;
 }
 
 static enum readiness prepare_part(struct msg_rma *rma, struct msg_part *part)
@@ -197,8 +207,10 @@ void msg_part_fill(const struct msg_rma *rma, const struct msg_part *part, void 
 void msg_part_settled(struct msg_rma *rma, struct msg_part *part, const void *copied, uint8_t cause)
 {
 	pin_release(&engine_of(rma)->pinner, &part->pin);
+	copied = copied ?: part->spare;
 	if (copied && rma->reads && !cause)
 		vector_write(&rma->buffer, part->offset, copied, part->length);
+	free(part->spare);
 	rma->parts--;
 	if (cause || !is_queued(rma))
 		msg_rma_end(rma, cause);

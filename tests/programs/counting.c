@@ -125,12 +125,42 @@ PROMISE(each_access_counts_once_at_both_ends_after_its_bytes)
 	expect_count(to.counters[REMOTE_READS], 2);
 	expect_count(of_region, 1);
 
+	fetch = op_new(from.endpoint, 8);
+	post(fi_fetch_atomic(from.endpoint->ep, &one, 1, NULL, fetch->buffer, NULL, peer,
+			     region.target.address, region.target.key, FI_UINT64, FI_SUM, fetch));
+	must(-op_wait(fetch));
+	require_equal(fi_cntr_read(of_region), 2);
+
 	require_equal(fi_close(&of_region->fid), -FI_EBUSY);
 	region_close(&region);
 	region_close(&other);
 	must(fi_close(&of_region->fid));
 	counted_close(&from);
 	counted_close(&to);
+}
+
+PROMISE(write_to_a_closed_region_is_not_counted_for_its_successor)
+{
+	struct endpoint *self = rma_endpoint_open();
+	struct endpoint *owner = endpoint_open_with(rma_hints(FI_RMA_EVENT));
+	struct region region = region_open(owner, 8, REMOTE_ACCESS);
+	struct fid_cntr *counter = counter_open(owner);
+	struct fi_cq_tagged_entry entry;
+	struct fid_ep *refused;
+
+	/* The owner makes no progress, so its notice waits. */
+	post_write(self, region.target, 8, 1);
+	while (fi_cq_read(self->cq, &entry, 1) == -FI_EAGAIN)
+		;
+	region_close(&region);
+	region = region_open(owner, 8, REMOTE_ACCESS);
+	must(fi_mr_bind(region.mr, &counter->fid, FI_REMOTE_WRITE));
+	require_equal(fi_cntr_read(counter), 0);
+	region_close(&region);
+	must(fi_close(&counter->fid));
+
+	/* That domain's keys ask for no notices. */
+	require_equal(fi_endpoint(self->domain, owner->info, &refused, NULL), -FI_EINVAL);
 }
 
 PROMISE(fenced_operations_follow_all_that_came_before)
