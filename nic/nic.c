@@ -101,11 +101,11 @@ void braid_nic_doorbell(struct braid_nic *nic, uint32_t page, uint32_t qp)
 		qp_activate(nic->qps[qp]);
 }
 
-void braid_nic_receive(struct braid_nic *nic, const struct braid_ip *from, const void *packet,
-		       size_t length, uint64_t now)
+void braid_nic_receive(struct braid_nic *nic, const struct braid_delivery *delivery,
+		       const void *packet, size_t length, uint64_t now)
 {
 	nic->now = now;
-	braid_transport_receive(nic->transport, from, packet, length, now);
+	braid_transport_receive(nic->transport, delivery, packet, length, now);
 }
 
 bool braid_nic_run(struct braid_nic *nic, uint64_t now)

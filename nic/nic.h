@@ -44,8 +44,8 @@ void braid_nic_admin(struct braid_nic *nic, const struct braid_command *command,
 
 void braid_nic_doorbell(struct braid_nic *nic, uint32_t page, uint32_t qp);
 
-void braid_nic_receive(struct braid_nic *nic, const struct braid_ip *from, const void *packet,
-		       size_t length, uint64_t now);
+void braid_nic_receive(struct braid_nic *nic, const struct braid_delivery *delivery,
+		       const void *packet, size_t length, uint64_t now);
 
 /*
  * Reads send rings, runs timers and sends packets, a bounded amount of each.

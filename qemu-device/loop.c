@@ -56,11 +56,12 @@ static void admit_client(struct loop *loop)
 	vfio_server_attach(&loop->server, fd);
 }
 
-static void deliver(void *context, const struct braid_ip *from, const void *packet, size_t length)
+static void deliver(void *context, const struct braid_delivery *delivery, const void *packet,
+		    size_t length)
 {
 	struct loop *loop = context;
 
-	braid_nic_receive(loop->function->nic, from, packet, length, loop->now);
+	braid_nic_receive(loop->function->nic, delivery, packet, length, loop->now);
 }
 
 /* Returns whether anything happened. */

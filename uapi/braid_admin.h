@@ -100,6 +100,8 @@ static_assert(sizeof(struct braid_command) == 64, "device ABI");
 	X(packets_corrupt) /* malformed, or failed a checksum */               \
 	X(packets_wrong_version)                                               \
 	X(packets_looped) /* to the NIC's own address, so never on the link */ \
+	X(packets_marked) /* received with an ECN mark */                      \
+	X(packets_trimmed) /* received without their frames */                 \
 	X(frames_duplicate)                                                    \
 	X(frames_refused) /* for any reason but the next */                    \
 	X(frames_not_ready) /* no receive buffer or completion slot */         \

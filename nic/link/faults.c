@@ -9,6 +9,7 @@ struct held_packet {
 	struct list link;
 	uint64_t due; /* while on the fresh list, how long it is to wait */
 	struct braid_host to;
+	unsigned int path;
 	size_t length;
 	uint8_t bytes[];
 };
@@ -43,21 +44,21 @@ static bool is_full(const struct braid_faults *faults)
 	return faults->held_bytes >= BRAID_FAULTS_MAX_HELD;
 }
 
-static bool pass_on(struct braid_faults *faults, const struct braid_host *to, const void *bytes,
-		    size_t length)
+static bool pass_on(struct braid_faults *faults, const struct braid_host *to, unsigned int path,
+		    const void *bytes, size_t length)
 {
 	void *buffer = faults->inner->buffer(faults->inner);
 
 	if (!buffer)
 		return false;
 	memcpy(buffer, bytes, length);
-	faults->inner->send(faults->inner, to, length);
+	faults->inner->send(faults->inner, to, path, length);
 	return true;
 }
 
 /* Short of memory, the packet is lost, as it would be in a switch. */
-static void hold(struct braid_faults *faults, const struct braid_host *to, size_t length,
-		 uint64_t wait)
+static void hold(struct braid_faults *faults, const struct braid_host *to, unsigned int path,
+		 size_t length, uint64_t wait)
 {
 	struct held_packet *held = malloc(sizeof(*held) + length);
 
@@ -65,6 +66,7 @@ static void hold(struct braid_faults *faults, const struct braid_host *to, size_
 		return;
 	held->due = wait;
 	held->to = *to;
+	held->path = path;
 	held->length = length;
 	memcpy(held->bytes, faults->packet, length);
 	list_append(&faults->fresh, &held->link);
@@ -84,7 +86,8 @@ static void flip_bit(struct braid_faults *faults, uint64_t bit)
 }
 
 /* A duplicate takes its own chances of being damaged or overtaken. */
-static void send_copy(struct braid_faults *faults, const struct braid_host *to, size_t length)
+static void send_copy(struct braid_faults *faults, const struct braid_host *to, unsigned int path,
+		      size_t length)
 {
 	bool corrupt = length && happens(faults, faults->spec.corrupt);
 	uint64_t bit = corrupt ? seeded_random(&faults->random) % (length * 8) : 0;
@@ -94,21 +97,22 @@ static void send_copy(struct braid_faults *faults, const struct braid_host *to, 
 		wait += 1 + seeded_random(&faults->random) % BRAID_FAULTS_MAX_HOLD;
 	if (corrupt)
 		flip_bit(faults, bit);
-	if (wait || !pass_on(faults, to, faults->packet, length))
-		hold(faults, to, length, wait);
+	if (wait || !pass_on(faults, to, path, faults->packet, length))
+		hold(faults, to, path, length, wait);
 	if (corrupt)
 		flip_bit(faults, bit);
 }
 
-static void faults_send(struct braid_network *network, const struct braid_host *to, size_t length)
+static void faults_send(struct braid_network *network, const struct braid_host *to,
+			unsigned int path, size_t length)
 {
 	struct braid_faults *faults = faults_of(network);
 
 	if (happens(faults, faults->spec.drop))
 		return;
-	send_copy(faults, to, length);
+	send_copy(faults, to, path, length);
 	if (happens(faults, faults->spec.dup))
-		send_copy(faults, to, length);
+		send_copy(faults, to, path, length);
 }
 
 static void *faults_buffer(struct braid_network *network)
@@ -146,7 +150,8 @@ void braid_faults_flush(struct braid_faults *faults, uint64_t now)
 	list_for_each(struct held_packet, held, &faults->fresh, link)
 		start_waiting(faults, held, now);
 	list_for_each(struct held_packet, held, &faults->waiting, link) {
-		if (held->due > now || !pass_on(faults, &held->to, held->bytes, held->length))
+		if (held->due > now ||
+		    !pass_on(faults, &held->to, held->path, held->bytes, held->length))
 			break;
 		forget(faults, held);
 	}

@@ -50,7 +50,8 @@ static void *link_buffer(struct braid_network *network)
 	return udp_buffer(&link_of(network)->sender);
 }
 
-static void link_send(struct braid_network *network, const struct braid_host *to, size_t length)
+static void link_send(struct braid_network *network, const struct braid_host *to, unsigned int path,
+		      size_t length)
 {
 	if (length && link_reaches(network, to))
 		udp_send(&link_of(network)->sender, to, length);
@@ -62,8 +63,8 @@ static unsigned int deliver_packets(const struct udp_datagram *datagram,
 	unsigned int packets = 0;
 
 	for (size_t at = 0; at < datagram->length; at += datagram->segment, packets++)
-		deliver(context, &datagram->from, datagram->bytes + at,
-			min_u64(datagram->segment, datagram->length - at));
+		deliver(context, &(struct braid_delivery){ .from = datagram->from },
+			datagram->bytes + at, min_u64(datagram->segment, datagram->length - at));
 	return packets;
 }
 
@@ -162,7 +163,14 @@ static int open_socket(struct braid_link *link, const struct braid_host *local,
 		return braid_fail(error, fd, "cannot listen on %s: %s%s",
 				  braid_format_host(local, text), strerror(-fd),
 				  local->port ? " (choose another UDP port, or leave it out)" : "");
-	link->network.receive_room = udp_receive_room(fd);
+	link->network.traits = (struct braid_link_traits){
+		.packet_overhead = 768,
+		.receive_room = udp_receive_room(fd),
+		.first_window = 64 * KIB,
+		.burst = BRAID_MAX_PACKET,
+		.paths = 1,
+		.jitter = MSEC,
+	};
 	udp_sender_init(&link->sender, fd, &link->network);
 	udp_receiver_init(&link->receiver, fd);
 	return 0;

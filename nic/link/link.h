@@ -27,8 +27,8 @@ void braid_link_hang_up(struct braid_link *link);
 
 struct braid_network *braid_link_network(struct braid_link *link);
 
-typedef void braid_link_deliver(void *context, const struct braid_ip *from, const void *packet,
-				size_t length);
+typedef void braid_link_deliver(void *context, const struct braid_delivery *delivery,
+				const void *packet, size_t length);
 
 /* Delivers a bounded batch of waiting packets, without blocking. Returns how many. */
 unsigned int braid_link_receive(struct braid_link *link, braid_link_deliver *deliver,

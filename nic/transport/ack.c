@@ -35,7 +35,7 @@ static uint32_t window_share(const struct braid_transport *transport)
 {
 	uint64_t senders = max_u64(max_u64(transport->senders.now, transport->senders.before), 1);
 
-	return (uint32_t)min_u64(transport->network->receive_room / senders, LARGEST_WINDOW);
+	return (uint32_t)min_u64(transport->network->traits.receive_room / senders, LARGEST_WINDOW);
 }
 
 void inflow_ack_now(struct inflow *inflow)

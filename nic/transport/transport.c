@@ -63,11 +63,11 @@ const struct braid_transport_counters *braid_transport_counters(
 }
 
 /* Returns false if the packet is malformed. */
-static bool dispatch(struct braid_transport *transport, const struct braid_ip *from,
+static bool dispatch(struct braid_transport *transport, const struct braid_delivery *delivery,
 		     const struct wire_header *header, struct wire_reader *body)
 {
 	struct braid_sender sender = {
-		.host = { *from, le16toh(header->reply_port) },
+		.host = { delivery->from, le16toh(header->reply_port) },
 		.max_packet = le16toh(header->max_packet),
 		.timeout = le16toh(header->timeout_s) * SEC,
 	};
@@ -80,8 +80,9 @@ static bool dispatch(struct braid_transport *transport, const struct braid_ip *f
 	       (sender.timeout && inflow_receive(transport, &sender, header, body));
 }
 
-void braid_transport_receive(struct braid_transport *transport, const struct braid_ip *from,
-			     const void *packet, size_t length, uint64_t now)
+void braid_transport_receive(struct braid_transport *transport,
+			     const struct braid_delivery *delivery, const void *packet,
+			     size_t length, uint64_t now)
 {
 	struct wire_header header;
 	struct wire_reader body;
@@ -90,7 +91,7 @@ void braid_transport_receive(struct braid_transport *transport, const struct bra
 	transport->now = now;
 	if (check == WIRE_OTHER_VERSION)
 		transport->counters.packets_wrong_version++;
-	else if (check == WIRE_INTACT && dispatch(transport, from, &header, &body))
+	else if (check == WIRE_INTACT && dispatch(transport, delivery, &header, &body))
 		transport->counters.packets_received++;
 	else
 		transport->counters.packets_corrupt++;
@@ -122,12 +123,13 @@ void packet_send(struct braid_transport *transport, struct packet *packet)
 
 		transport->counters.packets_looped++;
 		wire_take(&body, sizeof(struct wire_header));
-		dispatch(transport, &network->local.ip, &packet->header, &body);
+		dispatch(transport, &(struct braid_delivery){ .from = network->local.ip },
+			 &packet->header, &body);
 		return;
 	}
 	wire_seal(&packet->header, packet->bytes, packet->length);
 	transport->counters.packets_sent++;
-	network->send(network, packet->to, packet->length);
+	network->send(network, packet->to, 0, packet->length);
 }
 
 static void send_acks(struct braid_transport *transport)

@@ -78,6 +78,8 @@ struct braid_transport_user {
 	X(packets_corrupt)          \
 	X(packets_wrong_version)    \
 	X(packets_looped)           \
+	X(packets_marked)           \
+	X(packets_trimmed)          \
 	X(frames_duplicate)         \
 	X(frames_refused)           \
 	X(frames_not_ready)         \
@@ -110,8 +112,9 @@ void braid_transport_cancel(struct braid_message *message);
 /* How many messages of type WIRE_RESPONSE it has for this peer. */
 uint32_t braid_transport_responses(struct braid_transport *transport, const struct braid_host *to);
 
-void braid_transport_receive(struct braid_transport *transport, const struct braid_ip *from,
-			     const void *packet, size_t length, uint64_t now);
+void braid_transport_receive(struct braid_transport *transport,
+			     const struct braid_delivery *delivery, const void *packet,
+			     size_t length, uint64_t now);
 
 /* Runs timers, and sends a bounded burst. Returns whether it sent anything. */
 bool braid_transport_run(struct braid_transport *transport, uint64_t now);

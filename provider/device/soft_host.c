@@ -14,11 +14,12 @@
 /* The service thread takes over once a whole period this long has passed without a poll. */
 #define STANDBY_PERIOD (2 * MSEC)
 
-static void deliver(void *context, const struct braid_ip *from, const void *packet, size_t length)
+static void deliver(void *context, const struct braid_delivery *delivery, const void *packet,
+		    size_t length)
 {
 	struct soft_host *host = context;
 
-	braid_nic_receive(host->nic, from, packet, length, host->now);
+	braid_nic_receive(host->nic, delivery, packet, length, host->now);
 }
 
 static void transmit(struct soft_host *host)

@@ -30,7 +30,8 @@ static void *wire_buffer(struct braid_network *network)
 	return wire.backed_up ? NULL : wire.buffer;
 }
 
-static void wire_send(struct braid_network *network, const struct braid_host *to, size_t length)
+static void wire_send(struct braid_network *network, const struct braid_host *to, unsigned int path,
+		      size_t length)
 {
 	uint32_t number = wire.buffer[0] == wire.buffer[1] ? wire.buffer[0] : wire.buffer[2];
 	size_t flipped = 0;
@@ -77,7 +78,7 @@ static bool try_send(uint32_t number)
 		return false;
 	for (size_t i = 0; i < WORDS; i++)
 		memcpy(buffer + i * sizeof(number), &number, sizeof(number));
-	network->send(network, &to, sizeof(wire.buffer));
+	network->send(network, &to, 0, sizeof(wire.buffer));
 	return true;
 }
 

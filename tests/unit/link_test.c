@@ -124,7 +124,7 @@ static bool post_to_host(struct end *from, const struct braid_host *to, struct l
 		return false;
 	memset(buffer, (uint8_t)label.number, label.length);
 	memcpy(buffer, &label, sizeof(label));
-	from->network->send(from->network, to, label.length);
+	from->network->send(from->network, to, 0, label.length);
 	return true;
 }
 
@@ -144,7 +144,7 @@ static void post_many(struct end *from, struct end *to, uint32_t count, uint32_t
 	braid_link_flush(from->link, 0);
 }
 
-static void check_packet(void *context, const struct braid_ip *from, const void *packet,
+static void check_packet(void *context, const struct braid_delivery *delivery, const void *packet,
 			 size_t length)
 {
 	static uint8_t expected[BRAID_MAX_PACKET];
@@ -154,7 +154,7 @@ static void check_packet(void *context, const struct braid_ip *from, const void 
 	memset(expected, (uint8_t)label.number, length);
 	memcpy(expected, &label, sizeof(label));
 	assert_true(!memcmp(packet, expected, length));
-	end->last_sender = *from;
+	end->last_sender = delivery->from;
 }
 
 static uint64_t deadline_of(struct end *end)
@@ -325,7 +325,7 @@ static void receive_room_can_be_filled_without_loss(void **state)
 
 	open_pair("127.0.0.1");
 	for (size_t i = 0; i < ARRAY_SIZE(sizes); i++) {
-		for (uint32_t count = b->network->receive_room / sizes[i]; count; count--)
+		for (uint32_t count = b->network->traits.receive_room / sizes[i]; count; count--)
 			post_many(a, b, 1, sizes[i]);
 		drain(b);
 	}

@@ -31,10 +31,11 @@ static uint64_t draw(void *context)
 	return seeded_random(&random_state);
 }
 
-static void host_receive(struct port *port, const struct braid_ip *from, const void *packet,
-			 size_t length, uint64_t now)
+static void host_receive(struct port *port, const struct braid_delivery *delivery,
+			 const void *packet, size_t length, uint64_t now)
 {
-	braid_nic_receive(container_of(port, struct host, port)->nic, from, packet, length, now);
+	braid_nic_receive(container_of(port, struct host, port)->nic, delivery, packet, length,
+			  now);
 }
 
 static uint64_t host_run(struct port *port, uint64_t now)

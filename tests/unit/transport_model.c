@@ -115,10 +115,10 @@ static const struct braid_transport_user callbacks = {
 	read_bytes, done, admit, place, finish, draw
 };
 
-static void node_receive(struct port *port, const struct braid_ip *from, const void *packet,
-			 size_t length, uint64_t now)
+static void node_receive(struct port *port, const struct braid_delivery *delivery,
+			 const void *packet, size_t length, uint64_t now)
 {
-	braid_transport_receive(container_of(port, struct node, port)->transport, from, packet,
+	braid_transport_receive(container_of(port, struct node, port)->transport, delivery, packet,
 				length, now);
 }
 

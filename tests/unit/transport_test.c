@@ -110,7 +110,7 @@ static void senders_together_never_exceed_the_receivers_room(void **state)
 	NODE(1)->frozen = true;
 	NODE(0)->filter = NODE(2)->filter = weigh;
 	run_for(100 * MSEC);
-	assert_in_range(bytes_on_the_wire, 1, NODE(1)->wire.receive_room);
+	assert_in_range(bytes_on_the_wire, 1, NODE(1)->wire.traits.receive_room);
 }
 
 static void silent_peer_fails_in_time_and_holds_up_nobody(void **state)
@@ -273,7 +273,8 @@ static void receiver_that_slept_still_knows_the_duplicate_in_its_socket(void **s
 	run_for(10 * TIMEOUT);
 	NODE(1)->frozen = false;
 	run_for(MSEC);
-	braid_transport_receive(model.nodes[1].transport, &NODE(0)->wire.local.ip, kept,
+	braid_transport_receive(model.nodes[1].transport,
+				&(struct braid_delivery){ .from = NODE(0)->wire.local.ip }, kept,
 				kept_length, model.network.now);
 	assert_int_equal(model_counters(1)->frames_duplicate, 1);
 }

@@ -23,7 +23,8 @@ static void *wire_buffer(struct braid_network *wire)
 	return container_of(wire, struct port, wire)->buffer;
 }
 
-static void wire_send(struct braid_network *wire, const struct braid_host *to, size_t length)
+static void wire_send(struct braid_network *wire, const struct braid_host *to, unsigned int path,
+		      size_t length)
 {
 	struct port *port = container_of(wire, struct port, wire);
 	struct virtual_network *network = port->owner;
@@ -60,7 +61,14 @@ void network_plug(struct virtual_network *network, struct port *port, uint32_t m
 	port->wire = (struct braid_network){
 		.local = { .ip.bytes[15] = 1, .port = (uint16_t)(FIRST_PORT + network->count) },
 		.max_packet = max_packet,
-		.receive_room = 512 * KIB,
+		.traits = {
+			.packet_overhead = 768,
+			.receive_room = 512 * KIB,
+			.first_window = 64 * KIB,
+			.burst = BRAID_MAX_PACKET,
+			.paths = BRAID_MAX_PATHS,
+			.jitter = MSEC,
+		},
 		.reaches = wire_reaches,
 		.buffer = wire_buffer,
 		.send = wire_send,
@@ -90,8 +98,10 @@ void network_step(struct virtual_network *network, uint64_t limit)
 			break;
 		list_remove(&packet->link);
 		if (!packet->to->frozen)
-			packet->to->receive(packet->to, &packet->from->wire.local.ip, packet->bytes,
-					    packet->length, network->now);
+			packet->to->receive(
+				packet->to,
+				&(struct braid_delivery){ .from = packet->from->wire.local.ip },
+				packet->bytes, packet->length, network->now);
 		free(packet);
 		next = 0; /* Stay near this moment, so that the test can look at what it brought. */
 	}

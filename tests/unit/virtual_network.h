@@ -16,8 +16,8 @@
 
 /* Whoever is plugged in embeds one, and sets the callbacks. */
 struct port {
-	void (*receive)(struct port *port, const struct braid_ip *from, const void *packet,
-			size_t length, uint64_t now);
+	void (*receive)(struct port *port, const struct braid_delivery *delivery,
+			const void *packet, size_t length, uint64_t now);
 	/* Returns when to be run next. */
 	uint64_t (*run)(struct port *port, uint64_t now);
 	/* Optional: sees each packet that leaves, and returns false to lose it. */
