@@ -2,6 +2,7 @@
 #include "nic/link/link.h"
 
 #include <errno.h>
+#include <netinet/in.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -11,6 +12,15 @@
 
 #define IPV4_UDP_HEADERS 28
 #define IPV6_UDP_HEADERS 48
+
+/* What the kernel charges a socket for the bookkeeping of a packet, however short. */
+#define PACKET_OVERHEAD 768
+/* Most messages then go without waiting, and two such flights fit Linux's old receive buffer. */
+#define FIRST_WINDOW (64 * KIB)
+/* A datagram's worth of packets crosses the kernel as one, by GSO. */
+#define BURST BRAID_MAX_PACKET
+/* Interrupt moderation and a busy scheduler hold packets about this long on an empty network. */
+#define JITTER MSEC
 
 /* Receiving stops at either, so that the NIC gets to acknowledge what it has. */
 #define RECEIVE_BATCHES 32
@@ -54,7 +64,7 @@ static void link_send(struct braid_network *network, const struct braid_host *to
 		      size_t length)
 {
 	if (length && link_reaches(network, to))
-		udp_send(&link_of(network)->sender, to, length);
+		udp_send(&link_of(network)->sender, to, path, length);
 }
 
 static unsigned int deliver_packets(const struct udp_datagram *datagram,
@@ -63,8 +73,8 @@ static unsigned int deliver_packets(const struct udp_datagram *datagram,
 	unsigned int packets = 0;
 
 	for (size_t at = 0; at < datagram->length; at += datagram->segment, packets++)
-		deliver(context, &(struct braid_delivery){ .from = datagram->from },
-			datagram->bytes + at, min_u64(datagram->segment, datagram->length - at));
+		deliver(context, &datagram->delivery, datagram->bytes + at,
+			min_u64(datagram->segment, datagram->length - at));
 	return packets;
 }
 
@@ -78,7 +88,7 @@ unsigned int braid_link_receive(struct braid_link *link, braid_link_deliver *del
 		unsigned int count = udp_receive(&link->receiver, datagrams);
 
 		for (unsigned int i = 0; i < count; i++) {
-			if (is_allowed(link, &datagrams[i].from))
+			if (is_allowed(link, &datagrams[i].delivery.from))
 				packets += deliver_packets(&datagrams[i], deliver, context);
 			bytes += datagrams[i].length;
 		}
@@ -98,7 +108,7 @@ void braid_link_flush(struct braid_link *link, uint64_t now)
 uint64_t braid_link_wait(const struct braid_link *link, struct pollfd *pollfd)
 {
 	*pollfd = (struct pollfd){ .fd = link->receiver.fd, .events = POLLIN };
-	/* Delayed packets, due or not, must wait while the socket is full. */
+	/* Delayed packets, due or not, must wait while a socket is full. */
 	if (link->sender.deadline != NEVER || !link->faults)
 		return link->sender.deadline;
 	return braid_faults_deadline(link->faults);
@@ -142,6 +152,14 @@ static int find_max_packet(const struct braid_host *local, struct braid_error *e
 	return (int)min_u64(max_u64(mtu, BRAID_MIN_PACKET + headers) - headers, BRAID_MAX_PACKET);
 }
 
+/* By the address, not the interface: routed hosts keep their public address on lo. */
+static bool is_loopback(const struct braid_ip *ip)
+{
+	if (braid_is_ipv4(ip))
+		return ip->bytes[12] == IN_LOOPBACKNET;
+	return !memcmp(ip, &in6addr_loopback, sizeof(*ip));
+}
+
 static int open_socket(struct braid_link *link, const struct braid_host *local,
 		       struct braid_error *error)
 {
@@ -158,21 +176,21 @@ static int open_socket(struct braid_link *link, const struct braid_host *local,
 		.buffer = link_buffer,
 		.send = link_send,
 	};
-	fd = udp_open(&link->network.local);
+	fd = udp_listen(&link->network.local);
 	if (fd < 0)
 		return braid_fail(error, fd, "cannot listen on %s: %s%s",
 				  braid_format_host(local, text), strerror(-fd),
 				  local->port ? " (choose another UDP port, or leave it out)" : "");
 	link->network.traits = (struct braid_link_traits){
-		.packet_overhead = 768,
+		.packet_overhead = PACKET_OVERHEAD,
 		.receive_room = udp_receive_room(fd),
-		.first_window = 64 * KIB,
-		.burst = BRAID_MAX_PACKET,
-		.paths = 1,
-		.jitter = MSEC,
+		.first_window = FIRST_WINDOW,
+		.burst = BURST,
+		.paths = is_loopback(&local->ip) ? 1 : BRAID_MAX_PATHS,
+		.jitter = JITTER,
 	};
 	udp_sender_init(&link->sender, fd, &link->network);
-	udp_receiver_init(&link->receiver, fd);
+	udp_receiver_init(&link->receiver, fd, &local->ip);
 	return 0;
 }
 
@@ -212,11 +230,10 @@ int braid_link_open(const struct braid_link_config *config, struct braid_link **
 
 void braid_link_hang_up(struct braid_link *link)
 {
-	udp_sender_close(&link->sender);
+	udp_paths_close(&link->sender.paths);
 	if (link->receiver.fd >= 0)
 		close(link->receiver.fd);
-	link->sender.owns_fd = false;
-	link->sender.fd = link->receiver.fd = -1;
+	link->receiver.fd = -1;
 }
 
 void braid_link_close(struct braid_link *link)

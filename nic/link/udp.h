@@ -3,44 +3,57 @@
 #ifndef BRAID_LINK_UDP_H
 #define BRAID_LINK_UDP_H
 
+#include <time.h>
+
 #include "nic/link/link.h"
 
 /*
- * Returns a non-blocking socket with the largest buffers allowed, or a negative
- * errno. A port of zero is replaced by the one that the kernel chose.
+ * Returns a non-blocking socket that sends ECN-capable packets and has the largest buffers
+ * allowed, or a negative errno. A port of zero is replaced by the one that the kernel chose.
  */
-int udp_open(struct braid_host *local);
+int udp_listen(struct braid_host *local);
+/* The same on any free port, but with the smallest receive buffer, since nobody reads it. */
+int udp_open_source(const struct braid_ip *ip);
 /* How many bytes of full-sized packets its receive buffer is sure to hold. */
 uint32_t udp_receive_room(int fd);
 
-/* Room for one control message that holds an int or less. */
-union udp_control {
-	char bytes[CMSG_SPACE(sizeof(int))];
-	size_t alignment;
+/* A socket for each path, since the source port is what switches hash. */
+struct udp_paths {
+	struct braid_ip ip;
+	int listener; /* borrowed, and path 0's socket to begin with */
+	uint64_t open_after; /* no socket is asked for until then, since one was refused */
+	int fds[BRAID_MAX_PATHS]; /* negative until first used */
+	uint64_t stuck_since[BRAID_MAX_PATHS]; /* when it was first found full, or NEVER */
 };
+
+void udp_paths_init(struct udp_paths *paths, int listener, const struct braid_ip *ip);
+void udp_paths_close(struct udp_paths *paths);
+/* Returns the path, now with a socket, or another to use in its place if none can be had. */
+unsigned int udp_path_open(struct udp_paths *paths, unsigned int path, uint64_t now);
+/* Its socket took something, or takes nothing. One that stays full is replaced. */
+void udp_path_moved(struct udp_paths *paths, unsigned int path);
+void udp_path_full(struct udp_paths *paths, unsigned int path, uint64_t now);
 
 #define UDP_MAX_RUNS 32
 
-/* Packets to one host, equal in size but for a shorter last, which go as one datagram by GSO. */
+/* Packets to one host by one path, equal but for a shorter last, which GSO sends as one. */
 struct udp_run {
 	struct braid_host to;
+	uint16_t path;
 	uint32_t offset;
 	uint32_t length;
 	uint32_t segment;
 };
 
 struct udp_sender {
-	int fd;
-	bool owns_fd;
+	struct udp_paths paths;
 	bool gso;
-	struct braid_ip ip;
 	uint32_t max_packet;
 
 	bool refused; /* udp_buffer() gave NULL since the last flush */
-	uint64_t stuck_since; /* when a flush first found the socket full, or NEVER */
+	uint64_t now; /* at the last flush */
 	uint64_t deadline; /* for the next flush */
 
-	unsigned int runs_sent;
 	unsigned int run_count;
 	uint32_t used;
 	struct udp_run runs[UDP_MAX_RUNS];
@@ -49,19 +62,25 @@ struct udp_sender {
 
 /* Borrows the socket. The sender starts out zeroed. */
 void udp_sender_init(struct udp_sender *sender, int fd, const struct braid_network *network);
-void udp_sender_close(struct udp_sender *sender);
 void *udp_buffer(struct udp_sender *sender);
-void udp_send(struct udp_sender *sender, const struct braid_host *to, size_t length);
+void udp_send(struct udp_sender *sender, const struct braid_host *to, unsigned int path,
+	      size_t length);
 void udp_flush(struct udp_sender *sender, uint64_t now);
 
 #define UDP_BATCH 8
 
 /* Packets from one address, equal in size but for a shorter last, which GRO has joined. */
 struct udp_datagram {
-	struct braid_ip from;
+	struct braid_delivery delivery;
 	const uint8_t *bytes;
 	size_t length;
 	size_t segment;
+};
+
+/* What the kernel says of a datagram: when it came, its segments' size, and its traffic class. */
+union udp_remarks {
+	char bytes[CMSG_SPACE(sizeof(struct timespec)) + 2 * CMSG_SPACE(sizeof(int))];
+	size_t alignment;
 };
 
 struct udp_receiver {
@@ -69,11 +88,11 @@ struct udp_receiver {
 	struct mmsghdr messages[UDP_BATCH];
 	struct iovec vectors[UDP_BATCH];
 	struct sockaddr_storage sources[UDP_BATCH];
-	union udp_control controls[UDP_BATCH];
+	union udp_remarks controls[UDP_BATCH];
 	uint8_t buffers[UDP_BATCH][64 * KIB];
 };
 
-void udp_receiver_init(struct udp_receiver *receiver, int fd);
+void udp_receiver_init(struct udp_receiver *receiver, int fd, const struct braid_ip *ip);
 /* Makes one system call, and returns how many it found. They last until the next. */
 unsigned int udp_receive(struct udp_receiver *receiver, struct udp_datagram datagrams[UDP_BATCH]);
 

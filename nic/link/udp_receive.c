@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 #include <netinet/in.h>
+#include <netinet/ip.h>
 #include <netinet/udp.h>
 
 #include "nic/link/udp.h"
@@ -16,12 +17,17 @@ static void prepare(struct udp_receiver *receiver, unsigned int i)
 	};
 }
 
-void udp_receiver_init(struct udp_receiver *receiver, int fd)
+void udp_receiver_init(struct udp_receiver *receiver, int fd, const struct braid_ip *ip)
 {
 	int on = 1;
 
-	/* A kernel that lacks GRO just delivers the packets one by one. */
+	/* A kernel that lacks these delivers packets one by one, unmarked, and as if just come. */
 	setsockopt(fd, IPPROTO_UDP, UDP_GRO, &on, sizeof(on));
+	if (braid_is_ipv4(ip))
+		setsockopt(fd, IPPROTO_IP, IP_RECVTOS, &on, sizeof(on));
+	else
+		setsockopt(fd, IPPROTO_IPV6, IPV6_RECVTCLASS, &on, sizeof(on));
+	setsockopt(fd, SOL_SOCKET, SO_TIMESTAMPNS, &on, sizeof(on));
 	receiver->fd = fd;
 	for (unsigned int i = 0; i < UDP_BATCH; i++) {
 		receiver->vectors[i].iov_base = receiver->buffers[i];
@@ -30,31 +36,68 @@ void udp_receiver_init(struct udp_receiver *receiver, int fd)
 	}
 }
 
-static size_t segment_size(struct mmsghdr *message)
+static bool is_remark(const struct cmsghdr *control, int level, int type)
 {
-	const struct cmsghdr *control = CMSG_FIRSTHDR(&message->msg_hdr);
-	int size = 0;
+	return control->cmsg_level == level && control->cmsg_type == type;
+}
 
-	if (control && control->cmsg_level == IPPROTO_UDP && control->cmsg_type == UDP_GRO)
-		memcpy(&size, CMSG_DATA(control), sizeof(size));
-	return size > 0 ? (size_t)size : message->msg_len;
+static int int_of(const struct cmsghdr *control)
+{
+	int value;
+
+	memcpy(&value, CMSG_DATA(control), sizeof(value));
+	return value;
+}
+
+/* The kernel stamps packets by the real-time clock, which may since have been set back. */
+static uint64_t time_since(const struct cmsghdr *control, const struct timespec *now)
+{
+	struct timespec then;
+	int64_t passed;
+
+	memcpy(&then, CMSG_DATA(control), sizeof(then));
+	passed = (now->tv_sec - then.tv_sec) * (int64_t)SEC + (now->tv_nsec - then.tv_nsec);
+	return passed > 0 ? passed : 0;
+}
+
+static void read_remarks(struct msghdr *header, const struct timespec *now,
+			 struct udp_datagram *datagram)
+{
+	struct braid_delivery *delivery = &datagram->delivery;
+
+	for (struct cmsghdr *control = CMSG_FIRSTHDR(header); control;
+	     control = CMSG_NXTHDR(header, control)) {
+		if (is_remark(control, SOL_SOCKET, SCM_TIMESTAMPNS))
+			delivery->waited = time_since(control, now);
+		else if (is_remark(control, IPPROTO_IP, IP_TOS))
+			delivery->marked = IPTOS_ECN(*CMSG_DATA(control)) == IPTOS_ECN_CE;
+		else if (is_remark(control, IPPROTO_IPV6, IPV6_TCLASS))
+			delivery->marked = IPTOS_ECN(int_of(control)) == IPTOS_ECN_CE;
+		else if (is_remark(control, IPPROTO_UDP, UDP_GRO) && int_of(control) > 0)
+			datagram->segment = int_of(control);
+	}
 }
 
 unsigned int udp_receive(struct udp_receiver *receiver, struct udp_datagram datagrams[UDP_BATCH])
 {
 	int count = recvmmsg(receiver->fd, receiver->messages, UDP_BATCH, 0, NULL);
+	struct timespec now;
 
+	if (count <= 0)
+		return 0;
+	clock_gettime(CLOCK_REALTIME, &now);
 	for (int i = 0; i < count; i++) {
 		struct braid_host source;
 
 		braid_host_from_sockaddr((struct sockaddr *)&receiver->sources[i], &source);
 		datagrams[i] = (struct udp_datagram){
-			.from = source.ip,
+			.delivery.from = source.ip,
 			.bytes = receiver->buffers[i],
 			.length = receiver->messages[i].msg_len,
-			.segment = segment_size(&receiver->messages[i]),
+			.segment = receiver->messages[i].msg_len,
 		};
+		read_remarks(&receiver->messages[i].msg_hdr, &now, &datagrams[i]);
 		prepare(receiver, i);
 	}
-	return count < 0 ? 0 : count;
+	return count;
 }

@@ -1,42 +1,39 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-/* Gathers packets into runs, and sends all the runs with one system call. */
+/* Gathers packets into runs, and sends all of a path's runs with one system call. */
 #include <errno.h>
 #include <netinet/in.h>
 #include <netinet/udp.h>
-#include <unistd.h>
 
 #include "nic/link/udp.h"
 
 /* What every kernel with UDP GSO takes. */
 #define MAX_SEGMENTS 64
 
-/* A full socket is tried again this often, and given up once it has taken nothing for so long. */
+/* A full socket is tried again this often. */
 #define RETRY_AFTER (100 * USEC)
-#define STUCK_AFTER (20 * MSEC)
+
+_Static_assert(BRAID_MAX_PATHS <= 64, "a set of paths is one word");
+
+union segment_control {
+	char bytes[CMSG_SPACE(sizeof(uint16_t))];
+	size_t alignment;
+};
 
 /* What a message's header points to. */
 struct envelope {
 	struct sockaddr_storage address;
 	struct iovec vector;
-	union udp_control control;
+	union segment_control control;
 };
 
 void udp_sender_init(struct udp_sender *sender, int fd, const struct braid_network *network)
 {
 	int none = 0;
 
-	sender->fd = fd;
+	udp_paths_init(&sender->paths, fd, &network->local.ip);
 	sender->gso = !setsockopt(fd, IPPROTO_UDP, UDP_SEGMENT, &none, sizeof(none));
-	sender->ip = network->local.ip;
 	sender->max_packet = network->max_packet;
-	sender->stuck_since = NEVER;
 	sender->deadline = NEVER;
-}
-
-void udp_sender_close(struct udp_sender *sender)
-{
-	if (sender->owns_fd)
-		close(sender->fd);
 }
 
 static void address_run(struct udp_sender *sender, const struct udp_run *run,
@@ -54,7 +51,7 @@ static void address_run(struct udp_sender *sender, const struct udp_run *run,
 	};
 	if (run->length <= run->segment)
 		return;
-	envelope->control = (union udp_control){ 0 };
+	envelope->control = (union segment_control){ 0 };
 	control->cmsg_level = IPPROTO_UDP;
 	control->cmsg_type = UDP_SEGMENT;
 	control->cmsg_len = CMSG_LEN(sizeof(segment));
@@ -72,7 +69,7 @@ static bool send_singly(struct udp_sender *sender, struct udp_run *run)
 	while (run->length) {
 		uint32_t length = min_u64(run->length, run->segment);
 
-		if (sendto(sender->fd, sender->bytes + run->offset, length, 0,
+		if (sendto(sender->paths.fds[run->path], sender->bytes + run->offset, length, 0,
 			   (struct sockaddr *)&address, address_length) < 0 &&
 		    errno == EAGAIN)
 			return false;
@@ -82,20 +79,21 @@ static bool send_singly(struct udp_sender *sender, struct udp_run *run)
 	return true;
 }
 
-/* Returns how many runs are done with, which is none only if the socket is full. */
-static unsigned int send_runs(struct udp_sender *sender, struct udp_run *runs, unsigned int count)
+/* Takes runs of one path. Returns how many are done with: none only if the socket is full. */
+static unsigned int send_runs(struct udp_sender *sender, struct udp_run **runs, unsigned int count)
 {
 	struct envelope envelopes[UDP_MAX_RUNS];
 	struct mmsghdr messages[UDP_MAX_RUNS];
+	struct udp_run *first = runs[0];
 	int sent;
 
 	/* The cheapest call, for the case in which latency counts. */
-	if (count == 1 && runs->length <= runs->segment)
-		return send_singly(sender, runs);
+	if (count == 1 && first->length <= first->segment)
+		return send_singly(sender, first);
 
 	for (unsigned int i = 0; i < count; i++)
-		address_run(sender, &runs[i], &envelopes[i], &messages[i].msg_hdr);
-	sent = sendmmsg(sender->fd, messages, count, 0);
+		address_run(sender, runs[i], &envelopes[i], &messages[i].msg_hdr);
+	sent = sendmmsg(sender->paths.fds[first->path], messages, count, 0);
 	if (sent > 0)
 		return sent;
 
@@ -104,37 +102,71 @@ static unsigned int send_runs(struct udp_sender *sender, struct udp_run *runs, u
 		return 0;
 	case EIO: /* the device cannot checksum segments */
 		sender->gso = false;
-		return send_singly(sender, runs);
+		return send_singly(sender, first);
 	case EINVAL:
 	case EMSGSIZE: /* this route's MTU is small, and only plain sends are fragmented */
-		return send_singly(sender, runs);
+		return send_singly(sender, first);
 	default: /* no route, or a firewall: lost, as if further along the way */
 		return 1;
 	}
 }
 
-/* Returns whether everything went. */
-static bool transmit(struct udp_sender *sender)
+/* Sends a run and the later ones of its path, until the socket is full. Those that go are emptied. */
+static void send_path(struct udp_sender *sender, struct udp_run *first)
 {
-	while (sender->runs_sent < sender->run_count) {
-		unsigned int done = send_runs(sender, &sender->runs[sender->runs_sent],
-					      sender->run_count - sender->runs_sent);
+	struct udp_run *runs[UDP_MAX_RUNS] = { first };
+	unsigned int count = 1, next = 0;
+
+	for (struct udp_run *run = first + 1; run < sender->runs + sender->run_count; run++) {
+		if (run->path == first->path)
+			runs[count++] = run;
+	}
+	while (next < count) {
+		unsigned int done = send_runs(sender, runs + next, count - next);
 
 		if (!done)
-			return false;
-		sender->runs_sent += done;
-		sender->stuck_since = NEVER;
+			return;
+		udp_path_moved(&sender->paths, first->path);
+		while (done--)
+			runs[next++]->length = 0;
 	}
-	sender->runs_sent = 0;
-	sender->run_count = 0;
+}
+
+/* What a full socket refuses moves to the front, and leaves the rest of the room to other paths. */
+static void transmit(struct udp_sender *sender)
+{
+	unsigned int kept = 0;
+	uint64_t tried = 0;
+
 	sender->used = 0;
-	return true;
+	for (unsigned int i = 0; i < sender->run_count; i++) {
+		struct udp_run *run = &sender->runs[i];
+
+		if (!(tried & 1ULL << run->path))
+			send_path(sender, run);
+		tried |= 1ULL << run->path;
+		if (!run->length)
+			continue;
+		if (run->offset != sender->used)
+			memmove(sender->bytes + sender->used, sender->bytes + run->offset,
+				run->length);
+		run->offset = sender->used;
+		sender->used += run->length;
+		sender->runs[kept++] = *run;
+	}
+	sender->run_count = kept;
 }
 
 static bool has_room(const struct udp_run *run, size_t length)
 {
 	return run->length + length <= BRAID_MAX_PACKET &&
 	       run->length < run->segment * MAX_SEGMENTS;
+}
+
+static bool is_full(const struct udp_sender *sender)
+{
+	return sender->run_count == UDP_MAX_RUNS ||
+	       sender->used + sender->max_packet > sizeof(sender->bytes);
 }
 
 /* A run that is as long as it can be goes at once, so that the peer works while we fill the next. */
@@ -145,34 +177,39 @@ static bool must_transmit(const struct udp_sender *sender)
 	if (!sender->run_count)
 		return false;
 	last = &sender->runs[sender->run_count - 1];
-	return sender->run_count == UDP_MAX_RUNS || !has_room(last, last->segment) ||
-	       sender->used + sender->max_packet > sizeof(sender->bytes);
+	return !has_room(last, last->segment) || is_full(sender);
 }
 
 void *udp_buffer(struct udp_sender *sender)
 {
-	if (must_transmit(sender) && !transmit(sender)) {
+	if (must_transmit(sender))
+		transmit(sender);
+	if (is_full(sender)) {
 		sender->refused = true;
 		return NULL;
 	}
 	return sender->bytes + sender->used;
 }
 
-static bool joins(const struct udp_run *run, const struct braid_host *to, size_t length)
+static bool joins(const struct udp_run *run, const struct braid_host *to, unsigned int path,
+		  size_t length)
 {
-	return length <= run->segment && run->length % run->segment == 0 && has_room(run, length) &&
-	       braid_same_host(&run->to, to);
+	return run->path == path && length <= run->segment && run->length % run->segment == 0 &&
+	       has_room(run, length) && braid_same_host(&run->to, to);
 }
 
-void udp_send(struct udp_sender *sender, const struct braid_host *to, size_t length)
+void udp_send(struct udp_sender *sender, const struct braid_host *to, unsigned int path,
+	      size_t length)
 {
 	struct udp_run *next = &sender->runs[sender->run_count];
 
-	if (sender->gso && sender->run_count && joins(next - 1, to, length)) {
+	path = udp_path_open(&sender->paths, path, sender->now);
+	if (sender->gso && sender->run_count && joins(next - 1, to, path, length)) {
 		next[-1].length += length;
 	} else {
 		*next = (struct udp_run){
 			.to = *to,
+			.path = path,
 			.offset = sender->used,
 			.length = length,
 			.segment = length,
@@ -182,35 +219,16 @@ void udp_send(struct udp_sender *sender, const struct braid_host *to, size_t len
 	sender->used += length;
 }
 
-/*
- * Packets for a neighbour that does not answer ARP stay charged to their socket
- * for seconds, so a few dead hosts can fill it and silence the rest. Source
- * ports identify nothing, so another socket does just as well.
- */
-static void replace_socket(struct udp_sender *sender)
-{
-	struct braid_host local = { .ip = sender->ip };
-	int fd = udp_open(&local);
-
-	sender->stuck_since = NEVER;
-	if (fd < 0)
-		return;
-	udp_sender_close(sender);
-	sender->fd = fd;
-	sender->owns_fd = true;
-}
-
 void udp_flush(struct udp_sender *sender, uint64_t now)
 {
-	if (transmit(sender)) {
-		/* Whoever was refused has no other way to learn that there is room. */
-		sender->deadline = sender->refused ? 0 : NEVER;
-	} else {
-		sender->deadline = now + RETRY_AFTER;
-		if (sender->stuck_since == NEVER)
-			sender->stuck_since = now;
-		else if (now - sender->stuck_since >= STUCK_AFTER)
-			replace_socket(sender);
-	}
+	sender->now = now;
+	transmit(sender);
+	for (unsigned int i = 0; i < sender->run_count; i++)
+		udp_path_full(&sender->paths, sender->runs[i].path, now);
+	/* Whoever was refused has no other way to learn that there is room. */
+	if (sender->refused && !is_full(sender))
+		sender->deadline = 0;
+	else
+		sender->deadline = sender->run_count ? now + RETRY_AFTER : NEVER;
 	sender->refused = false;
 }

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 #include <errno.h>
+#include <netinet/ip.h>
 #include <unistd.h>
 
 #include "nic/link/udp.h"
@@ -7,26 +8,45 @@
 /* The kernel cuts this down to net.core.rmem_max or wmem_max, and spends it only on use. */
 #define BUFFER_WISH (256 * MIB)
 
-int udp_open(struct braid_host *local)
+static int set_option(int fd, int level, int name, int value)
+{
+	return setsockopt(fd, level, name, &value, sizeof(value));
+}
+
+static int open_bound(struct braid_host *local, int receive_buffer)
 {
 	struct sockaddr_storage storage;
 	struct sockaddr *address = (struct sockaddr *)&storage;
 	socklen_t length = braid_host_to_sockaddr(local, &storage);
 	int fd = socket(storage.ss_family, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-	int size = BUFFER_WISH;
 
 	if (fd < 0)
 		return -errno;
-	if (setsockopt(fd, SOL_SOCKET, SO_RCVBUF, &size, sizeof(size)) ||
-	    setsockopt(fd, SOL_SOCKET, SO_SNDBUF, &size, sizeof(size)) ||
-	    bind(fd, address, length) || getsockname(fd, address, &length)) {
+	if (set_option(fd, SOL_SOCKET, SO_RCVBUF, receive_buffer) ||
+	    set_option(fd, SOL_SOCKET, SO_SNDBUF, BUFFER_WISH) || bind(fd, address, length) ||
+	    getsockname(fd, address, &length)) {
 		int err = -errno;
 
 		close(fd);
 		return err;
 	}
+	/* Where this is refused, switches drop what they would have marked. */
+	if (storage.ss_family == AF_INET)
+		set_option(fd, IPPROTO_IP, IP_TOS, IPTOS_ECN_ECT0);
+	else
+		set_option(fd, IPPROTO_IPV6, IPV6_TCLASS, IPTOS_ECN_ECT0);
 	braid_host_from_sockaddr(address, local);
 	return fd;
+}
+
+int udp_listen(struct braid_host *local)
+{
+	return open_bound(local, BUFFER_WISH);
+}
+
+int udp_open_source(const struct braid_ip *ip)
+{
+	return open_bound(&(struct braid_host){ .ip = *ip }, 0);
 }
 
 /*

@@ -38,6 +38,7 @@ static void wire_send(struct braid_network *network, const struct braid_host *to
 
 	assert_int_equal(length, sizeof(wire.buffer));
 	assert_int_equal(to->port, (uint16_t)number);
+	assert_int_equal(path, number % BRAID_MAX_PATHS);
 	for (size_t i = 0; i < WORDS; i++)
 		flipped += __builtin_popcount(wire.buffer[i] ^ number);
 	wire.flipped_bits += flipped;
@@ -78,7 +79,7 @@ static bool try_send(uint32_t number)
 		return false;
 	for (size_t i = 0; i < WORDS; i++)
 		memcpy(buffer + i * sizeof(number), &number, sizeof(number));
-	network->send(network, &to, 0, sizeof(wire.buffer));
+	network->send(network, &to, number % BRAID_MAX_PATHS, sizeof(wire.buffer));
 	return true;
 }
 

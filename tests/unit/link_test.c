@@ -8,9 +8,12 @@
 #include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <netinet/ip.h>
 #include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/resource.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "lib/system.h"
@@ -24,30 +27,66 @@ static struct {
 	unsigned int gso_sends;
 	int gso_error;
 	bool full;
+	uint16_t full_port; /* this socket alone is full */
+	unsigned int binds;
+	int last_sender; /* a descriptor */
+	time_t clock_step;
 } kernel;
 
 #define REAL(function) ((typeof(&(function)))dlsym(RTLD_NEXT, #function))
 
+static uint16_t port_of(int fd)
+{
+	struct sockaddr_storage address;
+	socklen_t length = sizeof(address);
+	struct braid_host host;
+
+	assert_int_equal(getsockname(fd, (struct sockaddr *)&address, &length), 0);
+	braid_host_from_sockaddr((struct sockaddr *)&address, &host);
+	return host.port;
+}
+
+static bool takes_packets(int fd)
+{
+	kernel.calls++;
+	kernel.last_sender = fd;
+	return !kernel.full && !(kernel.full_port && kernel.full_port == port_of(fd));
+}
+
 int sendmmsg(int fd, struct mmsghdr *messages, unsigned int len, int flags)
 {
 	bool gso = messages->msg_hdr.msg_controllen;
+	bool full = !takes_packets(fd);
 
-	kernel.calls++;
 	kernel.gso_sends += gso;
-	if (!kernel.full && !(gso && kernel.gso_error))
+	if (!full && !(gso && kernel.gso_error))
 		return REAL(sendmmsg)(fd, messages, len, flags);
-	errno = kernel.full ? EAGAIN : kernel.gso_error;
+	errno = full ? EAGAIN : kernel.gso_error;
 	return -1;
 }
 
 ssize_t sendto(int fd, const void *buf, size_t n, int flags, __CONST_SOCKADDR_ARG addr,
 	       socklen_t addr_len)
 {
-	kernel.calls++;
-	if (!kernel.full)
+	if (takes_packets(fd))
 		return REAL(sendto)(fd, buf, n, flags, addr, addr_len);
 	errno = EAGAIN;
 	return -1;
+}
+
+int bind(int fd, __CONST_SOCKADDR_ARG addr, socklen_t len)
+{
+	kernel.binds++;
+	return REAL(bind)(fd, addr, len);
+}
+
+int clock_gettime(clockid_t clock_id, struct timespec *tp)
+{
+	int err = REAL(clock_gettime)(clock_id, tp);
+
+	if (clock_id == CLOCK_REALTIME)
+		tp->tv_sec += kernel.clock_step;
+	return err;
 }
 
 int recvmmsg(int fd, struct mmsghdr *messages, unsigned int len, int flags, struct timespec *tmo)
@@ -67,7 +106,8 @@ struct end {
 	struct braid_network *network;
 	uint32_t addressed; /* packets sent to it */
 	uint32_t received;
-	struct braid_ip last_sender;
+	unsigned int path; /* that it sends on */
+	struct braid_delivery last;
 };
 
 static struct end ends[3];
@@ -105,8 +145,21 @@ static void open_pair(const char *local)
 	open_end(b, local, NULL, NULL);
 }
 
+/* A plain socket, which shows what the link puts on the wire. It expects each path in order. */
+static struct {
+	int fd;
+	struct braid_host host;
+	uint32_t addressed[BRAID_MAX_PATHS], received[BRAID_MAX_PATHS];
+	uint32_t pending;
+	uint16_t ports[BRAID_MAX_PATHS]; /* that each path's last packet came from */
+	uint8_t traffic_class; /* of the last packet */
+} tap;
+
 static int close_links(void **state)
 {
+	if (tap.host.port)
+		close(tap.fd);
+	memset(&tap, 0, sizeof(tap));
 	for (size_t i = 0; i < ARRAY_SIZE(ends); i++) {
 		if (ends[i].link)
 			braid_link_close(ends[i].link);
@@ -124,7 +177,7 @@ static bool post_to_host(struct end *from, const struct braid_host *to, struct l
 		return false;
 	memset(buffer, (uint8_t)label.number, label.length);
 	memcpy(buffer, &label, sizeof(label));
-	from->network->send(from->network, to, 0, label.length);
+	from->network->send(from->network, to, from->path, label.length);
 	return true;
 }
 
@@ -154,7 +207,7 @@ static void check_packet(void *context, const struct braid_delivery *delivery, c
 	memset(expected, (uint8_t)label.number, length);
 	memcpy(expected, &label, sizeof(label));
 	assert_true(!memcmp(packet, expected, length));
-	end->last_sender = delivery->from;
+	end->last = *delivery;
 }
 
 static uint64_t deadline_of(struct end *end)
@@ -182,6 +235,103 @@ static void drain(struct end *end)
 	assert_int_equal(end->received, end->addressed);
 }
 
+static void set_for_family(int fd, const struct braid_ip *ip, int ipv4, int ipv6, int value)
+{
+	bool old = braid_is_ipv4(ip);
+
+	assert_int_equal(setsockopt(fd, old ? IPPROTO_IP : IPPROTO_IPV6, old ? ipv4 : ipv6, &value,
+				    sizeof(value)),
+			 0);
+}
+
+static void open_with_tap(const char *local)
+{
+	struct sockaddr_storage address;
+	socklen_t length;
+
+	open_end(a, local, NULL, NULL);
+	tap.host.ip = a->network->local.ip;
+	length = braid_host_to_sockaddr(&tap.host, &address);
+	tap.fd = socket(address.ss_family, SOCK_DGRAM, 0);
+	assert_int_equal(bind(tap.fd, (struct sockaddr *)&address, length), 0);
+	tap.host.port = port_of(tap.fd);
+	set_for_family(tap.fd, &tap.host.ip, IP_RECVTOS, IPV6_RECVTCLASS, 1);
+}
+
+static bool post_on_path(unsigned int path, uint32_t length)
+{
+	a->path = path;
+	if (!post_to_host(a, &tap.host,
+			  (struct label){ tap.addressed[path] * BRAID_MAX_PATHS + path, length }))
+		return false;
+	tap.addressed[path]++;
+	tap.pending++;
+	return true;
+}
+
+/* Returns the packet's path. */
+static unsigned int read_tap(void)
+{
+	static uint8_t packet[BRAID_MAX_PACKET];
+	struct iovec vector = { packet, sizeof(packet) };
+	struct sockaddr_storage address;
+	size_t control[8];
+	struct msghdr header = {
+		&address, sizeof(address), &vector, 1, control, sizeof(control), 0
+	};
+	struct pollfd socket = { .fd = tap.fd, .events = POLLIN };
+	struct braid_host source;
+	struct label label;
+	unsigned int path;
+	ssize_t length;
+
+	assert_int_equal(braid_poll_until(&socket, 1, braid_now() + PATIENCE), 1);
+	length = recvmsg(tap.fd, &header, 0);
+	memcpy(&label, packet, sizeof(label));
+	path = label.number % BRAID_MAX_PATHS;
+	assert_int_equal(length, label.length);
+	assert_int_equal(packet[label.length - 1], (uint8_t)label.number);
+	assert_int_equal(label.number / BRAID_MAX_PATHS, tap.received[path]++);
+	braid_host_from_sockaddr((struct sockaddr *)&address, &source);
+	tap.ports[path] = source.port;
+	tap.traffic_class = *CMSG_DATA((struct cmsghdr *)control);
+	tap.pending--;
+	return path;
+}
+
+static void flush_to_tap(uint64_t now)
+{
+	braid_link_flush(a->link, now);
+	while (tap.pending)
+		read_tap();
+}
+
+/* Returns how many source ports that took. */
+static unsigned int use_every_path(uint64_t now)
+{
+	unsigned int ports = 0;
+
+	for (unsigned int path = 0; path < BRAID_MAX_PATHS; path++) {
+		unsigned int same = 0;
+
+		assert_true(post_on_path(path, 100));
+		flush_to_tap(now);
+		while (tap.ports[same] != tap.ports[path])
+			same++;
+		ports += same == path;
+	}
+	return ports;
+}
+
+static unsigned int open_descriptors(void)
+{
+	unsigned int count = 0;
+
+	for (int fd = 0; fd < 1024; fd++)
+		count += fcntl(fd, F_GETFD) >= 0;
+	return count;
+}
+
 static bool write_file(const char *path, const char *text)
 {
 	int fd = open(path, O_WRONLY | O_CLOEXEC);
@@ -207,16 +357,7 @@ static void enter_private_network(void)
 	}
 }
 
-static void largest_packet_crosses_loopback(void **state)
-{
-	open_pair("127.0.0.2");
-	assert_int_equal(a->network->max_packet, BRAID_MAX_PACKET);
-	post_many(a, b, 2, BRAID_MAX_PACKET);
-	drain(b);
-	assert_memory_equal(&b->last_sender, &a->network->local.ip, sizeof(b->last_sender));
-}
-
-static void ipv6_carries_packets_and_never_reaches_ipv4(void **state)
+static void need_ipv6(void)
 {
 	struct braid_error error;
 
@@ -224,7 +365,23 @@ static void ipv6_carries_packets_and_never_reaches_ipv4(void **state)
 		print_message("this machine has no IPv6 loopback: %s\n", error.text);
 		skip();
 	}
-	open_end(b, "::1", NULL, NULL);
+	close_links(NULL);
+}
+
+static void largest_packet_crosses_loopback(void **state)
+{
+	open_pair("127.0.0.2");
+	assert_int_equal(a->network->max_packet, BRAID_MAX_PACKET);
+	post_many(a, b, 2, BRAID_MAX_PACKET);
+	drain(b);
+	assert_memory_equal(&b->last.from, &a->network->local.ip, sizeof(b->last.from));
+}
+
+static void ipv6_carries_packets_and_never_reaches_ipv4(void **state)
+{
+	need_ipv6();
+	open_pair("::1");
+	assert_int_equal(a->network->traits.paths, 1);
 	open_end(c, "127.0.0.1", NULL, NULL);
 	post_many(a, b, 1, a->network->max_packet);
 	post_many(a, b, 52, 1260);
@@ -375,6 +532,204 @@ static void unusable_address_is_named(void **state)
 	assert_non_null(strstr(error.text, "wildcard"));
 }
 
+static void check_marks(const char *local)
+{
+	static const int classes[] = { IPTOS_ECN_CE, IPTOS_ECN_ECT0, IPTOS_ECN_ECT1,
+				       IPTOS_DSCP_EF | IPTOS_ECN_CE, 0 };
+
+	open_with_tap(local);
+	open_end(b, local, NULL, NULL);
+	assert_true(post_on_path(0, 100));
+	flush_to_tap(0);
+	assert_int_equal(tap.traffic_class, IPTOS_ECN_ECT0);
+
+	/* Runs, so that the mark has to fit beside GRO's remark and the time. */
+	for (size_t i = 0; i < ARRAY_SIZE(classes); i++) {
+		set_for_family(kernel.last_sender, &tap.host.ip, IP_TOS, IPV6_TCLASS, classes[i]);
+		post_many(a, b, 3, 1000);
+		drain(b);
+		assert_int_equal(b->last.marked, IPTOS_ECN(classes[i]) == IPTOS_ECN_CE);
+	}
+}
+
+static void ipv4_invites_marks_and_reports_them(void **state)
+{
+	check_marks("127.0.0.1");
+}
+
+static void ipv6_invites_marks_and_reports_them(void **state)
+{
+	need_ipv6();
+	check_marks("::1");
+}
+
+static void packet_says_how_long_it_waited_to_be_read(void **state)
+{
+	uint64_t give_up = braid_now() + PATIENCE, sent;
+
+	open_pair("127.0.0.1");
+	/* The kernel turns stamping on in the background, and until then stamps as we read. */
+	do {
+		sent = braid_now();
+		assert_true(sent < give_up);
+		post_many(a, b, 1, 100);
+		await_packet(b);
+		braid_poll_until(NULL, 0, braid_now() + 5 * MSEC);
+		drain(b);
+	} while (b->last.waited < 5 * MSEC);
+	assert_true(b->last.waited <= braid_now() - sent);
+}
+
+static void clock_that_is_set_back_makes_no_wait(void **state)
+{
+	open_pair("127.0.0.1");
+	post_many(a, b, 1, 100);
+	kernel.clock_step = -3600;
+	drain(b);
+	assert_int_equal(b->last.waited, 0);
+}
+
+static void only_a_loopback_address_has_one_path(void **state)
+{
+	enter_private_network();
+	open_end(a, "127.0.0.2", NULL, NULL);
+	open_end(b, "10.9.0.1", NULL, NULL);
+	assert_int_equal(a->network->traits.paths, 1);
+	assert_int_equal(b->network->traits.paths, BRAID_MAX_PATHS);
+}
+
+static void each_path_keeps_its_own_port_and_its_order(void **state)
+{
+	uint16_t ports[BRAID_MAX_PATHS];
+	uint64_t seed = 1;
+
+	enter_private_network();
+	open_with_tap("10.9.0.1");
+	assert_int_equal(use_every_path(0), BRAID_MAX_PATHS);
+	assert_int_equal(tap.traffic_class, IPTOS_ECN_ECT0);
+	memcpy(ports, tap.ports, sizeof(ports));
+	for (unsigned int round = 0, path = 0; round < 200; round++) {
+		for (int i = 0; i < 50; i++) {
+			if (seeded_random(&seed) % (1 + round % 8) == 0)
+				path = seeded_random(&seed) % (1 + round % BRAID_MAX_PATHS);
+			assert_true(post_on_path(path, 1000));
+		}
+		braid_link_flush(a->link, 0);
+		while (tap.pending) {
+			read_tap();
+			assert_memory_equal(tap.ports, ports, sizeof(ports));
+		}
+	}
+}
+
+static void sockets_open_on_first_use_and_close_on_hanging_up(void **state)
+{
+	unsigned int before = open_descriptors() + 1; /* with the tap */
+
+	enter_private_network();
+	open_with_tap("10.9.0.1");
+	assert_int_equal(open_descriptors(), before + 1);
+	use_every_path(0);
+	assert_int_equal(open_descriptors(), before + BRAID_MAX_PATHS);
+	braid_link_hang_up(a->link);
+	assert_int_equal(open_descriptors(), before);
+
+	/* Their numbers may have new owners by the time that the link is closed. */
+	open_end(b, "10.9.0.1", NULL, NULL);
+	open_end(c, "10.9.0.1", NULL, NULL);
+	braid_link_close(a->link);
+	a->link = NULL;
+	assert_int_equal(open_descriptors(), before + 2);
+}
+
+static void sending_socket_hoards_nothing(void **state)
+{
+	struct braid_host source;
+	unsigned int held = 0;
+	int fd;
+
+	enter_private_network();
+	open_with_tap("10.9.0.1");
+	open_end(b, "10.9.0.1", NULL, NULL);
+	assert_true(post_on_path(5, 100));
+	flush_to_tap(0);
+	fd = kernel.last_sender;
+	source = (struct braid_host){ tap.host.ip, tap.ports[5] };
+	for (int i = 0; i < 100; i++)
+		assert_true(post_to_host(b, &source, (struct label){ 0, 1300 }));
+	braid_link_flush(b->link, 0);
+	while (recv(fd, NULL, 0, 0) >= 0)
+		held++;
+	assert_in_range(held, 0, 2);
+}
+
+/* The number of the descriptor that would be opened after so many others. */
+static int descriptor_after(int others)
+{
+	int fd = -1;
+
+	while (others >= 0)
+		others -= fcntl(++fd, F_GETFD) < 0;
+	return fd;
+}
+
+static void paths_share_sockets_while_descriptors_are_scarce(void **state)
+{
+	struct rlimit usual, scarce;
+	unsigned int ports;
+
+	enter_private_network();
+	open_with_tap("10.9.0.1");
+	assert_int_equal(getrlimit(RLIMIT_NOFILE, &usual), 0);
+	scarce = (struct rlimit){ 2ULL * descriptor_after(3), usual.rlim_max };
+	assert_int_equal(setrlimit(RLIMIT_NOFILE, &scarce), 0);
+	kernel.binds = 0;
+	ports = use_every_path(0);
+	assert_int_equal(setrlimit(RLIMIT_NOFILE, &usual), 0);
+	assert_int_equal(ports, 4);
+	assert_int_equal(kernel.binds, 4);
+
+	braid_link_flush(a->link, 10 * SEC);
+	assert_int_equal(use_every_path(10 * SEC), BRAID_MAX_PATHS);
+}
+
+static void full_socket_holds_up_only_its_own_path(void **state)
+{
+	enter_private_network();
+	open_with_tap("10.9.0.1");
+	use_every_path(0);
+	kernel.full_port = tap.ports[1];
+	for (int i = 0; i < 300; i++) {
+		assert_true(post_on_path(2, 1300));
+		if (i % 10 == 0)
+			assert_true(post_on_path(1, 100 + i % 70));
+		braid_link_flush(a->link, 0);
+		assert_int_equal(read_tap(), 2);
+	}
+	kernel.full_port = 0;
+	flush_to_tap(deadline_of(a));
+	assert_int_equal(deadline_of(a), NEVER);
+}
+
+static void socket_that_stays_full_is_replaced_while_others_move(void **state)
+{
+	unsigned int descriptors;
+
+	enter_private_network();
+	open_with_tap("10.9.0.1");
+	use_every_path(0);
+	descriptors = open_descriptors();
+	kernel.full_port = tap.ports[1];
+	assert_true(post_on_path(1, 100));
+	for (uint64_t now = 0; tap.ports[1] == kernel.full_port; now += MSEC) {
+		assert_in_range(now, 0, 30 * MSEC);
+		assert_true(post_on_path(2, 100));
+		braid_link_flush(a->link, now);
+		read_tap();
+	}
+	assert_int_equal(open_descriptors(), descriptors);
+}
+
 static void packets_are_sized_for_the_interface(void **state)
 {
 	enter_private_network();
@@ -407,6 +762,7 @@ static void hosts_that_ignore_arp_hold_up_nobody(void **state)
 
 	enter_private_network();
 	open_pair("10.9.0.1");
+	a->path = 7;
 	assert_int_equal(braid_parse_host("10.9.0.0:9", &dead, &error), 0);
 	for (count = 0; count < 250000; count++) {
 		dead.ip.bytes[15] = 2 + count / 1000;
@@ -444,6 +800,20 @@ int main(void)
 		cmocka_unit_test_teardown(subnets_keep_packets_in_and_out, close_links),
 		cmocka_unit_test_teardown(delayed_packet_waits_for_the_deadline, close_links),
 		cmocka_unit_test_teardown(unusable_address_is_named, close_links),
+		cmocka_unit_test_teardown(ipv4_invites_marks_and_reports_them, close_links),
+		cmocka_unit_test_teardown(ipv6_invites_marks_and_reports_them, close_links),
+		cmocka_unit_test_teardown(packet_says_how_long_it_waited_to_be_read, close_links),
+		cmocka_unit_test_teardown(clock_that_is_set_back_makes_no_wait, close_links),
+		cmocka_unit_test_teardown(only_a_loopback_address_has_one_path, close_links),
+		cmocka_unit_test_teardown(each_path_keeps_its_own_port_and_its_order, close_links),
+		cmocka_unit_test_teardown(sockets_open_on_first_use_and_close_on_hanging_up,
+					  close_links),
+		cmocka_unit_test_teardown(sending_socket_hoards_nothing, close_links),
+		cmocka_unit_test_teardown(paths_share_sockets_while_descriptors_are_scarce,
+					  close_links),
+		cmocka_unit_test_teardown(full_socket_holds_up_only_its_own_path, close_links),
+		cmocka_unit_test_teardown(socket_that_stays_full_is_replaced_while_others_move,
+					  close_links),
 		cmocka_unit_test_teardown(packets_are_sized_for_the_interface, close_links),
 		cmocka_unit_test_teardown(host_with_no_route_holds_up_nobody, close_links),
 		cmocka_unit_test_teardown(hosts_that_ignore_arp_hold_up_nobody, close_links),

@@ -1,0 +1,82 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+/* The sockets that packets are sent from. */
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include "nic/link/udp.h"
+
+/* A full socket is given up once it has taken nothing for so long. */
+#define STUCK_AFTER (20 * MSEC)
+/* Once a socket has been refused, the next is asked for after this long. */
+#define OPEN_AGAIN_AFTER SEC
+
+void udp_paths_init(struct udp_paths *paths, int listener, const struct braid_ip *ip)
+{
+	*paths = (struct udp_paths){ .ip = *ip, .listener = listener };
+	for (unsigned int path = 0; path < BRAID_MAX_PATHS; path++) {
+		paths->fds[path] = path ? -1 : listener;
+		paths->stuck_since[path] = NEVER;
+	}
+}
+
+static void set_socket(struct udp_paths *paths, unsigned int path, int fd)
+{
+	if (paths->fds[path] >= 0 && paths->fds[path] != paths->listener)
+		close(paths->fds[path]);
+	paths->fds[path] = fd;
+}
+
+void udp_paths_close(struct udp_paths *paths)
+{
+	for (unsigned int path = 0; path < BRAID_MAX_PATHS; path++)
+		set_socket(paths, path, -1);
+}
+
+/* We can do with fewer paths, but the program around us cannot do without descriptors. */
+static int open_spare_socket(const struct braid_ip *ip)
+{
+	int fd = udp_open_source(ip);
+	struct rlimit limit;
+
+	if (fd < 0 || getrlimit(RLIMIT_NOFILE, &limit) || (rlim_t)fd < limit.rlim_cur / 2)
+		return fd;
+	close(fd);
+	return -1;
+}
+
+unsigned int udp_path_open(struct udp_paths *paths, unsigned int path, uint64_t now)
+{
+	if (paths->fds[path] < 0 && now >= paths->open_after) {
+		paths->fds[path] = open_spare_socket(&paths->ip);
+		if (paths->fds[path] < 0)
+			paths->open_after = now + OPEN_AGAIN_AFTER;
+	}
+	/* Dropping the top bit shares the load among the sockets that there are. */
+	for (unsigned int bit = BRAID_MAX_PATHS / 2; bit && paths->fds[path] < 0; bit /= 2)
+		path &= ~bit;
+	return path;
+}
+
+void udp_path_moved(struct udp_paths *paths, unsigned int path)
+{
+	paths->stuck_since[path] = NEVER;
+}
+
+/*
+ * Packets for a neighbour that does not answer ARP stay charged to their socket
+ * for seconds, so a few dead hosts can fill it and silence the rest. Source
+ * ports identify nothing, so another socket does just as well.
+ */
+void udp_path_full(struct udp_paths *paths, unsigned int path, uint64_t now)
+{
+	int fd;
+
+	if (paths->stuck_since[path] == NEVER)
+		paths->stuck_since[path] = now;
+	if (now < paths->stuck_since[path] + STUCK_AFTER)
+		return;
+	paths->stuck_since[path] = NEVER;
+	fd = udp_open_source(&paths->ip);
+	if (fd >= 0)
+		set_socket(paths, path, fd);
+}
