@@ -76,7 +76,7 @@ static struct msg_arrival *keep(struct matcher *matcher, struct msg_peer *peer, 
 	arrival->envelope = *envelope;
 	matcher_add_message(matcher, &arrival->match);
 	if (envelope->id)
-		peer->unmatched++;
+		peer->rendezvous->unmatched++;
 	else
 		peer->its_held += msg_eager_cost(envelope->length);
 	return arrival;
@@ -87,7 +87,7 @@ static void let_go(struct msg_arrival *arrival)
 	struct msg_peer *peer = msg_sender_of(arrival);
 
 	if (arrival->envelope.id)
-		peer->unmatched--;
+		peer->rendezvous->unmatched--;
 	else
 		peer->its_held -= msg_eager_cost(arrival->envelope.length);
 	msg_prefetch_forget(arrival);
@@ -186,8 +186,10 @@ enum msg_verdict msg_on_announce(struct msg_peer *peer, const struct msg_incomin
 	envelope.has_window = window.length;
 	if (packet->flags & WIRE_PREFETCH && envelope.length < MSG_MIN_PINNED && !window.length)
 		envelope.prefetch = MSG_PREFETCH_ALLOWED;
+	if (!msg_rendezvous_open(peer))
+		return MSG_NO_MEMORY;
 	if (envelope.id <= peer->last_id || envelope.length > MSG_MAX_LENGTH ||
-	    peer->unmatched == MOST_UNMATCHED)
+	    peer->rendezvous->unmatched == MOST_UNMATCHED)
 		return MSG_REFUSED;
 
 	if (!take_posted(matcher, peer, tag, envelope.length, &receive))

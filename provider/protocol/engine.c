@@ -32,6 +32,8 @@ static void engine_init(struct msg_engine *engine)
 	engine->rmas.available = MSG_MAX_OPERATIONS;
 	engine->small_arrivals.size = sizeof(struct msg_arrival) + MSG_SMALL_ARRIVAL;
 	engine->small_arrivals.available = SIZE_MAX; /* credit bounds them */
+	engine->rendezvous.size = sizeof(struct msg_rendezvous);
+	engine->rendezvous.available = SIZE_MAX; /* one for each peer at most */
 	list_init(&engine->endpoints);
 }
 
@@ -77,6 +79,7 @@ void msg_engine_close(struct msg_engine *engine)
 	pool_free(&engine->receives);
 	pool_free(&engine->rmas);
 	pool_free(&engine->small_arrivals);
+	pool_free(&engine->rendezvous);
 	free(engine);
 }
 

@@ -19,19 +19,19 @@ static uint64_t bytes_missing(const struct msg_receive *receive)
 static void make_due(struct msg_receive *receive)
 {
 	receive->fetch.state = MSG_FETCH_DUE;
-	list_append(&receive->peer->fetches_due, &receive->fetch.due_link);
+	list_append(&receive->peer->rendezvous->fetches_due, &receive->fetch.due_link);
 	msg_peer_schedule(receive->peer);
 }
 
 static void admit_next(struct msg_peer *peer)
 {
-	struct msg_receive *receive = list_first(&peer->fetches_waiting, struct msg_receive,
-						 done.link);
+	struct msg_receive *receive = list_first(&peer->rendezvous->fetches_waiting,
+						 struct msg_receive, done.link);
 
-	if (!receive || peer->fetch_count == MSG_MAX_FETCHES)
+	if (!receive || peer->rendezvous->fetch_count == MSG_MAX_FETCHES)
 		return;
-	list_move_to_end(&peer->fetching, &receive->done.link);
-	peer->fetch_count++;
+	list_move_to_end(&peer->rendezvous->fetching, &receive->done.link);
+	peer->rendezvous->fetch_count++;
 	make_due(receive);
 	msg_peer_watch(peer);
 }
@@ -42,7 +42,7 @@ void msg_fetch_start(struct msg_receive *receive, uint64_t id, const struct msg_
 	receive->fetch.id = id;
 	if (window)
 		receive->fetch.window = *window;
-	list_append(&receive->peer->fetches_waiting, &receive->done.link);
+	list_append(&receive->peer->rendezvous->fetches_waiting, &receive->done.link);
 	admit_next(receive->peer);
 }
 
@@ -50,10 +50,12 @@ static void end_fetch(struct msg_receive *receive, uint8_t cause)
 {
 	struct msg_peer *peer = receive->peer;
 
-	peer->fetch_count--;
+	peer->rendezvous->fetch_count--;
 	list_remove(&receive->fetch.due_link);
 	msg_receive_end(receive, bytes_missing(receive) ? cause : 0);
 	admit_next(peer);
+	/* It may have been the last, and only the pump trims. */
+	msg_peer_schedule(peer);
 }
 
 static void send_finish(struct msg_receive *receive)
@@ -107,8 +109,8 @@ static bool start_read(struct msg_receive *receive)
 
 void msg_fetch_step(struct msg_peer *peer)
 {
-	struct msg_receive *receive = container_of(peer->fetches_due.next, struct msg_receive,
-						   fetch.due_link);
+	struct msg_receive *receive = container_of(peer->rendezvous->fetches_due.next,
+						   struct msg_receive, fetch.due_link);
 
 	list_remove(&receive->fetch.due_link);
 	if (receive->done.cause || !bytes_missing(receive))
@@ -139,7 +141,9 @@ void msg_read_settled(struct msg_receive *receive, uint8_t cause)
 /* Finds none if the receive has failed since it pulled; the answer is then dropped. */
 static struct msg_receive *find_puller(const struct msg_peer *peer, __le64 id)
 {
-	list_for_each(struct msg_receive, receive, &peer->fetching, done.link) {
+	if (!peer->rendezvous)
+		return NULL;
+	list_for_each(struct msg_receive, receive, &peer->rendezvous->fetching, done.link) {
 		if (receive->fetch.id == le64toh(id) && receive->fetch.state == MSG_FETCH_PULLING)
 			return receive;
 	}
@@ -206,9 +210,11 @@ enum msg_verdict msg_on_abort(struct msg_peer *peer, const struct msg_incoming *
 
 void msg_fetches_fail(struct msg_peer *peer, uint8_t cause)
 {
-	list_for_each(struct msg_receive, receive, &peer->fetches_waiting, done.link)
+	if (!peer->rendezvous)
+		return;
+	list_for_each(struct msg_receive, receive, &peer->rendezvous->fetches_waiting, done.link)
 		msg_receive_end(receive, cause);
-	list_for_each(struct msg_receive, receive, &peer->fetching, done.link) {
+	list_for_each(struct msg_receive, receive, &peer->rendezvous->fetching, done.link) {
 		receive->done.cause = receive->done.cause ?: cause;
 		if (receive->fetch.state != MSG_FETCH_READING)
 			end_fetch(receive, receive->done.cause);

@@ -36,6 +36,7 @@ struct msg_engine {
 	struct pool receives;
 	struct pool rmas;
 	struct pool small_arrivals;
+	struct pool rendezvous;
 	struct hash_table watches;
 	struct list endpoints;
 	uint32_t endpoint_count;
@@ -117,6 +118,27 @@ struct msg_assembly {
 	uint32_t length;
 };
 
+/*
+ * The announced messages between an endpoint and one peer. Few peers have any at
+ * a time, so it lasts only from the first until the pump finds that none is left.
+ */
+struct msg_rendezvous {
+	/* To the peer. */
+	struct list announced; /* in order of id */
+	struct list pulled; /* those of announced that owe an answer */
+	struct list aborts;
+	uint32_t abort_count;
+
+	/* From it. */
+	uint32_t unmatched; /* announcements */
+	uint32_t fetch_count;
+	uint32_t prefetched; /* bytes of memory */
+	struct list fetching;
+	struct list fetches_due; /* those of fetching that have a step to take */
+	struct list fetches_waiting; /* for a place among fetching */
+	struct list prefetchable; /* unmatched announcements, oldest first */
+};
+
 /* Another endpoint, from first use until this one closes. */
 struct msg_peer {
 	struct hash_link by_address;
@@ -125,6 +147,7 @@ struct msg_peer {
 	struct list link;
 	struct list schedule_link;
 	struct list watch_link;
+	struct msg_rendezvous *rendezvous; /* or NULL */
 
 	/* Packets to it. */
 	uint32_t next_number;
@@ -134,8 +157,8 @@ struct msg_peer {
 	struct list in_flight;
 
 	/* Packets from it. */
-	uint32_t expected;
 	struct list early;
+	uint32_t expected;
 
 	/* Credit, counted mod 2^32: ours with it, then its with us. */
 	uint32_t spent;
@@ -146,22 +169,11 @@ struct msg_peer {
 
 	/* Messages and RMA to it. */
 	struct list backlog;
-	struct list announced; /* in order of id */
-	struct list pulled; /* those of announced that owe an answer */
-	struct list aborts;
 	uint32_t backlog_count;
 	uint32_t unfinished; /* the backlog, and those that have left it but not ended */
-	uint32_t abort_count;
 
 	/* Messages from it. */
 	struct msg_assembly assembly;
-	struct list fetching;
-	struct list fetches_due; /* those of fetching that have a step to take */
-	struct list fetches_waiting; /* for a place among fetching */
-	struct list prefetchable; /* unmatched announcements, oldest first */
-	uint32_t prefetched; /* bytes of memory */
-	uint32_t fetch_count;
-	uint32_t unmatched; /* announcements */
 	uint64_t last_id; /* that it announced */
 
 	/* After a failure, nothing is posted until all slots have settled and a skip has gone. */
@@ -175,9 +187,10 @@ struct msg_peer {
 	uint32_t failures; /* since the last success */
 	uint64_t skip_id; /* last_id at the failure */
 };
+static_assert(sizeof(struct msg_peer) <= 264, "the documented cost of an idle peer");
 
 struct msg_send {
-	struct msg_completion done; /* linked on peer.backlog or peer.announced, or nowhere */
+	struct msg_completion done; /* linked on peer.backlog or rendezvous.announced, or nowhere */
 	struct msg_peer *peer;
 	struct vector buffer;
 	void *copy; /* of an injected message that could not go at once */
@@ -227,7 +240,7 @@ enum msg_receive_kind {
 };
 
 struct msg_receive {
-	struct msg_completion done; /* linked on peer.fetching or .fetches_waiting, or nowhere */
+	struct msg_completion done; /* on rendezvous.fetching or .fetches_waiting, or nowhere */
 	struct vector buffer;
 	uint64_t capacity;
 	struct msg_peer *peer; /* once matched */
@@ -263,7 +276,7 @@ enum msg_prefetch_stage {
 };
 
 union msg_prefetch_state {
-	struct list link; /* ALLOWED: on peer.prefetchable */
+	struct list link; /* ALLOWED: on rendezvous.prefetchable */
 	struct msg_prefetch *prefetch; /* BEGUN */
 };
 
@@ -340,6 +353,11 @@ void msg_peer_fail(struct msg_peer *peer, uint8_t cause);
 void msg_peer_watch(struct msg_peer *peer);
 void msg_probe_watched(struct msg_endpoint *endpoint);
 
+/* rendezvous.c. Opening makes sure that the peer has one, and returns false if memory is short. */
+bool msg_rendezvous_open(struct msg_peer *peer);
+/* Gives it back if it holds nothing. */
+void msg_rendezvous_trim(struct msg_peer *peer);
+
 /* pump.c */
 /* Finds the peer of a send or RMA, if its backlog has room. */
 int msg_peer_for_request(struct msg_endpoint *endpoint, const struct msg_request *request,
@@ -367,7 +385,7 @@ bool msg_packet_arrived(struct msg_endpoint *endpoint, const struct braid_addres
 			const void *packet, size_t size);
 void msg_early_free(struct msg_peer *peer);
 
-/* send.c. A step returns false if it has to wait for a buffer. */
+/* send.c. A step returns false if it has to wait for a buffer, or for memory. */
 bool msg_send_step(struct msg_peer *peer);
 void msg_send_packet_settled(struct msg_send *send, uint8_t cause);
 void msg_send_end(struct msg_send *send, uint8_t cause);
@@ -383,7 +401,7 @@ void msg_part_fill(const struct msg_rma *rma, const struct msg_part *part, void 
 uint64_t msg_notice_for(const struct msg_request *request);
 bool msg_notice_arrived(struct msg_endpoint *endpoint, const struct braid_cqe *cqe);
 
-/* serve.c: the sender's half of a rendezvous */
+/* serve.c: the sender's half of a rendezvous. Announcing needs the peer's to be open. */
 void msg_announce(struct msg_send *send, const struct wire_envelope *envelope, uint8_t flags);
 bool msg_serve_step(struct msg_peer *peer);
 void msg_abort_step(struct msg_peer *peer);

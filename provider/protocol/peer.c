@@ -18,13 +18,6 @@ static void peer_init(struct msg_peer *peer)
 	list_init(&peer->in_flight);
 	list_init(&peer->early);
 	list_init(&peer->backlog);
-	list_init(&peer->announced);
-	list_init(&peer->pulled);
-	list_init(&peer->aborts);
-	list_init(&peer->fetching);
-	list_init(&peer->fetches_due);
-	list_init(&peer->fetches_waiting);
-	list_init(&peer->prefetchable);
 }
 
 /* Makes the peer if it is new. -ENOSPC: there are MSG_MAX_PEERS already. */
@@ -57,6 +50,7 @@ int msg_peer_get(struct msg_endpoint *endpoint, const struct braid_address *addr
 void msg_peer_free(struct msg_peer *peer)
 {
 	msg_early_free(peer);
+	msg_rendezvous_trim(peer);
 	free(peer);
 }
 
@@ -107,7 +101,11 @@ void msg_peer_watch(struct msg_peer *peer)
 
 static bool waited_for(const struct msg_peer *peer)
 {
-	return !list_empty(&peer->announced) || peer->fetch_count || msg_assembling(peer);
+	const struct msg_rendezvous *rendezvous = peer->rendezvous;
+
+	if (rendezvous && (!list_empty(&rendezvous->announced) || rendezvous->fetch_count))
+		return true;
+	return msg_assembling(peer);
 }
 
 /*

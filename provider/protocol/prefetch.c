@@ -27,7 +27,7 @@ static size_t size_for(uint64_t length)
 
 static void prefetch_free(struct msg_prefetch *prefetch)
 {
-	prefetch->receive.peer->prefetched -= size_for(prefetch->receive.capacity);
+	prefetch->receive.peer->rendezvous->prefetched -= size_for(prefetch->receive.capacity);
 	free(prefetch);
 }
 
@@ -36,13 +36,13 @@ static bool begin(struct msg_peer *peer, struct msg_arrival *arrival)
 	uint64_t length = arrival->envelope.length;
 	struct msg_prefetch *prefetch;
 
-	if (peer->fetch_count >= MAX_PREFETCHING ||
-	    peer->prefetched + size_for(length) > MSG_MAX_PREFETCHED)
+	if (peer->rendezvous->fetch_count >= MAX_PREFETCHING ||
+	    peer->rendezvous->prefetched + size_for(length) > MSG_MAX_PREFETCHED)
 		return false;
 	prefetch = calloc(1, size_for(length));
 	if (!prefetch)
 		return false;
-	peer->prefetched += size_for(length);
+	peer->rendezvous->prefetched += size_for(length);
 	list_remove(&state_of(arrival)->link);
 	state_of(arrival)->prefetch = prefetch;
 	arrival->envelope.prefetch = MSG_PREFETCH_BEGUN;
@@ -56,13 +56,15 @@ static bool begin(struct msg_peer *peer, struct msg_arrival *arrival)
 
 void msg_prefetch_offer(struct msg_arrival *arrival)
 {
-	list_append(&msg_sender_of(arrival)->prefetchable, &state_of(arrival)->link);
+	list_append(&msg_sender_of(arrival)->rendezvous->prefetchable, &state_of(arrival)->link);
 }
 
 void msg_prefetch_more(struct msg_peer *peer)
 {
-	while (!list_empty(&peer->prefetchable) &&
-	       begin(peer, container_of(peer->prefetchable.next, struct msg_arrival, rest)))
+	struct list *prefetchable = &peer->rendezvous->prefetchable;
+
+	while (!list_empty(prefetchable) &&
+	       begin(peer, container_of(prefetchable->next, struct msg_arrival, rest)))
 		;
 }
 

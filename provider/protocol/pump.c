@@ -4,11 +4,18 @@
 
 #include "provider/protocol/internal.h"
 
+static bool reply_due(const struct msg_peer *peer)
+{
+	const struct msg_rendezvous *rendezvous = peer->rendezvous;
+
+	return rendezvous && (rendezvous->abort_count || !list_empty(&rendezvous->fetches_due) ||
+			      !list_empty(&rendezvous->pulled));
+}
+
 static bool has_work(const struct msg_peer *peer)
 {
-	return peer->backlog_count || !list_empty(&peer->fetches_due) ||
-	       !list_empty(&peer->pulled) || peer->abort_count || peer->probe_due ||
-	       peer->skip_due || peer->reminder_due || msg_credit_due(peer);
+	return peer->backlog_count || reply_due(peer) || peer->probe_due || peer->skip_due ||
+	       peer->reminder_due || msg_credit_due(peer);
 }
 
 /* With nothing else in flight, its floor passes every number that failed. */
@@ -25,6 +32,17 @@ static bool skip_step(struct msg_peer *peer)
 	peer->skip_due = false;
 	peer->gap_cause = 0;
 	msg_transmit(peer, &packet);
+	return true;
+}
+
+static bool reply_step(struct msg_peer *peer)
+{
+	if (peer->rendezvous->abort_count)
+		msg_abort_step(peer);
+	else if (!list_empty(&peer->rendezvous->fetches_due))
+		msg_fetch_step(peer);
+	else
+		return msg_serve_step(peer);
 	return true;
 }
 
@@ -47,12 +65,8 @@ static bool step(struct msg_peer *peer)
 
 	if (peer->probe_due)
 		msg_post_probe(peer);
-	else if (peer->abort_count)
-		msg_abort_step(peer);
-	else if (!list_empty(&peer->fetches_due))
-		msg_fetch_step(peer);
-	else if (!list_empty(&peer->pulled))
-		return msg_serve_step(peer);
+	else if (reply_due(peer))
+		return reply_step(peer);
 	else if (peer->backlog_count)
 		return backlog_step(peer);
 	else
@@ -70,6 +84,7 @@ void msg_peer_pump(struct msg_peer *peer)
 		}
 	}
 	list_remove(&peer->schedule_link);
+	msg_rendezvous_trim(peer);
 }
 
 void msg_endpoint_pump(struct msg_endpoint *endpoint)

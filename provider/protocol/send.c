@@ -87,6 +87,8 @@ bool msg_send_step(struct msg_peer *peer)
 		return send_eagerly(send, &(struct msg_outgoing){ .type = MSG_FRAGMENT });
 	if (goes_eagerly(peer, send->done.length, send->flags))
 		return send_eagerly(send, &first);
+	if (!msg_rendezvous_open(peer))
+		return false;
 	peer->backlog_count--;
 	msg_announce(send, &envelope,
 		     first.flags | (send->flags & REQUEST_AWAIT_MATCH ? 0 : WIRE_PREFETCH));

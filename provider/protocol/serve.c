@@ -95,7 +95,7 @@ void msg_announce(struct msg_send *send, const struct wire_envelope *envelope, u
 	};
 
 	hash_insert(&endpoint->announced, &send->by_id, id);
-	list_move_to_end(&peer->announced, &send->done.link);
+	list_move_to_end(&peer->rendezvous->announced, &send->done.link);
 	list_init(&send->pull_link);
 	offer_first_window(send, &body.window);
 	msg_transmit(peer, &packet);
@@ -107,6 +107,8 @@ static void end_announced(struct msg_send *send, uint8_t cause)
 	close_window(send, cause);
 	list_remove(&send->pull_link);
 	hash_remove(&send->peer->endpoint->announced, &send->by_id);
+	/* It may have been the last, and only the pump trims. */
+	msg_peer_schedule(send->peer);
 	msg_send_end(send, cause);
 }
 
@@ -162,7 +164,8 @@ static void send_abort(struct msg_peer *peer, uint64_t id)
 
 bool msg_serve_step(struct msg_peer *peer)
 {
-	struct msg_send *send = container_of(peer->pulled.next, struct msg_send, pull_link);
+	struct msg_send *send = container_of(peer->rendezvous->pulled.next, struct msg_send,
+					     pull_link);
 
 	if (send->copying)
 		return send_chunk(send);
@@ -182,26 +185,26 @@ static void forget_abort(struct msg_peer *peer, struct pending_abort *pending)
 {
 	list_remove(&pending->link);
 	free(pending);
-	peer->abort_count--;
+	peer->rendezvous->abort_count--;
 }
 
 static struct pending_abort *oldest_abort(const struct msg_peer *peer)
 {
-	return container_of(peer->aborts.next, struct pending_abort, link);
+	return container_of(peer->rendezvous->aborts.next, struct pending_abort, link);
 }
 
 static enum msg_verdict owe_abort(struct msg_peer *peer, uint64_t id)
 {
-	struct pending_abort *pending = malloc(sizeof(*pending));
+	struct pending_abort *pending = msg_rendezvous_open(peer) ? malloc(sizeof(*pending)) : NULL;
 
 	if (!pending)
 		return MSG_NO_MEMORY;
 	/* A peer that pulls more than it can be waiting for has given up on the oldest. */
-	if (peer->abort_count == MSG_MAX_FETCHES)
+	if (peer->rendezvous->abort_count == MSG_MAX_FETCHES)
 		forget_abort(peer, oldest_abort(peer));
 	pending->id = id;
-	list_append(&peer->aborts, &pending->link);
-	peer->abort_count++;
+	list_append(&peer->rendezvous->aborts, &pending->link);
+	peer->rendezvous->abort_count++;
 	msg_peer_schedule(peer);
 	return MSG_TAKEN;
 }
@@ -232,7 +235,7 @@ enum msg_verdict msg_on_pull(struct msg_peer *peer, const struct msg_incoming *p
 	send->copying = false;
 	send->pull_end = offset + length;
 	send->pull_copy = packet->flags & WIRE_COPY;
-	list_append(&peer->pulled, &send->pull_link);
+	list_append(&peer->rendezvous->pulled, &send->pull_link);
 	msg_peer_schedule(peer);
 	return MSG_TAKEN;
 }
@@ -250,11 +253,13 @@ enum msg_verdict msg_on_finish(struct msg_peer *peer, const struct msg_incoming 
 /* A skip goes with this, one way or the other, and stands for every abort that is owed. */
 void msg_announced_fail(struct msg_peer *peer, uint64_t last_id, uint8_t cause)
 {
-	list_for_each(struct msg_send, send, &peer->announced, done.link) {
+	if (!peer->rendezvous)
+		return;
+	list_for_each(struct msg_send, send, &peer->rendezvous->announced, done.link) {
 		if (id_of(send) > last_id)
 			break;
 		end_announced(send, cause);
 	}
-	list_for_each(struct pending_abort, pending, &peer->aborts, link)
+	list_for_each(struct pending_abort, pending, &peer->rendezvous->aborts, link)
 		forget_abort(peer, pending);
 }
