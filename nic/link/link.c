@@ -2,6 +2,7 @@
 #include "nic/link/link.h"
 
 #include <errno.h>
+#include <net/ethernet.h>
 #include <netinet/in.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -127,6 +128,41 @@ static bool holds(const struct braid_interface *interface, const struct braid_ip
 	return !memcmp(&interface->address.ip, ip, sizeof(*ip));
 }
 
+/* By the address, not the interface: routed hosts keep their public address on lo. */
+static bool is_loopback(const struct braid_ip *ip)
+{
+	if (braid_is_ipv4(ip))
+		return ip->bytes[12] == IN_LOOPBACKNET;
+	return !memcmp(ip, &in6addr_loopback, sizeof(*ip));
+}
+
+/* Packets from a public address on lo may leave by any other interface. */
+static uint32_t smallest_outward_mtu(const struct braid_interface *interfaces, int count)
+{
+	uint32_t mtu = UINT32_MAX;
+
+	for (int i = 0; i < count; i++) {
+		if (!interfaces[i].loopback)
+			mtu = min_u64(mtu, interfaces[i].mtu);
+	}
+	/* Those with link-local addresses alone are not listed. */
+	return mtu == UINT32_MAX ? ETHERMTU : mtu;
+}
+
+/* Returns zero if the address is not this machine's. */
+static uint32_t mtu_of(const struct braid_ip *ip, const struct braid_interface *interfaces,
+		       int count)
+{
+	for (int i = 0; i < count; i++) {
+		if (!holds(&interfaces[i], ip))
+			continue;
+		if (interfaces[i].loopback && !is_loopback(ip))
+			return smallest_outward_mtu(interfaces, count);
+		return interfaces[i].mtu;
+	}
+	return 0;
+}
+
 /* Returns the largest packet that fits the address's interface, or a negative errno. */
 static int find_max_packet(const struct braid_host *local, struct braid_error *error)
 {
@@ -134,14 +170,11 @@ static int find_max_packet(const struct braid_host *local, struct braid_error *e
 	struct braid_interface *interfaces;
 	int count = braid_list_interfaces(&interfaces, error);
 	char text[BRAID_HOST_TEXT];
-	uint32_t mtu = 0;
+	uint32_t mtu;
 
 	if (count < 0)
 		return count;
-	for (int i = 0; i < count && !mtu; i++) {
-		if (holds(&interfaces[i], &local->ip))
-			mtu = interfaces[i].mtu;
-	}
+	mtu = mtu_of(&local->ip, interfaces, count);
 	free(interfaces);
 	if (!mtu)
 		return braid_fail(
@@ -150,14 +183,6 @@ static int find_max_packet(const struct braid_host *local, struct braid_error *e
 			braid_format_host(local, text));
 	/* Only IPv4 allows an MTU below the minimum, and it fragments. */
 	return (int)min_u64(max_u64(mtu, BRAID_MIN_PACKET + headers) - headers, BRAID_MAX_PACKET);
-}
-
-/* By the address, not the interface: routed hosts keep their public address on lo. */
-static bool is_loopback(const struct braid_ip *ip)
-{
-	if (braid_is_ipv4(ip))
-		return ip->bytes[12] == IN_LOOPBACKNET;
-	return !memcmp(ip, &in6addr_loopback, sizeof(*ip));
 }
 
 static int open_socket(struct braid_link *link, const struct braid_host *local,

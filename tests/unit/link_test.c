@@ -737,6 +737,15 @@ static void packets_are_sized_for_the_interface(void **state)
 	assert_int_equal(a->network->max_packet, 1400 - 20 - 8);
 }
 
+static void public_address_on_lo_is_sized_for_the_way_out(void **state)
+{
+	enter_private_network();
+	assert_int_equal(system("PATH=$PATH:/sbin && ip address add 10.7.0.1/32 dev lo"), 0);
+	open_end(a, "10.7.0.1", NULL, NULL);
+	assert_int_equal(a->network->traits.paths, BRAID_MAX_PATHS);
+	assert_int_equal(a->network->max_packet, 1400 - 20 - 8);
+}
+
 static void host_with_no_route_holds_up_nobody(void **state)
 {
 	struct braid_error error;
@@ -815,6 +824,8 @@ int main(void)
 		cmocka_unit_test_teardown(socket_that_stays_full_is_replaced_while_others_move,
 					  close_links),
 		cmocka_unit_test_teardown(packets_are_sized_for_the_interface, close_links),
+		cmocka_unit_test_teardown(public_address_on_lo_is_sized_for_the_way_out,
+					  close_links),
 		cmocka_unit_test_teardown(host_with_no_route_holds_up_nobody, close_links),
 		cmocka_unit_test_teardown(hosts_that_ignore_arp_hold_up_nobody, close_links),
 	};
