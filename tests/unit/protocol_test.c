@@ -9,7 +9,7 @@
 #include <unistd.h>
 #include <cmocka.h>
 
-#include "provider/protocol/protocol.h"
+#include "provider/protocol/internal.h"
 #include "tests/unit/fake_device.h"
 
 #define MAX_NODES 80
@@ -241,6 +241,14 @@ static uint64_t idle_regions(const struct node *node)
 	return msg_engine_pinner(node->engine)->cache.idle_count;
 }
 
+static struct msg_peer *peer_of(const struct node *node, const struct node *other)
+{
+	struct msg_peer *peer;
+
+	assert_int_equal(msg_peer_get(node->endpoint, &other->address, &peer), 0);
+	return peer;
+}
+
 static size_t exchange(uint64_t first_limit, uint64_t second_limit)
 {
 	static struct stream streams[2];
@@ -259,6 +267,8 @@ static size_t exchange(uint64_t first_limit, uint64_t second_limit)
 			 node_count + idle_regions(first) + idle_regions(second));
 	assert_false(msg_endpoint_indebted(first->endpoint) ||
 		     msg_endpoint_indebted(second->endpoint));
+	assert_null(peer_of(first, second)->rendezvous);
+	assert_null(peer_of(second, first)->rendezvous);
 	close_nodes(NULL);
 	return lost;
 }
@@ -473,6 +483,41 @@ static void announced_short_messages_are_fetched_many_to_a_round_trip(void **sta
 	assert_in_range(waits, 1, count / 32);
 }
 
+/* Books sends at both ends as announced and unmatched. Millions of real ones take a gigabyte. */
+static void pretend_unmatched(const struct node *from, const struct node *to, int32_t count)
+{
+	from->engine->sends.available -= count;
+	peer_of(to, from)->rendezvous->unmatched += count;
+}
+
+/* A prefetched message is still unmatched, but its send is over and makes room for another. */
+static void prefetching_lets_no_honest_sender_overrun_the_receiver(void **state)
+{
+	struct node *sender = add_node(8 * MIB), *receiver = add_node(8 * MIB);
+	const int32_t real = 4000, pretended = MSG_MAX_OPERATIONS - real;
+	size_t sent = 0, received = 0;
+	struct op receive;
+
+	/* With the credit gone, even the empty messages that prefetch best are announced. */
+	for (size_t i = 0; i <= MSG_CREDIT / MSG_EAGER_OVERHEAD; i++)
+		send_message(sender, receiver, 1, 0, 0, NULL);
+	settle();
+	pretend_unmatched(sender, receiver, pretended);
+	for (; received < 100; received++) {
+		receive_message(receiver, 0, 0, 0, &receive);
+		while (sender->engine->sends.available)
+			send_message(sender, receiver, 0, sent++ % MESSAGES, 0, NULL);
+		settle();
+		expect_message(&receive, received % MESSAGES, 0);
+	}
+	assert_true(peer_of(receiver, sender)->rendezvous->unmatched > MSG_MAX_UNMATCHED);
+	for (; received < sent; received++) {
+		receive_message(receiver, 0, 0, 0, &receive);
+		expect_message(&receive, received % MESSAGES, 0);
+	}
+	pretend_unmatched(sender, receiver, -pretended);
+}
+
 static void send_that_awaits_its_match_is_not_fetched_before(void **state)
 {
 	struct node *sender = add_node(MIB), *receiver = add_node(MIB);
@@ -608,6 +653,7 @@ int main(void)
 		TEST(endpoint_that_cannot_pin_names_the_limit),
 		TEST(message_behind_a_flood_of_unmatched_ones_is_received),
 		TEST(announced_short_messages_are_fetched_many_to_a_round_trip),
+		TEST(prefetching_lets_no_honest_sender_overrun_the_receiver),
 		TEST(send_that_awaits_its_match_is_not_fetched_before),
 		TEST(more_pulls_than_there_can_be_fetches_fail_no_other_send),
 		TEST(stalled_peers_hold_up_no_other),
