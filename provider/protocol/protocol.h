@@ -149,7 +149,11 @@ static inline bool msg_same_endpoint(const struct braid_address *a, const struct
 
 static inline uint64_t msg_address_hash(const struct braid_address *address, uint64_t seed)
 {
-	return mix64(address->nonce ^ seed) + address->port + address->qp;
+	uint64_t host;
+
+	/* Peers choose their own nonces, which therefore need not differ. */
+	memcpy(&host, address->ip + sizeof(address->ip) - sizeof(host), sizeof(host));
+	return mix64((address->nonce ^ seed) + host) + address->port + address->qp;
 }
 
 static inline struct braid_host msg_host(const struct braid_address *address)
