@@ -127,7 +127,7 @@ static void send_path(struct udp_sender *sender, struct udp_run *first)
 		if (!done)
 			return;
 		udp_path_moved(&sender->paths, first->path);
-		while (done--)
+		for (; done && next < count; done--)
 			runs[next++]->length = 0;
 	}
 }
