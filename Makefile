@@ -56,10 +56,12 @@ demo:
 	@scripts/install-packages $(CLUSTER_PACKAGES)
 	@examples/demo $(O)/demo
 
-bench: $(O)/benchmarks/registration $(O)/benchmarks/matching
+bench: $(O)/benchmarks/registration $(O)/benchmarks/matching $(O)/tests/programs/flows all
 	@$(O)/benchmarks/matching
 	@scripts/install-packages $(CLUSTER_PACKAGES)
 	@cd $(<D) && $(CURDIR)/tools/braid-cluster run -n 1 --timeout 600 -- ./$(<F)
+	@scripts/install-packages iproute2
+	@benchmarks/multipath $(O)
 
 clean:
 	rm -rf $(O)

@@ -1,0 +1,186 @@
+# SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+"""Hosts in network namespaces, joined by shaped ECMP paths. benchmarks/multipath uses this too.
+
+    sender 0 --+           +-- path0 --+
+    sender 1 --+-- near ---+-- path1 --+--- far -- receiver
+    ...        +  (router) +-- ...   --+  (router)
+
+The namespaces need no privilege and have no name. Each is held by a process that ends when its
+standard input closes, so they vanish however their owner ends.
+"""
+
+import contextlib
+import json
+import os
+import re
+import subprocess
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+PATHS = 4
+INTERFACE = "eth0"  # of every host
+
+_ENVIRONMENT = {"PATH": f"{os.environ.get('PATH', os.defpath)}:/usr/sbin:/sbin"}
+_LINK_PATIENCE = 10  # seconds
+_BURST = "16kb"  # more than a jumbo frame
+_QUEUE = "128kb"  # 10 ms at 100 Mbit/s
+# With one address at both ends, a link needs no ARP, which a black hole would upset for seconds.
+# Without GSO, queues and receivers meet single packets, as they would from a wire.
+_WIRE = "address 02:00:00:00:00:01 gso_max_segs 1"
+
+_PROBE = """
+    ip link add one type veth peer name two
+    tc qdisc add dev one root tbf rate 1mbit burst 16kb limit 16kb
+    tc qdisc add dev two root blackhole
+    echo 1 > /proc/sys/net/ipv4/fib_multipath_hash_policy
+    echo 1 > /proc/sys/net/ipv6/fib_multipath_hash_policy
+"""
+
+
+def obstacle() -> str | None:
+    """Why this machine cannot make such a network, if it cannot."""
+    try:
+        _run("unshare", "--map-root-user", "--net", "sh", "-ec", _PROBE)
+    except (OSError, RuntimeError) as error:
+        return f"this needs user namespaces, iproute2, veth, tbf, IPv6 and ECMP: {error}"
+    return None
+
+
+def _run(*argv: str, script: str = "") -> str:
+    result = subprocess.run(argv, input=script, env=_ENVIRONMENT, capture_output=True, text=True)
+    if result.returncode:
+        raise RuntimeError(f"{argv[0]}: {result.stderr.strip()}")
+    return result.stdout
+
+
+class Namespace:
+    """Belongs to its sibling's user namespace, so that links can join them, or to a new one."""
+
+    def __init__(self, sibling: "Namespace | None" = None) -> None:
+        unshare = (*sibling.prefix, "unshare") if sibling else ("unshare", "--map-root-user")
+        self._holder = subprocess.Popen([*unshare, "--net", "sh", "-c", "echo && exec cat"],
+                                        stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        assert self._holder.stdout
+        # Until it speaks, the holder may still be in the machine's own network.
+        if not self._holder.stdout.readline():
+            self.close()
+            raise RuntimeError("cannot make a network namespace")
+        self.pid = self._holder.pid
+        # Runs the command that follows it here.
+        self.prefix: tuple[str, ...] = ("nsenter", f"--target={self.pid}", "--user", "--net",
+                                        "--preserve-credentials")
+
+    def close(self) -> None:
+        self._holder.communicate()
+
+    def run(self, *argv: str, script: str = "") -> str:
+        return _run(*self.prefix, *argv, script=script)
+
+    def ip(self, *commands: str) -> None:
+        self.run("ip", "-batch", "-", script="\n".join(commands) + "\n")
+
+    def counter(self, name: str) -> int:
+        """One of the kernel's, as nstat names it."""
+        report = self.run("nstat", "--json", "--zeros", "--ignore", "--noupdate", name)
+        return int(json.loads(report)["kernel"][name])
+
+    def await_links(self) -> None:
+        """The kernel starts a link's queue some time after both ends are up."""
+        deadline = time.monotonic() + _LINK_PATIENCE
+        while any(link["operstate"] != "UP"
+                  for link in json.loads(self.run("ip", "-json", "link", "show", "type", "veth"))):
+            if time.monotonic() > deadline:
+                raise RuntimeError("a veth link did not come up")
+
+
+@dataclass(frozen=True)
+class Layout:
+    senders: int = 1
+    mbits: int | None = 100  # of each path, each way; None leaves them unshaped
+    ipv6: bool = False
+    sender_mtu: int = 1500
+    path_mtu: int = 1500
+    receiver_mtu: int = 1500
+
+
+class Network:
+    def __init__(self, layout: Layout) -> None:
+        self.layout = layout
+        self._subnets = 0
+        with contextlib.ExitStack() as stack:
+            self._near = stack.enter_context(contextlib.closing(Namespace()))
+            self._far, self.receiver, *self.senders = (
+                stack.enter_context(contextlib.closing(Namespace(self._near)))
+                for _ in range(2 + layout.senders))
+            self._wire()
+            self._namespaces = stack.pop_all()
+
+    def close(self) -> None:
+        self._namespaces.close()
+
+    def carried(self) -> list[int]:
+        """How many bytes each path has brought to the receiver's router."""
+        table = Path(f"/proc/{self._far.pid}/net/dev").read_text()
+        received = {name: int(size) for name, size in re.findall(r"(\w+): *(\d+)", table)}
+        return [received[f"path{path}"] for path in range(PATHS)]
+
+    def fragments(self) -> int:
+        """How many IP fragments have come to the hosts."""
+        return sum(host.counter("IpReasmReqds") + host.counter("Ip6ReasmReqds")
+                   for host in (self.receiver, *self.senders))
+
+    def black_hole(self, path: int) -> None:
+        """Drops all that takes the path, either way. Routes stay, and nobody is told."""
+        self._set_queue(path, "blackhole")
+
+    def heal(self, path: int) -> None:
+        mbits = self.layout.mbits
+        self._set_queue(path,
+                        f"tbf rate {mbits}mbit burst {_BURST} limit {_QUEUE}" if mbits else "pfifo")
+
+    def _set_queue(self, path: int, queue: str) -> None:
+        for router in self._near, self._far:
+            router.run("tc", "qdisc", "replace", "dev", f"path{path}", "root", *queue.split())
+
+    def _wire(self) -> None:
+        for router in self._near, self._far:
+            router.run("sh", "-ec", """
+                cd /proc/sys/net
+                echo 1 | tee ipv4/ip_forward ipv6/conf/all/forwarding ipv?/fib_multipath_hash_policy
+                echo 0 | tee ipv4/conf/*/rp_filter
+            """)
+        nears, fars = zip(*(self._join(self._near, f"path{path}", self._far, f"path{path}",
+                                       self.layout.path_mtu) for path in range(PATHS)))
+        self._route(self._near, fars)
+        self._route(self._far, nears)
+        self._attach(self.receiver, self._far, self.layout.receiver_mtu)
+        for sender in self.senders:
+            self._attach(sender, self._near, self.layout.sender_mtu)
+        for path in range(PATHS):
+            self.heal(path)
+        for namespace in self._near, self._far, self.receiver, *self.senders:
+            namespace.await_links()
+
+    def _attach(self, host: Namespace, router: Namespace, mtu: int) -> None:
+        _, gateway = self._join(host, INTERFACE, router, f"port{self._subnets}", mtu)
+        self._route(host, [gateway])
+
+    def _route(self, namespace: Namespace, gateways: Sequence[str]) -> None:
+        everywhere = "::/0" if self.layout.ipv6 else "0.0.0.0/0"
+        namespace.ip(f"route add {everywhere}"
+                     + "".join(f" nexthop via {gateway}" for gateway in gateways))
+
+    def _join(self, one: Namespace, name: str, other: Namespace, other_name: str,
+              mtu: int) -> tuple[str, str]:
+        """Makes a link with a subnet of its own, and returns the addresses of its ends."""
+        self._subnets += 1
+        subnet, length = ((f"fd00:{self._subnets}::", "64 nodad") if self.layout.ipv6
+                          else (f"10.0.{self._subnets}.", "24"))
+        one.ip(f"link add {name} mtu {mtu} {_WIRE} type veth "
+               f"peer name {other_name} mtu {mtu} {_WIRE} netns {other.pid}")
+        for number, namespace, device in (1, one, name), (2, other, other_name):
+            namespace.ip(f"link set {device} arp off up",
+                         f"address add {subnet}{number}/{length} dev {device}")
+        return f"{subnet}1", f"{subnet}2"

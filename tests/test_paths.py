@@ -1,0 +1,109 @@
+# SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+"""The soft NIC on real sockets, across four ECMP paths. benchmarks/multipath times the same."""
+
+import contextlib
+
+import pytest
+
+from harness import namespaces
+from harness.machine import Host
+from harness.namespaces import Layout, Network
+from harness.promises import keep
+
+MIB = 1 << 20
+POLL_SECONDS = 0.02
+
+
+class NamespacedHost(Host):
+    def __init__(self, name, folder, namespace):
+        super().__init__(name, folder, faults=None)
+        self._namespace = namespace
+
+    def start(self, *argv, env=None, **options):
+        env = {"FI_BRAID_DEVICE": f"soft:{namespaces.INTERFACE}", **(env or {})}
+        return super().start(*self._namespace.prefix, *argv, env=env, **options)
+
+
+class Site:
+    """A network, and a machine on each of its hosts."""
+
+    def __init__(self, stack, folder, layout):
+        self.network = stack.enter_context(contextlib.closing(Network(layout)))
+        self.machines = [
+            stack.enter_context(contextlib.closing(NamespacedHost(f"host{rank}", folder, host)))
+            for rank, host in enumerate([self.network.receiver, *self.network.senders])]
+
+
+class Flow:
+    """Runs from the site's sender to its receiver, which checks every byte, until finish()."""
+
+    def __init__(self, site):
+        self._network = site.network
+        self._folder = site.machines[0].folder
+        (self._folder / "arrivals").touch()
+        self._ranks = [machine.start(machine.program("flows"), "flow_arrives_whole_and_in_order",
+                                     rank, self._folder)
+                       for rank, machine in enumerate(site.machines)]
+
+    def _arrived(self):
+        whole_lines = (self._folder / "arrivals").read_text().split("\n")[:-1]
+        return sum(int(line.split()[1]) for line in whole_lines)
+
+    def carry(self, size):
+        """Waits for so many more bytes, and returns each path's share of the traffic meanwhile."""
+        goal, before = self._arrived() + size, self._network.carried()
+        while self._arrived() < goal:
+            for rank in self._ranks:  # each has a time limit
+                assert not rank.ended(within=POLL_SECONDS), str(rank.wait())
+        carried = [now - then for now, then in zip(self._network.carried(), before)]
+        return [each / sum(carried) for each in carried]
+
+    def finish(self):
+        (self._folder / "stop").touch()
+        for rank in self._ranks:
+            rank.wait().check()
+
+
+@pytest.fixture(scope="module")
+def namespaces_work():
+    if obstacle := namespaces.obstacle():
+        pytest.skip(obstacle)
+
+
+@pytest.fixture
+def make_site(namespaces_work, tmp_path):
+    with contextlib.ExitStack() as stack:
+        yield lambda **layout: Site(stack, tmp_path, Layout(**layout))
+
+
+@pytest.mark.parametrize("mbits", [None, 100], ids=["at_the_socket", "at_the_paths"])
+def test_incast_resends_little(make_site, mbits):
+    machines = make_site(senders=8, mbits=mbits).machines
+    keep(("flows", "incast_into_a_small_socket_arrives_whole"), *machines)
+    senders = [machine.traffic() for machine in machines[1:]]
+    sent, resent = (sum(each[name] for each in senders)
+                    for name in ("packets_sent", "packets_resent"))
+    assert resent < 0.05 * sent
+
+
+@pytest.mark.parametrize("ipv6", [False, True], ids=["ipv4", "ipv6"])
+@pytest.mark.parametrize("sender, receiver", [(1280, 9000), (9000, 1280), (9000, 1500),
+                                              (9000, 9000)])
+def test_packets_fit_the_smaller_mtu(make_site, sender, receiver, ipv6):
+    site = make_site(mbits=None, ipv6=ipv6, sender_mtu=sender, path_mtu=9000, receiver_mtu=receiver)
+    flow = Flow(site)
+    flow.carry(MIB)
+    flow.finish()
+    assert site.network.fragments() == 0
+    sent = site.machines[1].traffic()
+    assert sent["bytes_sent"] / (sent["packets_sent"] - sent["packets_resent"]) > min(
+        sender, receiver) / 2
+
+
+@pytest.mark.parametrize("ipv6", [False, True], ids=["ipv4", "ipv6"])
+def test_flow_crosses_paths_narrower_than_both_ends(make_site, ipv6):
+    site = make_site(mbits=None, ipv6=ipv6, sender_mtu=9000, path_mtu=1500, receiver_mtu=9000)
+    flow = Flow(site)
+    flow.carry(MIB)
+    flow.finish()
+    assert site.network.fragments() > 0
