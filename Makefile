@@ -17,13 +17,14 @@ objects = $(patsubst %.c,$(O)/obj/%.o,$(sort $(wildcard $(1))))
 NIC := $(call objects,lib/*.c nic/*.c nic/*/*.c)
 PROVIDER := $(call objects,provider/*.c provider/*/*.c)
 QEMU_DEVICE := $(call objects,qemu-device/*.c)
+SIMULATOR := $(call objects,tools/braid-sim/*.c)
 BENCHMARKS := $(call objects,benchmarks/*.c)
 MAN1 := qemu-device/braid-nic.1
 
 # All that braid-cluster needs of a Debian or Ubuntu host.
 CLUSTER_PACKAGES := python3 bubblewrap mmdebstrap gpg uidmap debian-archive-keyring
 
-all: $(O)/lib/libfabric/libbraid-fi.so $(O)/bin/braid-nic
+all: $(O)/lib/libfabric/libbraid-fi.so $(O)/bin/braid-nic $(O)/bin/braid-sim
 
 $(O)/obj/%.o: %.c Makefile
 	@mkdir -p $(@D)
@@ -38,6 +39,10 @@ $(O)/bin/braid-nic: $(QEMU_DEVICE) $(NIC)
 	@mkdir -p $(@D)
 	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^ -ljson-c
 
+$(O)/bin/braid-sim: $(SIMULATOR) $(call objects,lib/*.c nic/transport/*.c)
+	@mkdir -p $(@D)
+	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^
+
 $(O)/benchmarks/%: $(O)/obj/benchmarks/%.o $(NIC) \
 		$(call objects,provider/*.c provider/device/*.c provider/protocol/*.c)
 	@mkdir -p $(@D)
@@ -48,7 +53,7 @@ module:
 
 install: all
 	install -D -t $(DESTDIR)$(PREFIX)/lib/libfabric $(O)/lib/libfabric/libbraid-fi.so
-	install -D -t $(DESTDIR)$(PREFIX)/bin $(O)/bin/braid-nic
+	install -D -t $(DESTDIR)$(PREFIX)/bin $(O)/bin/braid-nic $(O)/bin/braid-sim
 	install -D -m 644 -t $(DESTDIR)$(PREFIX)/share/man/man1 $(MAN1)
 	install -D -m 644 -t $(DESTDIR)$(PREFIX)/share/man/man7 provider/fi_braid.7
 
@@ -71,4 +76,4 @@ clean:
 
 include tests/tests.mk
 
--include $(patsubst %.o,%.d,$(NIC) $(PROVIDER) $(QEMU_DEVICE) $(BENCHMARKS))
+-include $(patsubst %.o,%.d,$(NIC) $(PROVIDER) $(QEMU_DEVICE) $(SIMULATOR) $(BENCHMARKS))

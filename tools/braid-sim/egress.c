@@ -1,0 +1,83 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+#include "tools/braid-sim/egress.h"
+
+#include "nic/transport/wire.h"
+
+/* Queue limits. */
+#define TRIMMING_BDPS 1
+#define PRIORITY_BDPS 2
+#define DROPPING_BDPS 5
+
+/* Priority packets served for each of data, while both kinds wait. */
+#define PRIORITY_WEIGHT 10
+
+/* The chance of a mark rises from none to certain between these shares of a BDP. */
+#define MARK_FROM_PERCENT 20
+#define MARK_ALL_PERCENT 80
+
+static bool fits(const struct datagram_queue *queue, const struct datagram *datagram,
+		 uint64_t limit)
+{
+	return queue->bytes + datagram_size(datagram) <= limit;
+}
+
+static void push_or_drop(struct switching *switching, struct datagram_queue *queue,
+			 struct datagram *datagram, uint64_t limit)
+{
+	if (fits(queue, datagram, limit)) {
+		datagram_push(queue, datagram);
+	} else {
+		switching->dropped++;
+		datagram_put(&switching->pool, datagram);
+	}
+}
+
+void egress_admit(struct switching *switching, struct egress *egress, struct datagram *datagram)
+{
+	uint64_t bdp = egress->bdp;
+
+	if (!switching->trims) {
+		push_or_drop(switching, &egress->data, datagram, DROPPING_BDPS * bdp);
+	} else if (datagram_is_small(datagram)) {
+		push_or_drop(switching, &egress->priority, datagram, PRIORITY_BDPS * bdp);
+	} else if (fits(&egress->data, datagram, TRIMMING_BDPS * bdp)) {
+		datagram_push(&egress->data, datagram);
+	} else {
+		switching->trimmed++;
+		datagram = datagram_cut(&switching->pool, datagram, sizeof(struct wire_header));
+		push_or_drop(switching, &egress->priority, datagram, PRIORITY_BDPS * bdp);
+	}
+}
+
+static bool should_mark(struct world *world, const struct egress *egress)
+{
+	uint64_t from = (uint64_t)egress->bdp * MARK_FROM_PERCENT / 100;
+	uint64_t all = (uint64_t)egress->bdp * MARK_ALL_PERCENT / 100;
+
+	return egress->data.bytes > from &&
+	       world_random_below(world, all - from) < egress->data.bytes - from;
+}
+
+struct datagram *egress_next(struct switching *switching, struct egress *egress)
+{
+	struct datagram *datagram;
+
+	if (!egress->data.first)
+		return egress->priority.first ? datagram_pop(&egress->priority) : NULL;
+	if (egress->priority.first && egress->priority_run < PRIORITY_WEIGHT) {
+		egress->priority_run++;
+		return datagram_pop(&egress->priority);
+	}
+	egress->priority_run = 0;
+
+	/* A queue is at its deepest just before a packet leaves. */
+	switching->deepest = max_u64(switching->deepest, egress->data.bytes);
+	series_record(&switching->depth, switching->world->now, egress->data.bytes);
+
+	datagram = datagram_pop(&egress->data);
+	if (!datagram->marked && should_mark(switching->world, egress)) {
+		datagram->marked = true;
+		switching->marked++;
+	}
+	return datagram;
+}

@@ -1,0 +1,66 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+/* braid-sim: Braid's transport on a simulated fabric. */
+#include <errno.h>
+#include <stdlib.h>
+
+#include "tools/braid-sim/simulation.h"
+
+#define EXIT_USAGE 2
+
+static int complain(const struct braid_error *error, int status)
+{
+	fprintf(stderr, "braid-sim: %s\n", error->text);
+	return status;
+}
+
+static int cannot_write(const char *name)
+{
+	fprintf(stderr, "braid-sim: cannot write %s: %s\n", name, strerror(errno));
+	return EXIT_FAILURE;
+}
+
+static int simulate(const struct options *options, FILE *svg)
+{
+	struct report report = { .json = options->json };
+	struct simulation simulation;
+	int status = EXIT_SUCCESS;
+
+	simulation_init(&simulation, options);
+	if ((options->scenario == SHARING ? run_sharing : run_completion)(&simulation, &report,
+									  svg))
+		report_end(&report);
+	else
+		status = complain(&simulation.world.error, EXIT_FAILURE);
+	simulation_free(&simulation);
+	return status;
+}
+
+/* The file is opened first, so that a wrong name does not cost a whole run. */
+static int simulate_and_draw(const struct options *options)
+{
+	FILE *svg = fopen(options->svg, "w");
+	int status;
+
+	if (!svg)
+		return cannot_write(options->svg);
+	status = simulate(options, svg);
+	if (fflush(svg) || ferror(svg))
+		status = cannot_write(options->svg);
+	fclose(svg);
+	return status;
+}
+
+int main(int argc, char **argv)
+{
+	struct braid_error error;
+	struct options options;
+	int status = EXIT_SUCCESS;
+
+	if (parse_options(argc, argv, &options, &error))
+		return complain(&error, EXIT_USAGE);
+	if (options.answer)
+		fputs(options.answer, stdout);
+	else
+		status = options.svg ? simulate_and_draw(&options) : simulate(&options, NULL);
+	return fflush(stdout) ? cannot_write("the results") : status;
+}

@@ -1,0 +1,317 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+#include "tools/braid-sim/options.h"
+
+#include <errno.h>
+#include <getopt.h>
+
+#include "lib/network.h"
+#include "lib/parse.h"
+
+#define MOST_HOSTS 8192
+#define MOST_SHARERS 32
+#define MOST_BURST 64
+#define MOST_OVERSUBSCRIPTION 16
+#define MOST_GIB 64
+#define MOST_SECONDS 10
+
+#define DEFAULT_SIZE 2000000
+#define DEFAULT_SHARERS 6
+#define DEFAULT_INTERVAL (10 * PS_PER_MS)
+
+/* What getopt_long() returns for a bare word. */
+#define NOT_AN_OPTION 1
+
+const char *const scenario_names[SCENARIOS] = { "incast", "permutation", "ring", "sharing" };
+
+static const char help[] =
+	"Usage: braid-sim SCENARIO [OPTION]...\n"
+	"Run Braid's transport on a simulated 100 Gb/s fat tree, packet by packet.\n"
+	"\n"
+	"Scenarios:\n"
+	"  incast --senders N     N hosts write to one, all at once (up to 8191)\n"
+	"  permutation --hosts N  each host writes to one, and hears from one (up to 8192)\n"
+	"  ring --hosts N         a pipelined ring allreduce (up to 8192)\n"
+	"  sharing [--senders N]  long-lived flows share a link (default: 6; up to 32)\n"
+	"\n"
+	"Traffic:\n"
+	"  --size BYTES           of each flow, or of the allreduce (default: 2000000);\n"
+	"                         K, MB, GiB and the like are all powers of 1024\n"
+	"  --link WHICH           the link to share: receiver (default) or uplink\n"
+	"  --interval TIME        how long to measure sharing (default: 10ms)\n"
+	"  --seed N               decides placement and all chance (default: 1)\n"
+	"Hosts:\n"
+	"  --single-path          give each flow one path, not 64\n"
+	"  --burst N              hand the NIC up to N packets at once, as GSO does\n"
+	"Fabric:\n"
+	"  --no-trim              switches drop packets, and have deeper queues\n"
+	"  --loss CHANCE          lose packets at random, such as 0.1% or 0.001\n"
+	"  --slow-links N         N core links into one pod run at a quarter speed\n"
+	"  --fail-link TIME       a core link in use goes dead then, such as 50us\n"
+	"  --oversubscribe K      edge switches have K times fewer uplinks than hosts\n"
+	"Output:\n"
+	"  --json                 print one JSON object\n"
+	"  --svg FILE             also draw the flows and the deepest queue\n"
+	"  --help                 show this and exit\n"
+	"  --version              show the version and exit\n";
+
+static const struct option long_options[] = {
+	{ "senders", required_argument, NULL, 'n' },
+	{ "hosts", required_argument, NULL, 'N' },
+	{ "size", required_argument, NULL, 's' },
+	{ "link", required_argument, NULL, 'l' },
+	{ "interval", required_argument, NULL, 'i' },
+	{ "seed", required_argument, NULL, 'r' },
+	{ "single-path", no_argument, NULL, '1' },
+	{ "burst", required_argument, NULL, 'b' },
+	{ "no-trim", no_argument, NULL, 't' },
+	{ "loss", required_argument, NULL, 'p' },
+	{ "slow-links", required_argument, NULL, 'w' },
+	{ "fail-link", required_argument, NULL, 'f' },
+	{ "oversubscribe", required_argument, NULL, 'o' },
+	{ "json", no_argument, NULL, 'j' },
+	{ "svg", required_argument, NULL, 'g' },
+	{ "help", no_argument, NULL, 'h' },
+	{ "version", no_argument, NULL, 'V' },
+	{ 0 },
+};
+
+/* Values whose meaning or range depends on the scenario, which may be named after them. */
+struct deferred {
+	const char *scenario, *senders, *hosts, *size, *link, *interval, *slow_links,
+		*oversubscribe;
+};
+
+/* Leaves the count alone if the option was not given. */
+static int take_count(const char *name, const char *text, uint32_t least, uint32_t most,
+		      uint32_t *count, struct braid_error *error)
+{
+	uint64_t number;
+
+	if (!text)
+		return 0;
+	if (!braid_parse_number(text, &number) || number < least || number > most)
+		return braid_fail(error, -EINVAL, "%s takes a number from %u to %u, not \"%.80s\"",
+				  name, least, most, text);
+	*count = (uint32_t)number;
+	return 0;
+}
+
+static int take_time(const char *name, const char *text, uint64_t least_us, uint64_t *time,
+		     struct braid_error *error)
+{
+	uint64_t ns;
+
+	if (!braid_parse_duration(text, USEC, &ns) || ns < least_us * USEC ||
+	    ns > MOST_SECONDS * SEC)
+		return braid_fail(error, -EINVAL, "%s takes a time from %uus to %ds, not \"%.80s\"",
+				  name, (unsigned int)least_us, MOST_SECONDS, text);
+	*time = ns * PS_PER_NS;
+	return 0;
+}
+
+static int take_loss(const char *text, uint64_t *loss, struct braid_error *error)
+{
+	double fraction;
+
+	if (!braid_parse_fraction(text, &fraction))
+		return braid_fail(error, -EINVAL,
+				  "--loss takes a chance, such as 0.1%% or 0.001, not \"%.80s\"",
+				  text);
+	*loss = ((uint64_t)(2 * fraction * CERTAIN) + 1) / 2;
+	return 0;
+}
+
+/* The word is the argument at which getopt_long() found the option. */
+static int take_option(struct options *options, struct deferred *deferred, int option,
+		       const char *word, struct braid_error *error)
+{
+	switch (option) {
+	case NOT_AN_OPTION:
+		if (deferred->scenario)
+			return braid_fail(error, -EINVAL,
+					  "unexpected argument \"%.80s\" (see --help)", word);
+		deferred->scenario = optarg;
+		return 0;
+	case 'n':
+		deferred->senders = optarg;
+		return 0;
+	case 'N':
+		deferred->hosts = optarg;
+		return 0;
+	case 's':
+		deferred->size = optarg;
+		return 0;
+	case 'l':
+		deferred->link = optarg;
+		return 0;
+	case 'i':
+		deferred->interval = optarg;
+		return 0;
+	case 'w':
+		deferred->slow_links = optarg;
+		return 0;
+	case 'o':
+		deferred->oversubscribe = optarg;
+		return 0;
+	case 'r':
+		if (braid_parse_number(optarg, &options->seed))
+			return 0;
+		return braid_fail(error, -EINVAL, "--seed takes a whole number, not \"%.80s\"",
+				  optarg);
+	case '1':
+		options->paths = 1;
+		return 0;
+	case 'b':
+		return take_count("--burst", optarg, 1, MOST_BURST, &options->burst, error);
+	case 't':
+		options->fabric.trims = false;
+		return 0;
+	case 'p':
+		return take_loss(optarg, &options->fabric.loss, error);
+	case 'f':
+		return take_time("--fail-link", optarg, 0, &options->fabric.fail_at, error);
+	case 'j':
+		options->json = true;
+		return 0;
+	case 'g':
+		options->svg = optarg;
+		return 0;
+	case 'h':
+		options->answer = help;
+		return 0;
+	case 'V':
+		options->answer = "braid-sim " BRAID_VERSION "\n";
+		return 0;
+	case ':':
+		return braid_fail(error, -EINVAL, "%s needs a value (see --help)", word);
+	default:
+		return braid_fail(error, -EINVAL, "unknown option \"%.80s\" (see --help)", word);
+	}
+}
+
+static int take_scenario(struct options *options, const char *name, struct braid_error *error)
+{
+	static const char choices[] = "incast, permutation, ring or sharing";
+
+	if (!name)
+		return braid_fail(error, -EINVAL, "name a scenario: %s (see --help)", choices);
+	for (options->scenario = 0; options->scenario < SCENARIOS; options->scenario++) {
+		if (braid_is_word(name, scenario_names[options->scenario]))
+			return 0;
+	}
+	return braid_fail(error, -EINVAL, "unknown scenario \"%.80s\" (choose %s)", name, choices);
+}
+
+static int check_relevance(enum scenario scenario, const struct deferred *deferred,
+			   struct braid_error *error)
+{
+	bool sharing = scenario == SHARING, has_senders = sharing || scenario == INCAST;
+	const struct {
+		const char *name, *value;
+		bool taken, needed;
+	} rules[] = {
+		{ "--senders", deferred->senders, has_senders, scenario == INCAST },
+		{ "--hosts", deferred->hosts, !has_senders, !has_senders },
+		{ "--size", deferred->size, !sharing, false },
+		{ "--oversubscribe", deferred->oversubscribe, !sharing, false },
+		{ "--link", deferred->link, sharing, false },
+		{ "--interval", deferred->interval, sharing, false },
+	};
+
+	for (size_t i = 0; i < ARRAY_SIZE(rules); i++) {
+		if (rules[i].value && !rules[i].taken)
+			return braid_fail(error, -EINVAL, "%s does not take %s (see --help)",
+					  scenario_names[scenario], rules[i].name);
+	}
+	for (size_t i = 0; i < ARRAY_SIZE(rules); i++) {
+		if (!rules[i].value && rules[i].needed)
+			return braid_fail(error, -EINVAL, "%s needs %s N (see --help)",
+					  scenario_names[scenario], rules[i].name);
+	}
+	return 0;
+}
+
+static int settle_completion(struct options *options, const struct deferred *deferred,
+			     struct braid_error *error)
+{
+	uint32_t oversubscription = 1;
+
+	if (take_count("--senders", deferred->senders, 1, MOST_HOSTS - 1, &options->streams,
+		       error) ||
+	    take_count("--hosts", deferred->hosts, 2, MOST_HOSTS, &options->streams, error) ||
+	    take_count("--oversubscribe", deferred->oversubscribe, 1, MOST_OVERSUBSCRIPTION,
+		       &oversubscription, error))
+		return -EINVAL;
+	if (deferred->size && (!braid_parse_size(deferred->size, &options->size) ||
+			       !options->size || options->size > MOST_GIB * GIB))
+		return braid_fail(error, -EINVAL,
+				  "--size takes a size from 1 byte to %d GiB, not \"%.80s\"",
+				  MOST_GIB, deferred->size);
+	options->hosts = options->streams + (options->scenario == INCAST);
+	options->tree = tree_for(options->hosts, oversubscription);
+	return 0;
+}
+
+static int settle_sharing(struct options *options, const struct deferred *deferred,
+			  struct braid_error *error)
+{
+	uint32_t senders = DEFAULT_SHARERS;
+
+	if (take_count("--senders", deferred->senders, 2, MOST_SHARERS, &senders, error) ||
+	    (deferred->interval &&
+	     take_time("--interval", deferred->interval, 1, &options->interval, error)))
+		return -EINVAL;
+	options->shares_uplink = deferred->link && braid_is_word(deferred->link, "uplink");
+	if (deferred->link && !options->shares_uplink && !braid_is_word(deferred->link, "receiver"))
+		return braid_fail(error, -EINVAL, "--link takes receiver or uplink, not \"%.80s\"",
+				  deferred->link);
+	options->streams = senders;
+	options->hosts = options->shares_uplink ? 2 * senders : senders + 1;
+
+	/* An edge switch has room for all the senders. To share its uplink, it has only one. */
+	options->tree = tree_for(options->hosts, senders);
+	options->tree.uplinks = options->shares_uplink ? 1 : options->tree.edge_slots;
+	return 0;
+}
+
+static int settle(struct options *options, const struct deferred *deferred,
+		  struct braid_error *error)
+{
+	if (take_scenario(options, deferred->scenario, error) ||
+	    check_relevance(options->scenario, deferred, error))
+		return -EINVAL;
+	if (options->scenario == SHARING ? settle_sharing(options, deferred, error) :
+					   settle_completion(options, deferred, error))
+		return -EINVAL;
+	return take_count("--slow-links", deferred->slow_links, 0, tree_core_links(&options->tree),
+			  &options->fabric.slow_links, error);
+}
+
+int parse_options(int argc, char **argv, struct options *options, struct braid_error *error)
+{
+	struct deferred deferred = { 0 };
+	int err = 0;
+
+	*options = (struct options){
+		.size = DEFAULT_SIZE,
+		.interval = DEFAULT_INTERVAL,
+		.seed = 1,
+		.fabric = { .trims = true, .fail_at = NEVER },
+		.burst = 1,
+		.paths = BRAID_MAX_PATHS,
+	};
+	while (!err && !options->answer) {
+		const char *word = argv[optind];
+		int option = getopt_long(argc, argv, "-:h", long_options, NULL);
+
+		if (option == -1)
+			break;
+		err = take_option(options, &deferred, option, word, error);
+	}
+	if (err || options->answer)
+		return err;
+	if (optind < argc)
+		return braid_fail(error, -EINVAL, "unexpected argument \"%.80s\" (see --help)",
+				  argv[optind]);
+	return settle(options, &deferred, error);
+}

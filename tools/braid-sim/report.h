@@ -1,0 +1,24 @@
+/* SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause */
+/* Prints named figures on standard output, as lines of text or as one JSON object. */
+#ifndef BRAID_SIM_REPORT_H
+#define BRAID_SIM_REPORT_H
+
+#include <stdio.h>
+
+#include "lib/base.h"
+
+struct report {
+	bool json;
+	bool begun;
+};
+
+/* Names and words are printed as they are, so they must need no escapes. */
+void report_word(struct report *report, const char *name, const char *word);
+void report_count(struct report *report, const char *name, uint64_t count);
+void report_counts(struct report *report, const char *name, const uint64_t *counts, size_t length);
+/* Takes picoseconds, and prints microseconds. */
+void report_time(struct report *report, const char *name, uint64_t time);
+void report_ratio(struct report *report, const char *name, uint64_t above, uint64_t below);
+void report_end(const struct report *report);
+
+#endif

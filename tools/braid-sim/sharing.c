@@ -1,0 +1,207 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+/* Long-lived flows, near and far, join one link in turn, and are judged by how they share it. */
+#include <stdlib.h>
+
+#include "tools/braid-sim/figure.h"
+#include "tools/braid-sim/simulation.h"
+
+/* A flow starts between one and two of these after the one before. */
+#define STAGGER (250 * PS_PER_US)
+/* From the last start until the measuring begins. */
+#define SETTLING_TIME (2 * PS_PER_MS)
+
+/* Enough, at any one time, that a sender always has more to send than its window allows. */
+#define WRITE_SIZE (256 * KIB)
+#define WRITES_AT_ONCE 8
+
+#define SAMPLE_PERIOD PS_PER_US
+#define MEGABIT_TIME PS_PER_US /* of a bit, at 1 Mb/s */
+
+struct sharing {
+	struct simulation *simulation;
+	const struct port *link;
+	struct timer phase, sampler;
+	uint32_t started;
+	uint64_t from; /* when the measuring began */
+
+	/* Readings at the start of the interval, and after it the differences. */
+	uint64_t busy_time;
+	uint64_t *bytes;
+
+	uint64_t *sampled; /* bytes that the histories hold */
+	struct series *histories;
+};
+
+/* The receiver comes first. Its senders are 2, 4 and 6 links away in turn, and share no other. */
+static void place_around_receiver(struct simulation *simulation, uint32_t *slots)
+{
+	const struct tree *tree = &simulation->options->tree;
+	const uint32_t strides[] = { 1, tree->edge_slots, tree->pod_slots };
+
+	for (uint32_t i = 0; i < simulation->options->streams; i++) {
+		slots[i + 1] = (1 + i / ARRAY_SIZE(strides)) * strides[i % ARRAY_SIZE(strides)];
+		simulation->streams[i].from = &simulation->hosts[i + 1];
+		simulation->streams[i].to = &simulation->hosts[0];
+	}
+}
+
+/* The senders are under the first edge switch. Their receivers are 6 and 4 links away in turn. */
+static void place_behind_uplink(struct simulation *simulation, uint32_t *slots)
+{
+	const struct tree *tree = &simulation->options->tree;
+	const uint32_t strides[] = { tree->pod_slots, tree->edge_slots };
+	uint32_t count = simulation->options->streams;
+
+	for (uint32_t i = 0; i < count; i++) {
+		slots[i] = (1 + i / ARRAY_SIZE(strides)) * strides[i % ARRAY_SIZE(strides)];
+		slots[count + i] = i;
+		simulation->streams[i].from = &simulation->hosts[count + i];
+		simulation->streams[i].to = &simulation->hosts[i];
+	}
+}
+
+/* Returns the link that is shared. */
+static const struct port *place(struct simulation *simulation)
+{
+	bool uplink = simulation->options->shares_uplink;
+	uint32_t *slots = allocate(simulation->options->hosts, sizeof(*slots));
+
+	if (uplink)
+		place_behind_uplink(simulation, slots);
+	else
+		place_around_receiver(simulation, slots);
+	simulation_populate(simulation, slots);
+	free(slots);
+	return fabric_port(&simulation->fabric, uplink ? EDGE_TO_AGGREGATION : EDGE_TO_HOST, 0);
+}
+
+static void write_more(struct traffic *traffic, struct stream *stream)
+{
+	traffic_write(traffic, stream, WRITE_SIZE, 0);
+}
+
+static void schedule(struct sharing *sharing, void (*phase)(struct timer *timer), uint64_t delay)
+{
+	struct world *world = &sharing->simulation->world;
+
+	timer_init(&sharing->phase, phase);
+	timer_set(&world->timers, &sharing->phase, world->now + delay);
+}
+
+static void sample(struct timer *timer)
+{
+	struct sharing *sharing = container_of(timer, struct sharing, sampler);
+	struct simulation *simulation = sharing->simulation;
+	struct world *world = &simulation->world;
+
+	for (uint32_t i = 0; i < simulation->options->streams; i++) {
+		uint64_t placed = simulation->streams[i].placed;
+
+		sharing->histories[i].sums = true;
+		series_record(&sharing->histories[i], world->now, placed - sharing->sampled[i]);
+		sharing->sampled[i] = placed;
+	}
+	if (simulation->traffic.ended)
+		timer_set(&world->timers, timer, world->now + SAMPLE_PERIOD);
+}
+
+static void take_readings(struct sharing *sharing)
+{
+	const struct simulation *simulation = sharing->simulation;
+
+	sharing->busy_time = port_busy_time(sharing->link) - sharing->busy_time;
+	for (uint32_t i = 0; i < simulation->options->streams; i++)
+		sharing->bytes[i] = simulation->streams[i].placed - sharing->bytes[i];
+}
+
+/* The writes under way still run to their ends, so that they too are checked. */
+static void end_interval(struct timer *timer)
+{
+	struct sharing *sharing = container_of(timer, struct sharing, phase);
+
+	take_readings(sharing);
+	sharing->simulation->traffic.ended = NULL;
+}
+
+static void begin_interval(struct timer *timer)
+{
+	struct sharing *sharing = container_of(timer, struct sharing, phase);
+
+	take_readings(sharing);
+	sharing->from = sharing->simulation->world.now;
+	schedule(sharing, end_interval, sharing->simulation->options->interval);
+}
+
+static void start_next(struct timer *timer)
+{
+	struct sharing *sharing = container_of(timer, struct sharing, phase);
+	struct simulation *simulation = sharing->simulation;
+
+	for (unsigned int i = 0; i < WRITES_AT_ONCE; i++)
+		write_more(&simulation->traffic, &simulation->streams[sharing->started]);
+	if (++sharing->started < simulation->options->streams)
+		schedule(sharing, start_next,
+			 STAGGER + world_random_below(&simulation->world, STAGGER));
+	else
+		schedule(sharing, begin_interval, SETTLING_TIME);
+}
+
+static void judge(const struct sharing *sharing, struct report *report)
+{
+	const struct simulation *simulation = sharing->simulation;
+	const struct options *options = simulation->options;
+	uint64_t *hops = allocate(options->streams, sizeof(*hops));
+	uint64_t *rates = allocate(options->streams, sizeof(*rates));
+	uint64_t sum = 0, squares = 0;
+
+	for (uint32_t i = 0; i < options->streams; i++) {
+		const struct stream *stream = &simulation->streams[i];
+
+		hops[i] = tree_hops(&options->tree, stream->from->station.slot,
+				    stream->to->station.slot);
+		rates[i] = multiply_divide(sharing->bytes[i] * 8, MEGABIT_TIME, options->interval);
+		sum += rates[i];
+		squares += rates[i] * rates[i];
+	}
+	simulation_report_setting(simulation, report);
+	report_word(report, "link", options->shares_uplink ? "uplink" : "receiver");
+	report_time(report, "interval_us", options->interval);
+	report_counts(report, "flow_hops", hops, options->streams);
+	report_counts(report, "flow_mbps", rates, options->streams);
+	report_ratio(report, "jain", sum * sum, max_u64(options->streams * squares, 1));
+	report_ratio(report, "utilisation", sharing->busy_time, options->interval);
+	simulation_report_counters(simulation, report);
+	free(rates);
+	free(hops);
+}
+
+bool run_sharing(struct simulation *simulation, struct report *report, FILE *svg)
+{
+	uint32_t count = simulation->options->streams;
+	struct sharing sharing = {
+		.simulation = simulation,
+		.link = place(simulation),
+		.bytes = allocate(count, sizeof(uint64_t)),
+		.sampled = allocate(count, sizeof(uint64_t)),
+		.histories = allocate(count, sizeof(struct series)),
+	};
+	bool finished;
+
+	simulation->traffic.ended = write_more;
+	start_next(&sharing.phase);
+	/* Even if nothing is drawn, since any timer can change the order of simultaneous events. */
+	timer_init(&sharing.sampler, sample);
+	sample(&sharing.sampler);
+
+	finished = simulation_run(simulation);
+	if (finished)
+		judge(&sharing, report);
+	if (finished && svg)
+		draw_sharing(svg, simulation, sharing.histories, sharing.from);
+	timer_cancel(&simulation->world.timers, &sharing.sampler);
+	timer_cancel(&simulation->world.timers, &sharing.phase);
+	free(sharing.histories);
+	free(sharing.sampled);
+	free(sharing.bytes);
+	return finished;
+}
