@@ -1,41 +1,45 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-/* When acknowledgements go, and what they say. Each is complete, so losing one costs nothing. */
+/* When acknowledgements go, and what they say. Each repeats every verdict, so any may be lost. */
 #include "nic/transport/inflow.h"
 
 #include <endian.h>
 
-/* Senders are counted over about this long, to share the socket buffer among them. */
-#define EPOCH (4 * MSEC)
-
-/* More in flight than this only pushes the data out of the caches. */
-#define LARGEST_WINDOW (2 * MIB)
-
 static_assert(sizeof(struct wire_header) + sizeof(struct wire_ack) + WIRE_WINDOW / 8 +
-			      WIRE_MAX_REFUSALS * sizeof(struct wire_refusal) <=
+			      WIRE_MAX_REFUSALS * sizeof(struct wire_refusal) +
+			      WIRE_MAX_NOTES * sizeof(struct wire_note) <=
 		      BRAID_MIN_PACKET,
 	      "any acknowledgement fits any path");
 
-void inflow_count_sender(struct inflow *inflow)
+/* Returns false if the note does not follow on from the last. */
+static bool extend_note(struct wire_note *last, const struct wire_note *note)
 {
-	struct braid_transport *transport = inflow->transport;
-	uint64_t epoch = transport->now / EPOCH;
+	uint32_t count = le16toh(last->count) + le16toh(note->count);
 
-	if (transport->senders.epoch != epoch) {
-		transport->senders.epoch = epoch;
-		transport->senders.before = transport->senders.now;
-		transport->senders.now = 0;
-	}
-	if (inflow->epoch != epoch) {
-		inflow->epoch = epoch;
-		transport->senders.now++;
-	}
+	if (last->kind != note->kind || count > UINT16_MAX ||
+	    le32toh(last->psn) + le16toh(last->count) != le32toh(note->psn) ||
+	    le32toh(last->serial) + 1 != le32toh(note->serial))
+		return false;
+	last->serial = note->serial;
+	last->count = htole16((uint16_t)count);
+	return true;
 }
 
-static uint32_t window_share(const struct braid_transport *transport)
+void inflow_note(struct inflow *inflow, const struct wire_header *header, enum wire_note_kind kind)
 {
-	uint64_t senders = max_u64(max_u64(transport->senders.now, transport->senders.before), 1);
+	struct ledger *ledger = inflow->ledger;
+	struct wire_note note = {
+		.psn = header->psn,
+		.serial = header->serial,
+		.count = htole16(header->frames),
+		.kind = (uint8_t)kind,
+	};
 
-	return (uint32_t)min_u64(transport->network->traits.receive_room / senders, LARGEST_WINDOW);
+	if (ledger->note_count && extend_note(&ledger->notes[ledger->note_count - 1], &note))
+		return;
+	if (ledger->note_count < WIRE_MAX_NOTES)
+		ledger->notes[ledger->note_count++] = note;
+	if (ledger->note_count == WIRE_MAX_NOTES)
+		inflow_ack_now(inflow);
 }
 
 void inflow_ack_now(struct inflow *inflow)
@@ -65,6 +69,11 @@ static size_t bitmap_words(const struct inflow *inflow)
 static size_t most_refusals(const struct inflow *inflow)
 {
 	return inflow->ledger ? min_u64(inflow->ledger->refusals, WIRE_MAX_REFUSALS) : 0;
+}
+
+static size_t notes_size(const struct inflow *inflow)
+{
+	return inflow->ledger ? inflow->ledger->note_count * sizeof(struct wire_note) : 0;
 }
 
 static uint8_t *put_bitmap(const struct inflow *inflow, uint8_t *at, struct wire_ack *ack)
@@ -100,6 +109,18 @@ static uint8_t *put_refusals(const struct inflow *inflow, uint8_t *at, struct wi
 	return at;
 }
 
+static uint8_t *put_notes(struct inflow *inflow, uint8_t *at, struct wire_ack *ack)
+{
+	struct ledger *ledger = inflow->ledger;
+
+	if (!ledger)
+		return at;
+	at = mempcpy(at, ledger->notes, notes_size(inflow));
+	ack->notes = ledger->note_count;
+	ledger->note_count = 0;
+	return at;
+}
+
 static void put_ack(struct inflow *inflow, struct packet *packet)
 {
 	struct braid_transport *transport = inflow->transport;
@@ -108,17 +129,22 @@ static void put_ack(struct inflow *inflow, struct packet *packet)
 		.flow = htole64(inflow->id),
 		.cumulative = htole32((uint32_t)inflow->cumulative),
 		.serial = htole32(inflow->serial),
+		.psn = htole32(inflow->psn),
 		.held_ns =
-			htole32((uint32_t)min_u64(transport->now - inflow->serial_at, UINT32_MAX)),
-		.window = htole32(window_share(transport)),
-		.flags = transport->linger_until ? WIRE_ACK_CLOSING : 0,
+			htole32((uint32_t)min_u64(transport->now - inflow->arrived_at, UINT32_MAX)),
+		.share = htole32(share_of(inflow)),
+		.flags = (transport->linger_until ? WIRE_ACK_CLOSING : 0) |
+			 (inflow->saw_duplicate ? WIRE_ACK_DUPLICATE : 0),
 	};
 
-	end = put_refusals(inflow, put_bitmap(inflow, start + sizeof(ack), &ack), &ack);
+	end = put_bitmap(inflow, start + sizeof(ack), &ack);
+	end = put_refusals(inflow, end, &ack);
+	end = put_notes(inflow, end, &ack);
 	memcpy(start, &ack, sizeof(ack));
 	packet->length += (size_t)(end - start);
 	packet->header.flags |= WIRE_HAS_ACK;
 
+	inflow->saw_duplicate = false;
 	inflow->ack_at = NEVER;
 	list_remove(&inflow->ack_due);
 	/* All that it was told is that nobody has that address, which needs no memory to repeat. */
@@ -134,6 +160,7 @@ void inflow_send_ack(struct inflow *inflow)
 
 	if (!packet_begin(transport, &packet, &to))
 		return;
+	packet.header.path = inflow->path;
 	put_ack(inflow, &packet);
 	packet_send(transport, &packet);
 }
@@ -147,7 +174,8 @@ void inflow_offer_ride(struct braid_transport *transport, struct packet *packet,
 		if (inflow->ack_at == NEVER || !braid_same_host(&inflow->sender.host, packet->to))
 			continue;
 		if (sizeof(struct wire_ack) + bitmap_words(inflow) * sizeof(__le64) +
-			    most_refusals(inflow) * sizeof(struct wire_refusal) <=
+			    most_refusals(inflow) * sizeof(struct wire_refusal) +
+			    notes_size(inflow) <=
 		    room)
 			put_ack(inflow, packet);
 		return;

@@ -44,13 +44,10 @@ static struct flow *flow_create(struct braid_transport *transport, const struct 
 		.floor = FIRST_PSN,
 		.next_psn = FIRST_PSN,
 		.told_floor = FIRST_PSN,
-		.window = FIRST_WINDOW,
 		.next_serial = FIRST_SERIAL,
-		.arrived_serial = FIRST_SERIAL - 1,
-		.reorder_quarters = 1,
 		.active_at = transport->now,
-		.loss_check_at = NEVER,
 		.expiry_check_at = NEVER,
+		.paced_until = NEVER,
 	};
 	list_init(&flow->in_ready);
 	list_init(&flow->messages);
@@ -64,6 +61,37 @@ static struct flow *flow_create(struct braid_transport *transport, const struct 
 	return flow;
 }
 
+bool flow_rouse(struct flow *flow)
+{
+	struct braid_transport *transport = flow->transport;
+	const struct braid_network *network = transport->network;
+	struct flight *flight;
+
+	if (flow->flight)
+		return true;
+	/* Also retires a new flow that gets no flight. */
+	flow_fire_by(flow, transport->now + IDLE_TIME);
+	flight = calloc(1, sizeof(*flight));
+	if (!flight)
+		return false;
+	flight->recovery.arrived_serial = flow->next_serial - 1;
+	rtt_init(&flight->rtt, &network->traits);
+	congestion_init(&flight->congestion, &flight->rtt,
+			network->max_packet + network->traits.packet_overhead);
+	paths_init(&flight->paths, &flight->rtt, seeded_random(&transport->random));
+	flow->flight = flight;
+	return true;
+}
+
+static void free_flight(struct flow *flow)
+{
+	list_remove(&flow->in_ready);
+	if (flow->flight)
+		free(flow->flight->frames);
+	free(flow->flight);
+	flow->flight = NULL;
+}
+
 void flow_destroy(struct flow *flow)
 {
 	struct braid_transport *transport = flow->transport;
@@ -74,9 +102,8 @@ void flow_destroy(struct flow *flow)
 	transport->counters.live_peers--;
 	hash_remove(&transport->flows_by_host, &flow->by_host);
 	list_remove(&flow->in_transport);
-	list_remove(&flow->in_ready);
 	timer_cancel(&transport->timers, &flow->timer);
-	free(flow->frames);
+	free_flight(flow);
 	free(flow);
 }
 
@@ -89,7 +116,7 @@ void flow_enqueue(struct flow *flow, struct braid_message *message)
 
 void flow_tell_floor(struct flow *flow)
 {
-	if (flow->told_floor != flow->floor) {
+	if (flow->told_floor != flow->floor && flow_rouse(flow)) {
 		flow->owes_floor = true;
 		flow_wake(flow);
 	}
@@ -124,9 +151,10 @@ bool braid_transport_submit(struct braid_transport *transport, struct braid_mess
 	transport->now = now;
 	if (!flow)
 		flow = flow_create(transport, &message->to);
-	if (flow)
-		flow_add(flow, message);
-	return flow;
+	if (!flow || !flow_rouse(flow))
+		return false;
+	flow_add(flow, message);
+	return true;
 }
 
 uint32_t braid_transport_responses(struct braid_transport *transport, const struct braid_host *to)
@@ -147,8 +175,8 @@ void message_rewind(struct braid_message *message)
 			frame_settle(flow, frame);
 	}
 	if (message->has_slot) {
-		flow->slots[message->slot / 64] &= ~(1ULL << message->slot % 64);
-		flow->slots_used--;
+		flow->flight->slots[message->slot / 64] &= ~(1ULL << message->slot % 64);
+		flow->flight->slots_used--;
 		message->has_slot = false;
 	}
 	message->first_psn = 0;
@@ -247,15 +275,15 @@ static void flow_idle(struct flow *flow)
 		flow_destroy(flow);
 		return;
 	}
-	if (quiet >= IDLE_TIME) {
-		free(flow->frames);
-		flow->frames = NULL;
-		flow->capacity = 0;
-		flow->window = FIRST_WINDOW;
-		flow->probes = 0;
+	if (quiet < IDLE_TIME) {
+		flow_fire_by(flow, flow->active_at + IDLE_TIME);
+	} else if (flow->told_floor != flow->floor) {
 		flow_tell_floor(flow);
+		flow_fire_by(flow, flow->transport->now + IDLE_TIME);
+	} else {
+		free_flight(flow);
+		flow_fire_by(flow, flow->active_at + RETIRE_TIME);
 	}
-	flow_fire_by(flow, flow->active_at + (quiet >= IDLE_TIME ? RETIRE_TIME : IDLE_TIME));
 }
 
 static void flow_fire(struct timer *timer)
@@ -269,6 +297,11 @@ static void flow_fire(struct timer *timer)
 		flow_idle(flow);
 		return;
 	}
+	if (flow->paced_until <= flow->transport->now) {
+		flow->paced_until = NEVER;
+		flow_wake(flow);
+	}
+	flow_fire_by(flow, flow->paced_until);
 	flow_fire_by(flow, lanes_run(flow));
 	flow_fire_by(flow, recovery_run(flow));
 	flow_fire_by(flow, flow->expiry_check_at);

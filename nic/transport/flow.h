@@ -2,15 +2,14 @@
 /*
  * A flow is everything that this NIC sends to one other, whatever the queue
  * pairs. flow.c keeps its messages, lane.c those whose receiver is not ready,
- * packer.c cuts them into packets, and recovery.c learns each frame's fate.
+ * and packer.c cuts them into packets. answer.c learns which frames arrived,
+ * and recovery.c which did not.
  */
 #ifndef BRAID_TRANSPORT_FLOW_H
 #define BRAID_TRANSPORT_FLOW_H
 
 #include "nic/transport/internal.h"
-
-/* What a flow may have in flight before its receiver has said. */
-#define FIRST_WINDOW (64 * KIB)
+#include "nic/transport/paths.h"
 
 enum frame_state {
 	FRAME_SETTLED, /* accepted, refused or withdrawn */
@@ -26,7 +25,42 @@ struct sent_frame {
 	uint32_t cost; /* what it takes of the window */
 	uint16_t length;
 	uint8_t state; /* enum frame_state */
+	uint8_t path;
 	bool resent;
+	bool leads; /* it was the first of a run on its path */
+	bool trial; /* its path had lost the last packets that it was given */
+	bool marked;
+};
+
+struct recovery {
+	uint32_t arrived_serial; /* the newest packet known to have arrived */
+	uint8_t slack_quarters; /* extra patience, in quarters of the round trip */
+	uint8_t losses; /* since it last changed */
+	bool has_guessed; /* a loss, since the last false alarm */
+	bool owes_probe;
+	uint8_t probes; /* since the last progress */
+	uint64_t probed_at;
+};
+
+/* What a flow needs only while it is in use. */
+struct flight {
+	/* Frames from floor to next_psn, each at its sequence number's place in a ring. */
+	struct sent_frame *frames;
+	uint32_t capacity;
+	uint32_t cost; /* of those in flight */
+	uint32_t unasked; /* of that, what was sent since an acknowledgement was last asked for */
+	uint32_t lost; /* frames */
+	uint64_t first_lost; /* none is before this */
+	uint64_t sent_at; /* the last packet */
+
+	bool bulk_turn;
+	uint16_t slots_used;
+	uint64_t slots[WIRE_SLOTS / 64];
+
+	struct recovery recovery;
+	struct rtt rtt;
+	struct congestion congestion;
+	struct paths paths;
 };
 
 struct flow {
@@ -36,49 +70,32 @@ struct flow {
 	struct list in_ready;
 	struct braid_host host;
 	uint16_t timeout_s; /* the longest that any of its messages had */
+	bool owes_floor;
+	bool answered; /* ever */
 	uint64_t id;
 
 	struct list messages; /* all of them */
-	uint32_t responses; /* among them */
 	struct list brief; /* short ones with bytes to cut */
 	struct list bulk; /* long ones, which take turns */
 	struct list lanes;
-	bool bulk_turn;
-	uint16_t slots_used;
-	uint64_t slots[WIRE_SLOTS / 64];
+	uint32_t responses; /* among its messages */
 
-	/* Frames from floor to next_psn, each at its sequence number's place in a ring. */
-	struct sent_frame *frames;
-	uint32_t capacity;
+	uint32_t next_serial;
 	uint64_t floor;
 	uint64_t next_psn;
 	uint64_t told_floor;
-	uint32_t lost; /* frames */
-	uint64_t first_lost; /* none is before this */
-	uint32_t in_flight; /* the sum of their costs */
-	uint32_t window;
-	uint32_t next_serial;
-	uint32_t arrived_serial; /* the newest packet known to have arrived */
-
-	bool owes_floor;
-	bool owes_probe;
-	bool answered; /* ever */
-	uint8_t probes; /* since the last progress */
-	uint8_t reorder_quarters; /* how late a packet may be, in quarters of the round trip */
-	uint64_t rtt; /* smoothed; zero until measured */
-	uint64_t rtt_deviation;
-	uint64_t last_rtt;
+	struct flight *flight; /* NULL while idle: it has no message, and is not ready */
 
 	uint64_t heard_at; /* the peer has moved our floor with a packet that we sent then */
 	uint64_t active_at; /* the last send or answer */
-	uint64_t loss_check_at;
 	uint64_t expiry_check_at;
+	uint64_t paced_until; /* or NEVER */
 	struct timer timer;
 };
 
 static inline struct sent_frame *flow_frame(const struct flow *flow, uint64_t psn)
 {
-	return &flow->frames[psn & (flow->capacity - 1)];
+	return &flow->flight->frames[psn & (flow->flight->capacity - 1)];
 }
 
 static inline void flow_wake(struct flow *flow)
@@ -95,6 +112,8 @@ static inline void flow_fire_by(struct flow *flow, uint64_t due)
 /* flow.c */
 struct flow *flow_find(struct braid_transport *transport, const struct braid_host *host);
 void flow_destroy(struct flow *flow);
+/* Gives it a flight, unless memory is short. */
+bool flow_rouse(struct flow *flow);
 void flow_enqueue(struct flow *flow, struct braid_message *message);
 void flow_tell_floor(struct flow *flow);
 /* Forgets the frames cut so far, and leaves the message in no queue. */
@@ -113,13 +132,27 @@ uint64_t lanes_run(struct flow *flow);
 /* Returns the bytes sent. The flow leaves the ready list, or goes to its end. */
 size_t flow_send_burst(struct flow *flow);
 
-/* recovery.c */
-void frame_settle(struct flow *flow, struct sent_frame *frame);
+/* answer.c */
 /* Returns false if the acknowledgement is malformed. */
 bool flow_take_ack(struct braid_transport *transport, const struct braid_host *from,
-		   struct wire_reader *body);
+		   uint64_t waited, struct wire_reader *body);
+
+/* recovery.c */
+void frame_settle(struct flow *flow, struct sent_frame *frame);
+/* Takes a frame out of flight, to be sent again. */
+void frame_resend(struct flow *flow, uint64_t psn);
+/* After an acknowledgement, which covers what could have been answered by this time. */
+void recovery_find_losses(struct flow *flow, uint64_t as_of);
+/* A frame that was taken for lost had only been late. */
+void recovery_false_alarm(struct recovery *recovery);
 uint64_t recovery_probe_time(const struct flow *flow);
-/* Finds losses and asks for probes, and returns when to be called again. */
+/* Asks for a probe if one is due, and returns when to be called again. */
 uint64_t recovery_run(struct flow *flow);
+
+static inline void recovery_arrived(struct recovery *recovery, uint32_t serial)
+{
+	if (serial_before(recovery->arrived_serial, serial))
+		recovery->arrived_serial = serial;
+}
 
 #endif

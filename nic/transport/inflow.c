@@ -50,10 +50,11 @@ static struct inflow *inflow_create(struct braid_transport *transport,
 		.floor = floor,
 		.cumulative = floor,
 		.highest = floor,
-		.serial = le32toh(header->serial) - 1,
-		.epoch = NEVER,
+		.newest_serial = le32toh(header->serial),
+		.counted_until = NEVER,
 		.ack_at = NEVER,
 	};
+	list_init(&inflow->in_senders);
 	list_init(&inflow->ack_due);
 	timer_init(&inflow->timer, inflow_fire);
 	list_append(&transport->inflows, &inflow->in_transport);
@@ -69,6 +70,7 @@ void inflow_destroy(struct inflow *inflow)
 
 	arrivals_abandon(inflow);
 	arrivals_free(inflow);
+	share_release(inflow);
 	transport->counters.live_peers--;
 	hash_remove(&transport->inflows_by_host, &inflow->by_host);
 	list_remove(&inflow->in_transport);
@@ -114,6 +116,7 @@ static void record(struct inflow *inflow, uint64_t psn, enum wire_verdict verdic
 			counters->frames_not_ready++;
 		else
 			counters->frames_refused++;
+		inflow_ack_now(inflow);
 	}
 	inflow->highest = max_u64(inflow->highest, psn + 1);
 	advance(inflow);
@@ -128,14 +131,13 @@ static bool take_frame(struct inflow *inflow, uint64_t psn, struct wire_reader *
 
 	if (!payload || psn >= (inflow->cumulative & ~63ULL) + WIRE_WINDOW)
 		return false;
-	if (!inflow->ledger)
-		inflow->ledger = calloc(1, sizeof(*inflow->ledger));
-	if (!inflow->ledger || !arrivals_reach(inflow, piece.slot))
+	if (!arrivals_reach(inflow, piece.slot))
 		return true;
 
 	if (psn < inflow->cumulative || ledger_accepted(inflow->ledger, psn) ||
 	    inflow->ledger->refused[psn % WIRE_WINDOW]) {
 		inflow->transport->counters.frames_duplicate++;
+		inflow->saw_duplicate = true;
 		inflow_ack_now(inflow);
 		return true;
 	}
@@ -143,19 +145,48 @@ static bool take_frame(struct inflow *inflow, uint64_t psn, struct wire_reader *
 	return true;
 }
 
+/* Returns false if one is malformed. */
+static bool take_frames(struct inflow *inflow, struct incoming *packet)
+{
+	const struct wire_header *header = &packet->header;
+	uint64_t psn = wire_widen(le32toh(header->psn), inflow->cumulative);
+
+	if (!inflow->ledger)
+		inflow->ledger = calloc(1, sizeof(*inflow->ledger));
+	if (!inflow->ledger)
+		return true;
+	if (packet->trimmed) {
+		inflow_note(inflow, header, WIRE_NOTE_TRIMMED);
+		inflow_ack_now(inflow);
+		return true;
+	}
+	if (packet->delivery->marked)
+		inflow_note(inflow, header, WIRE_NOTE_MARKED);
+	for (unsigned int i = 0; i < header->frames; i++)
+		if (!take_frame(inflow, psn + i, &packet->body))
+			return false;
+	return true;
+}
+
 static void take_header(struct inflow *inflow, const struct braid_sender *sender,
-			const struct wire_header *header)
+			const struct incoming *packet)
 {
 	struct braid_transport *transport = inflow->transport;
+	const struct wire_header *header = &packet->header;
 	uint64_t floor = wire_widen(le32toh(header->floor), inflow->cumulative);
 
 	inflow->heard_at = transport->now;
 	inflow->forget_at = NEVER;
 	inflow->sender.timeout = max_u64(inflow->sender.timeout, sender->timeout);
 	timer_fire_by(&transport->timers, &inflow->timer, transport->now + IDLE_TIME);
-	if (serial_before(inflow->serial, le32toh(header->serial))) {
-		inflow->serial = le32toh(header->serial);
-		inflow->serial_at = transport->now;
+
+	inflow->path = (uint8_t)(header->path % transport->network->traits.paths);
+	inflow->serial = le32toh(header->serial);
+	inflow->psn = le32toh(header->psn);
+	inflow->arrived_at = transport->now - min_u64(packet->delivery->waited, transport->now);
+	if (!serial_before(inflow->serial, inflow->newest_serial)) {
+		inflow->newest_serial = inflow->serial;
+		inflow->more = header->flags & WIRE_MORE;
 	}
 	if (floor > inflow->floor) {
 		inflow->floor = floor;
@@ -163,27 +194,34 @@ static void take_header(struct inflow *inflow, const struct braid_sender *sender
 	}
 }
 
-bool inflow_receive(struct braid_transport *transport, const struct braid_sender *sender,
-		    const struct wire_header *header, struct wire_reader *body)
+static bool has_gap(const struct inflow *inflow)
 {
+	return inflow->cumulative != inflow->highest;
+}
+
+bool inflow_receive(struct braid_transport *transport, const struct braid_sender *sender,
+		    struct incoming *packet)
+{
+	const struct wire_header *header = &packet->header;
 	struct inflow *inflow = inflow_find(transport, &sender->host, le64toh(header->flow));
 	bool urgent = header->flags & WIRE_ACK_NOW;
 	bool well_formed = true;
-	uint64_t psn;
 
 	if (!inflow && (header->frames || urgent))
 		inflow = inflow_create(transport, sender, header);
 	if (!inflow)
 		return true;
-	take_header(inflow, sender, header);
-
-	psn = wire_widen(le32toh(header->psn), inflow->cumulative);
-	for (unsigned int i = 0; i < header->frames && well_formed; i++)
-		well_formed = take_frame(inflow, psn + i, body);
+	take_header(inflow, sender, packet);
 
 	if (header->frames) {
-		inflow_count_sender(inflow);
-		urgent |= inflow->cumulative != inflow->highest || transport->linger_until;
+		bool had_gap = has_gap(inflow);
+
+		well_formed = take_frames(inflow, packet);
+		if (inflow->vouched)
+			share_claim(inflow);
+		/* Sprayed packets leave gaps all the time. A sender with more will ask again. */
+		urgent |= !inflow->more && (had_gap || has_gap(inflow));
+		urgent |= transport->linger_until != 0;
 	}
 	if (urgent || !inflow->vouched)
 		inflow_ack_now(inflow);
@@ -205,7 +243,7 @@ static uint64_t inflow_age(struct inflow *inflow)
 
 	if (quiet < IDLE_TIME)
 		return inflow->heard_at + IDLE_TIME;
-	if (inflow->cumulative == inflow->highest) {
+	if (!has_gap(inflow)) {
 		free(inflow->ledger);
 		inflow->ledger = NULL;
 	}
@@ -237,5 +275,8 @@ static void inflow_fire(struct timer *timer)
 		inflow_ack_now(inflow);
 	else
 		timer_fire_by(&transport->timers, timer, inflow->ack_at);
+	if (inflow->counted_until <= transport->now)
+		share_release(inflow);
+	timer_fire_by(&transport->timers, timer, inflow->counted_until);
 	timer_fire_by(&transport->timers, timer, inflow_age(inflow));
 }

@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause */
 /*
  * An inflow is the receiving end of one flow. inflow.c lets each frame through
- * once, arrival.c gathers frames into operations, and ack.c reports back.
+ * once, arrival.c gathers frames into operations, share.c says how much may be
+ * on its way, and ack.c reports back.
  */
 #ifndef BRAID_TRANSPORT_INFLOW_H
 #define BRAID_TRANSPORT_INFLOW_H
@@ -13,6 +14,10 @@ struct ledger {
 	uint64_t accepted[WIRE_WINDOW / 64];
 	uint8_t refused[WIRE_WINDOW]; /* enum wire_verdict */
 	uint32_t refusals;
+
+	/* For the next acknowledgement. */
+	uint8_t note_count;
+	struct wire_note notes[WIRE_MAX_NOTES];
 };
 
 struct inflow {
@@ -32,11 +37,19 @@ struct inflow {
 	struct arrival *arrivals; /* by slot */
 	uint32_t slots;
 
-	uint32_t serial; /* the newest packet seen */
-	uint64_t serial_at;
+	uint32_t newest_serial;
+	bool more; /* that packet said WIRE_MORE */
+	bool saw_duplicate;
+	/* The packet that arrived last, which acknowledgements echo. */
+	uint8_t path;
+	uint32_t serial;
+	uint32_t psn;
+	uint64_t arrived_at;
+
 	uint64_t heard_at;
 	uint64_t forget_at; /* NEVER until it is found to have been silent for long enough */
-	uint64_t epoch; /* the last in which it was counted as a sender */
+	struct list in_senders;
+	uint64_t counted_until; /* as one of them, or NEVER */
 
 	struct list ack_due; /* on the transport's list, if it must go now */
 	uint64_t ack_at; /* when it must go, or NEVER if there is nothing new */
@@ -51,7 +64,7 @@ static inline bool ledger_accepted(const struct ledger *ledger, uint64_t psn)
 /* inflow.c */
 /* Returns false if the packet is malformed. */
 bool inflow_receive(struct braid_transport *transport, const struct braid_sender *sender,
-		    const struct wire_header *header, struct wire_reader *body);
+		    struct incoming *packet);
 void inflow_destroy(struct inflow *inflow);
 /* Whether its sender could still be waiting for an acknowledgement that was lost. */
 bool inflow_sender_may_wait(const struct inflow *inflow);
@@ -68,8 +81,13 @@ void arrivals_abandon(struct inflow *inflow);
 void arrivals_trim(struct inflow *inflow);
 void arrivals_free(struct inflow *inflow);
 
+/* share.c */
+void share_claim(struct inflow *inflow);
+void share_release(struct inflow *inflow);
+uint32_t share_of(const struct inflow *inflow);
+
 /* ack.c */
-void inflow_count_sender(struct inflow *inflow);
+void inflow_note(struct inflow *inflow, const struct wire_header *header, enum wire_note_kind kind);
 void inflow_ack_now(struct inflow *inflow);
 void inflow_ack_soon(struct inflow *inflow);
 void inflow_send_ack(struct inflow *inflow);

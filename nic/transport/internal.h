@@ -10,12 +10,20 @@
 /* A context that has been quiet for this long gives back its tables. */
 #define IDLE_TIME SEC
 
+/* The inflows among which the receive room is shared. */
+struct senders {
+	struct list list;
+	uint32_t count;
+	uint32_t most; /* since they were all last told their share */
+};
+
 struct braid_transport {
 	struct braid_network *network;
 	const struct braid_transport_user *callbacks;
 	void *user;
 	uint64_t now;
 	uint64_t hash_seed;
+	uint64_t random; /* for seeded_random() */
 	struct timers timers;
 	struct braid_transport_counters counters;
 
@@ -29,10 +37,7 @@ struct braid_transport {
 	struct list inflows;
 	struct list acks_due;
 	size_t arrival_slots; /* allocated, over all inflows */
-	struct {
-		uint64_t epoch;
-		uint32_t now, before;
-	} senders; /* how many sent data in this epoch, and in the last */
+	struct senders senders;
 
 	uint64_t linger_until; /* zero until it is closed */
 };
@@ -43,6 +48,14 @@ struct packet {
 	struct wire_header header;
 	uint8_t *bytes;
 	size_t length;
+};
+
+/* A packet that has come. */
+struct incoming {
+	const struct braid_delivery *delivery;
+	struct wire_header header;
+	struct wire_reader body;
+	bool trimmed; /* it has no body */
 };
 
 uint64_t hash_host(const struct braid_transport *transport, const struct braid_host *host);

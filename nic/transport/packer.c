@@ -12,8 +12,12 @@
 /* One long message's turn within its flow. */
 #define BULK_TURN MIB
 
-/* What a packet takes of the receiver's socket buffer, beyond its bytes. */
-#define PACKET_COST 768
+/* A small allowance shortens packets, but not below a jumbo frame. */
+#define SHORTEST_CUT 9000
+
+/* An allowance is spread over at least this many runs, and asks for at most this many answers. */
+#define FEWEST_RUNS 8
+#define MOST_ANSWERS 16
 
 #define FIRST_CAPACITY 16
 
@@ -28,23 +32,29 @@ struct choice {
 
 static bool make_room_for_frame(struct flow *flow)
 {
+	struct flight *flight = flow->flight;
 	uint64_t span = flow->next_psn - flow->floor;
-	uint32_t capacity = flow->capacity ? 2 * flow->capacity : FIRST_CAPACITY;
+	uint32_t capacity = flight->capacity ? 2 * flight->capacity : FIRST_CAPACITY;
 	struct sent_frame *frames;
 
 	if (span >= WIRE_MAX_SPAN)
 		return false;
-	if (span < flow->capacity)
+	if (span < flight->capacity)
 		return true;
 	frames = calloc(capacity, sizeof(*frames));
 	if (!frames)
 		return false;
 	for (uint64_t psn = flow->floor; psn < flow->next_psn; psn++)
 		frames[psn & (capacity - 1)] = *flow_frame(flow, psn);
-	free(flow->frames);
-	flow->frames = frames;
-	flow->capacity = capacity;
+	free(flight->frames);
+	flight->frames = frames;
+	flight->capacity = capacity;
 	return true;
+}
+
+static uint32_t packet_overhead(const struct flow *flow)
+{
+	return flow->transport->network->traits.packet_overhead;
 }
 
 /* Each message has its own, so that one with a wrong address spoils no other's packets. */
@@ -56,7 +66,9 @@ static size_t packet_limit(const struct flow *flow, const struct braid_message *
 static uint16_t next_length(const struct flow *flow, const struct braid_message *message)
 {
 	const struct braid_operation *operation = &message->operation;
-	uint64_t room = packet_limit(flow, message) - sizeof(struct wire_header) -
+	uint64_t half = flow->flight->congestion.allowance / 2;
+	uint64_t cut = max_u64(half - min_u64(half, packet_overhead(flow)), SHORTEST_CUT);
+	uint64_t room = min_u64(packet_limit(flow, message), cut) - sizeof(struct wire_header) -
 			wire_frame_overhead(operation);
 
 	if (operation->total - message->cut <= room)
@@ -79,13 +91,13 @@ static bool choose_from(struct flow *flow, struct list *queue, struct choice *ch
 		.length = next_length(flow, message),
 	};
 	return choice->length == message->operation.total || message->has_slot ||
-	       flow->slots_used < WIRE_SLOTS;
+	       flow->flight->slots_used < WIRE_SLOTS;
 }
 
 static bool choose_new(struct flow *flow, struct choice *choice)
 {
-	struct list *first = flow->bulk_turn ? &flow->bulk : &flow->brief;
-	struct list *second = flow->bulk_turn ? &flow->brief : &flow->bulk;
+	struct list *first = flow->flight->bulk_turn ? &flow->bulk : &flow->brief;
+	struct list *second = flow->flight->bulk_turn ? &flow->brief : &flow->bulk;
 
 	return (choose_from(flow, first, choice) || choose_from(flow, second, choice)) &&
 	       make_room_for_frame(flow);
@@ -95,13 +107,13 @@ static void choose_lost(struct flow *flow, struct choice *choice)
 {
 	const struct sent_frame *frame;
 
-	flow->first_lost = max_u64(flow->first_lost, flow->floor);
-	while (flow_frame(flow, flow->first_lost)->state != FRAME_LOST)
-		flow->first_lost++;
-	frame = flow_frame(flow, flow->first_lost);
+	flow->flight->first_lost = max_u64(flow->flight->first_lost, flow->floor);
+	while (flow_frame(flow, flow->flight->first_lost)->state != FRAME_LOST)
+		flow->flight->first_lost++;
+	frame = flow_frame(flow, flow->flight->first_lost);
 	*choice = (struct choice){
 		.message = frame->message,
-		.psn = flow->first_lost,
+		.psn = flow->flight->first_lost,
 		.offset = frame->offset,
 		.length = frame->length,
 	};
@@ -109,23 +121,56 @@ static void choose_lost(struct flow *flow, struct choice *choice)
 
 static bool choose(struct flow *flow, struct choice *choice)
 {
-	if (flow->lost)
+	if (flow->flight->lost)
 		choose_lost(flow, choice);
 	else if (!choose_new(flow, choice))
 		return false;
 	choice->size = wire_frame_overhead(&choice->message->operation) + choice->length;
-	return !flow->in_flight || flow->in_flight + choice->size + PACKET_COST <= flow->window;
+	return true;
+}
+
+/* A packet's first frame bears the cost of the packet itself. */
+static uint32_t frame_cost(const struct flow *flow, const struct choice *choice, bool first)
+{
+	return (uint32_t)(choice->size +
+			  (first ? sizeof(struct wire_header) + packet_overhead(flow) : 0));
+}
+
+/* If only time stands in the way, arranges to be woken. */
+static bool may_send(struct flow *flow, const struct choice *choice, bool first)
+{
+	struct flight *flight = flow->flight;
+	uint64_t time = congestion_send_time(&flight->congestion, flight->cost,
+					     frame_cost(flow, choice, first));
+
+	if (time <= flow->transport->now)
+		return true;
+	flow->paced_until = time;
+	flow_fire_by(flow, time);
+	return false;
+}
+
+static bool has_backlog(const struct flow *flow)
+{
+	return flow->flight->lost || !list_empty(&flow->brief) || !list_empty(&flow->bulk);
+}
+
+/* What is sent on one path before the next is chosen. */
+static uint32_t run_cost(const struct flow *flow)
+{
+	return (uint32_t)min_u64(flow->transport->network->traits.burst,
+				 flow->flight->congestion.allowance / FEWEST_RUNS);
 }
 
 static void take_slot(struct flow *flow, struct braid_message *message)
 {
 	unsigned int word = 0, bit;
 
-	while (!~flow->slots[word])
+	while (!~flow->flight->slots[word])
 		word++;
-	bit = (unsigned int)__builtin_ctzll(~flow->slots[word]);
-	flow->slots[word] |= 1ULL << bit;
-	flow->slots_used++;
+	bit = (unsigned int)__builtin_ctzll(~flow->flight->slots[word]);
+	flow->flight->slots[word] |= 1ULL << bit;
+	flow->flight->slots_used++;
 	message->slot = (uint16_t)(word * 64 + bit);
 	message->has_slot = true;
 }
@@ -152,7 +197,7 @@ static void cut_frame(struct flow *flow, const struct choice *choice)
 	if (message->cut == message->operation.total)
 		list_remove(&message->in_queue);
 	else if (message->cut / BULK_TURN != choice->offset / BULK_TURN &&
-		 flow->slots_used < WIRE_SLOTS / 2)
+		 flow->flight->slots_used < WIRE_SLOTS / 2)
 		list_move_to_end(&flow->bulk, &message->in_queue);
 }
 
@@ -162,6 +207,7 @@ static bool add_frame(struct flow *flow, struct packet *packet, const struct cho
 	struct braid_transport *transport = flow->transport;
 	struct braid_message *message = choice->message;
 	struct sent_frame *frame = flow_frame(flow, choice->psn);
+	struct flight *flight = flow->flight;
 	uint8_t *at = packet->bytes + packet->length;
 
 	if (choice->length &&
@@ -174,13 +220,19 @@ static bool add_frame(struct flow *flow, struct packet *packet, const struct cho
 		cut_frame(flow, choice);
 	} else {
 		frame->resent = true;
-		flow->lost--;
+		flight->lost--;
 	}
 	frame->state = FRAME_IN_FLIGHT;
 	frame->sent_at = transport->now;
 	frame->serial = flow->next_serial;
-	frame->cost = (uint32_t)choice->size + (packet->header.frames ? 0 : PACKET_COST);
-	flow->in_flight += frame->cost;
+	frame->cost = frame_cost(flow, choice, !packet->header.frames);
+	frame->path = packet->header.path;
+	frame->leads = flight->paths.unused;
+	frame->trial = flight->paths.all[frame->path].strikes;
+	frame->marked = false;
+	flight->cost += frame->cost;
+	flight->unasked += frame->cost;
+	paths_spend(&flight->paths, frame->cost);
 
 	wire_put_frame(at, &message->operation,
 		       &(struct wire_piece){ .offset = choice->offset,
@@ -190,8 +242,7 @@ static bool add_frame(struct flow *flow, struct packet *packet, const struct cho
 	packet->length += choice->size;
 	packet->header.frames++;
 
-	/* Also when the window is filling, so that it never closes for want of an answer. */
-	if (!message->lazy || frame->resent || flow->in_flight >= flow->window / 2)
+	if (frame->resent || (!message->lazy && message->cut == message->operation.total))
 		packet->header.flags |= WIRE_ACK_NOW;
 	return true;
 }
@@ -199,54 +250,76 @@ static bool add_frame(struct flow *flow, struct packet *packet, const struct cho
 /* Frames share a packet if they are all new or all resent, and their numbers follow on. */
 static void add_frames(struct flow *flow, struct packet *packet, struct choice *choice)
 {
-	bool resending = flow->lost;
+	struct flight *flight = flow->flight;
+	bool resending = flight->lost;
 	uint64_t psn = choice->psn;
 	size_t limit = packet_limit(flow, choice->message);
 
+	flight->congestion.packet = (uint32_t)limit + packet_overhead(flow);
 	packet->header.psn = htole32((uint32_t)psn);
 	while (add_frame(flow, packet, choice) && packet->header.frames < UINT8_MAX &&
-	       (bool)flow->lost == resending && choose(flow, choice) && choice->psn == ++psn) {
+	       (bool)flight->lost == resending && choose(flow, choice) && choice->psn == ++psn) {
 		limit = min_u64(limit, packet_limit(flow, choice->message));
-		if (packet->length + choice->size > limit)
+		if (packet->length + choice->size > limit || !may_send(flow, choice, false))
 			break;
 	}
 	if (resending && packet->header.frames)
 		flow->transport->counters.packets_resent++;
-	flow->bulk_turn = !flow->bulk_turn;
+	flight->bulk_turn = !flight->bulk_turn;
+	flight->congestion.sent_at = flow->transport->now;
+	flight->congestion.dither = (uint8_t)seeded_random(&flow->transport->random);
+}
+
+static void finish_header(struct flow *flow, struct wire_header *header)
+{
+	struct flight *flight = flow->flight;
+
+	/* Often enough that the window never closes for want of an answer. */
+	if (flight->recovery.owes_probe ||
+	    flight->unasked > max_u64(run_cost(flow), flight->congestion.allowance / MOST_ANSWERS))
+		header->flags |= WIRE_ACK_NOW;
+	if (header->flags & WIRE_ACK_NOW)
+		flight->unasked = 0;
+	if (has_backlog(flow))
+		header->flags |= WIRE_MORE;
+	header->flow = htole64(flow->id);
+	header->serial = htole32(flow->next_serial++);
+	header->floor = htole32((uint32_t)flow->floor);
+	header->timeout_s = htole16(flow->timeout_s);
+
+	flow->told_floor = flow->floor;
+	flow->owes_floor = false;
+	flight->recovery.owes_probe = false;
 }
 
 /* Returns the packet's length, or zero if the flow cannot send now. */
 static size_t send_packet(struct flow *flow)
 {
 	struct braid_transport *transport = flow->transport;
+	struct flight *flight = flow->flight;
 	struct choice choice = { 0 };
-	bool has_frames = choose(flow, &choice);
+	bool has_frames = choose(flow, &choice) && may_send(flow, &choice, true);
 	size_t first = has_frames ? choice.size : 0;
 	size_t limit = has_frames ? packet_limit(flow, choice.message) : BRAID_MIN_PACKET;
 	struct packet packet;
 
-	if (!has_frames && !flow->owes_probe && !flow->owes_floor)
+	if (!has_frames && !flight->recovery.owes_probe && !flow->owes_floor)
 		return 0;
 	if (!packet_begin(transport, &packet, &flow->host))
 		return 0;
+	/* A lone message is not gambled on a path that nothing is known of. */
+	if (!has_frames || flight->paths.run_left < frame_cost(flow, &choice, true))
+		paths_start_run(&flight->paths, run_cost(flow), flight->cost, transport->now);
+	packet.header.path = flight->paths.current;
 	if (packet.length + first < limit)
 		inflow_offer_ride(transport, &packet, flow->by_host.hash,
 				  limit - packet.length - first);
 	if (has_frames)
 		add_frames(flow, &packet, &choice);
+	finish_header(flow, &packet.header);
 
-	if (flow->owes_probe)
-		packet.header.flags |= WIRE_ACK_NOW;
-	packet.header.flow = htole64(flow->id);
-	packet.header.serial = htole32(flow->next_serial++);
-	packet.header.floor = htole32((uint32_t)flow->floor);
-	packet.header.timeout_s = htole16(flow->timeout_s);
-	flow->told_floor = flow->floor;
-	flow->owes_floor = false;
-	flow->owes_probe = false;
-	flow->active_at = transport->now;
+	flow->active_at = flight->sent_at = transport->now;
 	flow_fire_by(flow, recovery_probe_time(flow));
-
 	packet_send(transport, &packet);
 	return packet.length;
 }
@@ -261,9 +334,9 @@ size_t flow_send_burst(struct flow *flow)
 		sent += length;
 	} while (length && sent < BURST_BYTES);
 
-	if (length)
-		list_move_to_end(&transport->ready, &flow->in_ready);
-	else if (!transport->backed_up)
+	if (!length && !transport->backed_up)
 		list_remove(&flow->in_ready);
+	else if (sent)
+		list_move_to_end(&transport->ready, &flow->in_ready);
 	return sent;
 }

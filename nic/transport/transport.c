@@ -30,10 +30,12 @@ struct braid_transport *braid_transport_create(struct braid_network *network,
 	transport->callbacks = callbacks;
 	transport->user = user;
 	transport->hash_seed = callbacks->random(user);
+	transport->random = callbacks->random(user);
 	list_init(&transport->flows);
 	list_init(&transport->ready);
 	list_init(&transport->inflows);
 	list_init(&transport->acks_due);
+	list_init(&transport->senders.list);
 
 	transport->loop = malloc(network->max_packet);
 	if (!transport->loop || !hash_init(&transport->flows_by_host) ||
@@ -63,38 +65,43 @@ const struct braid_transport_counters *braid_transport_counters(
 }
 
 /* Returns false if the packet is malformed. */
-static bool dispatch(struct braid_transport *transport, const struct braid_delivery *delivery,
-		     const struct wire_header *header, struct wire_reader *body)
+static bool dispatch(struct braid_transport *transport, struct incoming *packet)
 {
+	const struct wire_header *header = &packet->header;
 	struct braid_sender sender = {
-		.host = { delivery->from, le16toh(header->reply_port) },
+		.host = { packet->delivery->from, le16toh(header->reply_port) },
 		.max_packet = le16toh(header->max_packet),
 		.timeout = le16toh(header->timeout_s) * SEC,
 	};
 
 	if (!sender.host.port || sender.max_packet < BRAID_MIN_PACKET)
 		return false;
-	if (header->flags & WIRE_HAS_ACK && !flow_take_ack(transport, &sender.host, body))
+	if (header->flags & WIRE_HAS_ACK && !packet->trimmed &&
+	    !flow_take_ack(transport, &sender.host, packet->delivery->waited, &packet->body))
 		return false;
-	return !header->flow ||
-	       (sender.timeout && inflow_receive(transport, &sender, header, body));
+	return !header->flow || (sender.timeout && inflow_receive(transport, &sender, packet));
 }
 
 void braid_transport_receive(struct braid_transport *transport,
 			     const struct braid_delivery *delivery, const void *packet,
 			     size_t length, uint64_t now)
 {
-	struct wire_header header;
-	struct wire_reader body;
-	enum wire_check check = wire_open(packet, length, &header, &body);
+	struct braid_transport_counters *counters = &transport->counters;
+	struct incoming incoming = { .delivery = delivery };
+	enum wire_check check = wire_open(packet, length, &incoming.header, &incoming.body);
 
 	transport->now = now;
-	if (check == WIRE_OTHER_VERSION)
-		transport->counters.packets_wrong_version++;
-	else if (check == WIRE_INTACT && dispatch(transport, delivery, &header, &body))
-		transport->counters.packets_received++;
-	else
-		transport->counters.packets_corrupt++;
+	incoming.trimmed = check == WIRE_TRIMMED;
+	if (check == WIRE_OTHER_VERSION) {
+		counters->packets_wrong_version++;
+	} else if (check == WIRE_CORRUPT || !dispatch(transport, &incoming)) {
+		counters->packets_corrupt++;
+	} else if (incoming.trimmed) {
+		counters->packets_trimmed++;
+	} else {
+		counters->packets_received++;
+		counters->packets_marked += delivery->marked;
+	}
 }
 
 bool packet_begin(struct braid_transport *transport, struct packet *packet,
@@ -119,17 +126,20 @@ void packet_send(struct braid_transport *transport, struct packet *packet)
 	struct braid_network *network = transport->network;
 
 	if (packet->bytes == transport->loop) {
-		struct wire_reader body = { packet->bytes, packet->length };
+		struct incoming incoming = {
+			.delivery = &(struct braid_delivery){ .from = network->local.ip },
+			.header = packet->header,
+			.body = { packet->bytes, packet->length },
+		};
 
 		transport->counters.packets_looped++;
-		wire_take(&body, sizeof(struct wire_header));
-		dispatch(transport, &(struct braid_delivery){ .from = network->local.ip },
-			 &packet->header, &body);
+		wire_take(&incoming.body, sizeof(struct wire_header));
+		dispatch(transport, &incoming);
 		return;
 	}
 	wire_seal(&packet->header, packet->bytes, packet->length);
 	transport->counters.packets_sent++;
-	network->send(network, packet->to, 0, packet->length);
+	network->send(network, packet->to, packet->header.path, packet->length);
 }
 
 static void send_acks(struct braid_transport *transport)

@@ -38,6 +38,8 @@ enum wire_check wire_open(const uint8_t *packet, size_t length, struct wire_head
 		return WIRE_CORRUPT;
 	if (header->version != WIRE_VERSION)
 		return WIRE_OTHER_VERSION;
+	if (le16toh(header->length) > length)
+		return WIRE_TRIMMED;
 	if (le16toh(header->length) != length || header->body_sum != body_sum(packet, length))
 		return WIRE_CORRUPT;
 	*body = (struct wire_reader){ packet + sizeof(*header), length - sizeof(*header) };

@@ -29,10 +29,11 @@
 
 #define WIRE_HAS_ACK 0x1
 #define WIRE_ACK_NOW 0x2
+#define WIRE_MORE 0x4 /* the flow has frames waiting behind this packet */
 
 struct wire_header {
 	__u8 version;
-	__u8 flags; /* WIRE_HAS_ACK, WIRE_ACK_NOW */
+	__u8 flags; /* WIRE_HAS_ACK, WIRE_ACK_NOW, WIRE_MORE */
 	__le16 length; /* of the packet as it was sent; a trimmed one arrives shorter */
 	__le16 reply_port; /* source ports choose the path, and identify nothing */
 	__le16 max_packet; /* the largest that the sender takes */
@@ -42,25 +43,27 @@ struct wire_header {
 	__le32 floor; /* no frame before this one will be sent again */
 	__le16 timeout_s; /* the longest that the sender goes on unanswered */
 	__u8 frames;
-	__u8 reserved;
+	__u8 path; /* the answer takes the receiver's path of the same number */
 	__le32 body_sum; /* CRC-32C of all that follows the header */
 	__le32 header_sum; /* CRC-32C of the header up to here */
 };
 static_assert(sizeof(struct wire_header) == 40, "wire format");
 
 #define WIRE_ACK_CLOSING 0x1 /* please send the floor */
+#define WIRE_ACK_DUPLICATE 0x2 /* a frame came twice since the last acknowledgement */
 
-/* Followed by its bitmap words, then its refusals. */
+/* Followed by its bitmap words, its refusals, and its notes. */
 struct wire_ack {
 	__le64 flow; /* the one acknowledged */
 	__le32 cumulative; /* every frame before it was accepted, or is below the floor */
-	__le32 serial; /* the newest packet seen */
-	__le32 held_ns; /* since that packet arrived */
-	__le32 window; /* bytes that the flow may have in flight */
-	__u8 flags; /* WIRE_ACK_CLOSING */
+	__le32 serial; /* of the packet that arrived last */
+	__le32 psn; /* of that packet */
+	__le32 held_ns; /* since it arrived */
+	__le32 share; /* what the flow may have in flight, for the receiver's part */
+	__u8 flags; /* WIRE_ACK_CLOSING, WIRE_ACK_DUPLICATE */
 	__u8 words; /* __le64 each: bit n says that frame (cumulative & ~63) + n was accepted */
 	__u8 refusals;
-	__u8 reserved[5];
+	__u8 notes;
 };
 static_assert(sizeof(struct wire_ack) == 32, "wire format");
 
@@ -85,6 +88,23 @@ struct wire_refusal {
 	__u8 reserved;
 };
 static_assert(sizeof(struct wire_refusal) == 8, "wire format");
+
+#define WIRE_MAX_NOTES 8
+
+enum wire_note_kind {
+	WIRE_NOTE_MARKED = 1,
+	WIRE_NOTE_TRIMMED = 2,
+};
+
+/* What a switch did to some packets. It is said once, since the sender can do without. */
+struct wire_note {
+	__le32 psn;
+	__le32 serial; /* of the newest of them; frames resent since then are not meant */
+	__le16 count; /* of consecutive frames */
+	__u8 kind; /* enum wire_note_kind */
+	__u8 reserved;
+};
+static_assert(sizeof(struct wire_note) == 12, "wire format");
 
 enum wire_type {
 	WIRE_SEND = 1,
@@ -149,6 +169,7 @@ struct wire_reader {
 
 enum wire_check {
 	WIRE_INTACT,
+	WIRE_TRIMMED, /* only the header can be used */
 	WIRE_CORRUPT,
 	WIRE_OTHER_VERSION,
 };

@@ -1,0 +1,40 @@
+/* SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause */
+/* A flow's round-trip time, less what packets wait in either host, and the times set by it. */
+#ifndef BRAID_TRANSPORT_RTT_H
+#define BRAID_TRANSPORT_RTT_H
+
+#include "lib/network.h"
+
+struct rtt {
+	const struct braid_link_traits *link;
+	uint64_t smoothed; /* a guess until the first sample */
+	uint64_t deviation;
+	uint64_t latest;
+	uint64_t base; /* with empty queues: the least of this epoch and the last */
+	uint64_t least; /* of this epoch */
+	uint64_t epoch_ends; /* zero until the first sample */
+};
+
+void rtt_init(struct rtt *rtt, const struct braid_link_traits *link);
+void rtt_sample(struct rtt *rtt, uint64_t sample, uint64_t now);
+
+/* What a round trip would have taken, through the same queues, to the fabric's far end. */
+static inline uint64_t rtt_levelled(const struct rtt *rtt, uint64_t time)
+{
+	return time + max_u64(rtt->link->round_trip, rtt->base) - rtt->base;
+}
+
+/* A packet that spends longer than this in queues has met congestion. */
+static inline uint64_t rtt_delay_target(const struct rtt *rtt)
+{
+	return rtt_levelled(rtt, rtt->base) * 3 / 4 + rtt->link->jitter;
+}
+
+/* An answer by any path should have come in this time. */
+static inline uint64_t rtt_overdue(const struct rtt *rtt)
+{
+	return rtt->smoothed + max_u64(4 * rtt->deviation, rtt_levelled(rtt, rtt->smoothed)) +
+	       rtt->link->jitter / 8;
+}
+
+#endif
