@@ -2,16 +2,21 @@
 """The soft NIC on real sockets, across four ECMP paths. benchmarks/multipath times the same."""
 
 import contextlib
+import time
 
 import pytest
 
 from harness import namespaces
 from harness.machine import Host
-from harness.namespaces import Layout, Network
+from harness.namespaces import PATHS, Layout, Network
 from harness.promises import keep
 
 MIB = 1 << 20
+PATIENCE = 30  # seconds
 POLL_SECONDS = 0.02
+# An even share is a quarter, but the 64 source ports fall on the paths by chance.
+FAIR_SHARE = 1 / 16
+STRETCH = 16 * MIB  # over which shares are judged
 
 
 class NamespacedHost(Host):
@@ -74,6 +79,30 @@ def namespaces_work():
 def make_site(namespaces_work, tmp_path):
     with contextlib.ExitStack() as stack:
         yield lambda **layout: Site(stack, tmp_path, Layout(**layout))
+
+
+@pytest.mark.parametrize("ipv6", [False, True], ids=["ipv4", "ipv6"])
+def test_one_flow_takes_every_path(make_site, ipv6):
+    flow = Flow(make_site(ipv6=ipv6))
+    shares = flow.carry(STRETCH)
+    flow.finish()
+    assert min(shares) > FAIR_SHARE, shares
+
+
+def test_flow_outlives_a_black_hole_and_returns_to_the_healed_path(make_site):
+    site = make_site()
+    flow = Flow(site)
+    shares = flow.carry(STRETCH)
+    busiest = max(range(PATHS), key=shares.__getitem__)
+
+    site.network.black_hole(busiest)
+    assert flow.carry(STRETCH)[busiest] == 0
+
+    site.network.heal(busiest)
+    deadline = time.monotonic() + PATIENCE
+    while (shares := flow.carry(STRETCH))[busiest] < FAIR_SHARE:
+        assert time.monotonic() < deadline, f"path {busiest} is still shunned: {shares}"
+    flow.finish()
 
 
 @pytest.mark.parametrize("mbits", [None, 100], ids=["at_the_socket", "at_the_paths"])
