@@ -17,9 +17,9 @@ objects = $(patsubst %.c,$(O)/obj/%.o,$(sort $(wildcard $(1))))
 NIC := $(call objects,lib/*.c nic/*.c nic/*/*.c)
 PROVIDER := $(call objects,provider/*.c provider/*/*.c)
 QEMU_DEVICE := $(call objects,qemu-device/*.c)
-SIMULATOR := $(call objects,tools/braid-sim/*.c)
+SIMULATOR := $(call objects,tools/braid-sim/*.c lib/*.c nic/transport/*.c)
 BENCHMARKS := $(call objects,benchmarks/*.c)
-MAN1 := qemu-device/braid-nic.1
+MAN1 := qemu-device/braid-nic.1 tools/braid-sim/braid-sim.1
 
 # All that braid-cluster needs of a Debian or Ubuntu host.
 CLUSTER_PACKAGES := python3 bubblewrap mmdebstrap gpg uidmap debian-archive-keyring
@@ -39,7 +39,7 @@ $(O)/bin/braid-nic: $(QEMU_DEVICE) $(NIC)
 	@mkdir -p $(@D)
 	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^ -ljson-c
 
-$(O)/bin/braid-sim: $(SIMULATOR) $(call objects,lib/*.c nic/transport/*.c)
+$(O)/bin/braid-sim: $(SIMULATOR)
 	@mkdir -p $(@D)
 	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^
 
@@ -67,6 +67,7 @@ bench: $(O)/benchmarks/registration $(O)/benchmarks/matching $(O)/tests/programs
 	@cd $(<D) && $(CURDIR)/tools/braid-cluster run -n 1 --timeout 600 -- ./$(<F)
 	@scripts/install-packages iproute2
 	@benchmarks/multipath $(O)
+	@benchmarks/simulate $(O)
 
 clean:
 	rm -rf $(O)
@@ -76,4 +77,4 @@ clean:
 
 include tests/tests.mk
 
--include $(patsubst %.o,%.d,$(NIC) $(PROVIDER) $(QEMU_DEVICE) $(SIMULATOR) $(BENCHMARKS))
+-include $(patsubst %.o,%.d,$(sort $(NIC) $(PROVIDER) $(QEMU_DEVICE) $(SIMULATOR) $(BENCHMARKS)))

@@ -34,6 +34,11 @@ $(O)/tests/unit/%: $(O)/obj/tests/unit/%.o $(O)/tests/unit.a
 	@mkdir -p $(@D)
 	$(CC) -pthread $(CFLAGS) $(LDFLAGS) -o $@ $^ -lcmocka
 
+$(O)/tests/unit/simulator_test: $(O)/obj/tests/unit/simulator_test.o \
+		$(filter-out %/main.o,$(SIMULATOR))
+	@mkdir -p $(@D)
+	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^ -lcmocka
+
 $(O)/tests/programs/%: $(O)/obj/tests/programs/%.o $(O)/tests/programs.a
 	@mkdir -p $(@D)
 	$(CC) -pthread $(CFLAGS) $(LDFLAGS) -o $@ $^ -Wl,--as-needed -lfabric -lcmocka

@@ -127,7 +127,7 @@ void fabric_init(struct fabric *fabric, struct world *world, const struct tree *
 		.world = world,
 		.config = *config,
 		.tree = *tree,
-		.switching = { .world = world, .trims = config->trims },
+		.switching = { .world = world, .trims = config->trims, .depth = SERIES_OF_PEAKS },
 		.ports = allocate(STAGES * tree->slots, sizeof(struct port)),
 		.stations = allocate(tree->slots, sizeof(struct station *)),
 		.dead_link.since = NEVER,

@@ -87,6 +87,15 @@ static void begin(struct chart *chart, FILE *file, const struct options *options
 	chart_begin(chart, file, title.bytes, subtitle.bytes, end);
 }
 
+/* A copy whose bins are as wide as those of every other series of the run. */
+static struct series whole_run(const struct series *series, const struct world *world)
+{
+	struct series copy = *series;
+
+	series_reach(&copy, world->now);
+	return copy;
+}
+
 /* Each bin that is wholly before the end, at its middle. */
 static void draw_series(struct chart *chart, const struct series *series, uint64_t end,
 			const char *colour)
@@ -101,9 +110,8 @@ static void draw_series(struct chart *chart, const struct series *series, uint64
 
 static void draw_queue(struct chart *chart, const struct fabric *fabric, uint64_t end)
 {
-	struct series depth = fabric->switching.depth;
+	struct series depth = whole_run(&fabric->switching.depth, fabric->world);
 
-	series_reach(&depth, end);
 	chart_panel(chart, "Deepest queue (kB)", fabric->switching.deepest, KILO);
 	draw_series(chart, &depth, end, RED);
 	if (fabric->dead_link.since <= end)
@@ -133,14 +141,14 @@ void draw_completion(FILE *file, const struct simulation *simulation, const uint
 	chart_end(&chart);
 }
 
-void draw_sharing(FILE *file, const struct simulation *simulation, const struct series *histories,
-		  uint64_t from)
+void draw_sharing(FILE *file, const struct simulation *simulation, uint64_t from)
 {
 	static const struct {
 		const char *colour, *label;
 	} distances[] = { { GREEN, "2 links" }, { BLUE, "4 links" }, { RED, "6 links" } };
 	const struct options *options = simulation->options;
-	uint64_t end = from + options->interval, width = 1ULL << histories[0].shift;
+	uint64_t end = from + options->interval;
+	uint64_t width = 1ULL << whole_run(&simulation->streams->history, &simulation->world).shift;
 	uint64_t gigabit = width / (8 * PS_PER_NS); /* bytes in a bin, at 1 Gb/s */
 	bool seen[ARRAY_SIZE(distances)] = { false };
 	struct chart chart;
@@ -152,8 +160,9 @@ void draw_sharing(FILE *file, const struct simulation *simulation, const struct 
 		const struct stream *stream = &simulation->streams[i];
 		unsigned int hops = tree_hops(&options->tree, stream->from->station.slot,
 					      stream->to->station.slot);
+		struct series history = whole_run(&stream->history, &simulation->world);
 
-		draw_series(&chart, &histories[i], end, distances[hops / 2 - 1].colour);
+		draw_series(&chart, &history, end, distances[hops / 2 - 1].colour);
 		seen[hops / 2 - 1] = true;
 	}
 	for (size_t i = ARRAY_SIZE(distances); i--;) {

@@ -8,8 +8,7 @@
 /* Takes the streams' completion times, in rising order. */
 void draw_completion(FILE *file, const struct simulation *simulation, const uint64_t *times,
 		     uint64_t ideal);
-/* Takes the bytes that each stream placed over time, and when the measured interval began. */
-void draw_sharing(FILE *file, const struct simulation *simulation, const struct series *histories,
-		  uint64_t from);
+/* Takes the time at which the measured interval began. */
+void draw_sharing(FILE *file, const struct simulation *simulation, uint64_t from);
 
 #endif

@@ -7,6 +7,12 @@
 
 #define SERIES_BINS 256
 
+/* A bin is never narrower than a full packet's time on a link, or some would fall in between. */
+#define SERIES_FIRST_SHIFT 19
+
+#define SERIES_OF_PEAKS ((struct series){ .shift = SERIES_FIRST_SHIFT })
+#define SERIES_OF_SUMS ((struct series){ .sums = true, .shift = SERIES_FIRST_SHIFT })
+
 struct series {
 	bool sums; /* a bin holds the sum of its samples, and otherwise the greatest */
 	unsigned int shift; /* a bin is 2^shift picoseconds wide */

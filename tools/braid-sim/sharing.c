@@ -14,22 +14,18 @@
 #define WRITE_SIZE (256 * KIB)
 #define WRITES_AT_ONCE 8
 
-#define SAMPLE_PERIOD PS_PER_US
 #define MEGABIT_TIME PS_PER_US /* of a bit, at 1 Mb/s */
 
 struct sharing {
 	struct simulation *simulation;
 	const struct port *link;
-	struct timer phase, sampler;
+	struct timer phase;
 	uint32_t started;
 	uint64_t from; /* when the measuring began */
 
 	/* Readings at the start of the interval, and after it the differences. */
 	uint64_t busy_time;
 	uint64_t *bytes;
-
-	uint64_t *sampled; /* bytes that the histories hold */
-	struct series *histories;
 };
 
 /* The receiver comes first. Its senders are 2, 4 and 6 links away in turn, and share no other. */
@@ -86,23 +82,6 @@ static void schedule(struct sharing *sharing, void (*phase)(struct timer *timer)
 
 	timer_init(&sharing->phase, phase);
 	timer_set(&world->timers, &sharing->phase, world->now + delay);
-}
-
-static void sample(struct timer *timer)
-{
-	struct sharing *sharing = container_of(timer, struct sharing, sampler);
-	struct simulation *simulation = sharing->simulation;
-	struct world *world = &simulation->world;
-
-	for (uint32_t i = 0; i < simulation->options->streams; i++) {
-		uint64_t placed = simulation->streams[i].placed;
-
-		sharing->histories[i].sums = true;
-		series_record(&sharing->histories[i], world->now, placed - sharing->sampled[i]);
-		sharing->sampled[i] = placed;
-	}
-	if (simulation->traffic.ended)
-		timer_set(&world->timers, timer, world->now + SAMPLE_PERIOD);
 }
 
 static void take_readings(struct sharing *sharing)
@@ -177,31 +156,21 @@ static void judge(const struct sharing *sharing, struct report *report)
 
 bool run_sharing(struct simulation *simulation, struct report *report, FILE *svg)
 {
-	uint32_t count = simulation->options->streams;
 	struct sharing sharing = {
 		.simulation = simulation,
 		.link = place(simulation),
-		.bytes = allocate(count, sizeof(uint64_t)),
-		.sampled = allocate(count, sizeof(uint64_t)),
-		.histories = allocate(count, sizeof(struct series)),
+		.bytes = allocate(simulation->options->streams, sizeof(uint64_t)),
 	};
 	bool finished;
 
 	simulation->traffic.ended = write_more;
 	start_next(&sharing.phase);
-	/* Even if nothing is drawn, since any timer can change the order of simultaneous events. */
-	timer_init(&sharing.sampler, sample);
-	sample(&sharing.sampler);
-
 	finished = simulation_run(simulation);
 	if (finished)
 		judge(&sharing, report);
 	if (finished && svg)
-		draw_sharing(svg, simulation, sharing.histories, sharing.from);
-	timer_cancel(&simulation->world.timers, &sharing.sampler);
+		draw_sharing(svg, simulation, sharing.from);
 	timer_cancel(&simulation->world.timers, &sharing.phase);
-	free(sharing.histories);
-	free(sharing.sampled);
 	free(sharing.bytes);
 	return finished;
 }

@@ -16,6 +16,8 @@ void simulation_init(struct simulation *simulation, const struct options *option
 		.hosts = allocate(options->hosts, sizeof(struct host)),
 		.streams = allocate(options->streams, sizeof(struct stream)),
 	};
+	for (uint32_t i = 0; i < options->streams; i++)
+		simulation->streams[i].history = SERIES_OF_SUMS;
 	traffic_init(&simulation->traffic, &simulation->world);
 }
 

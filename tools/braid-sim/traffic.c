@@ -108,6 +108,7 @@ static enum wire_verdict place(void *user, void *admission, uint64_t offset, con
 		fail_write(traffic, write, "the bytes placed are not those sent");
 	write->coverage += mix64(offset + length) - mix64(offset);
 	write->stream->placed += length;
+	series_record(&write->stream->history, traffic->world->now, length);
 	traffic->placed += length;
 	return WIRE_ACCEPTED;
 }

@@ -17,6 +17,7 @@ struct stream {
 	struct host *from, *to;
 	uint64_t wire_bytes; /* that its writes take if nothing is resent */
 	uint64_t placed; /* bytes */
+	struct series history; /* of the bytes placed */
 	uint64_t finished_at; /* when its latest write ended */
 };
 
