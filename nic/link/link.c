@@ -82,11 +82,13 @@ static unsigned int deliver_packets(const struct udp_datagram *datagram,
 unsigned int braid_link_receive(struct braid_link *link, braid_link_deliver *deliver, void *context)
 {
 	unsigned int packets = 0;
+	struct timespec now;
 	size_t bytes = 0;
 
+	clock_gettime(CLOCK_REALTIME, &now);
 	for (int batch = 0; batch < RECEIVE_BATCHES && bytes < RECEIVE_BYTES; batch++) {
 		struct udp_datagram datagrams[UDP_BATCH];
-		unsigned int count = udp_receive(&link->receiver, datagrams);
+		unsigned int count = udp_receive(&link->receiver, &now, datagrams);
 
 		for (unsigned int i = 0; i < count; i++) {
 			if (is_allowed(link, &datagrams[i].delivery.from))

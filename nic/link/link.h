@@ -30,7 +30,10 @@ struct braid_network *braid_link_network(struct braid_link *link);
 typedef void braid_link_deliver(void *context, const struct braid_delivery *delivery,
 				const void *packet, size_t length);
 
-/* Delivers a bounded batch of waiting packets, without blocking. Returns how many. */
+/*
+ * Delivers a bounded batch of waiting packets, without blocking. Returns how many. Their
+ * waits end at the start of the call, so that the caller may subtract them from its own time.
+ */
 unsigned int braid_link_receive(struct braid_link *link, braid_link_deliver *deliver,
 				void *context);
 

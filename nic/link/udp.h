@@ -93,7 +93,11 @@ struct udp_receiver {
 };
 
 void udp_receiver_init(struct udp_receiver *receiver, int fd, const struct braid_ip *ip);
-/* Makes one system call, and returns how many it found. They last until the next. */
-unsigned int udp_receive(struct udp_receiver *receiver, struct udp_datagram datagrams[UDP_BATCH]);
+/*
+ * Makes one system call, and returns how many it found. They last until the next.
+ * Their waits are counted up to now, on the real-time clock by which the kernel stamps them.
+ */
+unsigned int udp_receive(struct udp_receiver *receiver, const struct timespec *now,
+			 struct udp_datagram datagrams[UDP_BATCH]);
 
 #endif

@@ -49,7 +49,7 @@ static int int_of(const struct cmsghdr *control)
 	return value;
 }
 
-/* The kernel stamps packets by the real-time clock, which may since have been set back. */
+/* The packet may have come after we read the clock, or the clock have been set back. */
 static uint64_t time_since(const struct cmsghdr *control, const struct timespec *now)
 {
 	struct timespec then;
@@ -78,14 +78,13 @@ static void read_remarks(struct msghdr *header, const struct timespec *now,
 	}
 }
 
-unsigned int udp_receive(struct udp_receiver *receiver, struct udp_datagram datagrams[UDP_BATCH])
+unsigned int udp_receive(struct udp_receiver *receiver, const struct timespec *now,
+			 struct udp_datagram datagrams[UDP_BATCH])
 {
 	int count = recvmmsg(receiver->fd, receiver->messages, UDP_BATCH, 0, NULL);
-	struct timespec now;
 
 	if (count <= 0)
 		return 0;
-	clock_gettime(CLOCK_REALTIME, &now);
 	for (int i = 0; i < count; i++) {
 		struct braid_host source;
 
@@ -96,7 +95,7 @@ unsigned int udp_receive(struct udp_receiver *receiver, struct udp_datagram data
 			.length = receiver->messages[i].msg_len,
 			.segment = receiver->messages[i].msg_len,
 		};
-		read_remarks(&receiver->messages[i].msg_hdr, &now, &datagrams[i]);
+		read_remarks(&receiver->messages[i].msg_hdr, now, &datagrams[i]);
 		prepare(receiver, i);
 	}
 	return count;

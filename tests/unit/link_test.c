@@ -580,6 +580,26 @@ static void packet_says_how_long_it_waited_to_be_read(void **state)
 	assert_true(b->last.waited <= braid_now() - sent);
 }
 
+static void dawdle(void *context, const struct braid_delivery *delivery, const void *packet,
+		   size_t length)
+{
+	check_packet(context, delivery, packet, length);
+	kernel.clock_step += 3600;
+}
+
+static void wait_leaves_out_the_time_spent_on_earlier_packets(void **state)
+{
+	open_pair("127.0.0.1");
+	for (int i = 0; i < 20; i++)
+		post_many(a, b, 1, 100);
+	while (b->received < b->addressed) {
+		await_packet(b);
+		kernel.clock_step = 0;
+		braid_link_receive(b->link, dawdle, b);
+		assert_true(b->last.waited < 3600 * SEC);
+	}
+}
+
 static void clock_that_is_set_back_makes_no_wait(void **state)
 {
 	open_pair("127.0.0.1");
@@ -812,6 +832,8 @@ int main(void)
 		cmocka_unit_test_teardown(ipv4_invites_marks_and_reports_them, close_links),
 		cmocka_unit_test_teardown(ipv6_invites_marks_and_reports_them, close_links),
 		cmocka_unit_test_teardown(packet_says_how_long_it_waited_to_be_read, close_links),
+		cmocka_unit_test_teardown(wait_leaves_out_the_time_spent_on_earlier_packets,
+					  close_links),
 		cmocka_unit_test_teardown(clock_that_is_set_back_makes_no_wait, close_links),
 		cmocka_unit_test_teardown(only_a_loopback_address_has_one_path, close_links),
 		cmocka_unit_test_teardown(each_path_keeps_its_own_port_and_its_order, close_links),
