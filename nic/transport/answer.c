@@ -55,11 +55,11 @@ static void apply_note(struct flow *flow, const struct wire_note *note)
 		if (frame->state != FRAME_IN_FLIGHT ||
 		    serial_before(le32toh(note->serial), frame->serial))
 			continue;
-		frame->marked = true;
-		if (note->kind == WIRE_NOTE_TRIMMED) {
+		if (note->kind == WIRE_NOTE_MARKED) {
+			frame->marked = true;
+		} else if (note->kind == WIRE_NOTE_TRIMMED) {
 			congestion_count(&flight->congestion, PASSAGE_TRIMMED, frame->cost,
 					 frame->sent_at);
-			paths_congested(&flight->paths, frame->path, flow->transport->now);
 			frame_resend(flow, psn);
 		}
 	}
@@ -92,10 +92,8 @@ static void learn_from(struct answer *answer, const struct sent_frame *frame)
 
 	recovery_arrived(recovery, frame->serial);
 	paths_delivered(&flight->paths, frame->path, frame->serial);
-	if (passage == PASSAGE_CONGESTED)
-		paths_congested(&flight->paths, frame->path, answer->flow->transport->now);
 	/* If it took a probe to hear of it, then its path's way back may be dead. */
-	else if (frame->leads && frame->sent_at >= recovery->probed_at)
+	if (frame->leads && passage != PASSAGE_CONGESTED && frame->sent_at >= recovery->probed_at)
 		paths_recycle(&flight->paths, frame->path);
 }
 

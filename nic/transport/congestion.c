@@ -4,6 +4,12 @@
 /* Fractions are counted in these. */
 #define WHOLE 1024
 
+/* Congestion on no more of a round than this is for the choice of paths to mend. */
+#define TARGET_PRESSURE (WHOLE / 4)
+/* News is over a round old. With less damping, queues swing and flows fall out of step. */
+#define DAMPING 4
+#define DEEPEST_CUT (WHOLE / 2)
+
 /* One packet's fate is too little to cut a window by. */
 #define FEWEST_FRAMES 4
 /* Up to this much of a round may be lost to bad links, and say nothing of queues. */
@@ -59,26 +65,35 @@ static uint64_t square_root(uint64_t value)
 	return root;
 }
 
-/* Small windows gain more for their size, which is what makes flows converge on equal ones. */
-static uint64_t growth(const struct congestion *congestion)
+/*
+ * Slow flows gain more for their size, which is what brings flows to equal rates.
+ * Where the fabric's round trip is not known, it brings them to equal windows.
+ */
+static uint64_t fair_step(const struct congestion *congestion)
 {
-	uint64_t window = congestion->window;
-	uint64_t step = min_u64(square_root(window * congestion->packet), window) / 4;
+	const struct rtt *rtt = congestion->rtt;
+	uint64_t window = congestion->window, packet = congestion->packet;
 
-	if (!congestion->round.limited)
-		return 0;
-	if (congestion->clear_rounds <= CAUTIOUS_ROUNDS)
-		return step;
-	return max_u64(step, window >> (DOUBLING_ROUNDS - congestion->clear_rounds));
+	if (rtt->link->round_trip)
+		packet = packet * rtt->smoothed / rtt->link->round_trip;
+	return square_root(window * min_u64(packet, window)) / 4;
 }
 
-/* Congestion on a minority of paths is for the choice of paths to mend. */
-static uint64_t cut_for_queues(const struct round *round)
+static uint64_t growth(const struct congestion *congestion)
 {
-	uint64_t seen = round->total - round->cost[PASSAGE_LOST];
+	uint64_t step = fair_step(congestion);
+
+	if (congestion->clear_rounds <= CAUTIOUS_ROUNDS)
+		return step;
+	return max_u64(step, congestion->window >> (DOUBLING_ROUNDS - congestion->clear_rounds));
+}
+
+/* The part of what was heard of that had met congestion. */
+static uint64_t pressure(const struct round *round)
+{
 	uint64_t congested = round->cost[PASSAGE_CONGESTED] + round->cost[PASSAGE_TRIMMED];
 
-	return 2 * congested > seen ? WHOLE * congested / seen - WHOLE / 2 : 0;
+	return congested ? WHOLE * congested / (round->total - round->cost[PASSAGE_LOST]) : 0;
 }
 
 static uint64_t cut_for_loss(const struct round *round)
@@ -86,7 +101,16 @@ static uint64_t cut_for_loss(const struct round *round)
 	uint64_t loss = WHOLE * (round->cost[PASSAGE_TRIMMED] + round->cost[PASSAGE_LOST]) /
 			round->total;
 
-	return loss > TOLERATED_LOSS ? min_u64(2 * loss, WHOLE / 2) : 0;
+	return loss > TOLERATED_LOSS ? min_u64(2 * loss, DEEPEST_CUT) : 0;
+}
+
+/* Once every packet is marked, only the delay says how long the queue is. */
+static uint64_t cut_for_delay(const struct rtt *rtt)
+{
+	uint64_t time = min_u64(rtt->latest, rtt->smoothed);
+	uint64_t wanted = rtt->base + rtt_delay_target(rtt);
+
+	return time > wanted ? WHOLE * (time - wanted) / time / 2 : 0;
 }
 
 static bool is_clear(const struct round *round)
@@ -95,18 +119,30 @@ static bool is_clear(const struct round *round)
 	       8 * (round->cost[PASSAGE_CLEAR] + round->cost[PASSAGE_LOST]) >= 7 * round->total;
 }
 
-static uint64_t reduction(const struct congestion *congestion)
+/*
+ * Pressure that is off its target moves the window alike in either direction.
+ * Otherwise chance, which is greater in few packets, would count against small windows.
+ */
+static uint64_t next_window(const struct congestion *congestion)
 {
 	const struct round *round = &congestion->round;
-	uint64_t window = congestion->window;
-	uint64_t spare = window -
-			 min_u64(window, FEWEST_PACKETS_BY_LOSS * (uint64_t)congestion->packet);
+	uint64_t window = congestion->window, felt = pressure(round);
+	uint64_t least = min_u64(window, FEWEST_PACKETS_BY_LOSS * (uint64_t)congestion->packet);
+	uint64_t cut = min_u64(window * cut_for_loss(round) / WHOLE, window - least);
+	uint64_t gain = growth(congestion);
+
+	if (felt > TARGET_PRESSURE) {
+		uint64_t part = (felt - TARGET_PRESSURE) / DAMPING + cut_for_delay(congestion->rtt);
+
+		cut = max_u64(cut, window * min_u64(part, DEEPEST_CUT) / WHOLE);
+	} else if (felt && !cut) {
+		gain += window * (TARGET_PRESSURE - felt) / DAMPING / WHOLE;
+	}
 
 	/* The receiver has found the cause, and to answer it twice would starve the flow. */
 	if (congestion->share < round->share - round->share / 8)
-		return 0;
-	return max_u64(window * cut_for_queues(round) / WHOLE,
-		       min_u64(window * cut_for_loss(round) / WHOLE, spare));
+		cut = 0;
+	return window + (round->limited ? gain : 0) - cut;
 }
 
 static void end_round(struct congestion *congestion, uint64_t now)
@@ -119,8 +155,9 @@ static void end_round(struct congestion *congestion, uint64_t now)
 	else
 		congestion->clear_rounds = 0;
 
-	window = congestion->window + growth(congestion) - reduction(congestion);
-	if (window < congestion->window)
+	window = next_window(congestion);
+	/* A deep cut is given time to show. */
+	if (window < congestion->window - congestion->window / 8)
 		congestion->cut_at = now;
 	congestion->window = (uint32_t)min_u64(max_u64(window, congestion->packet / SMALLEST_PART),
 					       ceiling);
@@ -130,19 +167,12 @@ static void end_round(struct congestion *congestion, uint64_t now)
 void congestion_update(struct congestion *congestion, uint32_t share, uint64_t now)
 {
 	const struct round *round = &congestion->round;
-	const struct rtt *rtt = congestion->rtt;
-	uint64_t window;
 
 	congestion->share = share;
 	if (round->total && round->total >= min_u64(congestion->window, share) &&
 	    (round->frames >= FEWEST_FRAMES || is_clear(round)))
 		end_round(congestion, now);
-
-	/* Equal windows are to give equal rates, however near the peer is. */
-	window = min_u64(congestion->window, share);
-	if (rtt->link->round_trip)
-		window = window * rtt->smoothed / rtt_levelled(rtt, rtt->smoothed);
-	congestion->allowance = (uint32_t)max_u64(window, 1);
+	congestion->allowance = (uint32_t)max_u64(min_u64(congestion->window, share), 1);
 }
 
 static uint64_t pause_before(const struct congestion *congestion, uint32_t cost)

@@ -17,7 +17,7 @@
 
 /* An allowance is spread over at least this many runs, and asks for at most this many answers. */
 #define FEWEST_RUNS 8
-#define MOST_ANSWERS 16
+#define MOST_ANSWERS 32
 
 #define FIRST_CAPACITY 16
 

@@ -2,10 +2,9 @@
 #include "nic/transport/paths.h"
 
 /* A busy flow tries a path in turn at least this often, to find one that has healed. */
-#define EXPLORING_RUNS 32
+#define EXPLORING_RUNS 128
 
-/* Times out, in round trips. That for loss doubles with each strike. */
-#define CONGESTED_ROUND_TRIPS 2
+/* A path that loses a packet is left alone for this long, doubled for each strike. */
 #define LOST_ROUND_TRIPS 16
 #define LONGEST_TIME_OUT (250 * MSEC)
 #define MOST_STRIKES 16
@@ -74,22 +73,10 @@ void paths_delivered(struct paths *paths, unsigned int path, uint32_t serial)
 	state->strikes = 0;
 }
 
-static void avoid(struct paths *paths, unsigned int path, uint64_t round_trips, uint64_t now)
-{
-	uint64_t time = round_trips * rtt_levelled(paths->rtt, paths->rtt->smoothed);
-	struct path *state = &paths->all[path];
-
-	state->avoid_until = max_u64(state->avoid_until, now + min_u64(time, LONGEST_TIME_OUT));
-}
-
-void paths_congested(struct paths *paths, unsigned int path, uint64_t now)
-{
-	avoid(paths, path, CONGESTED_ROUND_TRIPS, now);
-}
-
 void paths_lost(struct paths *paths, unsigned int path, uint64_t now)
 {
 	struct path *state = &paths->all[path];
+	uint64_t time = LOST_ROUND_TRIPS * rtt_at_least_far(paths->rtt, paths->rtt->smoothed);
 
 	if (path == paths->current)
 		paths->run_left = 0;
@@ -99,6 +86,6 @@ void paths_lost(struct paths *paths, unsigned int path, uint64_t now)
 	/* Or its serial could grow old enough to wrap. */
 	if (state->strikes)
 		state->has_delivered = false;
-	avoid(paths, path, (uint64_t)LOST_ROUND_TRIPS << state->strikes, now);
+	state->avoid_until = now + min_u64(time << state->strikes, LONGEST_TIME_OUT);
 	state->strikes += state->strikes < MOST_STRIKES;
 }

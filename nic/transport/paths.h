@@ -2,7 +2,7 @@
 /*
  * Which path each packet takes. A path that delivers without congestion is used
  * again, so each gets traffic as fast as it can carry it. When none has, the
- * others are tried in turn, apart from those that lately did badly.
+ * others are tried in turn, apart from those that lately lost packets.
  */
 #ifndef BRAID_TRANSPORT_PATHS_H
 #define BRAID_TRANSPORT_PATHS_H
@@ -41,7 +41,6 @@ void paths_doubt(struct paths *paths);
 /* A run on this path was delivered without congestion. */
 void paths_recycle(struct paths *paths, unsigned int path);
 void paths_delivered(struct paths *paths, unsigned int path, uint32_t serial);
-void paths_congested(struct paths *paths, unsigned int path, uint64_t now);
 void paths_lost(struct paths *paths, unsigned int path, uint64_t now);
 
 static inline void paths_spend(struct paths *paths, uint32_t cost)

@@ -18,22 +18,22 @@ struct rtt {
 void rtt_init(struct rtt *rtt, const struct braid_link_traits *link);
 void rtt_sample(struct rtt *rtt, uint64_t sample, uint64_t now);
 
-/* What a round trip would have taken, through the same queues, to the fabric's far end. */
-static inline uint64_t rtt_levelled(const struct rtt *rtt, uint64_t time)
+/* A flow to a near peer is given as long as one to the fabric's far end. */
+static inline uint64_t rtt_at_least_far(const struct rtt *rtt, uint64_t time)
 {
-	return time + max_u64(rtt->link->round_trip, rtt->base) - rtt->base;
+	return max_u64(time, rtt->link->round_trip);
 }
 
 /* A packet that spends longer than this in queues has met congestion. */
 static inline uint64_t rtt_delay_target(const struct rtt *rtt)
 {
-	return rtt_levelled(rtt, rtt->base) * 3 / 4 + rtt->link->jitter;
+	return rtt_at_least_far(rtt, rtt->base) * 3 / 4 + rtt->link->jitter;
 }
 
 /* An answer by any path should have come in this time. */
 static inline uint64_t rtt_overdue(const struct rtt *rtt)
 {
-	return rtt->smoothed + max_u64(4 * rtt->deviation, rtt_levelled(rtt, rtt->smoothed)) +
+	return rtt->smoothed + max_u64(4 * rtt->deviation, rtt_at_least_far(rtt, rtt->smoothed)) +
 	       rtt->link->jitter / 8;
 }
 
