@@ -11,8 +11,8 @@
 #include "tests/programs/harness/message.h"
 #include "tests/programs/harness/ranks.h"
 
-#define FLOW_SIZE (256 * KIB)
-#define FLOW_WINDOW 16
+#define FLOW_SIZE (128 * KIB)
+#define FLOW_WINDOW 32
 #define LAST 1 /* as remote CQ data */
 
 #define INCAST_SENDERS 8
@@ -39,6 +39,36 @@ __attribute__((visibility("default"))) int setsockopt(int fd, int level, int opt
 	return (int)syscall(SYS_setsockopt, fd, level, optname, optval, optlen);
 }
 
+static struct endpoint *open_sleeper(void)
+{
+	struct fi_cq_attr cq_attr = { .format = FI_CQ_FORMAT_TAGGED, .wait_obj = FI_WAIT_UNSPEC };
+	struct endpoint *self = endpoint_prepare_with_cq(open_mpi_hints(), &cq_attr);
+
+	must(fi_enable(self->ep));
+	return self;
+}
+
+/* On a busy machine a poller loses whole time slices, where a sleeper is woken at once. */
+static struct op *sleep_on(struct endpoint *self, struct op *op)
+{
+	while (!op->done) {
+		struct fi_cq_err_entry result = { 0 };
+		ssize_t count = fi_cq_sread(self->cq, &result, 1, NULL, -1);
+
+		if (count == 1) {
+			struct op *finished = result.op_context;
+
+			finished->result = result;
+			finished->done = true;
+		} else if (count == -FI_EAVAIL) {
+			progress();
+		} else {
+			require_equal(count, -FI_EAGAIN);
+		}
+	}
+	return op;
+}
+
 static struct message nth_of_flow(uint64_t n, bool last)
 {
 	return MESSAGE(.size = FLOW_SIZE, .seed = n, .tag = n, .data = last ? LAST : 0);
@@ -53,7 +83,7 @@ static void send_flow(struct endpoint *self, const struct name *peer)
 		struct op **op = &window[n % FLOW_WINDOW];
 
 		if (*op)
-			expect_sent(*op);
+			expect_sent(sleep_on(self, *op));
 		last = !access("stop", F_OK);
 		*op = post_send(self, peer, nth_of_flow(n, last));
 	}
@@ -74,7 +104,7 @@ static void receive_flow(struct endpoint *self)
 	for (uint64_t n = 0; !last; n++) {
 		struct op **op = &window[n % FLOW_WINDOW];
 
-		must(-op_wait(*op));
+		sleep_on(self, *op);
 		require(dprintf(arrivals, "%" PRIu64 " %zu\n", braid_now(), (*op)->result.len) > 0);
 		last = (*op)->result.flags & FI_REMOTE_CQ_DATA;
 		expect_message(*op, nth_of_flow(n, last));
@@ -89,7 +119,7 @@ static void receive_flow(struct endpoint *self)
  */
 PROMISE(flow_arrives_whole_and_in_order)
 {
-	struct endpoint *self = endpoint_open();
+	struct endpoint *self = open_sleeper();
 	struct name peer = swap_names(self);
 
 	if (my_rank())
