@@ -26,8 +26,6 @@ def program():
     return path
 
 
-@pytest.mark.xfail(strict=True, raises=pytest.fail.Exception,
-                   reason="the transport's two contexts take over 700 bytes")
 # One past the doubling of every table is the dearest.
 @pytest.mark.parametrize("peers", [4097, pytest.param(50000, marks=pytest.mark.long)])
 def test_idle_peer_costs_at_most_1_kib_and_unused_address_100_bytes(hosts, program, peers):
@@ -41,6 +39,4 @@ def test_idle_peer_costs_at_most_1_kib_and_unused_address_100_bytes(hosts, progr
     traffic = hosts[0].traffic()
     assert traffic["reads"] == peers and traffic["packets_looped"] == 0
     assert traffic["live_peers"] == 2 * peers, "contexts were gone, and so were not measured"
-    assert 0 < cost["unused_address"] <= 100 < cost["idle_peer"]
-    if cost["idle_peer"] > 1024:
-        pytest.fail(f"an idle peer costs {cost['idle_peer']} bytes")
+    assert 0 < cost["unused_address"] <= 100 < cost["idle_peer"] <= 1024

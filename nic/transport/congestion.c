@@ -23,6 +23,8 @@
 /* Growth is slow for this many clear rounds, then an eighth, and in the end a doubling. */
 #define CAUTIOUS_ROUNDS 2
 #define DOUBLING_ROUNDS (CAUTIOUS_ROUNDS + 4)
+/* It stops after this many with nothing but congestion, or it would offset a small window's cuts. */
+#define MOST_FULL_ROUNDS 4
 
 /* Below this many packets, a window's odd fraction of a packet is worth a timer. */
 #define PACED_PACKETS 8
@@ -83,6 +85,8 @@ static uint64_t growth(const struct congestion *congestion)
 {
 	uint64_t step = fair_step(congestion);
 
+	if (congestion->full_rounds == MOST_FULL_ROUNDS)
+		return 0;
 	if (congestion->clear_rounds <= CAUTIOUS_ROUNDS)
 		return step;
 	return max_u64(step, congestion->window >> (DOUBLING_ROUNDS - congestion->clear_rounds));
@@ -154,6 +158,10 @@ static void end_round(struct congestion *congestion, uint64_t now)
 		congestion->clear_rounds += congestion->clear_rounds < DOUBLING_ROUNDS;
 	else
 		congestion->clear_rounds = 0;
+	if (pressure(&congestion->round) == WHOLE)
+		congestion->full_rounds += congestion->full_rounds < MOST_FULL_ROUNDS;
+	else
+		congestion->full_rounds = 0;
 
 	window = next_window(congestion);
 	/* A deep cut is given time to show. */

@@ -35,6 +35,7 @@ struct congestion {
 	uint32_t packet; /* the cost of a full one */
 	uint32_t allowance; /* what may be in flight, all things considered */
 	uint8_t clear_rounds; /* in a row */
+	uint8_t full_rounds; /* likewise, in which every frame met congestion */
 	uint64_t cut_at; /* frames sent before this say nothing of the present window */
 	struct round round;
 

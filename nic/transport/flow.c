@@ -279,7 +279,7 @@ static void flow_idle(struct flow *flow)
 		flow_fire_by(flow, flow->active_at + IDLE_TIME);
 	} else if (flow->told_floor != flow->floor) {
 		flow_tell_floor(flow);
-		flow_fire_by(flow, flow->transport->now + IDLE_TIME);
+		flow_fire_by(flow, flow->transport->now + IDLE_TIME / 8);
 	} else {
 		free_flight(flow);
 		flow_fire_by(flow, flow->active_at + RETIRE_TIME);

@@ -34,7 +34,7 @@ struct sent_frame {
 
 struct recovery {
 	uint32_t arrived_serial; /* the newest packet known to have arrived */
-	uint8_t slack_quarters; /* extra patience, in quarters of the round trip */
+	uint8_t slack_quarters; /* extra patience, in quarters of a round trip and some jitter */
 	uint8_t losses; /* since it last changed */
 	bool has_guessed; /* a loss, since the last false alarm */
 	bool owes_probe;
@@ -87,7 +87,7 @@ struct flow {
 	struct flight *flight; /* NULL while idle: it has no message, and is not ready */
 
 	uint64_t heard_at; /* the peer has moved our floor with a packet that we sent then */
-	uint64_t active_at; /* the last send or answer */
+	uint64_t active_at; /* when a frame was last sent or settled */
 	uint64_t expiry_check_at;
 	uint64_t paced_until; /* or NEVER */
 	struct timer timer;

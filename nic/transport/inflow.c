@@ -137,7 +137,7 @@ static bool take_frame(struct inflow *inflow, uint64_t psn, struct wire_reader *
 	if (psn < inflow->cumulative || ledger_accepted(inflow->ledger, psn) ||
 	    inflow->ledger->refused[psn % WIRE_WINDOW]) {
 		inflow->transport->counters.frames_duplicate++;
-		inflow->saw_duplicate = true;
+		inflow->saw_duplicate |= !inflow->repeated;
 		inflow_ack_now(inflow);
 		return true;
 	}
@@ -181,6 +181,7 @@ static void take_header(struct inflow *inflow, const struct braid_sender *sender
 	timer_fire_by(&transport->timers, &inflow->timer, transport->now + IDLE_TIME);
 
 	inflow->path = (uint8_t)(header->path % transport->network->traits.paths);
+	inflow->repeated = inflow->serial == le32toh(header->serial);
 	inflow->serial = le32toh(header->serial);
 	inflow->psn = le32toh(header->psn);
 	inflow->arrived_at = transport->now - min_u64(packet->delivery->waited, transport->now);

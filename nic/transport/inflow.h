@@ -42,6 +42,7 @@ struct inflow {
 	bool saw_duplicate;
 	/* The packet that arrived last, which acknowledgements echo. */
 	uint8_t path;
+	bool repeated; /* it came twice in a row, which is the network's doing */
 	uint32_t serial;
 	uint32_t psn;
 	uint64_t arrived_at;

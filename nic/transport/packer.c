@@ -266,7 +266,7 @@ static void add_frames(struct flow *flow, struct packet *packet, struct choice *
 	if (resending && packet->header.frames)
 		flow->transport->counters.packets_resent++;
 	flight->bulk_turn = !flight->bulk_turn;
-	flight->congestion.sent_at = flow->transport->now;
+	flow->active_at = flight->congestion.sent_at = flow->transport->now;
 	flight->congestion.dither = (uint8_t)seeded_random(&flow->transport->random);
 }
 
@@ -318,7 +318,7 @@ static size_t send_packet(struct flow *flow)
 		add_frames(flow, &packet, &choice);
 	finish_header(flow, &packet.header);
 
-	flow->active_at = flight->sent_at = transport->now;
+	flight->sent_at = transport->now;
 	flow_fire_by(flow, recovery_probe_time(flow));
 	packet_send(transport, &packet);
 	return packet.length;

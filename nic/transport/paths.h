@@ -9,7 +9,7 @@
 
 #include "nic/transport/congestion.h"
 
-#define PROVEN_PATHS 16
+#define PROVEN_PATHS 64
 
 struct path {
 	uint64_t avoid_until;

@@ -60,7 +60,8 @@ void recovery_find_losses(struct flow *flow, uint64_t as_of)
 {
 	const struct flight *flight = flow->flight;
 	const struct recovery *recovery = &flight->recovery;
-	uint64_t slack = flight->rtt.smoothed * recovery->slack_quarters / 4;
+	uint64_t slack = (flight->rtt.smoothed + flight->rtt.link->jitter / 4) *
+			 recovery->slack_quarters / 4;
 	uint64_t same_path = slack ? flight->rtt.latest + slack : 0;
 	uint64_t any_path = rtt_overdue(&flight->rtt) + slack;
 

@@ -4,7 +4,7 @@
 #define GUESS (500 * USEC)
 
 /* The base is forgotten after two of these, or a longer route would pass for a queue for ever. */
-#define EPOCH (2 * SEC)
+#define EPOCH SEC
 
 void rtt_init(struct rtt *rtt, const struct braid_link_traits *link)
 {

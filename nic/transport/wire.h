@@ -50,7 +50,7 @@ struct wire_header {
 static_assert(sizeof(struct wire_header) == 40, "wire format");
 
 #define WIRE_ACK_CLOSING 0x1 /* please send the floor */
-#define WIRE_ACK_DUPLICATE 0x2 /* a frame came twice since the last acknowledgement */
+#define WIRE_ACK_DUPLICATE 0x2 /* since the last one, a frame was resent for nothing */
 
 /* Followed by its bitmap words, its refusals, and its notes. */
 struct wire_ack {

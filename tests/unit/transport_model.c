@@ -193,6 +193,15 @@ struct parcel *model_send(int from, int to, uint16_t qp, enum wire_type type, ui
 	return parcel;
 }
 
+struct parcel *model_deliver(int from, int to, uint64_t length)
+{
+	struct parcel *parcel = model_send(from, to, QP_OPEN, WIRE_SEND, length);
+
+	run_until(parcel->ended, SEC);
+	assert_int_equal(parcel->outcome, WIRE_ACCEPTED);
+	return parcel;
+}
+
 void model_cancel(struct parcel *parcel)
 {
 	if (parcel->ended)

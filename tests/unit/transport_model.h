@@ -57,6 +57,8 @@ void model_stop(void);
 void model_restart(int node);
 
 struct parcel *model_send(int from, int to, uint16_t qp, enum wire_type type, uint64_t length);
+/* Sends, and runs until it has been accepted. */
+struct parcel *model_deliver(int from, int to, uint64_t length);
 void model_cancel(struct parcel *parcel);
 
 static inline const struct braid_transport_counters *model_counters(int node)
@@ -64,6 +66,7 @@ static inline const struct braid_transport_counters *model_counters(int node)
 	return braid_transport_counters(model.nodes[node].transport);
 }
 
+#define NODE(n) (&model.nodes[n].port)
 #define run_until(condition, time) network_run_until(&model.network, condition, time)
 #define run_for(time) network_run_for(&model.network, time)
 

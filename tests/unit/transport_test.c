@@ -5,8 +5,6 @@
 #include "nic/transport/crc32c.h"
 #include "tests/unit/transport_model.h"
 
-#define NODE(n) (&model.nodes[n].port)
-
 static int start(void **state)
 {
 	model_start("seed=1", 1);
@@ -17,15 +15,6 @@ static int stop(void **state)
 {
 	model_stop();
 	return 0;
-}
-
-static struct parcel *deliver(int from, int to, uint64_t length)
-{
-	struct parcel *parcel = model_send(from, to, QP_OPEN, WIRE_SEND, length);
-
-	run_until(parcel->ended, SEC);
-	assert_int_equal(parcel->outcome, WIRE_ACCEPTED);
-	return parcel;
 }
 
 /* Leaves a long write from node 0 to node 1 admitted and unfinished. */
@@ -46,7 +35,7 @@ static void first_message_needs_no_round_trip(void **state)
 
 static void clean_path_resends_nothing(void **state)
 {
-	deliver(0, 1, 8 * MIB);
+	model_deliver(0, 1, 8 * MIB);
 	assert_int_equal(model_counters(0)->packets_resent, 0);
 	assert_int_equal(model_counters(0)->bytes_sent, 8 * MIB);
 	assert_int_equal(model_counters(1)->bytes_received, 8 * MIB);
@@ -62,7 +51,7 @@ static bool lose_the_tenth(struct port *port, uint8_t *packet, size_t length)
 static void only_the_lost_packet_is_resent(void **state)
 {
 	NODE(0)->filter = lose_the_tenth;
-	deliver(0, 1, MIB);
+	model_deliver(0, 1, MIB);
 	assert_int_equal(model_counters(0)->packets_resent, 1);
 }
 
@@ -87,7 +76,7 @@ static void lazy_acknowledgements_ride_on_replies(void **state)
 
 static void own_address_never_touches_the_link(void **state)
 {
-	deliver(0, 0, MIB);
+	model_deliver(0, 0, MIB);
 	assert_int_equal(model_counters(0)->packets_sent, 0);
 	assert_true(model_counters(0)->packets_looped);
 }
@@ -120,7 +109,7 @@ static void silent_peer_fails_in_time_and_holds_up_nobody(void **state)
 
 	NODE(1)->frozen = true;
 	doomed = model_send(0, 1, QP_OPEN, WIRE_WRITE, 4 * MIB);
-	deliver(0, 2, MIB);
+	model_deliver(0, 2, MIB);
 	run_until(doomed->ended, TIMEOUT + SEC / 2);
 	assert_true(doomed->ended_at >= began + TIMEOUT);
 	assert_int_equal(doomed->outcome, BRAID_NEVER_ANSWERED);
@@ -130,7 +119,7 @@ static void peer_that_dies_is_told_from_one_that_never_lived(void **state)
 {
 	struct parcel *parcel;
 
-	deliver(0, 1, 8);
+	model_deliver(0, 1, 8);
 	parcel = begin_long_write();
 	NODE(1)->frozen = true;
 	run_until(parcel->ended, TIMEOUT + SEC / 2);
@@ -149,7 +138,7 @@ static void path_that_loses_only_large_packets_cannot_hang_a_message(void **stat
 	NODE(0)->filter = lose_large;
 	for (uint64_t waited = 0; waited < TIMEOUT + SEC; waited += SEC) {
 		run_for(SEC);
-		deliver(0, 2, 8);
+		model_deliver(0, 2, 8);
 	}
 	assert_int_equal(large->outcome, BRAID_STOPPED_ANSWERING);
 }
@@ -177,7 +166,7 @@ static void full_receiver_is_retried_for_ever_and_holds_up_nothing_else(void **s
 	run_for(5 * TIMEOUT);
 	/* One scout of eight packets at the longest pause, however many are waiting. */
 	assert_in_range((model_counters(0)->packets_sent - packets) / (5 * TIMEOUT / SEC), 1, 1100);
-	deliver(0, 1, MIB);
+	model_deliver(0, 1, MIB);
 	assert_int_equal(model.pending, 100);
 
 	model.full = false;
@@ -201,14 +190,14 @@ static void lost_refusal_never_becomes_success(void **state)
 {
 	struct parcel *refused;
 
-	deliver(0, 1, 8);
+	model_deliver(0, 1, 8);
 	NODE(1)->mute = true;
 	refused = model_send(0, 1, QP_OPEN, WIRE_WRITE, 8);
 	refused->unwritable_from = 0;
 	run_for(MSEC);
 	refused->unwritable_from = NEVER;
 	NODE(1)->mute = false;
-	deliver(0, 1, 8);
+	model_deliver(0, 1, 8);
 	run_until(refused->ended, SEC);
 	assert_int_equal(refused->outcome, WIRE_NO_ACCESS);
 }
@@ -230,7 +219,7 @@ static void reservation_is_freed_after_an_outage_that_only_its_sender_gave_up_on
 	NODE(0)->mute = false;
 	/* Other traffic keeps the receiver from ever taking the flow for dead. */
 	for (uint64_t waited = 0; waited < 2 * TIMEOUT; waited += SEC) {
-		deliver(0, 1, 8);
+		model_deliver(0, 1, 8);
 		run_for(SEC);
 	}
 	assert_int_equal(model.admissions, 0);
@@ -268,7 +257,7 @@ static bool keep_one(struct port *port, uint8_t *packet, size_t length)
 static void receiver_that_slept_still_knows_the_duplicate_in_its_socket(void **state)
 {
 	NODE(0)->filter = keep_one;
-	deliver(0, 1, 8);
+	model_deliver(0, 1, 8);
 	NODE(1)->frozen = true;
 	run_for(10 * TIMEOUT);
 	NODE(1)->frozen = false;
@@ -294,9 +283,9 @@ static void wrong_packet_size_in_one_message_spoils_no_other(void **state)
 
 static void restarted_sender_is_heard_at_once(void **state)
 {
-	deliver(0, 1, 100000);
+	model_deliver(0, 1, 100000);
 	model_restart(0);
-	deliver(0, 1, 100000);
+	model_deliver(0, 1, 100000);
 }
 
 static void strangers_leave_no_state_behind(void **state)
@@ -326,7 +315,7 @@ static void closing_lingers_until_its_last_acknowledgement_is_seen(void **state)
 
 static void closing_lingers_a_second_at_most(void **state)
 {
-	deliver(0, 1, 8);
+	model_deliver(0, 1, 8);
 	NODE(0)->frozen = true;
 	braid_transport_close(model.nodes[1].transport, model.network.now);
 	assert_true(braid_transport_lingers(model.nodes[1].transport));

@@ -4,11 +4,13 @@
 #include <stdlib.h>
 
 #define FIRST_PORT 7000
+#define TRIMMED_LENGTH 64
 
 struct travelling {
 	struct list link;
 	uint64_t arrives_at;
-	struct port *from, *to;
+	struct port *to;
+	struct braid_delivery delivery;
 	size_t length;
 	uint8_t bytes[];
 };
@@ -23,26 +25,47 @@ static void *wire_buffer(struct braid_network *wire)
 	return container_of(wire, struct port, wire)->buffer;
 }
 
+static void set_off(struct virtual_network *network, struct travelling *packet)
+{
+	struct list *before = network->in_flight.prev;
+
+	while (before != &network->in_flight &&
+	       container_of(before, struct travelling, link)->arrives_at > packet->arrives_at)
+		before = before->prev;
+	list_prepend(before, &packet->link);
+}
+
 static void wire_send(struct braid_network *wire, const struct braid_host *to, unsigned int path,
 		      size_t length)
 {
 	struct port *port = container_of(wire, struct port, wire);
 	struct virtual_network *network = port->owner;
 	struct port *target = network->ports[to->port - FIRST_PORT];
+	struct route *route = &port->routes[path];
 	struct travelling *packet;
 
 	assert_ptr_not_equal(target, port);
 	assert_true(length <= wire->max_packet);
-	if (!target || port->mute || (port->filter && !port->filter(port, port->buffer, length)))
+	assert_true(path < wire->traits.paths);
+	route->packets++;
+	if (!target || port->mute || route->dead ||
+	    (port->filter && !port->filter(port, port->buffer, length)))
 		return;
 	assert_true(length <= target->wire.max_packet);
+	if (route->trims && length > TRIMMED_LENGTH) {
+		route->trims--;
+		length = TRIMMED_LENGTH;
+	}
 
 	packet = malloc(sizeof(*packet) + length);
 	*packet = (struct travelling){
-		.arrives_at = network->now + LATENCY, .from = port, .to = target, .length = length
+		.arrives_at = network->now + LATENCY + route->delay + route->wait,
+		.to = target,
+		.delivery = { wire->local.ip, route->marks, route->wait },
+		.length = length,
 	};
 	memcpy(packet->bytes, port->buffer, length);
-	list_append(&network->in_flight, &packet->link);
+	set_off(network, packet);
 }
 
 void network_init(struct virtual_network *network)
@@ -98,10 +121,8 @@ void network_step(struct virtual_network *network, uint64_t limit)
 			break;
 		list_remove(&packet->link);
 		if (!packet->to->frozen)
-			packet->to->receive(
-				packet->to,
-				&(struct braid_delivery){ .from = packet->from->wire.local.ip },
-				packet->bytes, packet->length, network->now);
+			packet->to->receive(packet->to, &packet->delivery, packet->bytes,
+					    packet->length, network->now);
 		free(packet);
 		next = 0; /* Stay near this moment, so that the test can look at what it brought. */
 	}

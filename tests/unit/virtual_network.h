@@ -14,6 +14,16 @@
 #define MOST_PORTS 4
 #define LATENCY (5 * USEC)
 
+/* What becomes of the packets that a port sends on one path. */
+struct route {
+	bool dead;
+	bool marks;
+	unsigned int trims; /* this many more */
+	uint64_t delay; /* beyond LATENCY */
+	uint64_t wait; /* after that, in the receiving host */
+	uint64_t packets; /* so far */
+};
+
 /* Whoever is plugged in embeds one, and sets the callbacks. */
 struct port {
 	void (*receive)(struct port *port, const struct braid_delivery *delivery,
@@ -24,6 +34,7 @@ struct port {
 	bool (*filter)(struct port *port, uint8_t *packet, size_t length);
 	bool mute; /* all that it sends is lost */
 	bool frozen; /* it does not run, and what it is sent is lost */
+	struct route routes[BRAID_MAX_PATHS];
 
 	struct braid_network *network; /* what to give the transport or the NIC */
 	struct virtual_network *owner;
