@@ -270,6 +270,9 @@ static int mr_regv(struct fid *fid, const struct iovec *iov, size_t count, uint6
 		.context = context,
 	};
 
+	/* Only attributes can describe a dma-buf. */
+	if (flags & BRAID_FI_MR_DMABUF)
+		return -FI_EBADFLAGS;
 	return mr_regattr(fid, &attr, flags, opened);
 }
 

@@ -3,6 +3,7 @@
 #include <string.h>
 #include <sys/mman.h>
 
+#include "provider/fabric/newer.h"
 #include "tests/programs/harness/message.h"
 #include "tests/programs/harness/pattern.h"
 #include "tests/programs/harness/region.h"
@@ -171,6 +172,18 @@ PROMISE(key_range_and_rights_are_checked_and_a_refusal_harms_nothing_else)
 	region_close(&region);
 	region_close(&read_only);
 	region_close(&write_only);
+}
+
+PROMISE(address_is_not_taken_for_a_dmabuf)
+{
+	struct fid_mr *mr;
+
+	set_up(SMALL, REMOTE_ACCESS);
+	require_equal(fi_mr_reg(owner->domain, region.bytes, SMALL, REMOTE_ACCESS, 0, 0,
+				BRAID_FI_MR_DMABUF, &mr, NULL),
+		      -FI_EBADFLAGS);
+	expect_written(post_write(self, region.target, SMALL, 1));
+	region_close(&region);
 }
 
 PROMISE(closed_region_refuses_its_key_though_its_memory_is_cached)
