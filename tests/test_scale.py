@@ -62,12 +62,17 @@ def test_ring_goes_round_a_link_that_dies():
     assert result["dead_link_packets"] > 0 and result["ratio"] <= 1.10
 
 
+def test_incast_holds_up_on_what_a_socket_knows():
+    assert simulate("incast --senders 127 --no-trim --untold --burst 15")["ratio"] <= 1.10
+
+
 def test_one_path_a_flow_is_far_worse():
     assert simulate("permutation --hosts 128", "--single-path")["ratio"] > 2
 
 
 @pytest.mark.parametrize("fabric", [[], ["--no-trim"]], ids=["trimming", "dropping"])
 @pytest.mark.parametrize("link", ["receiver", "uplink"])
-def test_near_and_far_flows_share_a_link_fairly(link, fabric):
-    result = simulate(f"sharing --link {link}", *fabric)
+@pytest.mark.parametrize("flows, interval", [(6, "10ms"), slow(32, "60ms")])
+def test_near_and_far_flows_share_a_link_fairly(flows, interval, link, fabric):
+    result = simulate(f"sharing --link {link} --senders {flows} --interval {interval}", *fabric)
     assert result["jain"] >= 0.98 and result["utilisation"] >= 0.99

@@ -16,12 +16,8 @@
 
 /* What the kernel charges a socket for the bookkeeping of a packet, however short. */
 #define PACKET_OVERHEAD 768
-/* Most messages then go without waiting, and two such flights fit Linux's old receive buffer. */
-#define FIRST_WINDOW (64 * KIB)
 /* A datagram's worth of packets crosses the kernel as one, by GSO. */
 #define BURST BRAID_MAX_PACKET
-/* Interrupt moderation and a busy scheduler hold packets about this long on an empty network. */
-#define JITTER MSEC
 
 /* Receiving stops at either, so that the NIC gets to acknowledge what it has. */
 #define RECEIVE_BATCHES 32
@@ -211,10 +207,10 @@ static int open_socket(struct braid_link *link, const struct braid_host *local,
 	link->network.traits = (struct braid_link_traits){
 		.packet_overhead = PACKET_OVERHEAD,
 		.receive_room = udp_receive_room(fd),
-		.first_window = FIRST_WINDOW,
+		.first_window = BRAID_LINK_FIRST_WINDOW,
 		.burst = BURST,
 		.paths = is_loopback(&local->ip) ? 1 : BRAID_MAX_PATHS,
-		.jitter = JITTER,
+		.jitter = BRAID_LINK_JITTER,
 	};
 	udp_sender_init(&link->sender, fd, &link->network);
 	udp_receiver_init(&link->receiver, fd, &local->ip);

@@ -9,6 +9,11 @@
 #include "lib/inet.h"
 #include "lib/network.h"
 
+/* Most messages then go without waiting, and two such flights fit Linux's old receive buffer. */
+#define BRAID_LINK_FIRST_WINDOW (64 * KIB)
+/* Interrupt moderation and a busy scheduler hold packets about this long on an empty network. */
+#define BRAID_LINK_JITTER MSEC
+
 struct braid_link;
 
 struct braid_link_config {

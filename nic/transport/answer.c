@@ -33,13 +33,13 @@ static enum passage time_echo(struct answer *answer)
 	struct rtt *rtt = &flow->flight->rtt;
 	uint64_t delay;
 
-	if (!frame || frame->serial != le32toh(answer->ack.serial))
+	if (!frame || frame->serial != le32toh(answer->ack.serial) ||
+	    answer->as_of < frame->sent_at)
 		return PASSAGE_QUEUED;
-	rtt_sample(rtt, max_u64(answer->as_of, frame->sent_at + 1) - frame->sent_at,
-		   flow->transport->now);
-	delay = rtt->latest - rtt->base;
+	rtt_sample(rtt, answer->as_of - frame->sent_at, flow->transport->now);
+	delay = rtt->latest - min_u64(rtt->base, rtt->latest);
 	if (delay > rtt_delay_target(rtt))
-		return PASSAGE_CONGESTED;
+		return PASSAGE_LATE;
 	return delay > rtt_delay_target(rtt) / 4 ? PASSAGE_QUEUED : PASSAGE_CLEAR;
 }
 
@@ -77,7 +77,7 @@ static void apply_notes(struct answer *answer)
 
 static void learn_from(struct answer *answer, const struct sent_frame *frame)
 {
-	enum passage passage = frame->marked ? PASSAGE_CONGESTED : answer->passage;
+	enum passage passage = frame->marked ? PASSAGE_MARKED : answer->passage;
 	struct flight *flight = answer->flow->flight;
 	struct recovery *recovery = &flight->recovery;
 
@@ -93,7 +93,7 @@ static void learn_from(struct answer *answer, const struct sent_frame *frame)
 	recovery_arrived(recovery, frame->serial);
 	paths_delivered(&flight->paths, frame->path, frame->serial);
 	/* If it took a probe to hear of it, then its path's way back may be dead. */
-	if (frame->leads && passage != PASSAGE_CONGESTED && frame->sent_at >= recovery->probed_at)
+	if (frame->leads && passage <= PASSAGE_QUEUED && frame->sent_at >= recovery->probed_at)
 		paths_recycle(&flight->paths, frame->path);
 }
 
@@ -164,6 +164,7 @@ static void apply_verdicts(struct answer *answer, uint64_t cumulative)
 	if (answer->settled) {
 		flow->active_at = flow->transport->now;
 		flow->flight->recovery.probes = 0;
+		rtt_sample_hosts(&flow->flight->rtt, flow->transport->now - answer->as_of);
 	}
 }
 

@@ -15,10 +15,7 @@
 /* Up to this much of a round may be lost to bad links, and say nothing of queues. */
 #define TOLERATED_LOSS (WHOLE / 32)
 
-/* The smallest window is a packet divided by this. */
-#define SMALLEST_PART 64
-/* Nor does loss with no sign of a queue take it below this many packets. */
-#define FEWEST_PACKETS_BY_LOSS 2
+#define SMALLEST_PART 64 /* of a packet */
 
 /* Growth is slow for this many clear rounds, then an eighth, and in the end a doubling. */
 #define CAUTIOUS_ROUNDS 2
@@ -78,7 +75,7 @@ static uint64_t fair_step(const struct congestion *congestion)
 
 	if (rtt->link->round_trip)
 		packet = packet * rtt->smoothed / rtt->link->round_trip;
-	return square_root(window * min_u64(packet, window)) / 4;
+	return min_u64(square_root(window * packet) / 4, window);
 }
 
 static uint64_t growth(const struct congestion *congestion)
@@ -95,7 +92,8 @@ static uint64_t growth(const struct congestion *congestion)
 /* The part of what was heard of that had met congestion. */
 static uint64_t pressure(const struct round *round)
 {
-	uint64_t congested = round->cost[PASSAGE_CONGESTED] + round->cost[PASSAGE_TRIMMED];
+	uint64_t congested = round->cost[PASSAGE_LATE] + round->cost[PASSAGE_MARKED] +
+			     round->cost[PASSAGE_TRIMMED];
 
 	return congested ? WHOLE * congested / (round->total - round->cost[PASSAGE_LOST]) : 0;
 }
@@ -108,19 +106,36 @@ static uint64_t cut_for_loss(const struct round *round)
 	return loss > TOLERATED_LOSS ? min_u64(2 * loss, DEEPEST_CUT) : 0;
 }
 
-/* Once every packet is marked, only the delay says how long the queue is. */
-static uint64_t cut_for_delay(const struct rtt *rtt)
+/*
+ * With no marks, or nothing but, only the delay says how long the queue is. Otherwise
+ * marks are fairer: a flow that has never seen the queue empty misjudges its length.
+ */
+static uint64_t cut_for_delay(const struct congestion *congestion)
 {
+	const struct rtt *rtt = congestion->rtt;
 	uint64_t time = min_u64(rtt->latest, rtt->smoothed);
 	uint64_t wanted = rtt->base + rtt_delay_target(rtt);
 
+	if (congestion->round.cost[PASSAGE_MARKED] && congestion->full_rounds < 2)
+		return 0;
 	return time > wanted ? WHOLE * (time - wanted) / time / 2 : 0;
 }
 
 static bool is_clear(const struct round *round)
 {
-	return !cut_for_loss(round) &&
+	return !round->doubtful && !cut_for_loss(round) &&
 	       8 * (round->cost[PASSAGE_CLEAR] + round->cost[PASSAGE_LOST]) >= 7 * round->total;
+}
+
+/* Loss alone may be a bad link, and delay alone a longer route. A pause would cure neither. */
+static uint64_t smallest_window(const struct congestion *congestion)
+{
+	const uint64_t *cost = congestion->round.cost;
+
+	if (cost[PASSAGE_MARKED] || cost[PASSAGE_TRIMMED] ||
+	    (cost[PASSAGE_LATE] && cost[PASSAGE_LOST]))
+		return congestion->packet / SMALLEST_PART;
+	return (cost[PASSAGE_LATE] ? 1 : 2) * (uint64_t)congestion->packet;
 }
 
 /*
@@ -131,12 +146,12 @@ static uint64_t next_window(const struct congestion *congestion)
 {
 	const struct round *round = &congestion->round;
 	uint64_t window = congestion->window, felt = pressure(round);
-	uint64_t least = min_u64(window, FEWEST_PACKETS_BY_LOSS * (uint64_t)congestion->packet);
-	uint64_t cut = min_u64(window * cut_for_loss(round) / WHOLE, window - least);
+	uint64_t spare = window - min_u64(window, smallest_window(congestion));
+	uint64_t cut = window * cut_for_loss(round) / WHOLE;
 	uint64_t gain = growth(congestion);
 
 	if (felt > TARGET_PRESSURE) {
-		uint64_t part = (felt - TARGET_PRESSURE) / DAMPING + cut_for_delay(congestion->rtt);
+		uint64_t part = (felt - TARGET_PRESSURE) / DAMPING + cut_for_delay(congestion);
 
 		cut = max_u64(cut, window * min_u64(part, DEEPEST_CUT) / WHOLE);
 	} else if (felt && !cut) {
@@ -146,7 +161,7 @@ static uint64_t next_window(const struct congestion *congestion)
 	/* The receiver has found the cause, and to answer it twice would starve the flow. */
 	if (congestion->share < round->share - round->share / 8)
 		cut = 0;
-	return window + (round->limited ? gain : 0) - cut;
+	return window + (round->limited ? gain : 0) - min_u64(cut, spare);
 }
 
 static void end_round(struct congestion *congestion, uint64_t now)
@@ -167,9 +182,19 @@ static void end_round(struct congestion *congestion, uint64_t now)
 	/* A deep cut is given time to show. */
 	if (window < congestion->window - congestion->window / 8)
 		congestion->cut_at = now;
-	congestion->window = (uint32_t)min_u64(max_u64(window, congestion->packet / SMALLEST_PART),
-					       ceiling);
+	congestion->window = (uint32_t)min_u64(window, ceiling);
 	congestion->round = (struct round){ .share = congestion->share };
+}
+
+/* The room is sized for far peers, so a near one would take more than its part with a full share. */
+static uint64_t usable_share(const struct congestion *congestion)
+{
+	const struct rtt *rtt = congestion->rtt;
+	uint64_t far = rtt->link->round_trip * 11 / 8;
+
+	if (congestion->share >= rtt->link->first_window || rtt->smoothed >= far)
+		return congestion->share;
+	return congestion->share * rtt->smoothed / far;
 }
 
 void congestion_update(struct congestion *congestion, uint32_t share, uint64_t now)
@@ -180,7 +205,8 @@ void congestion_update(struct congestion *congestion, uint32_t share, uint64_t n
 	if (round->total && round->total >= min_u64(congestion->window, share) &&
 	    (round->frames >= FEWEST_FRAMES || is_clear(round)))
 		end_round(congestion, now);
-	congestion->allowance = (uint32_t)max_u64(min_u64(congestion->window, share), 1);
+	congestion->allowance =
+		(uint32_t)max_u64(min_u64(congestion->window, usable_share(congestion)), 1);
 }
 
 static uint64_t pause_before(const struct congestion *congestion, uint32_t cost)

@@ -9,11 +9,12 @@
 
 #include "nic/transport/rtt.h"
 
-/* What a frame met on its way. */
+/* What a frame met on its way, from best to worst. */
 enum passage {
 	PASSAGE_CLEAR,
 	PASSAGE_QUEUED, /* for less than the delay target, or for an unknown time */
-	PASSAGE_CONGESTED, /* marked, or delayed beyond the target */
+	PASSAGE_LATE, /* by more than that; this and the next two are congestion */
+	PASSAGE_MARKED,
 	PASSAGE_TRIMMED,
 	PASSAGE_LOST,
 	PASSAGES,
@@ -25,6 +26,7 @@ struct round {
 	uint64_t total;
 	uint32_t frames;
 	uint32_t share; /* at its start */
+	bool doubtful; /* frames were missing that it was too soon to call lost */
 	bool limited; /* the flow had more than it could send */
 };
 

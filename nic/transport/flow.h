@@ -28,7 +28,7 @@ struct sent_frame {
 	uint8_t path;
 	bool resent;
 	bool leads; /* it was the first of a run on its path */
-	bool trial; /* its path had lost the last packets that it was given */
+	bool trial; /* see path_on_trial() */
 	bool marked;
 };
 

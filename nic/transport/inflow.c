@@ -219,7 +219,7 @@ bool inflow_receive(struct braid_transport *transport, const struct braid_sender
 
 		well_formed = take_frames(inflow, packet);
 		if (inflow->vouched)
-			share_claim(inflow);
+			share_claim(inflow, le16toh(header->length));
 		/* Sprayed packets leave gaps all the time. A sender with more will ask again. */
 		urgent |= !inflow->more && (had_gap || has_gap(inflow));
 		urgent |= transport->linger_until != 0;

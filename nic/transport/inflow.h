@@ -83,7 +83,8 @@ void arrivals_trim(struct inflow *inflow);
 void arrivals_free(struct inflow *inflow);
 
 /* share.c */
-void share_claim(struct inflow *inflow);
+/* For a packet of this length, with frames. */
+void share_claim(struct inflow *inflow, size_t length);
 void share_release(struct inflow *inflow);
 uint32_t share_of(const struct inflow *inflow);
 

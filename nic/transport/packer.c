@@ -228,7 +228,7 @@ static bool add_frame(struct flow *flow, struct packet *packet, const struct cho
 	frame->cost = frame_cost(flow, choice, !packet->header.frames);
 	frame->path = packet->header.path;
 	frame->leads = flight->paths.unused;
-	frame->trial = flight->paths.all[frame->path].strikes;
+	frame->trial = path_on_trial(&flight->paths, frame->path);
 	frame->marked = false;
 	flight->cost += frame->cost;
 	flight->unasked += frame->cost;

@@ -83,9 +83,6 @@ void paths_lost(struct paths *paths, unsigned int path, uint64_t now)
 	/* Packets that were lost together are one strike. */
 	if (state->strikes && state->avoid_until > now)
 		return;
-	/* Or its serial could grow old enough to wrap. */
-	if (state->strikes)
-		state->has_delivered = false;
 	state->avoid_until = now + min_u64(time << state->strikes, LONGEST_TIME_OUT);
 	state->strikes += state->strikes < MOST_STRIKES;
 }

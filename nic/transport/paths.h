@@ -49,10 +49,19 @@ static inline void paths_spend(struct paths *paths, uint32_t cost)
 	paths->unused = false;
 }
 
-/* A path delivers in order, so a later packet's arrival suggests that this one is lost. */
+/* It has failed again after a time out, and the flow has others. */
+static inline bool path_on_trial(const struct paths *paths, unsigned int path)
+{
+	return paths->all[path].strikes > 1 && paths->rtt->link->paths > 1;
+}
+
+/*
+ * A path delivers in order, so a later packet's arrival suggests that this one is
+ * lost. One that seems later by more than a flight was earlier, before the wrap.
+ */
 static inline bool path_overtook(const struct path *path, uint32_t serial)
 {
-	return path->has_delivered && serial_before(serial, path->arrived_serial);
+	return path->has_delivered && path->arrived_serial - serial - 1 < UINT16_MAX;
 }
 
 #endif

@@ -58,12 +58,13 @@ static void declare_lost(struct flow *flow, uint64_t psn)
 
 void recovery_find_losses(struct flow *flow, uint64_t as_of)
 {
-	const struct flight *flight = flow->flight;
+	struct flight *flight = flow->flight;
 	const struct recovery *recovery = &flight->recovery;
 	uint64_t slack = (flight->rtt.smoothed + flight->rtt.link->jitter / 4) *
 			 recovery->slack_quarters / 4;
 	uint64_t same_path = slack ? flight->rtt.latest + slack : 0;
 	uint64_t any_path = rtt_overdue(&flight->rtt) + slack;
+	uint64_t missing = 0;
 
 	for (uint64_t psn = flow->floor; psn < flow->next_psn; psn++) {
 		const struct sent_frame *frame = flow_frame(flow, psn);
@@ -79,8 +80,11 @@ void recovery_find_losses(struct flow *flow, uint64_t as_of)
 			   (age >= same_path &&
 			    path_overtook(&flight->paths.all[frame->path], frame->serial))) {
 			declare_lost(flow, psn);
+		} else if (age > flight->rtt.latest + flight->rtt.smoothed / 2) {
+			missing += frame->cost;
 		}
 	}
+	flight->congestion.round.doubtful |= missing > flight->congestion.allowance / 8;
 }
 
 void recovery_false_alarm(struct recovery *recovery)
@@ -96,7 +100,8 @@ void recovery_false_alarm(struct recovery *recovery)
 uint64_t recovery_probe_time(const struct flow *flow)
 {
 	const struct flight *flight = flow->flight;
-	uint64_t wait = rtt_overdue(&flight->rtt) + (flight->unasked ? WIRE_ACK_DELAY : 0);
+	uint64_t wait = rtt_overdue(&flight->rtt) +
+			max_u64(2 * flight->rtt.in_hosts, flight->unasked ? WIRE_ACK_DELAY : 0);
 
 	if (!flight->cost || flight->recovery.owes_probe)
 		return NEVER;

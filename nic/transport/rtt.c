@@ -38,6 +38,7 @@ void rtt_sample(struct rtt *rtt, uint64_t sample, uint64_t now)
 		rtt->deviation = sample / 2;
 		rtt->smoothed = sample;
 	}
+	/* A clock that jumps can make one sample too short, so it takes two. */
+	track_base(rtt, rtt->epoch_ends ? max_u64(sample, rtt->latest) : sample, now);
 	rtt->latest = sample;
-	track_base(rtt, sample, now);
 }

@@ -10,6 +10,7 @@ struct rtt {
 	uint64_t smoothed; /* a guess until the first sample */
 	uint64_t deviation;
 	uint64_t latest;
+	uint64_t in_hosts; /* what answers wait besides, smoothed */
 	uint64_t base; /* with empty queues: the least of this epoch and the last */
 	uint64_t least; /* of this epoch */
 	uint64_t epoch_ends; /* zero until the first sample */
@@ -17,6 +18,11 @@ struct rtt {
 
 void rtt_init(struct rtt *rtt, const struct braid_link_traits *link);
 void rtt_sample(struct rtt *rtt, uint64_t sample, uint64_t now);
+
+static inline void rtt_sample_hosts(struct rtt *rtt, uint64_t waited)
+{
+	rtt->in_hosts = (3 * rtt->in_hosts + waited) / 4;
+}
 
 /* A flow to a near peer is given as long as one to the fabric's far end. */
 static inline uint64_t rtt_at_least_far(const struct rtt *rtt, uint64_t time)

@@ -13,12 +13,16 @@
 /* And one that had no more, in multiples of the jitter: it may only be short of a processor. */
 #define FINISHED_JITTERS 4
 
-void share_claim(struct inflow *inflow)
+void share_claim(struct inflow *inflow, size_t length)
 {
 	struct braid_transport *transport = inflow->transport;
 	struct senders *senders = &transport->senders;
 	uint64_t grace = FINISHED_JITTERS * transport->network->traits.jitter;
 
+	/* Our own packets take no room, and a lone short one hardly any. */
+	if (braid_same_host(&inflow->sender.host, &transport->network->local) ||
+	    (!inflow->more && length < BRAID_MIN_PACKET && list_empty(&inflow->in_senders)))
+		return;
 	inflow->counted_until = transport->now + (inflow->more ? BACKLOG_TIME : grace);
 	timer_fire_by(&transport->timers, &inflow->timer, inflow->counted_until);
 	if (!list_empty(&inflow->in_senders))

@@ -180,7 +180,7 @@ static void longer_route_passes_for_a_queue_only_at_first(void **state)
 	SET_ROUTES(0, ALL, delay, delay);
 	model_send(0, 1, QP_OPEN, WIRE_WRITE, 16 * MIB);
 	run_for(SEC / 2);
-	assert_in_range(bytes_in(20 * delay), 1, 20 * KIB);
+	assert_in_range(bytes_in(20 * delay), 10 * KIB, 50 * KIB);
 	run_for(2 * SEC);
 	assert_true(bytes_in(20 * delay) > MIB);
 }
@@ -195,6 +195,64 @@ static void waiting_in_a_host_is_not_congestion(void **state)
 	model_deliver(0, 1, MIB);
 	assert_in_range(time_to_deliver(MIB), 0, 16 * 2 * (wait + LATENCY));
 	assert_int_equal(model_counters(0)->packets_resent, 0);
+}
+
+static void fill_a_shallow_queue(void)
+{
+	const struct braid_transport_counters *counters = model_counters(0);
+
+	NODE(1)->network->traits.receive_room = 512 * KIB;
+	NODE(0)->queue_limit = 16 * KIB;
+	/* The queue's own time is a nanosecond a byte. */
+	assert_in_range(time_to_deliver(8 * MIB), 8 * MIB, 16 * MIB);
+	assert_in_range(counters->packets_resent, 1, counters->packets_sent / 20);
+}
+
+static void drops_alone_hold_a_flow_back(void **state)
+{
+	fill_a_shallow_queue();
+}
+
+static void drops_alone_hold_a_flow_back_on_one_path(void **state)
+{
+	NODE(0)->network->traits.paths = 1;
+	fill_a_shallow_queue();
+}
+
+static void one_impossible_round_trip_does_no_harm(void **state)
+{
+	uint64_t before;
+
+	SET_ROUTES(0, ALL, delay, 5 * MSEC);
+	model_deliver(0, 1, MIB);
+	before = time_to_deliver(MIB);
+	SET_ROUTES(0, ALL, delay, 0);
+	model_deliver(0, 1, 8);
+	SET_ROUTES(0, ALL, delay, 5 * MSEC);
+	assert_in_range(time_to_deliver(MIB), 0, before + 6 * MSEC);
+}
+
+static void peer_that_is_slow_to_wake_is_not_probed(void **state)
+{
+	uint64_t before;
+
+	SET_ROUTES(0, ALL, wait, 500 * USEC);
+	for (int i = 0; i < 20; i++)
+		model_deliver(0, 1, 8);
+	before = sent_and_reset();
+	for (int i = 0; i < 100; i++)
+		model_deliver(0, 1, 8);
+	assert_int_equal(model_counters(0)->packets_sent - before, 100);
+}
+
+static void lone_short_message_claims_no_share(void **state)
+{
+	uint64_t alone;
+
+	model_deliver(0, 1, MIB);
+	alone = time_to_deliver(MIB);
+	model_deliver(2, 1, 8);
+	assert_in_range(time_to_deliver(MIB), 0, alone + ROUND_TRIP);
 }
 
 static void small_share_is_kept_to_by_pacing(void **state)
@@ -243,6 +301,11 @@ int main(void)
 		TEST(marks_on_every_path_pace_a_flow_until_they_stop),
 		TEST(longer_route_passes_for_a_queue_only_at_first),
 		TEST(waiting_in_a_host_is_not_congestion),
+		TEST(drops_alone_hold_a_flow_back),
+		TEST(drops_alone_hold_a_flow_back_on_one_path),
+		TEST(one_impossible_round_trip_does_no_harm),
+		TEST(peer_that_is_slow_to_wake_is_not_probed),
+		TEST(lone_short_message_claims_no_share),
 		TEST(small_share_is_kept_to_by_pacing),
 		TEST(dead_senders_share_goes_back_to_the_living),
 	};

@@ -35,6 +35,19 @@ static void set_off(struct virtual_network *network, struct travelling *packet)
 	list_prepend(before, &packet->link);
 }
 
+/* Returns the wait, or NEVER if the packet is dropped. */
+static uint64_t join_queue(struct port *port, size_t length)
+{
+	uint64_t now = port->owner->now, wait = max_u64(port->queue_empties_at, now) - now + length;
+
+	if (!port->queue_limit)
+		return 0;
+	if (wait > port->queue_limit)
+		return NEVER;
+	port->queue_empties_at = now + wait;
+	return wait;
+}
+
 static void wire_send(struct braid_network *wire, const struct braid_host *to, unsigned int path,
 		      size_t length)
 {
@@ -42,13 +55,14 @@ static void wire_send(struct braid_network *wire, const struct braid_host *to, u
 	struct virtual_network *network = port->owner;
 	struct port *target = network->ports[to->port - FIRST_PORT];
 	struct route *route = &port->routes[path];
+	uint64_t queued = join_queue(port, length);
 	struct travelling *packet;
 
 	assert_ptr_not_equal(target, port);
 	assert_true(length <= wire->max_packet);
 	assert_true(path < wire->traits.paths);
 	route->packets++;
-	if (!target || port->mute || route->dead ||
+	if (!target || port->mute || route->dead || queued == NEVER ||
 	    (port->filter && !port->filter(port, port->buffer, length)))
 		return;
 	assert_true(length <= target->wire.max_packet);
@@ -59,7 +73,7 @@ static void wire_send(struct braid_network *wire, const struct braid_host *to, u
 
 	packet = malloc(sizeof(*packet) + length);
 	*packet = (struct travelling){
-		.arrives_at = network->now + LATENCY + route->delay + route->wait,
+		.arrives_at = network->now + queued + LATENCY + route->delay + route->wait,
 		.to = target,
 		.delivery = { wire->local.ip, route->marks, route->wait },
 		.length = length,

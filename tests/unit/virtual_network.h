@@ -35,6 +35,9 @@ struct port {
 	bool mute; /* all that it sends is lost */
 	bool frozen; /* it does not run, and what it is sent is lost */
 	struct route routes[BRAID_MAX_PATHS];
+	/* Optional: all routes pass one queue of this many bytes, which sends one a nanosecond. */
+	uint64_t queue_limit;
+	uint64_t queue_empties_at;
 
 	struct braid_network *network; /* what to give the transport or the NIC */
 	struct virtual_network *owner;

@@ -66,6 +66,8 @@ static void describe_fabric(struct text *text, const struct options *options)
 
 	append(text, "100 Gb/s, %s, %u path%s", fabric->trims ? "trimming" : "no trimming",
 	       options->paths, options->paths == 1 ? "" : "s");
+	if (options->untold)
+		append(text, ", untold");
 	if (options->burst > 1)
 		append(text, ", bursts of %u", options->burst);
 	if (options->scenario != SHARING && tree->uplinks < tree->edge_slots)

@@ -3,6 +3,8 @@
 
 #include <endian.h>
 
+#include "nic/link/link.h"
+
 #define UDP_PORT 4791
 #define FIRST_ADDRESS 0x0a000001 /* 10.0.0.1 */
 #define IPV4_OFFSET 12
@@ -13,10 +15,13 @@
 /* A transport that asks to run this often at one instant, with an idle link, will never stop. */
 #define MOST_RUNS 1000
 
+/* What the UDP link counts on where net.core.rmem_max is 4 MiB. */
+#define SOCKET_ROOM (3 * MIB)
+
 /* All that the transport is told of the fabric. */
 static struct braid_link_traits link_traits(const struct host_config *config)
 {
-	return (struct braid_link_traits){
+	struct braid_link_traits traits = {
 		.packet_overhead = DATAGRAM_OVERHEAD,
 		.receive_room = BDP * 3 / 2,
 		.first_window = BDP * 3 / 2,
@@ -25,6 +30,14 @@ static struct braid_link_traits link_traits(const struct host_config *config)
 		.round_trip = ROUND_TRIP / PS_PER_NS,
 		.jitter = 0,
 	};
+
+	if (config->untold) {
+		traits.receive_room = SOCKET_ROOM;
+		traits.first_window = BRAID_LINK_FIRST_WINDOW;
+		traits.round_trip = 0;
+		traits.jitter = BRAID_LINK_JITTER;
+	}
+	return traits;
 }
 
 static struct braid_ip ip_of(uint32_t slot)

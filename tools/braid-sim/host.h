@@ -9,6 +9,7 @@
 struct host_config {
 	uint32_t burst; /* packets */
 	uint32_t paths;
+	bool untold; /* of the fabric, like a host on sockets */
 	const struct braid_transport_user *callbacks;
 	void *user;
 };

@@ -41,6 +41,7 @@ static const char help[] =
 	"  --seed N               decides placement and all chance (default: 1)\n"
 	"Hosts:\n"
 	"  --single-path          give each flow one path, not 64\n"
+	"  --untold               tell the transport nothing of the fabric, as on UDP\n"
 	"  --burst N              hand the NIC up to N packets at once, as GSO does\n"
 	"Fabric:\n"
 	"  --no-trim              switches drop packets, and have deeper queues\n"
@@ -62,6 +63,7 @@ static const struct option long_options[] = {
 	{ "interval", required_argument, NULL, 'i' },
 	{ "seed", required_argument, NULL, 'r' },
 	{ "single-path", no_argument, NULL, '1' },
+	{ "untold", no_argument, NULL, 'U' },
 	{ "burst", required_argument, NULL, 'b' },
 	{ "no-trim", no_argument, NULL, 't' },
 	{ "loss", required_argument, NULL, 'p' },
@@ -160,6 +162,9 @@ static int take_option(struct options *options, struct deferred *deferred, int o
 				  optarg);
 	case '1':
 		options->paths = 1;
+		return 0;
+	case 'U':
+		options->untold = true;
 		return 0;
 	case 'b':
 		return take_count("--burst", optarg, 1, MOST_BURST, &options->burst, error);

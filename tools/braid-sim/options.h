@@ -31,6 +31,7 @@ struct options {
 	struct fabric_config fabric;
 	uint32_t burst;
 	uint32_t paths;
+	bool untold;
 
 	bool json;
 	const char *svg;

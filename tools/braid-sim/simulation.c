@@ -28,6 +28,7 @@ void simulation_populate(struct simulation *simulation, const uint32_t *slots)
 	struct host_config host = {
 		.burst = options->burst,
 		.paths = options->paths,
+		.untold = options->untold,
 		.callbacks = &traffic_callbacks,
 		.user = &simulation->traffic,
 	};
