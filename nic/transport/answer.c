@@ -75,6 +75,20 @@ static void apply_notes(struct answer *answer)
 	}
 }
 
+/*
+ * By its own age, since the echoed packet may have taken another path. That includes
+ * a wait for the acknowledgement, for which it is allowed a round trip more.
+ */
+static bool earns_another_run(const struct answer *answer, const struct sent_frame *frame)
+{
+	const struct flight *flight = answer->flow->flight;
+
+	/* If it took a probe to hear of it, then its path's way back may be dead. */
+	return frame->leads && !frame->marked && frame->sent_at >= flight->recovery.probed_at &&
+	       answer->as_of <=
+		       frame->sent_at + 2 * flight->rtt.base + rtt_delay_target(&flight->rtt);
+}
+
 static void learn_from(struct answer *answer, const struct sent_frame *frame)
 {
 	enum passage passage = frame->marked ? PASSAGE_MARKED : answer->passage;
@@ -92,8 +106,7 @@ static void learn_from(struct answer *answer, const struct sent_frame *frame)
 
 	recovery_arrived(recovery, frame->serial);
 	paths_delivered(&flight->paths, frame->path, frame->serial);
-	/* If it took a probe to hear of it, then its path's way back may be dead. */
-	if (frame->leads && passage <= PASSAGE_QUEUED && frame->sent_at >= recovery->probed_at)
+	if (earns_another_run(answer, frame))
 		paths_recycle(&flight->paths, frame->path);
 }
 

@@ -8,7 +8,9 @@
 #include "nic/transport/flow.h"
 
 #define LONGEST_PROBE_WAIT (250 * MSEC)
-#define MOST_DOUBLINGS 16
+#define MOST_PROBES 24 /* that are counted */
+/* A dead link can silence several in a row, so this many go before the wait starts to double. */
+#define PATH_PROBES 6
 
 #define MOST_SLACK_QUARTERS 8
 /* After this many losses with no false alarm, the slack shrinks again. */
@@ -102,10 +104,14 @@ uint64_t recovery_probe_time(const struct flow *flow)
 	const struct flight *flight = flow->flight;
 	uint64_t wait = rtt_overdue(&flight->rtt) +
 			max_u64(2 * flight->rtt.in_hosts, flight->unasked ? WIRE_ACK_DELAY : 0);
+	unsigned int probes = flight->recovery.probes;
 
+	if (flight->rtt.link->paths > 1)
+		probes -= min_u64(probes, PATH_PROBES);
 	if (!flight->cost || flight->recovery.owes_probe)
 		return NEVER;
-	return flight->sent_at + min_u64(wait << flight->recovery.probes, LONGEST_PROBE_WAIT);
+	return flight->sent_at +
+	       min_u64(min_u64(wait, LONGEST_PROBE_WAIT) << probes, LONGEST_PROBE_WAIT);
 }
 
 uint64_t recovery_run(struct flow *flow)
@@ -114,7 +120,7 @@ uint64_t recovery_run(struct flow *flow)
 
 	if (recovery_probe_time(flow) <= flow->transport->now) {
 		recovery->owes_probe = true;
-		recovery->probes += recovery->probes < MOST_DOUBLINGS;
+		recovery->probes += recovery->probes < MOST_PROBES;
 		recovery->probed_at = flow->transport->now;
 		paths_doubt(&flow->flight->paths);
 		flow_wake(flow);
