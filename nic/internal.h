@@ -6,6 +6,7 @@
 #include <endian.h>
 
 #include "lib/hash.h"
+#include "lib/quota.h"
 #include "lib/timer.h"
 #include "nic/nic.h"
 #include "nic/region.h"
@@ -27,8 +28,17 @@ struct cq {
 	struct timer retry;
 };
 
+/* The queue pairs that share a doorbell page. They share its turns and quotas too. */
+struct context {
+	struct list in_active;
+	struct list active; /* queue pairs whose send rings are being read */
+	uint32_t request_count;
+	uint32_t response_count;
+};
+
 struct qp {
 	struct braid_nic *nic;
+	struct context *context;
 	struct cq *cq;
 	uint64_t memory;
 	uint64_t nonce;
@@ -43,6 +53,7 @@ struct qp {
 	uint32_t send_consumed;
 	struct list in_active;
 	uint64_t active_at;
+	struct timer retry; /* while its descriptors wait for the NIC to have room */
 	struct list requests;
 	uint32_t request_count;
 
@@ -65,12 +76,15 @@ struct braid_nic {
 	struct qp *qps[BRAID_MAX_QPS];
 	uint32_t last_cq, last_qp; /* numbers go round, so that none is soon reused */
 
-	struct list active; /* queue pairs whose send rings are being read */
+	struct context contexts[BRAID_TENANTS];
+	struct list active; /* contexts that have an active queue pair */
 	struct list fresh; /* completion queues written since interrupts were last considered */
 
 	struct hash_table awaited; /* requests that expect a response, by number */
 	uint64_t last_request;
-	uint32_t response_count;
+	uint32_t request_count;
+	struct hash_table responses; /* by the request that they answer */
+	uint64_t hash_seed;
 };
 
 /* A message, as the transport's callbacks find it: part of a request or of a response. */
@@ -112,14 +126,15 @@ enum braid_status qp_destroy(struct braid_nic *nic, uint64_t number);
 /* For a queue pair whose rings cannot be reached. What is under way runs its course. */
 void qp_halt(struct qp *qp);
 void qp_activate(struct qp *qp);
-/* Starts the operations that have been posted. Returns whether there were any. */
-bool qp_poll(struct qp *qp);
+/* Starts one turn's worth of the operations that have been posted. Returns whether there were any. */
+bool context_poll(struct context *context);
 /* Returns false, and stays active, if a descriptor came meanwhile. */
-bool qp_rest(struct qp *qp);
+bool context_rest(struct context *context);
 /* Copies the next receive descriptor, without consuming it. */
 bool qp_peek_receive(struct qp *qp, struct braid_rqe *rqe);
 
 /* request.c */
+bool request_has_room(const struct qp *qp);
 /* Returns false if memory is short. */
 bool request_start(struct qp *qp, const struct braid_sqe *posted);
 /* Writes the completions that were waiting, as far as there is room. */
@@ -143,7 +158,7 @@ enum wire_verdict respond_to_read(struct qp *qp, const struct braid_sender *send
 				  const struct braid_operation *request);
 enum wire_verdict respond_to_atomic(struct qp *qp, const struct braid_sender *sender,
 				    const struct braid_operation *request, const void *payload);
-bool response_in_hand(struct qp *qp, const struct braid_operation *probe);
+bool response_in_hand(struct qp *qp, const struct braid_operation *request);
 void responses_drop(struct qp *qp);
 
 #endif

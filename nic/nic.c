@@ -60,18 +60,20 @@ struct braid_nic *braid_nic_create(const struct braid_nic_config *config)
 		return NULL;
 	nic->config = *config;
 	nic->regions.config = &nic->config;
+	nic->hash_seed = config->random(config->host);
+	for (size_t i = 0; i < ARRAY_SIZE(nic->contexts); i++) {
+		list_init(&nic->contexts[i].in_active);
+		list_init(&nic->contexts[i].active);
+	}
 	list_init(&nic->active);
 	list_init(&nic->fresh);
-	if (!hash_init(&nic->awaited))
-		goto free_nic;
-	nic->transport = braid_transport_create(config->network, &callbacks, nic);
-	if (!nic->transport)
-		goto free_hash;
-	return nic;
+	if (hash_init(&nic->awaited) && hash_init(&nic->responses))
+		nic->transport = braid_transport_create(config->network, &callbacks, nic);
+	if (nic->transport)
+		return nic;
 
-free_hash:
+	hash_free(&nic->responses);
 	hash_free(&nic->awaited);
-free_nic:
 	free(nic);
 	return NULL;
 }
@@ -90,6 +92,7 @@ void braid_nic_destroy(struct braid_nic *nic)
 {
 	braid_nic_reset(nic);
 	braid_transport_destroy(nic->transport);
+	hash_free(&nic->responses);
 	hash_free(&nic->awaited);
 	free(nic);
 }
@@ -114,8 +117,8 @@ bool braid_nic_run(struct braid_nic *nic, uint64_t now)
 
 	nic->now = now;
 	timers_run(&nic->timers, now);
-	list_for_each(struct qp, qp, &nic->active, in_active)
-		worked |= qp_poll(qp);
+	list_for_each(struct context, context, &nic->active, in_active)
+		worked |= context_poll(context);
 	worked |= braid_transport_run(nic->transport, now);
 	cqs_interrupt(nic);
 	return worked;
@@ -132,8 +135,8 @@ bool braid_nic_rest(struct braid_nic *nic)
 {
 	if (!nic->config.polls)
 		return list_empty(&nic->active);
-	list_for_each(struct qp, qp, &nic->active, in_active)
-		if (!qp_rest(qp))
+	list_for_each(struct context, context, &nic->active, in_active)
+		if (!context_rest(context))
 			return false;
 	return true;
 }

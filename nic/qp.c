@@ -4,23 +4,34 @@
 
 #include "nic/dma.h"
 #include "nic/internal.h"
+#include "uapi/braid_regs.h"
 
-/* Descriptors that one queue pair starts before the next has its turn. */
+static_assert(BRAID_DOORBELL_PAGES == BRAID_TENANTS, "a context is a tenant");
+
+/* Descriptors that one context starts before the next has its turn. */
 #define TURN 64
 
 /* An empty ring is polled for this long while other work keeps the NIC awake. */
 #define POLL_TIME MSEC
 
+/* Other contexts do not say when they have made room, so it is looked for this often. */
+#define RETRY_INTERVAL (10 * MSEC)
+
 #define CONTROL(qp, field) ((qp)->memory + offsetof(struct braid_qp_control, field))
 
 static bool is_valid(struct braid_nic *nic, const struct qp *qp)
 {
-	return qp->cq && is_power_of_two(qp->send_depth) &&
-	       qp->send_depth <= BRAID_MAX_SEND_DEPTH && is_power_of_two(qp->receive_depth) &&
-	       qp->receive_depth <= BRAID_MAX_RECEIVE_DEPTH && qp->timeout &&
-	       qp->timeout <= BRAID_MAX_TIMEOUT_MS * MSEC &&
+	return qp->cq && qp->doorbell_page < BRAID_DOORBELL_PAGES &&
+	       is_power_of_two(qp->send_depth) && qp->send_depth <= BRAID_MAX_SEND_DEPTH &&
+	       is_power_of_two(qp->receive_depth) && qp->receive_depth <= BRAID_MAX_RECEIVE_DEPTH &&
+	       qp->timeout && qp->timeout <= BRAID_MAX_TIMEOUT_MS * MSEC &&
 	       dma_ring_usable(&nic->config, qp->memory,
 			       braid_qp_memory_size(qp->send_depth, qp->receive_depth));
+}
+
+static void qp_retry(struct timer *timer)
+{
+	qp_activate(container_of(timer, struct qp, retry));
 }
 
 enum braid_status qp_create(struct braid_nic *nic, const struct braid_create_qp *command,
@@ -53,6 +64,8 @@ enum braid_status qp_create(struct braid_nic *nic, const struct braid_create_qp 
 	*qp = wanted;
 	qp->number = (uint16_t)nic->last_qp;
 	qp->nonce = nic->config.random(nic->config.host);
+	qp->context = &nic->contexts[qp->doorbell_page];
+	timer_init(&qp->retry, qp_retry);
 	list_init(&qp->in_active);
 	list_init(&qp->requests);
 	list_init(&qp->spare_buffers);
@@ -65,6 +78,13 @@ enum braid_status qp_create(struct braid_nic *nic, const struct braid_create_qp 
 	return BRAID_STATUS_OK;
 }
 
+static void qp_deactivate(struct qp *qp)
+{
+	list_remove(&qp->in_active);
+	if (list_empty(&qp->context->active))
+		list_remove(&qp->context->in_active);
+}
+
 enum braid_status qp_destroy(struct braid_nic *nic, uint64_t number)
 {
 	struct qp *qp = number < BRAID_MAX_QPS ? nic->qps[number] : NULL;
@@ -74,7 +94,8 @@ enum braid_status qp_destroy(struct braid_nic *nic, uint64_t number)
 	requests_drop(qp);
 	responses_drop(qp);
 	admissions_drop(qp);
-	list_remove(&qp->in_active);
+	qp_deactivate(qp);
+	timer_cancel(&nic->timers, &qp->retry);
 	qp->cq->users--;
 	nic->qps[number] = NULL;
 	nic_count(nic, live_qps)--;
@@ -119,10 +140,15 @@ static const void *posted(struct qp *qp, uint32_t ring, uint32_t depth, uint32_t
 
 static const struct braid_sqe *next_send(struct qp *qp)
 {
-	if (qp->request_count == BRAID_MAX_OPERATIONS)
-		return NULL;
-	return posted(qp, BRAID_RING_OFFSET, qp->send_depth, qp->send_consumed,
-		      sizeof(struct braid_sqe));
+	const struct braid_sqe *sqe = posted(qp, BRAID_RING_OFFSET, qp->send_depth,
+					     qp->send_consumed, sizeof(*sqe));
+
+	if (!sqe || request_has_room(qp))
+		return sqe;
+	/* At its own limit, only its own completions can help, and those wake it. */
+	if (qp->request_count < BRAID_MAX_OPERATIONS)
+		timer_fire_by(&qp->nic->timers, &qp->retry, qp->nic->now + RETRY_INTERVAL);
+	return NULL;
 }
 
 bool qp_peek_receive(struct qp *qp, struct braid_rqe *rqe)
@@ -141,34 +167,45 @@ void qp_activate(struct qp *qp)
 
 	if (!list_empty(&qp->in_active))
 		return;
-	list_append(&nic->active, &qp->in_active);
+	if (list_empty(&qp->context->active))
+		list_append(&nic->active, &qp->context->in_active);
+	list_append(&qp->context->active, &qp->in_active);
 	qp->active_at = nic->now;
 	if (nic->config.polls)
 		store_control(qp, CONTROL(qp, polling), 1);
 }
 
-bool qp_rest(struct qp *qp)
+static bool qp_rest(struct qp *qp)
 {
-	list_remove(&qp->in_active);
-	if (!qp->nic->config.polls)
-		return true;
-
-	/* Either we see the next descriptor, or its poster sees that it must ring. */
-	store_control(qp, CONTROL(qp, polling), 0);
-	__atomic_thread_fence(__ATOMIC_SEQ_CST);
-	if (!next_send(qp))
-		return true;
-	qp_activate(qp);
-	return false;
+	if (qp->nic->config.polls) {
+		/* Either we see the next descriptor, or its poster sees that it must ring. */
+		store_control(qp, CONTROL(qp, polling), 0);
+		__atomic_thread_fence(__ATOMIC_SEQ_CST);
+		if (next_send(qp)) {
+			store_control(qp, CONTROL(qp, polling), 1);
+			return false;
+		}
+	}
+	qp_deactivate(qp);
+	return true;
 }
 
-bool qp_poll(struct qp *qp)
+bool context_rest(struct context *context)
+{
+	list_for_each(struct qp, qp, &context->active, in_active)
+		if (!qp_rest(qp))
+			return false;
+	return true;
+}
+
+/* Returns how many operations it started. */
+static unsigned int qp_poll(struct qp *qp, unsigned int most)
 {
 	struct braid_nic *nic = qp->nic;
 	const struct braid_sqe *sqe;
 	unsigned int started = 0;
 
-	for (sqe = next_send(qp); sqe && started < TURN; sqe = next_send(qp)) {
+	for (sqe = next_send(qp); sqe && started < most; sqe = next_send(qp)) {
 		if (!request_start(qp, sqe))
 			break;
 		qp->send_consumed++;
@@ -181,4 +218,24 @@ bool qp_poll(struct qp *qp)
 	if (!sqe && (!nic->config.polls || nic->now - qp->active_at > POLL_TIME))
 		qp_rest(qp);
 	return started;
+}
+
+/* Its queue pairs go round, and a look at an empty ring costs as much as a descriptor. */
+bool context_poll(struct context *context)
+{
+	const struct qp *last = container_of(context->active.prev, struct qp, in_active);
+	unsigned int left = TURN;
+	bool worked = false;
+	struct qp *qp;
+
+	do {
+		unsigned int started;
+
+		qp = container_of(context->active.next, struct qp, in_active);
+		list_move_to_end(&context->active, &qp->in_active);
+		started = qp_poll(qp, left);
+		worked |= started > 0;
+		left -= started ?: 1;
+	} while (left && qp != last);
+	return worked;
 }

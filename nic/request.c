@@ -9,6 +9,9 @@
 /* How often, at least, we ask whether a response is still coming. */
 #define LONGEST_QUERY_INTERVAL SEC
 
+/* Unfinished operations, over all queue pairs. */
+#define MOST_REQUESTS 262144
+
 struct request {
 	struct outgoing out; /* out.source is also where a response goes */
 	struct braid_sqe sqe;
@@ -72,7 +75,11 @@ static void request_withdraw(struct request *request)
 
 static void request_free(struct request *request)
 {
-	request->out.qp->request_count--;
+	struct qp *qp = request->out.qp;
+
+	qp->request_count--;
+	qp->context->request_count--;
+	qp->nic->request_count--;
 	list_remove(&request->out.in_qp);
 	list_remove(&request->in_cq);
 	free(request);
@@ -99,7 +106,7 @@ void requests_report(struct cq *cq)
 					      .request = request->sqe.request,
 					      .status = request->status,
 					      .flags = BRAID_CQE_REQUEST });
-		if (qp->request_count == BRAID_MAX_OPERATIONS)
+		if (!request_has_room(qp))
 			qp_activate(qp);
 		request_free(request);
 	}
@@ -222,6 +229,7 @@ static void request_describe(struct request *request)
 	message->to.port = le16toh(sqe->destination.port);
 	message->max_packet = le16toh(sqe->destination.max_packet);
 	message->lazy = sqe->flags & BRAID_SQE_LAZY;
+	message->tenant = (uint8_t)qp->doorbell_page;
 	message->timeout = qp->timeout;
 
 	request->out.source = (struct span){
@@ -272,6 +280,12 @@ static enum braid_status request_prepare(struct request *request)
 	return request->sqe.opcode == BRAID_OP_ATOMIC ? prepare_atomic(request) : BRAID_STATUS_OK;
 }
 
+bool request_has_room(const struct qp *qp)
+{
+	return qp->request_count < BRAID_MAX_OPERATIONS &&
+	       quota_allows(qp->context->request_count, qp->nic->request_count, MOST_REQUESTS);
+}
+
 bool request_start(struct qp *qp, const struct braid_sqe *posted)
 {
 	struct request *request = malloc(sizeof(*request));
@@ -287,6 +301,8 @@ bool request_start(struct qp *qp, const struct braid_sqe *posted)
 	list_init(&request->in_cq);
 	list_append(&qp->requests, &request->out.in_qp);
 	qp->request_count++;
+	qp->context->request_count++;
+	qp->nic->request_count++;
 
 	status = request_prepare(request);
 	if (status == BRAID_STATUS_OK)

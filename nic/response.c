@@ -11,49 +11,79 @@
 /* So that a peer that takes none leaves room for the others. */
 #define MOST_RESPONSES_PER_PEER 4096
 
-static bool has_room(struct braid_nic *nic, const struct braid_host *peer)
+struct response {
+	struct outgoing out;
+	struct hash_link by_request;
+	uint8_t kept[]; /* what an atomic fetched */
+};
+
+static bool has_room(const struct qp *qp, const struct braid_host *peer)
 {
-	return nic->response_count < MOST_RESPONSES &&
-	       braid_transport_responses(nic->transport, peer) < MOST_RESPONSES_PER_PEER;
+	uint32_t held = qp->context->response_count;
+
+	/* All contexts share the peer's limit, so it must not cut into what each is assured. */
+	return held < quota_assured(MOST_RESPONSES) ||
+	       (quota_allows(held, qp->nic->responses.count, MOST_RESPONSES) &&
+		braid_transport_responses(qp->nic->transport, peer) < MOST_RESPONSES_PER_PEER);
 }
 
-static void response_free(struct outgoing *response)
+/* Peers can lengthen no chain: the seed is secret, and a request that is in hand is refused. */
+static uint64_t hash_request(const struct qp *qp, const struct braid_operation *request)
 {
-	response->qp->nic->response_count--;
-	list_remove(&response->in_qp);
+	return mix64(mix64(qp->nic->hash_seed ^ qp->nonce ^ request->source_nonce) ^
+		     request->argument[0]);
+}
+
+bool response_in_hand(struct qp *qp, const struct braid_operation *request)
+{
+	uint64_t hash = hash_request(qp, request);
+
+	hash_for_each_match(link, &qp->nic->responses, hash) {
+		const struct outgoing *out = &container_of(link, struct response, by_request)->out;
+
+		if (out->qp == qp && out->message.operation.argument[0] == request->argument[0] &&
+		    out->message.operation.target_nonce == request->source_nonce)
+			return true;
+	}
+	return false;
+}
+
+static void response_free(struct response *response)
+{
+	struct qp *qp = response->out.qp;
+
+	qp->context->response_count--;
+	hash_remove(&qp->nic->responses, &response->by_request);
+	list_remove(&response->out.in_qp);
 	free(response);
 }
 
-static void response_done(struct outgoing *response, unsigned int outcome)
+static void response_done(struct outgoing *out, unsigned int outcome)
 {
-	struct braid_operation *operation = &response->message.operation;
-	struct braid_nic *nic = response->qp->nic;
+	struct braid_operation *operation = &out->message.operation;
+	struct braid_nic *nic = out->qp->nic;
 
 	/* The memory was revoked after the request was accepted, so the news goes in its place. */
 	if (outcome == BRAID_UNREADABLE) {
 		operation->total = 0;
 		operation->argument[1] = WIRE_NO_ACCESS;
-		if (braid_transport_submit(nic->transport, &response->message, nic->now))
+		if (braid_transport_submit(nic->transport, &out->message, nic->now))
 			return;
 	}
-	response_free(response);
+	response_free(container_of(out, struct response, out));
 }
 
-/*
- * Submits a response, which is not read before the transport next runs. It is
- * followed by kept bytes of its own. Returns NULL if there is no room.
- */
-static struct outgoing *reserve(struct qp *qp, const struct braid_sender *sender,
+/* Submits a response, which is not read before the transport next runs. NULL if there is no room. */
+static struct response *reserve(struct qp *qp, const struct braid_sender *sender,
 				const struct braid_operation *request, uint64_t length, size_t kept)
 {
 	struct braid_nic *nic = qp->nic;
-	struct outgoing *response = has_room(nic, &sender->host) ?
-					    malloc(sizeof(*response) + kept) :
-					    NULL;
+	struct response *response = has_room(qp, &sender->host) ? malloc(sizeof(*response) + kept) :
+								  NULL;
 
 	if (!response)
 		return NULL;
-	*response = (struct outgoing){
+	response->out = (struct outgoing){
 		.message = {
 			.operation = {
 				.type = WIRE_RESPONSE,
@@ -68,23 +98,25 @@ static struct outgoing *reserve(struct qp *qp, const struct braid_sender *sender
 			.to = sender->host,
 			.max_packet = sender->max_packet,
 			.lazy = true,
+			.tenant = (uint8_t)qp->doorbell_page,
 			/* The requester may be more patient than we are. */
 			.timeout = max_u64(qp->timeout, sender->timeout),
 		},
 		.qp = qp,
 		.done = response_done,
 	};
-	list_append(&qp->responses, &response->in_qp);
-	nic->response_count++;
-	if (braid_transport_submit(nic->transport, &response->message, nic->now))
+	list_append(&qp->responses, &response->out.in_qp);
+	hash_insert(&nic->responses, &response->by_request, hash_request(qp, request));
+	qp->context->response_count++;
+	if (braid_transport_submit(nic->transport, &response->out.message, nic->now))
 		return response;
 	response_free(response);
 	return NULL;
 }
 
-static void response_cancel(struct outgoing *response)
+static void response_cancel(struct response *response)
 {
-	braid_transport_cancel(&response->message);
+	braid_transport_cancel(&response->out.message);
 	response_free(response);
 }
 
@@ -93,14 +125,16 @@ enum wire_verdict respond_to_read(struct qp *qp, const struct braid_sender *send
 {
 	struct span source = { request->key, request->address, qp->pd, BRAID_ACCESS_REMOTE_READ };
 	uint64_t length = request->argument[1];
-	struct outgoing *response;
+	struct response *response;
 
+	if (response_in_hand(qp, request))
+		return WIRE_INVALID;
 	if (!region_allows(&qp->nic->regions, &source, length))
 		return WIRE_NO_ACCESS;
 	response = reserve(qp, sender, request, length, 0);
 	if (!response)
 		return WIRE_NOT_READY;
-	response->source = source;
+	response->out.source = source;
 	return WIRE_ACCEPTED;
 }
 
@@ -110,10 +144,11 @@ enum wire_verdict respond_to_atomic(struct qp *qp, const struct braid_sender *se
 {
 	struct span target = { request->key, request->address, qp->pd, 0 };
 	uint8_t unwanted[BRAID_MAX_ATOMIC], *old = unwanted;
-	struct outgoing *response = NULL;
+	struct response *response = NULL;
 	struct atomic atomic;
 
-	if (!atomic_decode(request->argument[1], request->total, &atomic))
+	if (!atomic_decode(request->argument[1], request->total, &atomic) ||
+	    (atomic.fetches && response_in_hand(qp, request)))
 		return WIRE_INVALID;
 	target.access = atomic_access(&atomic);
 	if (!region_allows(&qp->nic->regions, &target, atomic.length))
@@ -122,8 +157,8 @@ enum wire_verdict respond_to_atomic(struct qp *qp, const struct braid_sender *se
 		response = reserve(qp, sender, request, atomic.length, atomic.length);
 		if (!response)
 			return WIRE_NOT_READY;
-		old = (uint8_t *)(response + 1);
-		response->inline_data = old;
+		old = response->kept;
+		response->out.inline_data = old;
 	}
 	if (atomic_execute(&qp->nic->regions, &target, &atomic, payload, old))
 		return WIRE_ACCEPTED;
@@ -132,20 +167,8 @@ enum wire_verdict respond_to_atomic(struct qp *qp, const struct braid_sender *se
 	return WIRE_NO_ACCESS;
 }
 
-bool response_in_hand(struct qp *qp, const struct braid_operation *probe)
-{
-	list_for_each(struct outgoing, response, &qp->responses, in_qp) {
-		const struct braid_operation *operation = &response->message.operation;
-
-		if (operation->argument[0] == probe->argument[0] &&
-		    operation->target_nonce == probe->source_nonce)
-			return true;
-	}
-	return false;
-}
-
 void responses_drop(struct qp *qp)
 {
-	list_for_each(struct outgoing, response, &qp->responses, in_qp)
+	list_for_each(struct response, response, &qp->responses, out.in_qp)
 		response_cancel(response);
 }

@@ -10,8 +10,8 @@
 
 #define RETIRE_TIME (60 * SEC)
 
-/* Up to this size a message overtakes longer ones. */
-#define BRIEF_MESSAGE (16 * KIB)
+/* They outlive their senders' queues, so nothing above bounds them. */
+#define MOST_ABANDONS 65536
 
 static void flow_fire(struct timer *timer);
 
@@ -32,13 +32,15 @@ static struct flow *flow_create(struct braid_transport *transport, const struct 
 {
 	struct flow *flow;
 
+	/* The quotas leave one idle. */
 	if (transport->flows_by_host.count >= BRAID_MAX_PEERS)
-		return NULL;
+		flow_destroy(container_of(transport->idle.next, struct flow, in_idle));
 	flow = malloc(sizeof(*flow));
 	if (!flow)
 		return NULL;
 	*flow = (struct flow){
 		.transport = transport,
+		.tenant = transport->tenants,
 		.host = *host,
 		.id = transport->callbacks->random(transport->user) | 1,
 		.floor = FIRST_PSN,
@@ -56,6 +58,7 @@ static struct flow *flow_create(struct braid_transport *transport, const struct 
 	list_init(&flow->lanes);
 	timer_init(&flow->timer, flow_fire);
 	list_append(&transport->flows, &flow->in_transport);
+	list_append(&transport->idle, &flow->in_idle);
 	hash_insert(&transport->flows_by_host, &flow->by_host, hash_host(transport, host));
 	transport->counters.live_peers++;
 	return flow;
@@ -85,7 +88,7 @@ bool flow_rouse(struct flow *flow)
 
 static void free_flight(struct flow *flow)
 {
-	list_remove(&flow->in_ready);
+	flow_sleep(flow);
 	if (flow->flight)
 		free(flow->flight->frames);
 	free(flow->flight);
@@ -102,6 +105,7 @@ void flow_destroy(struct flow *flow)
 	transport->counters.live_peers--;
 	hash_remove(&transport->flows_by_host, &flow->by_host);
 	list_remove(&flow->in_transport);
+	list_remove(&flow->in_idle);
 	timer_cancel(&transport->timers, &flow->timer);
 	free_flight(flow);
 	free(flow);
@@ -109,8 +113,7 @@ void flow_destroy(struct flow *flow)
 
 void flow_enqueue(struct flow *flow, struct braid_message *message)
 {
-	list_move_to_end(message->operation.total <= BRIEF_MESSAGE ? &flow->brief : &flow->bulk,
-			 &message->in_queue);
+	rota_add(flow_rota(flow, message), message);
 	flow_wake(flow);
 }
 
@@ -133,6 +136,8 @@ static void flow_add(struct flow *flow, struct braid_message *message)
 	message->unsettled = 0;
 	message->has_slot = false;
 	list_init(&message->in_queue);
+	list_init(&message->in_rota);
+	flow_charge(flow, message->tenant);
 	list_append(&flow->messages, &message->in_flow);
 	flow->responses += message->operation.type == WIRE_RESPONSE;
 
@@ -149,6 +154,9 @@ bool braid_transport_submit(struct braid_transport *transport, struct braid_mess
 	struct flow *flow = flow_find(transport, &message->to);
 
 	transport->now = now;
+	if ((!flow || list_empty(&flow->messages)) &&
+	    !tenant_has_room_for_flow(transport, message->tenant))
+		return false;
 	if (!flow)
 		flow = flow_create(transport, &message->to);
 	if (!flow || !flow_rouse(flow))
@@ -181,7 +189,7 @@ void message_rewind(struct braid_message *message)
 	}
 	message->first_psn = 0;
 	message->cut = 0;
-	list_remove(&message->in_queue);
+	rota_remove(message);
 }
 
 static void message_remove(struct braid_message *message)
@@ -196,23 +204,32 @@ static void message_remove(struct braid_message *message)
 	/* Its share of the window, or its slot, may be what another was waiting for. */
 	if (!list_empty(&flow->messages))
 		flow_wake(flow);
+	else
+		flow_discharge(flow);
 }
 
 /*
  * Tells the receiver to free what it reserved for a message that will stay
- * unfinished. Short of memory, the slot's next user or our silence tells it.
+ * unfinished. Short of room, the slot's next user or our silence tells it.
  */
 static void send_abandon(const struct braid_message *message)
 {
-	struct braid_message *notice = message->has_slot ? malloc(sizeof(*notice)) : NULL;
+	struct braid_transport *transport = message->flow->transport;
+	struct tenant *tenant = &transport->tenants[message->tenant];
+	struct braid_message *notice = NULL;
 
+	if (message->has_slot && quota_allows(tenant->abandons, transport->abandons, MOST_ABANDONS))
+		notice = malloc(sizeof(*notice));
 	if (!notice)
 		return;
+	tenant->abandons++;
+	transport->abandons++;
 	*notice = (struct braid_message){
 		.operation.type = WIRE_ABANDON,
 		.to = message->to,
 		.max_packet = message->max_packet,
 		.lazy = true,
+		.tenant = message->tenant,
 		/* Any shorter outage would end the notice without being silence enough. */
 		.timeout = message->flow->timeout_s * SEC,
 	};
@@ -236,10 +253,13 @@ void message_end(struct braid_message *message, unsigned int outcome)
 	if (outcome >= BRAID_UNREADABLE)
 		send_abandon(message);
 	message_remove(message);
-	if (message->operation.type == WIRE_ABANDON)
+	if (message->operation.type == WIRE_ABANDON) {
+		transport->tenants[message->tenant].abandons--;
+		transport->abandons--;
 		free(message);
-	else
+	} else {
 		transport->callbacks->done(transport->user, message, outcome);
+	}
 }
 
 /*

@@ -11,6 +11,9 @@
 #include "nic/transport/internal.h"
 #include "nic/transport/paths.h"
 
+/* Up to this size a message overtakes longer ones. */
+#define BRIEF_MESSAGE (16 * KIB)
+
 enum frame_state {
 	FRAME_SETTLED, /* accepted, refused or withdrawn */
 	FRAME_IN_FLIGHT,
@@ -67,6 +70,8 @@ struct flow {
 	struct braid_transport *transport;
 	struct hash_link by_host;
 	struct list in_transport;
+	struct list in_idle;
+	struct tenant *tenant; /* the one that it is charged to, or last was */
 	struct list in_ready;
 	struct braid_host host;
 	uint16_t timeout_s; /* the longest that any of its messages had */
@@ -75,8 +80,8 @@ struct flow {
 	uint64_t id;
 
 	struct list messages; /* all of them */
-	struct list brief; /* short ones with bytes to cut */
-	struct list bulk; /* long ones, which take turns */
+	struct list brief; /* a rota of short ones with bytes to cut */
+	struct list bulk; /* one of long ones, which take turns */
 	struct list lanes;
 	uint32_t responses; /* among its messages */
 
@@ -98,10 +103,9 @@ static inline struct sent_frame *flow_frame(const struct flow *flow, uint64_t ps
 	return &flow->flight->frames[psn & (flow->flight->capacity - 1)];
 }
 
-static inline void flow_wake(struct flow *flow)
+static inline struct list *flow_rota(struct flow *flow, const struct braid_message *message)
 {
-	if (list_empty(&flow->in_ready))
-		list_append(&flow->transport->ready, &flow->in_ready);
+	return message->operation.total <= BRIEF_MESSAGE ? &flow->brief : &flow->bulk;
 }
 
 static inline void flow_fire_by(struct flow *flow, uint64_t due)

@@ -5,7 +5,7 @@
 
 #include "lib/hash.h"
 #include "lib/timer.h"
-#include "nic/transport/transport.h"
+#include "nic/transport/tenant.h"
 
 /* A context that has been quiet for this long gives back its tables. */
 #define IDLE_TIME SEC
@@ -29,7 +29,11 @@ struct braid_transport {
 
 	struct hash_table flows_by_host;
 	struct list flows;
-	struct list ready; /* flows that may have something to send */
+	struct list idle; /* flows that have no message, oldest first */
+	uint32_t busy_flows; /* the others */
+	uint32_t abandons; /* under way */
+	struct tenant tenants[BRAID_TENANTS];
+	struct list ready; /* tenants that may have something to send */
 	bool backed_up; /* the network had no room at the last try */
 	uint8_t *loop; /* where packets to our own address are built */
 

@@ -80,7 +80,7 @@ static uint16_t next_length(const struct flow *flow, const struct braid_message 
 
 static bool choose_from(struct flow *flow, struct list *queue, struct choice *choice)
 {
-	struct braid_message *message = list_first(queue, struct braid_message, in_queue);
+	struct braid_message *message = list_first(queue, struct braid_message, in_rota);
 
 	if (!message)
 		return false;
@@ -193,12 +193,14 @@ static void cut_frame(struct flow *flow, const struct choice *choice)
 	message->cut += choice->length;
 	message->unsettled++;
 
-	/* Half the slots stay out of the rota, so that the message at its head can always start. */
+	flow_charge(flow, message->tenant);
+	list_move_to_end(flow_rota(flow, message), &message->in_rota);
+	/* Half the slots are kept back, so that each tenant's next messages can always start. */
 	if (message->cut == message->operation.total)
-		list_remove(&message->in_queue);
+		rota_remove(message);
 	else if (message->cut / BULK_TURN != choice->offset / BULK_TURN &&
 		 flow->flight->slots_used < WIRE_SLOTS / 2)
-		list_move_to_end(&flow->bulk, &message->in_queue);
+		rota_give_way(message);
 }
 
 /* Returns false, with the message ended, if its payload cannot be read. */
@@ -334,9 +336,9 @@ size_t flow_send_burst(struct flow *flow)
 		sent += length;
 	} while (length && sent < BURST_BYTES);
 
+	if (sent)
+		flow_yield(flow);
 	if (!length && !transport->backed_up)
-		list_remove(&flow->in_ready);
-	else if (sent)
-		list_move_to_end(&transport->ready, &flow->in_ready);
+		flow_sleep(flow);
 	return sent;
 }

@@ -32,7 +32,9 @@ struct braid_transport *braid_transport_create(struct braid_network *network,
 	transport->hash_seed = callbacks->random(user);
 	transport->random = callbacks->random(user);
 	list_init(&transport->flows);
+	list_init(&transport->idle);
 	list_init(&transport->ready);
+	tenants_init(transport);
 	list_init(&transport->inflows);
 	list_init(&transport->acks_due);
 	list_init(&transport->senders.list);
@@ -153,7 +155,7 @@ static void send_data(struct braid_transport *transport)
 	size_t sent = 0;
 
 	while (!transport->backed_up && !list_empty(&transport->ready) && sent < RUN_BYTES)
-		sent += flow_send_burst(container_of(transport->ready.next, struct flow, in_ready));
+		sent += flow_send_burst(flow_next(transport));
 }
 
 bool braid_transport_run(struct braid_transport *transport, uint64_t now)

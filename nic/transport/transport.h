@@ -11,22 +11,24 @@
 #include "lib/network.h"
 #include "nic/transport/wire.h"
 
-/* Transport contexts in each direction. Beyond it, sends fail and new senders go unheard. */
+/* Transport contexts in each direction. Beyond it, idle flows go and new senders go unheard. */
 #define BRAID_MAX_PEERS 65536
 
 struct braid_transport;
 
-/* One operation on its way out. The owner embeds it, and fills in the first five fields. */
+/* One operation on its way out. The owner embeds it, and fills in the first six fields. */
 struct braid_message {
 	struct braid_operation operation;
 	struct braid_host to;
 	uint16_t max_packet; /* the largest that the peer takes; BRAID_MIN_PACKET at least */
 	bool lazy; /* nobody is waiting for it to end */
+	uint8_t tenant; /* whose turns and quotas it uses */
 	uint64_t timeout;
 
 	struct flow *flow; /* NULL unless the transport has it */
 	struct list in_flow;
 	struct list in_queue; /* while it has bytes to cut, or waits for its receiver */
+	struct list in_rota; /* while it is the one that its tenant cuts next */
 	uint64_t submitted;
 	uint64_t first_psn; /* zero until its first frame is cut */
 	uint64_t cut; /* bytes made into frames */
@@ -104,7 +106,7 @@ void braid_transport_destroy(struct braid_transport *transport);
 const struct braid_transport_counters *braid_transport_counters(
 	const struct braid_transport *transport);
 
-/* Returns false if there is no room for another peer. Otherwise done() will follow. */
+/* Returns false if its tenant has no room for another peer. Otherwise done() will follow. */
 bool braid_transport_submit(struct braid_transport *transport, struct braid_message *message,
 			    uint64_t now);
 /* Takes a message back, with no done(). It may have arrived. Harmless if it has ended. */
