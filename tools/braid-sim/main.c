@@ -56,7 +56,7 @@ int main(int argc, char **argv)
 	struct options options;
 	int status = EXIT_SUCCESS;
 
-	if (parse_options(argc, argv, &options, &error))
+	if (parse_sim_options(argc, argv, &options, &error))
 		return complain(&error, EXIT_USAGE);
 	if (options.answer)
 		fputs(options.answer, stdout);

@@ -292,7 +292,7 @@ static int settle(struct options *options, const struct deferred *deferred,
 			  &options->fabric.slow_links, error);
 }
 
-int parse_options(int argc, char **argv, struct options *options, struct braid_error *error)
+int parse_sim_options(int argc, char **argv, struct options *options, struct braid_error *error)
 {
 	struct deferred deferred = { 0 };
 	int err = 0;

@@ -38,6 +38,6 @@ struct options {
 };
 
 /* Returns 0, or a negative errno. */
-int parse_options(int argc, char **argv, struct options *options, struct braid_error *error);
+int parse_sim_options(int argc, char **argv, struct options *options, struct braid_error *error);
 
 #endif
