@@ -8,7 +8,9 @@
 #include "lib/base.h"
 
 /* Beyond this many, returned objects are freed, so that a burst's memory comes back. */
+#ifndef POOL_MAX_SPARE
 #define POOL_MAX_SPARE 4096
+#endif
 
 struct pool_spare {
 	struct pool_spare *next;
