@@ -44,7 +44,7 @@ $(O)/tests/programs/%: $(O)/obj/tests/programs/%.o $(O)/tests/programs.a
 	$(CC) -pthread $(CFLAGS) $(LDFLAGS) -o $@ $^ -Wl,--as-needed -lfabric -lcmocka
 
 # Each user-space file is checked again only when it, or a header of its, has changed.
-USER_SPACE := $(filter-out kernel/% build/%,$(wildcard */*.c */*/*.c */*/*/*.c))
+USER_SPACE := $(filter-out kernel/% tests/module/% build/%,$(wildcard */*.c */*/*.c */*/*/*.c))
 TIDY := $(USER_SPACE:%.c=$(O)/tidy/%.ok)
 
 tidy: $(TIDY)
