@@ -22,6 +22,7 @@
 /* The listener is polled before the client, so an old client's leaving shows with a new arrival. */
 enum source {
 	SOURCE_STOP,
+	SOURCE_COMMANDS,
 	SOURCE_LISTENER,
 	SOURCE_CLIENT,
 	SOURCE_LINK,
@@ -31,6 +32,7 @@ enum source {
 struct loop {
 	struct function *function;
 	struct braid_link *link;
+	struct commands *commands;
 	struct vfio_server server;
 	struct pollfd fds[SOURCES];
 	uint64_t now;
@@ -61,7 +63,8 @@ static void deliver(void *context, const struct braid_delivery *delivery, const 
 {
 	struct loop *loop = context;
 
-	braid_nic_receive(loop->function->nic, delivery, packet, length, loop->now);
+	if (!loop->commands->link_down)
+		braid_nic_receive(loop->function->nic, delivery, packet, length, loop->now);
 }
 
 /* Returns whether anything happened. */
@@ -73,6 +76,10 @@ static bool take_turn(struct loop *loop)
 		vfio_server_serve(&loop->server);
 	if (loop->fds[SOURCE_LISTENER].revents)
 		admit_client(loop);
+	if (loop->fds[SOURCE_COMMANDS].revents) {
+		commands_serve(loop->commands);
+		loop->fds[SOURCE_COMMANDS].fd = loop->commands->fd;
+	}
 
 	loop->now = braid_now();
 	if (loop->fds[SOURCE_LINK].revents && braid_link_receive(loop->link, deliver, loop))
@@ -118,12 +125,15 @@ static void wait_for_work(struct loop *loop, bool active)
 	braid_poll_until(loop->fds, SOURCES, deadline);
 }
 
-void loop_run(struct function *function, struct braid_link *link, int listener, int stop_fd)
+void loop_run(struct function *function, struct braid_link *link, struct commands *commands,
+	      int listener, int stop_fd)
 {
 	struct loop loop = {
 		.function = function,
 		.link = link,
+		.commands = commands,
 		.fds[SOURCE_STOP] = { .fd = stop_fd, .events = POLLIN },
+		.fds[SOURCE_COMMANDS] = { .fd = commands->fd, .events = POLLIN },
 		.fds[SOURCE_LISTENER] = { .fd = listener, .events = POLLIN },
 	};
 

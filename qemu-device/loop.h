@@ -4,9 +4,11 @@
 #define BRAID_QEMU_LOOP_H
 
 #include "nic/link/link.h"
+#include "qemu-device/commands.h"
 #include "qemu-device/function.h"
 
 /* Returns once stop_fd is readable. */
-void loop_run(struct function *function, struct braid_link *link, int listener, int stop_fd);
+void loop_run(struct function *function, struct braid_link *link, struct commands *commands,
+	      int listener, int stop_fd);
 
 #endif

@@ -31,9 +31,15 @@ static int catch_signals(struct braid_error *error)
 	return fd;
 }
 
-static int serve(struct function *function, struct braid_link *link, const char *path,
+static int serve(struct function *function, struct braid_link *link, const struct options *options,
 		 struct braid_error *error)
 {
+	struct commands commands = {
+		.fd = options->commands ? STDIN_FILENO : -1,
+		.link = link,
+		.faults = options->faults,
+	};
+	const char *path = options->socket;
 	int stop_fd = catch_signals(error), listener;
 	char address[BRAID_HOST_TEXT];
 
@@ -47,7 +53,7 @@ static int serve(struct function *function, struct braid_link *link, const char 
 	printf("braid-nic: listening on %s and UDP %s\n", path,
 	       braid_format_host(&braid_link_network(link)->local, address));
 	fflush(stdout);
-	loop_run(function, link, listener, stop_fd);
+	loop_run(function, link, &commands, listener, stop_fd);
 	listener_close(listener, path);
 	close(stop_fd);
 	return 0;
@@ -63,7 +69,7 @@ static int run(const struct options *options, struct braid_error *error)
 		return err;
 	if (function_init(&function, braid_link_network(link))) {
 		dma_catch_faults(&function.dma);
-		err = serve(&function, link, options->socket, error);
+		err = serve(&function, link, options, error);
 		function_destroy(&function);
 	} else {
 		err = braid_fail(error, -ENOMEM, "cannot create the NIC: out of memory");

@@ -4,8 +4,6 @@
 #include <errno.h>
 #include <getopt.h>
 
-#include "nic/link/faults.h"
-
 static const char help[] =
 	"Usage: braid-nic --socket PATH [OPTION]...\n"
 	"Serve a Braid RDMA NIC to a QEMU guest, as a PCI device over vfio-user.\n"
@@ -16,19 +14,17 @@ static const char help[] =
 	"                      (default: loopback)\n"
 	"  --faults SPEC       mistreat the packets sent, for example\n"
 	"                      drop=1%,dup=0.5%,corrupt=0.1%,reorder=5%,delay=200us,seed=7\n"
+	"  --commands          read link-down, link-up, SPEC or none from standard input\n"
 	"  --help              show this and exit\n"
 	"  --version           show the version and exit\n"
 	"\n"
 	"The guest's memory must be shared: see braid-nic(1).\n";
 
 static const struct option long_options[] = {
-	{ "socket", required_argument, NULL, 's' },
-	{ "listen", required_argument, NULL, 'l' },
-	{ "allow", required_argument, NULL, 'a' },
-	{ "faults", required_argument, NULL, 'f' },
-	{ "help", no_argument, NULL, 'h' },
-	{ "version", no_argument, NULL, 'V' },
-	{ 0 },
+	{ "socket", required_argument, NULL, 's' }, { "listen", required_argument, NULL, 'l' },
+	{ "allow", required_argument, NULL, 'a' },  { "faults", required_argument, NULL, 'f' },
+	{ "commands", no_argument, NULL, 'c' },	    { "help", no_argument, NULL, 'h' },
+	{ "version", no_argument, NULL, 'V' },	    { 0 },
 };
 
 static int allow(struct options *options, const char *text, struct braid_error *error)
@@ -44,8 +40,6 @@ static int allow(struct options *options, const char *text, struct braid_error *
 static int take_option(struct options *options, int option, const char *word,
 		       struct braid_error *error)
 {
-	struct braid_fault_spec spec;
-
 	switch (option) {
 	case 's':
 		options->socket = optarg;
@@ -56,7 +50,11 @@ static int take_option(struct options *options, int option, const char *word,
 		return allow(options, optarg, error);
 	case 'f':
 		options->link.faults = optarg;
-		return braid_faults_parse(optarg, &spec, error);
+		return braid_faults_parse(optarg, &options->faults, error);
+	case 'c':
+		options->commands = true;
+		options->link.faults = options->link.faults ?: "";
+		return 0;
 	case 'h':
 		options->answer = help;
 		return 0;

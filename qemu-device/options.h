@@ -3,6 +3,7 @@
 #ifndef BRAID_QEMU_OPTIONS_H
 #define BRAID_QEMU_OPTIONS_H
 
+#include "nic/link/faults.h"
 #include "nic/link/link.h"
 
 #define MAX_SUBNETS 64
@@ -11,6 +12,8 @@ struct options {
 	const char *socket;
 	struct braid_link_config link;
 	struct braid_subnet subnets[MAX_SUBNETS];
+	struct braid_fault_spec faults; /* link.faults, parsed */
+	bool commands;
 	const char *answer; /* to --help or --version: print it, and do no more */
 };
 

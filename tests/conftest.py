@@ -11,6 +11,9 @@
 `@pytest.mark.fabric(faults="drop=1%", iommu=True)` asks for another fabric, at the price of a boot
 for each run of neighbouring tests that share it. harness/promises.py runs cases written in C, and
 harness/build.py gives paths to built files.
+
+`guest.fault("link-down")` runs `braid-cluster fault`. For faults beyond the link's, such as "kill",
+`@pytest.mark.fabric(expendable=True)` gives guests that the test may ruin.
 """
 
 import contextlib
@@ -57,6 +60,7 @@ def cluster(clusters, fabric, tmp_path):
     """Guests on the PCI device. Other tests use them next: leave them as you found them."""
     booted = clusters.get(fabric)
     yield from _closing(Guest(booted, mailbox, tmp_path) for mailbox in booted.mailboxes)
+    clusters.discard_ruined()
 
 
 @pytest.fixture(params=["soft", "pci"])

@@ -18,6 +18,7 @@ struct braid_faults {
 	struct braid_network network;
 	struct braid_network *inner;
 	struct braid_fault_spec spec;
+	bool harmless; /* so senders get the inner buffer, which spares a copy */
 	uint64_t random;
 
 	struct list fresh; /* held since the last flush */
@@ -108,6 +109,10 @@ static void faults_send(struct braid_network *network, const struct braid_host *
 {
 	struct braid_faults *faults = faults_of(network);
 
+	if (faults->harmless) {
+		faults->inner->send(faults->inner, to, path, length);
+		return;
+	}
 	if (happens(faults, faults->spec.drop))
 		return;
 	send_copy(faults, to, path, length);
@@ -119,6 +124,8 @@ static void *faults_buffer(struct braid_network *network)
 {
 	struct braid_faults *faults = faults_of(network);
 
+	if (faults->harmless)
+		return faults->inner->buffer(faults->inner);
 	if (is_full(faults)) {
 		faults->refused = true;
 		return NULL;
@@ -168,6 +175,14 @@ uint64_t braid_faults_deadline(const struct braid_faults *faults)
 	return first ? first->due : NEVER;
 }
 
+void braid_faults_change(struct braid_faults *faults, const struct braid_fault_spec *spec)
+{
+	faults->spec = *spec;
+	faults->harmless = !(spec->drop || spec->dup || spec->corrupt || spec->reorder ||
+			     spec->delay);
+	faults->random = spec->seed;
+}
+
 struct braid_network *braid_faults_network(struct braid_faults *faults)
 {
 	return &faults->network;
@@ -185,8 +200,7 @@ struct braid_faults *braid_faults_create(const struct braid_fault_spec *spec,
 	faults->network.buffer = faults_buffer;
 	faults->network.send = faults_send;
 	faults->inner = inner;
-	faults->spec = *spec;
-	faults->random = spec->seed;
+	braid_faults_change(faults, spec);
 	list_init(&faults->fresh);
 	list_init(&faults->waiting);
 	return faults;

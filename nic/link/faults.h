@@ -33,6 +33,9 @@ struct braid_faults *braid_faults_create(const struct braid_fault_spec *spec,
 /* Packets that still wait are lost. */
 void braid_faults_destroy(struct braid_faults *faults);
 
+/* Not between a sender's buffer() and send(). Packets that wait keep their times. */
+void braid_faults_change(struct braid_faults *faults, const struct braid_fault_spec *spec);
+
 struct braid_network *braid_faults_network(struct braid_faults *faults);
 
 /*

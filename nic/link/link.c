@@ -118,6 +118,11 @@ struct braid_network *braid_link_network(struct braid_link *link)
 	return link->faults ? braid_faults_network(link->faults) : &link->network;
 }
 
+void braid_link_change_faults(struct braid_link *link, const struct braid_fault_spec *spec)
+{
+	braid_faults_change(link->faults, spec);
+}
+
 /* A loopback interface answers to all of its subnet. */
 static bool holds(const struct braid_interface *interface, const struct braid_ip *ip)
 {

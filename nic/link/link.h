@@ -14,6 +14,7 @@
 /* Interrupt moderation and a busy scheduler hold packets about this long on an empty network. */
 #define BRAID_LINK_JITTER MSEC
 
+struct braid_fault_spec;
 struct braid_link;
 
 struct braid_link_config {
@@ -31,6 +32,9 @@ void braid_link_close(struct braid_link *link);
 void braid_link_hang_up(struct braid_link *link);
 
 struct braid_network *braid_link_network(struct braid_link *link);
+
+/* Only for a link that was opened with faults, if only with "". */
+void braid_link_change_faults(struct braid_link *link, const struct braid_fault_spec *spec);
 
 typedef void braid_link_deliver(void *context, const struct braid_delivery *delivery,
 				const void *packet, size_t length);

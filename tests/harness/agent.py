@@ -26,13 +26,15 @@ class Agent:
     def __init__(self, mailbox):
         self._mailbox = mailbox
         self._running = {}
+        self._others = {}  # node0's ssh to each other agent
 
-    def serve(self):
-        for number in itertools.count():
+    def serve(self, first):
+        """Returns whether any other agent failed."""
+        for number in itertools.count(first):
             request = self._next(self._mailbox / str(number))
             action = request.pop("action")
             if action == "stop":
-                return
+                return any([other.wait() for other in self._others.values()])
             getattr(self, f"_{action}")(number, **request)
 
     def _next(self, path):
@@ -65,19 +67,21 @@ class Agent:
         if target in self._running:
             self._running[target].kill()
 
+    def _summon(self, number, node, first):
+        self._others[node] = subprocess.Popen([
+            "ssh", node, f"cd '{os.getcwd()}' &&", "python3", "-m", __spec__.name,
+            f"'{self._mailbox.parent}'", str(first)])
+
+    def _forget(self, number, node):
+        """Its ssh would wait for ever for a guest that is no more."""
+        self._others[node].kill()
+        self._others.pop(node).wait()
+        self._answer(number, None)
+
     def _counters(self, number):
         self._answer(number, {path.name: int(path.read_text()) for path in _COUNTERS.glob("*")
                               if path.name != "lifespan"})
 
 
-def main(mailboxes):
-    name = socket.gethostname()
-    others = [subprocess.Popen(["ssh", mailbox.name, f"cd '{os.getcwd()}' &&", "python3", "-m",
-                                __spec__.name, f"'{mailboxes}'"])
-              for mailbox in mailboxes.iterdir() if name == "node0" != mailbox.name]
-    Agent(mailboxes / name).serve()
-    return any([other.wait() for other in others])
-
-
 if __name__ == "__main__":
-    sys.exit(main(Path(sys.argv[1])))
+    sys.exit(Agent(Path(sys.argv[1], socket.gethostname())).serve(int(sys.argv[2])))

@@ -1,10 +1,11 @@
 # SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 """Guests that stay up for many tests, since a boot is dear."""
 
-import itertools
 import json
 import os
+import re
 import shutil
+import signal
 import tempfile
 import time
 from collections import Counter
@@ -18,12 +19,23 @@ from .process import Process, Result, publish, read_logs
 
 _ANSWER_SECONDS = 30
 _STOP_SECONDS = 90
+_FAULT_SECONDS = 180
 _LIFE_SECONDS = 24 * 3600
+
+# The faults that last, beyond those of a link, and what ends each.
+_CURES = {
+    "kill": (),
+    "unplug": ("plug", "nic-restart"),
+    "unbind": ("bind", "reboot"),
+    "unload": ("load", "reboot"),
+    "nic-stop": ("nic-continue", "nic-restart"),
+    "nic-kill": ("nic-restart",),
+}
 
 
 @dataclass(frozen=True)
 class Fabric:
-    """The arguments of the `fabric` mark, which are options of `braid-cluster run`."""
+    """The arguments of the `fabric` mark, all but the last options of `braid-cluster run`."""
 
     faults: str | None = None
     nodes: int = 2
@@ -31,10 +43,11 @@ class Fabric:
     iommu: bool = False
     nics: int | None = None
     ipv6: bool = False
+    expendable: bool = False  # apart from the ordinary cluster, so that a test may ruin it
 
     def options(self):
         return [f"--{name}" if value is True else f"--{name}={value}"
-                for name, value in vars(self).items() if value]
+                for name, value in vars(self).items() if value and name != "expendable"]
 
 
 class Cluster:
@@ -49,17 +62,45 @@ class Cluster:
         self.mailboxes = [Mailbox(self, home / "mail" / f"node{index}")
                           for index in range(fabric.nodes)]
         argv = ["setpriv", "--pdeathsig", "TERM", build.BRAID_CLUSTER, "run", *fabric.options(),
-                "--", "python3", "-m", f"{__package__}.agent", home / "mail"]
-        self.process = Process(argv, os.environ, shared, home / "braid-cluster", _LIFE_SECONDS)
+                "--", "python3", "-m", f"{__package__}.agent", home / "mail", 0]
+        self.damage = set()  # (node, NIC, fault) of those in _CURES
+        self._output = home / "braid-cluster"
+        self.process = Process(argv, os.environ, shared, self._output, _LIFE_SECONDS)
+        for mailbox in self.mailboxes[1:]:
+            self._summon(mailbox)
         for mailbox in self.mailboxes:
             mailbox.answer(mailbox.post("counters"), build.SET_UP_TIMEOUT)
+
+    def fault(self, mailbox, fault, nic):
+        logs = re.search(r"logs in (.*)", read_logs(self._output)[1])[1]
+        result = build.run(build.BRAID_CLUSTER, "fault", f"--run={logs}", mailbox.name, fault,
+                           *([] if nic is None else [f"--nic={nic}"]), timeout=_FAULT_SECONDS)
+        if result.status != 0:
+            return result
+        self.damage = {(node, which, lasting) for node, which, lasting in self.damage
+                       if node != mailbox.name or nic not in (None, which)
+                       or fault not in _CURES[lasting]}
+        if fault in _CURES:
+            self.damage.add((mailbox.name, nic, fault))
+        if fault in ("kill", "reboot") and not mailbox.dead:
+            first = self.mailboxes[0]
+            first.answer(first.post("forget", node=mailbox.name))
+            mailbox.answer_all(-signal.SIGKILL)
+            mailbox.dead = fault == "kill"
+            if not mailbox.dead:
+                self._summon(mailbox)
+        return result
+
+    def _summon(self, mailbox):
+        self.mailboxes[0].post("summon", node=mailbox.name, first=mailbox.posted)
 
     def close(self):
         """Fails if a guest's kernel has complained, or a NIC has died."""
         if self.process.ended():
             return  # the test that it ended under has failed already
         for mailbox in self.mailboxes:
-            mailbox.post("stop")
+            if not mailbox.dead:
+                mailbox.post("stop")
         self.process.ended(within=_STOP_SECONDS)
         self.process.kill()
         self.process.wait().check()
@@ -70,13 +111,21 @@ class Mailbox:
         self.name = folder.name
         self._cluster = cluster
         self._folder = folder
-        self._numbers = itertools.count()
+        self.posted = 0
+        self.dead = False
         folder.mkdir(parents=True)
 
     def post(self, action, **arguments):
-        number = next(self._numbers)
+        assert not self.dead, f"{self.name} has been killed"
+        number, self.posted = self.posted, self.posted + 1
         publish(self._folder / str(number), json.dumps({"action": action, **arguments}))
         return number
+
+    def answer_all(self, value):
+        """In place of an agent that is no more."""
+        for number in range(self.posted):
+            if not self.settled(number):
+                publish(self._folder / f"{number}.answer", json.dumps(value))
 
     def settled(self, number):
         """Whether the answer has come, or never will."""
@@ -126,12 +175,13 @@ class Guest(Machine):
 
     def __init__(self, cluster, mailbox, folder):
         super().__init__(mailbox.name, mailbox.name, folder, {})
-        self._programs = cluster.programs
+        self._cluster = cluster
+        self._link_changed = False
         self._mailbox = mailbox
         self._before = self.counters()
 
     def program(self, name):
-        path = self._programs / name
+        path = self._cluster.programs / name
         if not path.exists():
             shutil.copy(build.for_guests(f"tests/programs/{name}"), path)
         return path
@@ -144,6 +194,25 @@ class Guest(Machine):
         moved = self.counters()
         moved.subtract(self._before)
         return moved
+
+    def fault(self, fault, nic=None):
+        """Returns once `braid-cluster fault` has put it in force.
+
+        The link is mended after the test. Any other fault needs a fabric that is not the ordinary
+        one, and if the test leaves it in force the next gets new guests. The processes of a guest
+        that is killed or rebooted end with -SIGKILL.
+        """
+        __tracebackhide__ = True
+        of_link = fault in ("link-down", "link-up", "none") or "=" in fault
+        assert of_link or self._cluster.fabric != Fabric(), "mark it fabric(expendable=True)"
+        self._link_changed |= of_link
+        self._cluster.fault(self._mailbox, fault, nic).check()
+
+    def close(self):
+        super().close()
+        if self._link_changed and not self._cluster.damage and not self._cluster.process.ended():
+            self.fault("link-up")
+            self.fault(self._cluster.fabric.faults or "none")
 
     def _spawn(self, argv, env, logs, timeout):
         return GuestProcess(self._mailbox, argv, env, self.folder, logs, timeout)
@@ -168,6 +237,10 @@ class Clusters:
             self._booted[slot] = Cluster(self._shared, fabric)
             self._unbootable.remove(fabric)
         return self._booted[slot]
+
+    def discard_ruined(self):
+        if "other" in self._booted and self._booted["other"].damage:
+            self._booted.pop("other").close()
 
     def close(self):
         if self._booted:

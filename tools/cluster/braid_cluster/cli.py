@@ -5,10 +5,12 @@ import argparse
 import math
 import signal
 from functools import partial
+from pathlib import Path
 from types import FrameType
 
-from . import accelerator, kernel
+from . import accelerator, fault_options, kernel
 from .execute import execute
+from .fault_client import request_fault
 from .messages import STATUS_FAILURE, Failure, say
 from .run import Request, run
 
@@ -24,6 +26,8 @@ def main() -> int:
     try:
         if options.action == "exec":
             return execute(options.kernel, options.command)
+        if options.action == "fault":
+            return request_fault(options.run, options.node, options.nic, options.fault)
         return run(Request(command=options.command, nodes=options.nodes, nics=options.nics,
                            ipv6=options.ipv6, kernel=options.kernel, accelerator=options.accel,
                            iommu=options.iommu, faults=options.faults, timeout=options.timeout))
@@ -69,6 +73,12 @@ def _parser() -> argparse.ArgumentParser:
         "exec", help="run COMMAND among the guests' files and compilers, with no guest",
         description="Runs COMMAND among the guests' files and compilers, with no guest. "
                     "Only the current folder is writable."))
+
+    faulting = actions.add_parser("fault", help=fault_options.SUMMARY)
+    fault_options.describe(faulting)
+    faulting.add_argument("--run", type=Path, metavar="LOGS",
+                          help="the run with this log folder (default: the one that was started "
+                               "in the current folder)")
     return parser
 
 

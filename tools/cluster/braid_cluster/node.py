@@ -1,19 +1,26 @@
 # SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 """One node: a guest, its NICs and its file servers."""
 
+import itertools
 import os
-import select
 import socket
 import subprocess
+import threading
 from collections.abc import Sequence
 from pathlib import Path
 
 from . import console, layout, qemu, settings
 from .events import Inbox, Report
-from .messages import STATUS_USAGE, Failure, tail
+from .lines import Lines
+from .logs import Log
+from .messages import Failure
+from .monitor import Monitor
+from .nic import Nic
 from .plan import Plan
 
-_NIC_SECONDS = 30
+BOOT_SECONDS = 120
+
+_CHORE_SECONDS = 120
 _GUEST_USER = 1000
 _ALL_IDS = 2**32 - 1
 
@@ -21,18 +28,20 @@ _ALL_IDS = 2**32 - 1
 class Node:
     def __init__(self, plan: Plan, index: int, inbox: Inbox) -> None:
         self.name = settings.node_name(index)
-        self.console = self._log("console")
+        self.index = index
+        self.nics = [Nic(plan, self.name, number, inbox) for number in range(plan.nics)]
+        self.monitor = Monitor()
+        self.killed = False  # on purpose
+        self.requests, self._guest_requests = socket.socketpair()  # of its `braid-cluster fault`
         self._plan = plan
-        self._index = index
         self._inbox = inbox
         self._control, self._guest_control = socket.socketpair()
-        self._nics: dict[str, subprocess.Popen[bytes]] = {}  # by the name of socket and log
+        self._chores = Lines()
+        self._chore_numbers = itertools.count()
+        self._ready = threading.Event()
         self._processes: list[subprocess.Popen[bytes]] = []
+        self.console = self._log("console").path
         self.console.touch()
-
-    def start_nics(self) -> None:
-        for number in range(self._plan.nics):
-            self._start_nic(f"nic{number or ''}")
 
     def boot(self, cables: Sequence[socket.socket], streams: Sequence[socket.socket]) -> None:
         """Starts the guest, which takes over the given sockets."""
@@ -43,57 +52,59 @@ class Node:
             "work": self._serve("work", layout.WORK, _GUEST_USER,
                                 ["--cache=never", "--allow-mmap"]),
         }
-        ports = [self._guest_control, *streams]
-        wiring = qemu.Wiring(self._index, self.console, list(map(self._socket, self._nics)), shares,
+        ports = [self._guest_control, self._guest_requests, self._chores.theirs, *streams]
+        wiring = qemu.Wiring(self.index, self.console, [nic.socket for nic in self.nics], shares,
+                             monitor=self.monitor.theirs.fileno(),
                              ports=[end.fileno() for end in ports],
                              cables=[end.fileno() for end in cables])
-        guest = self._spawn(qemu.command(self._plan, wiring), "qemu", [*ports, *cables])
-        self._watch(guest, "QEMU", "qemu")
+        guest = self._spawn(qemu.command(self._plan, wiring), "qemu",
+                            [self.monitor.theirs, *ports, *cables])
+        self._inbox.watch(lambda: self._watch(guest))
         self._inbox.watch(self._listen)
 
     def tell(self, order: str) -> None:
         try:
             self._control.sendall(f"{order}\n".encode())
         except BrokenPipeError:
-            raise self._failure("QEMU has ended", "qemu") from None
+            raise self._log("qemu").failure("QEMU has ended") from None
+
+    def have_done(self, chore: str) -> None:
+        """Has the guest's agent act on a NIC or its driver."""
+        number = str(next(self._chore_numbers))
+        self._chores.send(f"{number} {chore}")
+        answered = problem = ""
+        while answered != number:  # an earlier answer may have come too late
+            answered, _, problem = self._chores.receive(_CHORE_SECONDS).partition(" ")
+        if problem:
+            raise Failure(f"{self.name}: {problem}")
+
+    def reboot(self) -> None:
+        """At any other time a reset is a crash, which must end QEMU."""
+        self._ready.clear()
+        self.monitor.execute("set-action", {"reboot": "reset"})
+        self.monitor.execute("system_reset", {}, "RESET")
+        booted = self._ready.wait(BOOT_SECONDS)
+        self.monitor.execute("set-action", {"reboot": "shutdown"})
+        if not booted:
+            raise self._log("console").failure(f"the guest was not ready after {BOOT_SECONDS} s")
+
+    def kill(self) -> None:
+        """The NICs go first, or they would tell their peers."""
+        self.killed = True
+        for nic in self.nics:
+            nic.kill()
+        self.destroy()
 
     def destroy(self) -> None:
         for process in reversed(self._processes):
             process.kill()
             process.wait()
-        for nic in self._nics.values():
-            nic.terminate()
-            try:
-                nic.wait(_NIC_SECONDS)
-            except subprocess.TimeoutExpired:
-                nic.kill()
-                nic.wait()
-
-    def check_nics_ended_well(self) -> None:
-        for name, nic in self._nics.items():
-            if nic.returncode:
-                raise self._failure(f"braid-nic {_ending(nic.returncode)}", name)
-
-    def _start_nic(self, name: str) -> None:
-        argv = [str(layout.SHARED_STACK / "bin/braid-nic"), "--socket", str(self._socket(name))]
-        if self._plan.ipv6:
-            argv += ["--listen", "::1"]
-        if self._plan.faults is not None:
-            argv += ["--faults", self._plan.faults]
-        with self._log(name).open("wb") as log:
-            nic = subprocess.Popen(argv, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE,
-                                   stderr=log)
-        self._nics[name] = nic
-        assert nic.stdout
-        if not select.select([nic.stdout], [], [], _NIC_SECONDS)[0]:
-            raise self._failure(f"braid-nic was not listening after {_NIC_SECONDS} s", name)
-        if not nic.stdout.readline() and nic.wait() == STATUS_USAGE:
-            raise Failure(tail(self._log(name)), STATUS_USAGE)
-        self._watch(nic, "braid-nic", name)
+        for nic in self.nics:
+            nic.end()
 
     def _serve(self, tag: str, folder: Path, owner: int, options: Sequence[str]) -> Path:
         """Shares a folder, whose files seem to be owner's in the guest and are ours outside."""
-        path = self._socket(tag)
+        path = layout.SOCKETS / f"{self.name}-{tag}"
         listener = socket.socket(socket.AF_UNIX)
         listener.bind(str(path))
         listener.listen()
@@ -105,15 +116,16 @@ class Node:
         server = self._spawn(argv, "virtiofsd", [listener])
 
         def watch() -> None:
-            if server.wait():  # it ends with 0 when QEMU does, which is QEMU's news
-                raise self._failure(f"virtiofsd {_ending(server.returncode)}", "virtiofsd")
+            # It ends with 0 when QEMU does, which is QEMU's news.
+            if server.wait() and not self.killed:
+                raise self._log("virtiofsd").death("virtiofsd", server.returncode)
 
         self._inbox.watch(watch)
         return path
 
     def _spawn(self, argv: Sequence[str], log_name: str,
                sockets: Sequence[socket.socket]) -> "subprocess.Popen[bytes]":
-        with self._log(log_name).open("ab") as log:
+        with self._log(log_name).path.open("ab") as log:
             process = subprocess.Popen(argv, stdin=subprocess.DEVNULL, stdout=log, stderr=log,
                                        pass_fds=[end.fileno() for end in sockets])
         self._processes.append(process)
@@ -121,39 +133,27 @@ class Node:
             end.close()
         return process
 
-    def _watch(self, process: "subprocess.Popen[bytes]", program: str, log_name: str) -> None:
-        def watch() -> None:
-            status = process.wait()
-            if program == "QEMU" and status == 0:
-                if console.complaint(self.console):  # which the supervisor shows
-                    raise Failure(f"{self.name}: the guest crashed")
-                raise self._failure("the guest stopped before the run was over", "console")
-            raise self._failure(f"{program} {_ending(status)}", log_name)
-
-        self._inbox.watch(watch)
+    def _watch(self, guest: "subprocess.Popen[bytes]") -> None:
+        status = guest.wait()
+        if self.killed:
+            return
+        if status:
+            raise self._log("qemu").death("QEMU", status)
+        if console.complaint(self.console):  # which the supervisor shows
+            raise Failure(f"{self.name}: the guest crashed")
+        raise self._log("console").failure("the guest stopped before the run was over")
 
     def _listen(self) -> None:
         try:
             for line in self._control.makefile(errors="replace"):
                 step, _, detail = line.rstrip("\n").partition(" ")
                 if step == "failed":
-                    raise self._failure(detail, "console")
+                    raise self._log("console").failure(detail)
+                if step == "ready":
+                    self._ready.set()
                 self._inbox.post(Report(self.name, step, detail))
         except ConnectionResetError:
             return  # QEMU has ended, and its watcher says why
 
-    def _failure(self, problem: str, log_name: str) -> Failure:
-        log = self._log(log_name)
-        ending = tail(log)
-        evidence = f"; {self._plan.logs}/{log.name} ends:\n{ending}" if ending else ""
-        return Failure(f"{self.name}: {problem}{evidence}")
-
-    def _log(self, name: str) -> Path:
-        return layout.LOGS / f"{self.name}-{name}.log"
-
-    def _socket(self, name: str) -> Path:
-        return layout.SOCKETS / f"{self.name}-{name}"
-
-
-def _ending(status: int) -> str:
-    return f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
+    def _log(self, subject: str) -> Log:
+        return Log(self.name, subject, self._plan.logs)

@@ -17,6 +17,7 @@ class Plan:
     faults: str | None
     timeout: float | None
     logs: str  # the host's path, for messages
+    fault_socket: str
 
     def encode(self) -> str:
         return json.dumps(asdict(self))

@@ -39,6 +39,7 @@ class Wiring:
     console: Path
     nics: Sequence[Path]
     shares: Mapping[str, Path]  # by virtiofs tag
+    monitor: int
     ports: Sequence[int]  # virtio serial ports 1, 2, ...
     cables: Sequence[int]  # Ethernet; a guest with several is the hub for the others
 
@@ -58,12 +59,23 @@ def command(plan: Plan, wiring: Wiring) -> list[str]:
         *_machine(plan.accelerator, kernel_options),
         "-initrd", str(BOOT / "initramfs"),
         "-serial", f"file:{wiring.console}",
+        "-chardev", f"socket,id=monitor,fd={wiring.monitor}", "-qmp", "chardev:monitor",
         *iommu,  # before the devices that it serves
         *_nics(wiring.nics),
         *_shares(wiring.shares),
         *_ports(wiring.ports),
         *_ethernet(wiring.index, wiring.cables),
     ]
+
+
+def nic_device(number: int, socket: Path) -> dict[str, object]:
+    return {"driver": "vfio-user-pci", "id": f"nic{number}", "bus": f"nic-port{number}",
+            "socket": {"type": "unix", "path": str(socket)}}
+
+
+def nic_slot(number: int) -> str:
+    """Its address in the guest, whose only bridges are the NICs' ports."""
+    return f"0000:{number + 1:02x}:00.0"
 
 
 def _machine(accelerator: str, kernel_options: Sequence[str]) -> list[str]:
@@ -81,10 +93,8 @@ def _machine(accelerator: str, kernel_options: Sequence[str]) -> list[str]:
 def _nics(sockets: Sequence[Path]) -> list[str]:
     words = []
     for number, path in enumerate(sockets):
-        nic = {"driver": "vfio-user-pci", "id": f"nic{number}", "bus": f"nic-port{number}",
-               "socket": {"type": "unix", "path": str(path)}}
         words += ["-device", f"pcie-root-port,id=nic-port{number},chassis={number + 1}",
-                  "-device", json.dumps(nic)]
+                  "-device", json.dumps(nic_device(number, path))]
     return words
 
 

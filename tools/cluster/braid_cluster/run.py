@@ -8,7 +8,7 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from . import accelerator, boot, cache, host, kernel, layout, sandbox, stack, workdir
+from . import accelerator, boot, cache, fault_socket, host, kernel, layout, sandbox, stack, workdir
 from .messages import say
 from .plan import Plan
 
@@ -40,7 +40,8 @@ def run(request: Request) -> int:
     logs = _new_logs()
     plan = Plan(command=request.command, folder=str(folder), nodes=request.nodes,
                 nics=request.nics, ipv6=request.ipv6, accelerator=chosen, iommu=request.iommu,
-                faults=request.faults, timeout=request.timeout, logs=str(logs))
+                faults=request.faults, timeout=request.timeout, logs=str(logs),
+                fault_socket=fault_socket.address(folder, logs))
     mounts = [
         sandbox.Mount(layout.TOOL, _PACKAGES),
         sandbox.Mount(system.root, layout.SHARED_ROOT),

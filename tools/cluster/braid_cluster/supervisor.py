@@ -9,12 +9,12 @@ from collections.abc import Sequence
 
 from . import console, layout, settings
 from .events import Inbox
+from .fault_server import FaultServer
 from .messages import STATUS_FAILURE, STATUS_TIMEOUT, Failure, say
-from .node import Node
+from .node import BOOT_SECONDS, Node
 from .plan import Plan
 from .relay import Relay
 
-_BOOT_SECONDS_A_NODE = 120
 _STOP_SECONDS = 60
 
 
@@ -27,6 +27,8 @@ class Cluster:
         self._plan = plan
         self._inbox = Inbox()
         self._nodes = [Node(plan, index, self._inbox) for index in range(plan.nodes)]
+        self._nics = [nic for node in self._nodes for nic in node.nics]
+        self._faults = FaultServer(plan.fault_socket, self._nodes, self._inbox)
         self._inbox.watch(_wait_for_abandonment)
 
     def run(self) -> int:
@@ -37,8 +39,8 @@ class Cluster:
             finally:
                 for node in self._nodes:
                     node.destroy()
-            for node in self._nodes:
-                node.check_nics_ended_well()
+            for nic in self._nics:
+                nic.check_ended_well()
         except Failure as failure:
             say(str(failure))
             status = failure.status
@@ -47,15 +49,16 @@ class Cluster:
     def _boot(self) -> list[Relay]:
         layout.SOCKETS.mkdir()
         settings.write(self._plan)
-        for node in self._nodes:
-            node.start_nics()
+        for nic in self._nics:
+            nic.start()
         first, *others = self._nodes
         cables = [socket.socketpair() for _ in others]
         (stdout, guest_stdout), (stderr, guest_stderr) = socket.socketpair(), socket.socketpair()
         first.boot([near for near, _ in cables], [guest_stdout, guest_stderr])
         for node, (_, far) in zip(others, cables):
             node.boot([far], [])
-        self._expect_of_all("ready", _BOOT_SECONDS_A_NODE * len(self._nodes))
+        self._expect_of_all("ready", BOOT_SECONDS * len(self._nodes))
+        self._faults.open()
         return [Relay("standard output", stdout, sys.stdout.fileno(), self._inbox),
                 Relay("standard error", stderr, sys.stderr.fileno(), self._inbox)]
 
@@ -73,13 +76,19 @@ class Cluster:
         return status
 
     def _stop(self) -> None:
-        for node in self._nodes:
+        self._faults.close()
+        for nic in self._nics:
+            nic.resume()
+        for node in self._survivors():
             node.tell("stop")
         self._expect_of_all("stopped", _STOP_SECONDS)
 
+    def _survivors(self) -> list[Node]:
+        return [node for node in self._nodes if not node.killed]
+
     def _expect_of_all(self, step: str, seconds: int) -> None:
         deadline = time.monotonic() + seconds
-        for node in self._nodes:
+        for node in self._survivors():
             late = Failure(f"{node.name} was not {step} after {seconds} s; "
                            f"see {self._plan.logs}/{node.console.name}")
             self._inbox.expect(node.name, step, deadline, late)

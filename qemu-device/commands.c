@@ -1,0 +1,58 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+#include "qemu-device/commands.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#include "lib/parse.h"
+
+static int obey(struct commands *commands, struct braid_error *error)
+{
+	static const struct braid_fault_spec cut = { .drop = 1 };
+	struct braid_fault_spec faults = { 0 };
+	char *line = commands->line;
+
+	if (commands->length >= COMMAND_ROOM)
+		return braid_fail(error, -EINVAL, "a command may have at most %d bytes",
+				  COMMAND_ROOM - 1);
+	line[commands->length] = '\0';
+	if (braid_is_word(line, "link-down"))
+		commands->link_down = true;
+	else if (braid_is_word(line, "link-up"))
+		commands->link_down = false;
+	else if (braid_is_word(line, "none") || !braid_faults_parse(line, &faults, error))
+		commands->faults = faults;
+	else
+		return -EINVAL;
+	braid_link_change_faults(commands->link, commands->link_down ? &cut : &commands->faults);
+	return 0;
+}
+
+static void answer(struct commands *commands)
+{
+	struct braid_error error;
+
+	if (obey(commands, &error))
+		printf("error: %s\n", error.text);
+	else
+		puts("ok");
+	fflush(stdout);
+}
+
+void commands_serve(struct commands *commands)
+{
+	char bytes[COMMAND_ROOM];
+	ssize_t count = read(commands->fd, bytes, sizeof(bytes));
+
+	if (!count || (count < 0 && errno != EAGAIN && errno != EINTR))
+		commands->fd = -1;
+	for (ssize_t i = 0; i < count; i++) {
+		if (bytes[i] == '\n') {
+			answer(commands);
+			commands->length = 0;
+		} else if (commands->length < COMMAND_ROOM) {
+			commands->line[commands->length++] = bytes[i];
+		}
+	}
+}

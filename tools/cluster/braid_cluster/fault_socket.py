@@ -1,0 +1,62 @@
+# SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+"""The socket by which `braid-cluster fault` on the host finds a run.
+
+It is in the abstract namespace, so that it goes with the run however that ends. Such a socket
+has no permissions, so each side checks who the other is.
+"""
+
+import os
+import re
+import socket
+import struct
+from pathlib import Path
+
+from . import cache
+from .messages import STATUS_USAGE, Failure
+
+_CREDENTIALS = struct.Struct("iII")  # struct ucred
+
+
+def address(folder: Path, logs: Path) -> str:
+    return f"{_prefix()}/{cache.digest(str(folder))}/{logs.name}"
+
+
+def listen(name: str) -> socket.socket:
+    listener = socket.socket(socket.AF_UNIX)
+    listener.bind(f"\0{name}")
+    listener.listen()
+    return listener
+
+
+def connect(logs: Path | None) -> socket.socket:
+    """Reaches the run that has these logs, or else the one that shares the current folder."""
+    name = _find(logs)
+    run = socket.socket(socket.AF_UNIX)
+    run.connect(f"\0{name}")
+    if not is_ours(run):
+        raise Failure(f"the socket @{name} belongs to another user")
+    return run
+
+
+def is_ours(peer: socket.socket) -> bool:
+    _, user, _ = _CREDENTIALS.unpack(
+        peer.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size))
+    return bool(user == os.getuid())
+
+
+def _prefix() -> str:
+    return f"braid-cluster/{os.getuid()}"
+
+
+def _find(logs: Path | None) -> str:
+    wanted = rf"\w+/{re.escape(logs.name)}" if logs else rf"{cache.digest(str(Path.cwd()))}/\S+"
+    sockets = Path("/proc/net/unix").read_text(errors="replace")
+    names: list[str] = sorted(set(re.findall(rf" @({_prefix()}/{wanted})$", sockets, re.MULTILINE)))
+    if len(names) > 1:
+        runs = ", ".join(Path(name).name for name in names)
+        raise Failure(f"several runs share this folder (choose with --run: {runs})", STATUS_USAGE)
+    if not names:
+        raise Failure(f"no run with the logs {logs} is under way" if logs else
+                      f"no run is under way in {Path.cwd()} (change to the folder where it was "
+                      "started, or name its log folder with --run)")
+    return names[0]

@@ -1,0 +1,100 @@
+# SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+"""One of a node's NICs: a braid-nic process, and any that take its place."""
+
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+from . import layout
+from .events import Inbox
+from .lines import Lines
+from .logs import Log
+from .messages import STATUS_USAGE, Failure, tail
+from .plan import Plan
+
+_SECONDS = 30
+_POLL_SECONDS = 0.001
+
+
+class Nic:
+    def __init__(self, plan: Plan, node: str, number: int, inbox: Inbox) -> None:
+        self.number = number
+        self.socket = layout.SOCKETS / f"{node}-nic{number}"
+        self.stopped = False
+        self.plugged = True
+        self._plan = plan
+        self._inbox = inbox
+        self._log = Log(node, f"nic{number or ''}", plan.logs)
+        self._process: subprocess.Popen[bytes] | None = None  # unless it was killed on purpose
+
+    @property
+    def killed(self) -> bool:
+        return self._process is None
+
+    def start(self) -> None:
+        argv = [str(layout.SHARED_STACK / "bin/braid-nic"), "--socket", str(self.socket),
+                "--commands"]
+        if self._plan.ipv6:
+            argv += ["--listen", "::1"]
+        if self._plan.faults is not None:
+            argv += ["--faults", self._plan.faults]
+        self._lines = Lines()
+        with self._log.path.open("ab") as log, self._lines.theirs as theirs:
+            process = subprocess.Popen(argv, stdin=theirs.fileno(), stdout=theirs.fileno(),
+                                       stderr=log)
+        self._process = process
+        try:
+            self._lines.receive(_SECONDS)
+        except TimeoutError:
+            raise self._log.failure(f"braid-nic was not listening after {_SECONDS} s") from None
+        except EOFError:
+            if process.wait() == STATUS_USAGE:
+                raise Failure(tail(self._log.path), STATUS_USAGE) from None
+            raise self._log.death("braid-nic", process.returncode) from None
+
+        def watch() -> None:
+            status = process.wait()
+            if process is self._process:
+                raise self._log.death("braid-nic", status)
+
+        self._inbox.watch(watch)
+
+    def command(self, line: str) -> None:
+        self._lines.send(line)
+        answer = self._lines.receive(_SECONDS)
+        if answer != "ok":
+            raise Failure(answer.removeprefix("error: "), STATUS_USAGE)
+
+    def stop(self) -> None:
+        assert self._process
+        self.stopped = True
+        self._process.send_signal(signal.SIGSTOP)
+        status = Path(f"/proc/{self._process.pid}/status")
+        while "State:\tT" not in status.read_text():
+            time.sleep(_POLL_SECONDS)
+
+    def resume(self) -> None:
+        if self._process and self.stopped:
+            self._process.send_signal(signal.SIGCONT)
+        self.stopped = False
+
+    def kill(self) -> None:
+        process, self._process, self.stopped = self._process, None, False
+        if process:
+            process.kill()
+            process.wait()
+
+    def end(self) -> None:
+        if self._process:
+            self._process.terminate()
+            self.resume()
+            try:
+                self._process.wait(_SECONDS)
+            except subprocess.TimeoutExpired:
+                self._process.kill()
+                self._process.wait()
+
+    def check_ended_well(self) -> None:
+        if self._process and self._process.returncode:
+            raise self._log.death("braid-nic", self._process.returncode)
