@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 /* User contexts, what they may map, and their protection domains. */
+#include <linux/kmemleak.h>
 #include <linux/mm.h>
 
 #include "braid.h"
@@ -14,11 +15,16 @@ int braid_shared_alloc(struct braid_shared *shared, size_t size, bool writable)
 	shared->writable = writable;
 	shared->memory = alloc_pages_exact(
 		shared->size, GFP_KERNEL_ACCOUNT | __GFP_ZERO | __GFP_RETRY_MAYFAIL | __GFP_NOWARN);
-	return shared->memory ? 0 : -ENOMEM;
+	if (!shared->memory)
+		return -ENOMEM;
+	/* kmemleak follows only the slab and vmalloc() by itself. */
+	kmemleak_alloc(shared->memory, shared->size, 1, GFP_KERNEL);
+	return 0;
 }
 
 void braid_shared_free(struct braid_shared *shared)
 {
+	kmemleak_free(shared->memory);
 	free_pages_exact(shared->memory, shared->size);
 }
 
