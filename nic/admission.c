@@ -186,6 +186,8 @@ static bool complete(const struct admission *admission)
 		    admission->operation.source_qp, admission->operation.source_nonce, &cqe.peer);
 	if (admission->operation.type == WIRE_WRITE_IMMEDIATE) {
 		cqe.flags = BRAID_CQE_IMMEDIATE;
+		cqe.request =
+			htole32(region_index(&admission->qp->nic->regions, &admission->target));
 		cqe.argument[0] = htole64(admission->operation.argument[0]);
 		cqe.argument[1] = htole64(admission->operation.argument[1]);
 	} else {

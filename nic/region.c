@@ -94,13 +94,25 @@ void regions_clear(struct regions *regions)
 	*regions = (struct regions){ .config = regions->config };
 }
 
-static const struct region *authorise(const struct regions *regions, const struct span *span,
-				      uint64_t end)
+static const struct region *find_granted(const struct regions *regions, const struct span *span)
 {
 	const struct region *region = find(regions, span->key);
 
-	if (!region || region->pd != span->pd || span->access & ~region->access ||
-	    span->address < region->start ||
+	return region && region->pd == span->pd && !(span->access & ~region->access) ? region :
+										       NULL;
+}
+
+uint32_t region_index(const struct regions *regions, const struct span *span)
+{
+	return find_granted(regions, span) ? span->key & BRAID_KEY_INDEX_MASK : 0;
+}
+
+static const struct region *authorise(const struct regions *regions, const struct span *span,
+				      uint64_t end)
+{
+	const struct region *region = find_granted(regions, span);
+
+	if (!region || span->address < region->start ||
 	    !range_fits(span->address - region->start, end, region->length))
 		return NULL;
 	return region;

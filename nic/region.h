@@ -32,6 +32,9 @@ void regions_clear(struct regions *regions);
 /* No bytes need no right. */
 bool region_allows(const struct regions *regions, const struct span *span, uint64_t length);
 
+/* The index of the span's region if its key grants the access, wherever it starts; or zero. */
+uint32_t region_index(const struct regions *regions, const struct span *span);
+
 /* The bytes at an offset from the span's start, or NULL if they are refused or lie apart. */
 void *region_find(const struct regions *regions, const struct span *span, uint64_t offset,
 		  size_t length, bool write);

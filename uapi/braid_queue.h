@@ -86,7 +86,11 @@ struct braid_cqe {
 	struct braid_address peer; /* the destination of a request, else the sender */
 	__le64 length; /* bytes moved */
 	__le64 argument[2]; /* IMMEDIATE: the sender's */
-	__le32 request; /* REQUEST and RECEIVE: the descriptor's tag */
+	/*
+	 * REQUEST and RECEIVE: the descriptor's tag. IMMEDIATE: the index of the region
+	 * that the sender's key lets it write. An empty write needs no key, so it may be zero.
+	 */
+	__le32 request;
 	__le16 qp;
 	__u8 status; /* enum braid_status */
 	__u8 flags; /* the phase, and an enum braid_cqe_kind */

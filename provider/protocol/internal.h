@@ -217,6 +217,7 @@ struct msg_rma {
 	void *copy; /* an atomic's payload, or an injected write that could not go at once */
 	uint64_t atomic; /* BRAID_ATOMIC() */
 	uint64_t notice; /* for the target once all is done, or zero */
+	uint64_t counted_key; /* that the write with the notice must bear, or zero */
 	uint64_t offset; /* of the next part */
 	uint64_t copy_end; /* up to here the buffer is copied, and known to be there */
 	uint32_t flags; /* enum msg_request_flags */
@@ -398,6 +399,7 @@ void msg_rma_end(struct msg_rma *rma, uint8_t cause);
 void msg_part_fill(const struct msg_rma *rma, const struct msg_part *part, void *room);
 
 /* notice.c */
+uint64_t msg_counted_key(const struct msg_request *request);
 uint64_t msg_notice_for(const struct msg_request *request);
 bool msg_notice_arrived(struct msg_endpoint *endpoint, const struct braid_cqe *cqe);
 

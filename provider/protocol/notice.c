@@ -27,17 +27,23 @@ static bool changes_target(const struct msg_request *request)
 	return !(request->flags & REQUEST_READ);
 }
 
+/* The NIC's key for the first target whose owner counts accesses, or zero. */
+uint64_t msg_counted_key(const struct msg_request *request)
+{
+	for (size_t i = 0; i < request->target_count; i++) {
+		if (request->targets[i].key & MSG_KEY_COUNTED)
+			return request->targets[i].key & ~MSG_KEY_COUNTED;
+	}
+	return 0;
+}
+
 /* Zero if the target need not be told. */
 uint64_t msg_notice_for(const struct msg_request *request)
 {
 	uint64_t notice = request->flags & REQUEST_WITH_DATA ? NOTICE_HAS_DATA : 0;
 
-	for (size_t i = 0; i < request->target_count && !(notice & NOTICE_COUNTED); i++) {
-		if (request->targets[i].key & MSG_KEY_COUNTED)
-			notice |= NOTICE_COUNTED |
-				  (index_of(request->targets[i].key) << NOTICE_REGION_SHIFT &
-				   NOTICE_REGION_MASK);
-	}
+	if (msg_counted_key(request))
+		notice |= NOTICE_COUNTED;
 	if (!notice)
 		return 0;
 	return notice | (request->length & NOTICE_LENGTH_MASK) |
@@ -46,11 +52,11 @@ uint64_t msg_notice_for(const struct msg_request *request)
 	       (request->payload ? NOTICE_ATOMIC : 0);
 }
 
-static void count(struct msg_endpoint *endpoint, uint64_t notice)
+/* The region's index is the NIC's word, not the peer's: it has checked the key. */
+static void count(struct msg_endpoint *endpoint, uint64_t notice, uint64_t index)
 {
 	struct msg_counts *counts = notice & NOTICE_READ ? endpoint->reports.remote_reads :
 							   endpoint->reports.remote_writes;
-	uint64_t index = (notice & NOTICE_REGION_MASK) >> NOTICE_REGION_SHIFT;
 
 	if (counts)
 		counts->successes++;
@@ -81,6 +87,6 @@ bool msg_notice_arrived(struct msg_endpoint *endpoint, const struct braid_cqe *c
 		msg_complete(reports->receives, done, NULL);
 	}
 	if (notice & NOTICE_COUNTED)
-		count(endpoint, notice);
+		count(endpoint, notice, le32toh(cqe->request));
 	return true;
 }

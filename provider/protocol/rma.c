@@ -40,7 +40,7 @@ static struct msg_window next_target(const struct msg_rma *rma)
 	uint64_t offset = rma->offset;
 
 	if (offset == rma->done.length)
-		return (struct msg_window){};
+		return (struct msg_window){ .key = rma->counted_key };
 	for (; offset >= target->length; target++)
 		offset -= target->length;
 	return (struct msg_window){ target->address + offset,
@@ -177,7 +177,7 @@ bool msg_rma_step(struct msg_rma *rma)
 
 	rma->offset += part.length;
 	if (rma->notice && rma->offset == rma->done.length && part.opcode == BRAID_OP_WRITE &&
-	    !rma->parts) {
+	    !rma->parts && (!rma->counted_key || target.key == rma->counted_key)) {
 		part.opcode = BRAID_OP_WRITE_IMMEDIATE;
 		part.argument[0] = rma->done.data;
 		part.argument[1] = rma->notice;
@@ -239,6 +239,7 @@ static void rma_init(struct msg_rma *rma, struct msg_peer *peer, const struct ms
 					 BRAID_OP_WRITE;
 	rma->atomic = request->atomic;
 	rma->notice = msg_notice_for(request);
+	rma->counted_key = msg_counted_key(request);
 }
 
 static bool keep_payload(struct msg_rma *rma, const struct msg_request *request)

@@ -54,10 +54,8 @@ enum msg_type {
 /* A notice is the second word of a write's immediate data. The first is the CQ data. */
 #define NOTICE_LENGTH_MASK ((1ULL << 43) - 1) /* of the whole operation */
 #define NOTICE_CHANGES (1ULL << 43) /* a write, or any atomic but a read */
-#define NOTICE_REGION_SHIFT 44
-#define NOTICE_REGION_MASK (0xffffULL << NOTICE_REGION_SHIFT) /* the counted region's index */
 #define NOTICE_HAS_DATA (1ULL << 60)
-#define NOTICE_COUNTED (1ULL << 61)
+#define NOTICE_COUNTED (1ULL << 61) /* for the region whose key the write bears */
 #define NOTICE_READ (1ULL << 62) /* a read, or an atomic that fetches */
 #define NOTICE_ATOMIC (1ULL << 63)
 

@@ -139,6 +139,42 @@ PROMISE(each_access_counts_once_at_both_ends_after_its_bytes)
 	counted_close(&to);
 }
 
+PROMISE(region_counts_only_writes_that_bear_its_key)
+{
+	struct endpoint *self = rma_endpoint_open();
+	struct counted to = counted_open();
+	struct region region = region_open(to.endpoint, 8, REMOTE_ACCESS);
+	struct region other = region_open(to.endpoint, 8, REMOTE_ACCESS);
+	struct fid_cntr *counter = counter_open(to.endpoint);
+	struct target guess = region.target;
+	struct op *both = op_new(self, 16);
+	const struct iovec piece = { both->buffer, both->size };
+	const struct fi_rma_iov targets[] = { { region.target.address, 8, region.target.key },
+					      { other.target.address, 8, other.target.key } };
+	const struct fi_msg_rma msg = { &piece,	 NULL, 1,    address_of(self, &to.endpoint->name),
+					targets, 2,    both, 0 };
+
+	must(fi_mr_bind(region.mr, &counter->fid, FI_REMOTE_WRITE));
+	/* An empty write succeeds with any key. */
+	guess.key ^= 1ULL << 63;
+	expect_written(post_write(self, guess, 0, 0));
+	expect_count(to.counters[REMOTE_WRITES], 1);
+	require_equal(fi_cntr_read(counter), 0);
+
+	expect_written(post_write(self, region.target, 0, 0));
+	expect_count(to.counters[REMOTE_WRITES], 2);
+	require_equal(fi_cntr_read(counter), 1);
+	post(fi_writemsg(self->ep, &msg, FI_COMPLETION));
+	expect_written(both);
+	expect_count(to.counters[REMOTE_WRITES], 3);
+	require_equal(fi_cntr_read(counter), 2);
+
+	region_close(&region);
+	region_close(&other);
+	must(fi_close(&counter->fid));
+	counted_close(&to);
+}
+
 PROMISE(write_to_a_closed_region_is_not_counted_for_its_successor)
 {
 	struct endpoint *self = rma_endpoint_open();
