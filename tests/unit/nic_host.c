@@ -47,6 +47,7 @@ static uint64_t host_run(struct port *port, uint64_t now)
 
 void hosts_start(const char *faults)
 {
+	random_state = 0;
 	network_init(&network);
 	for (struct host *host = hosts; host < hosts + ARRAY_SIZE(hosts); host++) {
 		memset(host, 0, sizeof(*host));

@@ -9,7 +9,9 @@
 #include "tests/unit/virtual_network.h"
 #include "uapi/braid_queue.h"
 
+#ifndef HOST_MEMORY
 #define HOST_MEMORY (32 * MIB)
+#endif
 #define RING_DEPTH 64
 #define QP_TIMEOUT (10 * SEC)
 
