@@ -3,7 +3,8 @@
 
 TEST_PACKAGES := gcc libc6-dev libfabric-dev libfabric-bin libjson-c-dev libcmocka-dev \
 	openmpi-bin libopenmpi-dev python3-pytest flake8 mypy clang-format clang-tidy shellcheck \
-	groff-base strace iproute2 autoconf automake libtool $(CLUSTER_PACKAGES)
+	groff-base strace iproute2 autoconf automake libtool clang libclang-rt-dev llvm \
+	$(CLUSTER_PACKAGES)
 
 # Debian's own Python, which sees the packages above whatever else is on the PATH.
 PYTEST := env -u MAKEFLAGS -u MFLAGS -u MAKELEVEL BRAID_TEST_BUILD=$(abspath $(O)) \
@@ -59,5 +60,7 @@ $(O)/tidy/%.ok: %.c .clang-tidy
 
 .PHONY: test test-full test-packages tidy
 .SECONDARY: $(TEST_OBJECTS)
+
+include tests/fuzz/fuzz.mk
 
 -include $(TEST_OBJECTS:.o=.d) $(TIDY:.ok=.d)

@@ -1,0 +1,494 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+/*
+ * Registers, admin commands and descriptors. The input is a guest that drives the
+ * PCI function, and whose queue pairs work on each other. After each of its moves
+ * the device must have written only to pages that a living object was given.
+ */
+#include <endian.h>
+
+#include "tests/fuzz/guest.h"
+#include "tests/fuzz/input.h"
+#include "tests/fuzz/system.h"
+#include "uapi/braid_atomic.h"
+#include "uapi/braid_queue.h"
+
+/* DMA addresses are offsets in the guest's memory, which holds these in a row. */
+#define ADMIN_AREA 0
+#define TABLES (10 * BRAID_PAGE_SIZE) /* one page, which the device may only read */
+#define RINGS (TABLES + BRAID_PAGE_SIZE)
+#define DATA (RINGS + 2 * OBJECTS * RING_SIZE)
+static_assert(sizeof(struct braid_admin_area) <= TABLES, "the layout");
+
+#define OBJECTS 4 /* of each kind, that are kept track of */
+#define RING_SIZE (3 * BRAID_PAGE_SIZE)
+#define DEPTH_BITS 4
+#define REGION_PAGES 5
+#define REGION_SIZE ((REGION_PAGES - 1) * BRAID_PAGE_SIZE)
+#define REGION_START 0x7f0000000f60ULL
+#define MOST_RUNS 8
+
+#define ADMIN(member) (ADMIN_AREA + offsetof(struct braid_admin_area, member))
+
+enum kind {
+	CQ,
+	QP,
+	REGION,
+	KINDS
+};
+
+struct object {
+	uint64_t pages; /* that it lets the device write; none once it is destroyed */
+	uint64_t handle;
+	struct braid_command command;
+	struct braid_address address;
+	uint32_t sends, receives;
+};
+
+struct page_table {
+	__le64 root;
+	__le64 leaf[REGION_PAGES];
+};
+
+static struct object objects[KINDS][OBJECTS];
+static uint32_t commands;
+static uint64_t untracked; /* pages of objects that have lost their place above */
+static uint64_t mapped; /* pages that the device's windows let it write */
+static uint64_t allowed; /* at any time since the last check */
+
+static void note_allowed(void)
+{
+	uint64_t pages = untracked | guest_pages(ADMIN_AREA, sizeof(struct braid_admin_area));
+
+	if (function_read_register(&function, BRAID_REG_STATE) != BRAID_STATE_RUNNING ||
+	    !config_allows_dma(&function.config))
+		return;
+	for (int kind = 0; kind < KINDS; kind++) {
+		for (int i = 0; i < OBJECTS; i++)
+			pages |= objects[kind][i].pages;
+	}
+	allowed |= pages & mapped;
+}
+
+static void check(void)
+{
+	note_allowed();
+	guest_check_writes(allowed);
+	allowed = 0;
+	note_allowed();
+}
+
+static void map_pages(uint64_t offset, uint64_t size, bool writable)
+{
+	const struct dma_window window = { offset, size, true, writable };
+
+	if (!dma_add(&function.dma, &window, guest_file, offset) && writable)
+		mapped |= guest_pages(offset, size);
+}
+
+static void map_memory(void)
+{
+	map_pages(ADMIN_AREA, TABLES, true);
+	map_pages(TABLES, BRAID_PAGE_SIZE, false);
+	for (uint64_t offset = RINGS; offset < DATA; offset += RING_SIZE)
+		map_pages(offset, RING_SIZE, true);
+	map_pages(DATA, GUEST_SIZE - DATA, true);
+}
+
+static void remap(void)
+{
+	uint64_t offset = RINGS + input_below(2 * OBJECTS + 1) * RING_SIZE;
+	uint64_t size = offset == DATA ? GUEST_SIZE - DATA : RING_SIZE;
+	int err = dma_remove(&function.dma, offset, size);
+
+	assert(!err);
+	mapped &= ~guest_pages(offset, size);
+	if (input_below(2))
+		map_pages(offset, size, input_below(2));
+}
+
+static void restart(void)
+{
+	const uint8_t master = PCI_COMMAND_MEMORY | PCI_COMMAND_MASTER;
+
+	function_write_config(&function, PCI_COMMAND, &master, sizeof(master));
+	function_write_register(&function, BRAID_REG_CONTROL, BRAID_CONTROL_RESET);
+	function_write_register(&function, BRAID_REG_ADMIN_LOW, ADMIN_AREA);
+	function_write_register(&function, BRAID_REG_ADMIN_HIGH, 0);
+	function_write_register(&function, BRAID_REG_CONTROL, BRAID_CONTROL_START);
+	assert(function_read_register(&function, BRAID_REG_STATE) == BRAID_STATE_RUNNING);
+	memset(objects, 0, sizeof(objects));
+	commands = 0;
+	untracked = 0;
+}
+
+/* Returns NULL unless it succeeded. */
+static const struct braid_response *execute(const struct braid_command *command)
+{
+	uint32_t slot = commands % BRAID_ADMIN_DEPTH;
+	const struct braid_response *response =
+		&((const struct braid_admin_area *)(guest_memory + ADMIN_AREA))->responses[slot];
+
+	guest_write(ADMIN(commands) + slot * sizeof(*command), command, sizeof(*command));
+	function_write_register(&function, BRAID_REG_ADMIN_DOORBELL, ++commands);
+	if (function_read_register(&function, BRAID_REG_STATE) != BRAID_STATE_RUNNING ||
+	    untracked == ALL_PAGES)
+		return NULL;
+	assert(response->status < BRAID_STATUS_COUNT);
+	assert(response->flags == braid_phase(commands - 1, BRAID_ADMIN_DEPTH));
+	return response->status ? NULL : response;
+}
+
+static uint64_t region_pages(const struct braid_create_region *region)
+{
+	uint64_t at = le64toh(region->page_table) - TABLES, pages = 0;
+	const struct page_table *table;
+
+	if (!(le32toh(region->access) & ~BRAID_ACCESS_REMOTE_READ))
+		return 0;
+	if (at % sizeof(*table) || at / sizeof(*table) >= OBJECTS ||
+	    le64toh(region->length) > REGION_SIZE)
+		return ALL_PAGES;
+	table = (const void *)(guest_memory + TABLES + at);
+	if (le64toh(table->root) != TABLES + at + offsetof(struct page_table, leaf))
+		return ALL_PAGES;
+	for (int i = 0; i < REGION_PAGES; i++) {
+		if (le64toh(table->leaf[i]) & BRAID_PTE_VALID)
+			pages |= guest_pages(le64toh(table->leaf[i]), 1);
+	}
+	return pages;
+}
+
+static struct object *keep(enum kind kind, uint32_t place, const struct braid_command *command,
+			   uint64_t handle)
+{
+	struct object *object = &objects[kind][place];
+
+	untracked |= object->pages;
+	/* Its page table may yet change. */
+	if (kind == REGION && object->handle)
+		untracked |= guest_pages(0, GUEST_SIZE);
+	*object = (struct object){ .handle = handle, .command = *command };
+	return object;
+}
+
+static void forget(enum kind kind, uint64_t handle)
+{
+	for (struct object *object = objects[kind]; object < objects[kind] + OBJECTS; object++) {
+		if (object->handle == handle)
+			object->pages = object->handle = 0;
+	}
+}
+
+static void review_regions(void)
+{
+	for (struct object *region = objects[REGION]; region < objects[REGION] + OBJECTS; region++)
+		region->pages = region->handle ? region_pages(&region->command.create_region) : 0;
+}
+
+/* Goes by what was sent in the end, which spoiling may have made another command altogether. */
+static void submit(struct braid_command command, uint32_t place)
+{
+	const struct braid_response *response;
+	struct object *qp;
+
+	input_rarely_spoil(&command, sizeof(command));
+	response = execute(&command);
+	switch (response ? le32toh(command.opcode) : 0) {
+	case BRAID_ADMIN_CREATE_CQ:
+		keep(CQ, place, &command, le64toh(response->handle))->pages =
+			guest_pages(le64toh(command.create_cq.memory) + BRAID_RING_OFFSET,
+				    le32toh(command.create_cq.depth) * sizeof(struct braid_cqe));
+		break;
+	case BRAID_ADMIN_CREATE_QP:
+		qp = keep(QP, place, &command, le16toh(response->address.qp));
+		qp->address = response->address;
+		qp->pages = guest_pages(le64toh(command.create_qp.memory), 1);
+		break;
+	case BRAID_ADMIN_CREATE_REGION:
+		keep(REGION, place, &command, le64toh(response->handle));
+		break;
+	case BRAID_ADMIN_DESTROY_CQ:
+		forget(CQ, le64toh(command.handle));
+		break;
+	case BRAID_ADMIN_DESTROY_QP:
+		forget(QP, le64toh(command.handle));
+		break;
+	case BRAID_ADMIN_DESTROY_REGION:
+		forget(REGION, le64toh(command.handle));
+		break;
+	default:
+		break;
+	}
+	review_regions();
+}
+
+static struct braid_command blank_command(enum braid_admin_opcode opcode)
+{
+	return (struct braid_command){ .opcode = htole32(opcode), .bytes = { 0 } };
+}
+
+/* Mostly the first, so that objects meet. */
+static uint32_t choose_place(void)
+{
+	return input_rarely() ? input_below(OBJECTS) : 0;
+}
+
+static struct object *choose(enum kind kind)
+{
+	return &objects[kind][choose_place()];
+}
+
+static __le64 blank_ring(enum kind kind, uint32_t place)
+{
+	static const uint8_t zeroes[RING_SIZE];
+	uint64_t offset = RINGS + (kind * OBJECTS + place) * RING_SIZE;
+
+	guest_write(offset, zeroes, sizeof(zeroes));
+	return htole64(offset);
+}
+
+static __le32 choose_depth(void)
+{
+	return htole32(1U << (DEPTH_BITS - input_below(DEPTH_BITS + 1)));
+}
+
+static void create_cq(uint32_t place)
+{
+	struct braid_command command = blank_command(BRAID_ADMIN_CREATE_CQ);
+
+	command.create_cq.memory = blank_ring(CQ, place);
+	command.create_cq.depth = choose_depth();
+	submit(command, place);
+}
+
+static void create_qp(uint32_t place)
+{
+	struct braid_command command = blank_command(BRAID_ADMIN_CREATE_QP);
+
+	command.create_qp = (struct braid_create_qp){
+		.memory = blank_ring(QP, place),
+		.send_depth = choose_depth(),
+		.receive_depth = choose_depth(),
+		.cq = htole32(choose(CQ)->handle),
+		.doorbell_page = htole32(place),
+		.timeout_ms = htole32(SEC / MSEC),
+	};
+	submit(command, place);
+}
+
+static __le64 write_table(uint32_t place)
+{
+	uint64_t offset = TABLES + place * sizeof(struct page_table);
+	uint64_t first = DATA + 2 * place * BRAID_PAGE_SIZE;
+	struct page_table table = { .root = htole64(offset + offsetof(struct page_table, leaf)) };
+
+	for (int i = 0; i < REGION_PAGES; i++)
+		table.leaf[i] = htole64(first + i * BRAID_PAGE_SIZE + BRAID_PTE_VALID);
+	input_rarely_spoil(&table, sizeof(table));
+	guest_write(offset, &table, sizeof(table));
+	review_regions();
+	return htole64(offset);
+}
+
+static void create_region(uint32_t place)
+{
+	struct braid_command command = blank_command(BRAID_ADMIN_CREATE_REGION);
+
+	command.create_region = (struct braid_create_region){
+		.start = htole64(REGION_START),
+		.length = htole64(REGION_SIZE),
+		.page_table = write_table(place),
+		.access = htole32(BRAID_ACCESS_ALL ^ (input_rarely() ? input_below(UINT8_MAX) : 0)),
+	};
+	submit(command, place);
+}
+
+static void (*const creators[KINDS])(uint32_t place) = { create_cq, create_qp, create_region };
+
+static void create(void)
+{
+	void (*creator)(uint32_t place) = input_pick(creators);
+
+	creator(input_below(OBJECTS));
+}
+
+static void destroy_or_ask(void)
+{
+	static const enum braid_admin_opcode opcodes[] = {
+		[CQ] = BRAID_ADMIN_DESTROY_CQ,
+		[QP] = BRAID_ADMIN_DESTROY_QP,
+		[REGION] = BRAID_ADMIN_DESTROY_REGION,
+		BRAID_ADMIN_IDENTIFY,
+		BRAID_ADMIN_READ_COUNTERS,
+	};
+	uint32_t kind = input_below(ARRAY_SIZE(opcodes));
+	struct braid_command command = blank_command(opcodes[kind]);
+
+	if (kind < KINDS)
+		command.handle = htole64(input_pick(objects[kind]).handle);
+	submit(command, 0);
+}
+
+static __le64 choose_address(uint64_t length)
+{
+	return htole64(REGION_START + REGION_SIZE - length - input_length(REGION_SIZE - length));
+}
+
+static void post(uint64_t ring, uint32_t depth, uint32_t count, void *descriptor, size_t size)
+{
+	*(uint8_t *)descriptor |= braid_phase(count, depth) ? BRAID_SQE_PHASE : 0;
+	input_rarely_spoil(descriptor, min_u64(size, offsetof(struct braid_sqe, data)));
+	guest_write(ring + (count & (depth - 1)) * size, descriptor, size);
+}
+
+static void post_send(void)
+{
+	struct object *qp = choose(QP);
+	const struct braid_create_qp *rings = &qp->command.create_qp;
+	struct braid_sqe sqe = {
+		.flags = input_rarely() ? BRAID_SQE_INLINE | BRAID_SQE_LAZY : 0,
+		.opcode = BRAID_OP_SEND + input_below(BRAID_OP_ATOMIC),
+		.destination = choose(QP)->address,
+		.local_key = htole64(choose(REGION)->handle),
+		.remote_key = htole64(choose(REGION)->handle),
+	};
+	uint64_t length = sqe.opcode == BRAID_OP_PROBE ? 0 : input_length(REGION_SIZE);
+
+	if (sqe.opcode == BRAID_OP_ATOMIC) {
+		length = 2 * sizeof(uint64_t) * input_length(BRAID_MAX_ATOMIC / sizeof(uint64_t));
+		sqe.argument[0] = htole64(BRAID_ATOMIC(input_below(BRAID_ATOMIC_OPS), 0));
+		sqe.argument[0] |= htole64(BRAID_ATOMIC(0, input_below(BRAID_ATOMIC_TYPES)));
+		sqe.argument[0] |= htole64(input_below(2) * BRAID_ATOMIC_FETCH);
+	}
+	sqe.length = htole64(length);
+	sqe.local_address = choose_address(length);
+	sqe.remote_address = choose_address(length);
+	memset(sqe.data, (int)input_below(UINT8_MAX + 1), sizeof(sqe.data));
+	post(le64toh(rings->memory) + BRAID_RING_OFFSET, le32toh(rings->send_depth), qp->sends++,
+	     &sqe, sizeof(sqe));
+	function_write_doorbell(
+		&function, le32toh(rings->doorbell_page) % BRAID_DOORBELL_PAGES * BRAID_PAGE_SIZE,
+		qp->handle);
+}
+
+static void post_receive(void)
+{
+	struct object *qp = choose(QP);
+	const struct braid_create_qp *rings = &qp->command.create_qp;
+	uint64_t length = REGION_SIZE - input_length(REGION_SIZE);
+	struct braid_rqe rqe = {
+		.length = htole64(length),
+		.address = choose_address(length),
+		.key = htole64(choose(REGION)->handle),
+	};
+
+	post(le64toh(rings->memory) + braid_receive_ring_offset(le32toh(rings->send_depth)),
+	     le32toh(rings->receive_depth), qp->receives++, &rqe, sizeof(rqe));
+}
+
+static void consume(void)
+{
+	struct object *cq = choose(CQ);
+	struct braid_cq_control control = { .armed = htole32(input_below(2)) };
+
+	cq->receives += input_rarely() ? input_word() : 1;
+	control.consumed = htole32(cq->receives);
+	guest_write(le64toh(cq->command.create_cq.memory), &control, sizeof(control));
+}
+
+/* On the rings and the data. */
+static void scribble(void)
+{
+	uint64_t word = input_word();
+
+	guest_write(RINGS + input_below(GUEST_SIZE - RINGS), &word, sizeof(word));
+}
+
+static void write_register(void)
+{
+	size_t offset = input_below(BRAID_REG_ADMIN_DOORBELL / sizeof(__le32) + 2) * sizeof(__le32);
+	uint32_t value = input_word();
+
+	function_read_register(&function, offset);
+	function_write_register(&function, offset, value);
+	/* It may run commands that were never seen here. */
+	if (offset == BRAID_REG_CONTROL || offset == BRAID_REG_ADMIN_DOORBELL)
+		untracked = ALL_PAGES;
+}
+
+static void write_config(void)
+{
+	uint64_t word = input_word();
+	size_t length = 1 + input_below(sizeof(word));
+
+	function_write_config(&function, input_length(PCI_CFG_SPACE_EXP_SIZE - length), &word,
+			      length);
+}
+
+static void ring_any_doorbell(void)
+{
+	size_t offset = input_length(DOORBELLS_SIZE / sizeof(__le32) - 1) * sizeof(__le32);
+
+	function_write_doorbell(&function, offset, input_word());
+}
+
+static void rewrite_table(void)
+{
+	write_table(choose_place());
+}
+
+/* These tend to end the fun, so they share one turn among the actions. */
+static void disrupt(void)
+{
+	static void (*const actions[])(void) = {
+		write_register, write_config, ring_any_doorbell, rewrite_table,
+		remap,		restart,      destroy_or_ask,	 destroy_or_ask,
+	};
+
+	input_pick(actions)();
+}
+
+static void run(void)
+{
+	uint64_t time = input_time();
+
+	for (uint32_t runs = 1 + input_below(MOST_RUNS); runs; runs--) {
+		guest_run_nic();
+		system_now += time;
+	}
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+	static void (*const actions[])(void) = {
+		post_send, post_send, post_send, post_receive, consume, run,
+		run,	   run,	      create,	 scribble,     disrupt,
+	};
+	struct braid_response response;
+
+	input_open(data, size);
+	guest_start();
+	mapped = allowed = 0;
+	map_memory();
+	/* Zeroes copied anywhere would not show. */
+	for (uint64_t offset = DATA; offset < GUEST_SIZE; offset += BRAID_PAGE_SIZE / 16)
+		guest_write(offset, &(uint64_t){ mix64(offset) }, sizeof(uint64_t));
+	restart();
+	for (int kind = 0; kind < KINDS; kind++)
+		creators[kind](0);
+	allowed = guest_pages(ADMIN_AREA, sizeof(struct braid_admin_area));
+	check();
+	input_play(actions, ARRAY_SIZE(actions), check);
+
+	function_reset(&function);
+	guest_run_nic();
+	braid_nic_admin(function.nic,
+			&(struct braid_command){ .opcode = htole32(BRAID_ADMIN_READ_COUNTERS),
+						 .bytes = { 0 } },
+			&response);
+	assert(!response.status && !response.counters[BRAID_COUNTER_live_cqs] &&
+	       !response.counters[BRAID_COUNTER_live_qps] &&
+	       !response.counters[BRAID_COUNTER_live_regions]);
+	guest_stop();
+	return 0;
+}
