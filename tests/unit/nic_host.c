@@ -114,8 +114,15 @@ uint64_t host_counter(struct host *host, enum braid_counter counter)
 
 struct queue queue_create(struct host *host, uint32_t cq_depth, uint64_t job_key)
 {
+	return queue_create_in(host, 1, cq_depth, job_key);
+}
+
+struct queue queue_create_in(struct host *host, uint32_t context, uint32_t cq_depth,
+			     uint64_t job_key)
+{
 	struct queue queue = {
 		.host = host,
+		.context = context,
 		.memory = allocate(host, braid_qp_memory_size(RING_DEPTH, RING_DEPTH)),
 		.cq_memory = allocate(host, braid_cq_memory_size(cq_depth)),
 		.cq_depth = cq_depth,
@@ -127,8 +134,8 @@ struct queue queue_create(struct host *host, uint32_t cq_depth, uint64_t job_key
 		.job_key = htole64(job_key),
 		.send_depth = htole32(RING_DEPTH),
 		.receive_depth = htole32(RING_DEPTH),
-		.pd = htole32(1),
-		.doorbell_page = htole32(1),
+		.pd = htole32(context),
+		.doorbell_page = htole32(context),
 		.timeout_ms = htole32(QP_TIMEOUT / MSEC),
 	};
 
@@ -149,7 +156,7 @@ void queue_post(struct queue *queue, struct braid_sqe sqe)
 	sqe.flags |= braid_phase(queue->sent, RING_DEPTH) ? BRAID_SQE_PHASE : 0;
 	ring[queue->sent++ % RING_DEPTH] = sqe;
 	if (!queue->control->polling)
-		braid_nic_doorbell(queue->host->nic, 1, le16toh(queue->address.qp));
+		braid_nic_doorbell(queue->host->nic, queue->context, le16toh(queue->address.qp));
 }
 
 void queue_post_receive(struct queue *queue, const struct buffer *buffer, uint32_t request)

@@ -31,6 +31,7 @@ struct queue {
 	uint64_t memory, cq_memory;
 	struct braid_qp_control *control;
 	struct braid_cq_control *cq_control;
+	uint32_t context; /* its protection domain and its doorbell page */
 	uint32_t cq, cq_depth;
 	uint32_t sent, posted, consumed;
 };
@@ -56,6 +57,8 @@ uint64_t host_counter(struct host *host, enum braid_counter counter);
 
 /* In protection domain 1, with doorbell page 1. */
 struct queue queue_create(struct host *host, uint32_t cq_depth, uint64_t job_key);
+struct queue queue_create_in(struct host *host, uint32_t context, uint32_t cq_depth,
+			     uint64_t job_key);
 /* Rings only if the NIC is not polling. */
 void queue_post(struct queue *queue, struct braid_sqe sqe);
 void queue_post_receive(struct queue *queue, const struct buffer *buffer, uint32_t request);
