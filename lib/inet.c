@@ -79,6 +79,32 @@ int braid_parse_host(const char *text, struct braid_host *host, struct braid_err
 	return 0;
 }
 
+static bool parse_port(const char *text, size_t length, uint16_t *port)
+{
+	char digits[16];
+	uint64_t number;
+
+	if (!braid_trim(text, length, digits, sizeof(digits)) ||
+	    !braid_parse_number(digits, &number) || !number || number > UINT16_MAX)
+		return false;
+	*port = (uint16_t)number;
+	return true;
+}
+
+int braid_parse_ports(const char *text, struct braid_ports *ports, struct braid_error *error)
+{
+	size_t length = strcspn(text, "-:");
+	const char *last = text[length] ? text + length + 1 : text;
+
+	if (parse_port(text, length, &ports->first) &&
+	    parse_port(last, strlen(last), &ports->last) && ports->first <= ports->last)
+		return 0;
+	return braid_fail(
+		error, -EINVAL,
+		"\"%.80s\" is not a rising range of ports from 1 to 65535 (write it like 47000-47199)",
+		text);
+}
+
 int braid_parse_subnet(const char *text, struct braid_subnet *subnet, struct braid_error *error)
 {
 	const char *slash = strchrnul(text, '/');

@@ -13,10 +13,17 @@ struct braid_subnet {
 	uint8_t prefix; /* of all 128 bits, so an IPv4 /24 is 120 */
 };
 
+/* UDP ports, both ends included. Zeroes stand for any. */
+struct braid_ports {
+	uint16_t first, last;
+};
+
 /* "IP", "IPV4:PORT" or "[IPV6]:PORT"; with no port, zero. These return 0 or -EINVAL. */
 int braid_parse_host(const char *text, struct braid_host *host, struct braid_error *error);
 /* "IP/BITS", or "IP" for that address alone. */
 int braid_parse_subnet(const char *text, struct braid_subnet *subnet, struct braid_error *error);
+/* "FIRST-LAST", "FIRST:LAST" as firewalls write it, or one port. */
+int braid_parse_ports(const char *text, struct braid_ports *ports, struct braid_error *error);
 
 bool braid_subnet_holds(const struct braid_subnet *subnet, const struct braid_ip *ip);
 bool braid_is_ipv4(const struct braid_ip *ip);

@@ -55,6 +55,9 @@ static enum braid_status status_of(unsigned int outcome)
 		return BRAID_STATUS_NEVER_ANSWERED;
 	case BRAID_STOPPED_ANSWERING:
 		return BRAID_STATUS_STOPPED_ANSWERING;
+	case BRAID_LARGE_LOST:
+	case WIRE_LARGE_LOST:
+		return BRAID_STATUS_LARGE_LOST;
 	default:
 		return BRAID_STATUS_REMOTE_INVALID;
 	}

@@ -63,10 +63,11 @@ static void response_done(struct outgoing *out, unsigned int outcome)
 	struct braid_operation *operation = &out->message.operation;
 	struct braid_nic *nic = out->qp->nic;
 
-	/* The memory was revoked after the request was accepted, so the news goes in its place. */
-	if (outcome == BRAID_UNREADABLE) {
+	/* The memory was revoked, or its bytes cannot get there, so the news goes in their place. */
+	if (outcome == BRAID_UNREADABLE || (outcome == BRAID_LARGE_LOST && operation->total)) {
 		operation->total = 0;
-		operation->argument[1] = WIRE_NO_ACCESS;
+		operation->argument[1] = outcome == BRAID_UNREADABLE ? WIRE_NO_ACCESS :
+								       WIRE_LARGE_LOST;
 		if (braid_transport_submit(nic->transport, &out->message, nic->now))
 			return;
 	}

@@ -20,9 +20,10 @@ import contextlib
 
 import pytest
 
-from harness import build, cmocka, limits, tally
+from harness import build, cmocka, limits, namespaces, tally
 from harness.cluster import Clusters, Fabric, Guest
 from harness.machine import Host
+from harness.sites import Site
 
 
 def pytest_configure(config):
@@ -41,6 +42,18 @@ def hosts(fabric, tmp_path):
     """Places on the host, where each process has a soft NIC on the loopback interface."""
     yield from _closing(Host(f"host{index}", tmp_path, fabric.faults)
                         for index in range(fabric.nodes))
+
+
+@pytest.fixture(scope="session")
+def namespaces_work():
+    if obstacle := namespaces.obstacle():
+        pytest.skip(obstacle)
+
+
+@pytest.fixture
+def make_site(namespaces_work, tmp_path):
+    with contextlib.ExitStack() as stack:
+        yield lambda **layout: Site(stack, tmp_path, namespaces.Layout(**layout))
 
 
 @pytest.fixture(scope="session")

@@ -76,6 +76,13 @@ def test_mistyped_cache_bound_is_named_with_its_cure(hosts, name, cure):
     assert f"{name}=lots" in result.stderr and cure in result.stderr
 
 
+@pytest.mark.parametrize("ports", ["lots", "0-10", "20-10", "1-65536", "10-", "1-2-3"])
+def test_mistyped_port_range_is_named_with_its_cure(hosts, ports):
+    result = hosts[0].run("fi_info", "-p", "braid", env={"FI_BRAID_PORTS": ports})
+    assert result.status != 0
+    assert f'FI_BRAID_PORTS: "{ports}"' in result.stderr and "47000-47199" in result.stderr
+
+
 def test_provider_is_silent_by_default(backend):
     (result,) = keep(ONE_MESSAGE, backend[0], env={"FI_BRAID_STATS": None})
     assert (result.stdout, result.stderr) == ("", "")

@@ -37,3 +37,8 @@ def test_atomics_happen_exactly_once(backend):
     initiator, target = (machine.traffic() for machine in backend)
     assert initiator["atomics"] == 2000
     assert initiator["packets_resent"] + target["packets_resent"] > 0
+
+
+def test_sender_that_ends_at_once_still_delivers(backend):
+    keep(("closing", "sender_that_ends_at_once_still_delivers"), *backend)
+    assert backend[1].traffic()["packets_resent"] > 0

@@ -1,14 +1,11 @@
 # SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 """The soft NIC on real sockets, across four ECMP paths. benchmarks/multipath times the same."""
 
-import contextlib
 import time
 
 import pytest
 
-from harness import namespaces
-from harness.machine import Host
-from harness.namespaces import PATHS, Layout, Network
+from harness.namespaces import PATHS
 from harness.promises import keep
 
 MIB = 1 << 20
@@ -19,35 +16,15 @@ FAIR_SHARE = 1 / 16
 STRETCH = 16 * MIB  # over which shares are judged
 
 
-class NamespacedHost(Host):
-    def __init__(self, name, folder, namespace):
-        super().__init__(name, folder, faults=None)
-        self._namespace = namespace
-
-    def start(self, *argv, env=None, **options):
-        env = {"FI_BRAID_DEVICE": f"soft:{namespaces.INTERFACE}", **(env or {})}
-        return super().start(*self._namespace.prefix, *argv, env=env, **options)
-
-
-class Site:
-    """A network, and a machine on each of its hosts."""
-
-    def __init__(self, stack, folder, layout):
-        self.network = stack.enter_context(contextlib.closing(Network(layout)))
-        self.machines = [
-            stack.enter_context(contextlib.closing(NamespacedHost(f"host{rank}", folder, host)))
-            for rank, host in enumerate([self.network.receiver, *self.network.senders])]
-
-
 class Flow:
     """Runs from the site's sender to its receiver, which checks every byte, until finish()."""
 
-    def __init__(self, site):
+    def __init__(self, site, env=None):
         self._network = site.network
         self._folder = site.machines[0].folder
         (self._folder / "arrivals").touch()
         self._ranks = [machine.start(machine.program("flows"), "flow_arrives_whole_and_in_order",
-                                     rank, self._folder)
+                                     rank, self._folder, env=env)
                        for rank, machine in enumerate(site.machines)]
 
     def _arrived(self):
@@ -67,18 +44,6 @@ class Flow:
         (self._folder / "stop").touch()
         for rank in self._ranks:
             rank.wait().check()
-
-
-@pytest.fixture(scope="module")
-def namespaces_work():
-    if obstacle := namespaces.obstacle():
-        pytest.skip(obstacle)
-
-
-@pytest.fixture
-def make_site(namespaces_work, tmp_path):
-    with contextlib.ExitStack() as stack:
-        yield lambda **layout: Site(stack, tmp_path, Layout(**layout))
 
 
 @pytest.mark.parametrize("ipv6", [False, True], ids=["ipv4", "ipv6"])
@@ -103,6 +68,25 @@ def test_flow_outlives_a_black_hole_and_returns_to_the_healed_path(make_site):
     while (shares := flow.carry(STRETCH))[busiest] < FAIR_SHARE:
         assert time.monotonic() < deadline, f"path {busiest} is still shunned: {shares}"
     flow.finish()
+
+
+def test_every_port_keeps_to_the_range(make_site):
+    site = make_site(mbits=None)
+    flow = Flow(site, env={"FI_BRAID_PORTS": " 47000 - 47019 "})
+    flow.carry(STRETCH)
+    for host in site.network.receiver, *site.network.senders:
+        sockets = host.run("ss", "--udp", "--all", "--numeric", "--no-header").splitlines()
+        ports = {int(line.split()[3].rpartition(":")[2]) for line in sockets}
+        assert {47000} < ports <= {47000, *range(47010, 47020)}
+    flow.finish()
+
+
+def test_nics_share_the_ranges_source_ports_until_none_is_left_to_listen_on(make_site):
+    machine = make_site(mbits=None).machines[0]
+    two_nics = ("closing", "buffers_are_untouched_once_closing_returns")
+    keep(two_nics, machine, env={"FI_BRAID_PORTS": "47000:47003"})
+    with pytest.raises(AssertionError, match="at any port from 47000 to 47000.*wider range"):
+        keep(two_nics, machine, env={"FI_BRAID_PORTS": "47000-47001"})
 
 
 @pytest.mark.parametrize("mbits", [None, 100], ids=["at_the_socket", "at_the_paths"])

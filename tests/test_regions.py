@@ -24,9 +24,9 @@ def test_atomics(backend, promise):
     assert backend[0].traffic()["atomics"] > 0
 
 
-@each_promise_of("silent_peers")
-def test_on_the_soft_nic(hosts, promise):
-    keep(promise, hosts[0], env={"FI_BRAID_TIMEOUT": "1h"})
+def test_peers_that_hold_every_buffer_hold_up_no_rma_or_atomic(hosts):
+    keep(("silent_peers", "peers_that_hold_every_buffer_hold_up_no_rma_or_atomic"), hosts[0],
+         env={"FI_BRAID_TIMEOUT": "1h"})
     assert hosts[0].traffic()["atomics"] == 1
 
 

@@ -45,7 +45,8 @@ static_assert(sizeof(struct braid_address) == 32, "device ABI");
 	X(REMOTE_ACCESS, "the peer refused the key, or the memory is unmapped there")     \
 	X(REMOTE_TOO_LONG, "the peer's receive buffer is too short")                      \
 	X(REMOTE_INVALID, "the peer does not support the operation")                      \
-	X(REMOTE_ABORTED, "the peer gave up on the operation")
+	X(REMOTE_ABORTED, "the peer gave up on the operation")                            \
+	X(LARGE_LOST, "only large packets are lost (is an MTU on the way too small?)")
 
 enum braid_status {
 #define BRAID_STATUS_ENUM(name, text) BRAID_STATUS_##name,

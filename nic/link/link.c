@@ -188,11 +188,29 @@ static int find_max_packet(const struct braid_host *local, struct braid_error *e
 	return (int)min_u64(max_u64(mtu, BRAID_MIN_PACKET + headers) - headers, BRAID_MAX_PACKET);
 }
 
-static int open_socket(struct braid_link *link, const struct braid_host *local,
+static int explain_refusal(const struct braid_link_config *config, int err,
+			   struct braid_error *error)
+{
+	const struct braid_ports *ports = &config->ports;
+	char text[BRAID_HOST_TEXT];
+
+	braid_format_host(&config->local, text);
+	if (config->local.port || !ports->first)
+		return braid_fail(
+			error, err, "cannot listen on %s: %s%s", text, strerror(-err),
+			config->local.port ? " (choose another UDP port, or leave it out)" : "");
+	return braid_fail(
+		error, err,
+		"cannot listen on %s, at any port from %u to %u: %s (give a %s range of ports)",
+		text, ports->first, ports->last - udp_source_ports(*ports), strerror(-err),
+		err == -EACCES ? "higher" : "wider");
+}
+
+static int open_socket(struct braid_link *link, const struct braid_link_config *config,
 		       struct braid_error *error)
 {
+	const struct braid_host *local = &config->local;
 	int max_packet = find_max_packet(local, error);
-	char text[BRAID_HOST_TEXT];
 	int fd;
 
 	if (max_packet < 0)
@@ -204,20 +222,18 @@ static int open_socket(struct braid_link *link, const struct braid_host *local,
 		.buffer = link_buffer,
 		.send = link_send,
 	};
-	fd = udp_listen(&link->network.local);
+	fd = udp_listen(&link->network.local, config->ports);
 	if (fd < 0)
-		return braid_fail(error, fd, "cannot listen on %s: %s%s",
-				  braid_format_host(local, text), strerror(-fd),
-				  local->port ? " (choose another UDP port, or leave it out)" : "");
+		return explain_refusal(config, fd, error);
 	link->network.traits = (struct braid_link_traits){
 		.packet_overhead = PACKET_OVERHEAD,
 		.receive_room = udp_receive_room(fd),
 		.first_window = BRAID_LINK_FIRST_WINDOW,
 		.burst = BURST,
-		.paths = is_loopback(&local->ip) ? 1 : BRAID_MAX_PATHS,
+		.paths = is_loopback(&local->ip) ? 1 : 1 + udp_source_ports(config->ports),
 		.jitter = BRAID_LINK_JITTER,
 	};
-	udp_sender_init(&link->sender, fd, &link->network);
+	udp_sender_init(&link->sender, fd, &link->network, config->ports);
 	udp_receiver_init(&link->receiver, fd, &local->ip);
 	return 0;
 }
@@ -240,7 +256,7 @@ int braid_link_open(const struct braid_link_config *config, struct braid_link **
 	for (size_t i = 0; i < config->allowed_count; i++)
 		link->allowed[i] = config->allowed[i];
 
-	err = open_socket(link, &config->local, error);
+	err = open_socket(link, config, error);
 	if (err) {
 		free(link);
 		return err;

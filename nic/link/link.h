@@ -19,6 +19,7 @@ struct braid_link;
 
 struct braid_link_config {
 	struct braid_host local; /* an address of this machine; port 0 takes any free one */
+	struct braid_ports ports; /* what "any" means, for that and for the paths */
 	const struct braid_subnet *allowed; /* the only peers, either way; with none, anybody */
 	size_t allowed_count;
 	const char *faults; /* such as "drop=1%,seed=7", or NULL */

@@ -9,24 +9,28 @@
 
 /*
  * Returns a non-blocking socket that sends ECN-capable packets and has the largest buffers
- * allowed, or a negative errno. A port of zero is replaced by the one that the kernel chose.
+ * allowed, or a negative errno. A port of zero is replaced by a free one of the range.
  */
-int udp_listen(struct braid_host *local);
-/* The same on any free port, but with the smallest receive buffer, since nobody reads it. */
-int udp_open_source(const struct braid_ip *ip);
+int udp_listen(struct braid_host *local, struct braid_ports range);
+/* The same for a path, but with the smallest receive buffer, since nobody reads it. */
+int udp_open_source(const struct braid_ip *ip, struct braid_ports range, unsigned int path);
+/* The range's last ports are for paths, and the others for listening. */
+unsigned int udp_source_ports(struct braid_ports range);
 /* How many bytes of full-sized packets its receive buffer is sure to hold. */
 uint32_t udp_receive_room(int fd);
 
 /* A socket for each path, since the source port is what switches hash. */
 struct udp_paths {
 	struct braid_ip ip;
+	struct braid_ports range;
 	int listener; /* borrowed, and path 0's socket to begin with */
 	uint64_t open_after; /* no socket is asked for until then, since one was refused */
 	int fds[BRAID_MAX_PATHS]; /* negative until first used */
 	uint64_t stuck_since[BRAID_MAX_PATHS]; /* when it was first found full, or NEVER */
 };
 
-void udp_paths_init(struct udp_paths *paths, int listener, const struct braid_ip *ip);
+void udp_paths_init(struct udp_paths *paths, int listener, const struct braid_ip *ip,
+		    struct braid_ports range);
 void udp_paths_close(struct udp_paths *paths);
 /* Returns the path, now with a socket, or another to use in its place if none can be had. */
 unsigned int udp_path_open(struct udp_paths *paths, unsigned int path, uint64_t now);
@@ -61,7 +65,8 @@ struct udp_sender {
 };
 
 /* Borrows the socket. The sender starts out zeroed. */
-void udp_sender_init(struct udp_sender *sender, int fd, const struct braid_network *network);
+void udp_sender_init(struct udp_sender *sender, int fd, const struct braid_network *network,
+		     struct braid_ports range);
 void *udp_buffer(struct udp_sender *sender);
 void udp_send(struct udp_sender *sender, const struct braid_host *to, unsigned int path,
 	      size_t length);

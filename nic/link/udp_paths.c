@@ -10,9 +10,10 @@
 /* Once a socket has been refused, the next is asked for after this long. */
 #define OPEN_AGAIN_AFTER SEC
 
-void udp_paths_init(struct udp_paths *paths, int listener, const struct braid_ip *ip)
+void udp_paths_init(struct udp_paths *paths, int listener, const struct braid_ip *ip,
+		    struct braid_ports range)
 {
-	*paths = (struct udp_paths){ .ip = *ip, .listener = listener };
+	*paths = (struct udp_paths){ .ip = *ip, .range = range, .listener = listener };
 	for (unsigned int path = 0; path < BRAID_MAX_PATHS; path++) {
 		paths->fds[path] = path ? -1 : listener;
 		paths->stuck_since[path] = NEVER;
@@ -33,9 +34,9 @@ void udp_paths_close(struct udp_paths *paths)
 }
 
 /* We can do with fewer paths, but the program around us cannot do without descriptors. */
-static int open_spare_socket(const struct braid_ip *ip)
+static int open_spare_socket(const struct udp_paths *paths, unsigned int path)
 {
-	int fd = udp_open_source(ip);
+	int fd = udp_open_source(&paths->ip, paths->range, path);
 	struct rlimit limit;
 
 	if (fd < 0 || getrlimit(RLIMIT_NOFILE, &limit) || (rlim_t)fd < limit.rlim_cur / 2)
@@ -47,7 +48,7 @@ static int open_spare_socket(const struct braid_ip *ip)
 unsigned int udp_path_open(struct udp_paths *paths, unsigned int path, uint64_t now)
 {
 	if (paths->fds[path] < 0 && now >= paths->open_after) {
-		paths->fds[path] = open_spare_socket(&paths->ip);
+		paths->fds[path] = open_spare_socket(paths, path);
 		if (paths->fds[path] < 0)
 			paths->open_after = now + OPEN_AGAIN_AFTER;
 	}
@@ -76,7 +77,7 @@ void udp_path_full(struct udp_paths *paths, unsigned int path, uint64_t now)
 	if (now < paths->stuck_since[path] + STUCK_AFTER)
 		return;
 	paths->stuck_since[path] = NEVER;
-	fd = udp_open_source(&paths->ip);
+	fd = udp_open_source(&paths->ip, paths->range, path);
 	if (fd >= 0)
 		set_socket(paths, path, fd);
 }

@@ -26,11 +26,12 @@ struct envelope {
 	union segment_control control;
 };
 
-void udp_sender_init(struct udp_sender *sender, int fd, const struct braid_network *network)
+void udp_sender_init(struct udp_sender *sender, int fd, const struct braid_network *network,
+		     struct braid_ports range)
 {
 	int none = 0;
 
-	udp_paths_init(&sender->paths, fd, &network->local.ip);
+	udp_paths_init(&sender->paths, fd, &network->local.ip, range);
 	sender->gso = !setsockopt(fd, IPPROTO_UDP, UDP_SEGMENT, &none, sizeof(none));
 	sender->max_packet = network->max_packet;
 	sender->deadline = NEVER;

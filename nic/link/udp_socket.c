@@ -13,7 +13,7 @@ static int set_option(int fd, int level, int name, int value)
 	return setsockopt(fd, level, name, &value, sizeof(value));
 }
 
-static int open_bound(struct braid_host *local, int receive_buffer)
+static int open_bound(struct braid_host *local, int receive_buffer, bool shared)
 {
 	struct sockaddr_storage storage;
 	struct sockaddr *address = (struct sockaddr *)&storage;
@@ -22,7 +22,8 @@ static int open_bound(struct braid_host *local, int receive_buffer)
 
 	if (fd < 0)
 		return -errno;
-	if (set_option(fd, SOL_SOCKET, SO_RCVBUF, receive_buffer) ||
+	if ((shared && set_option(fd, SOL_SOCKET, SO_REUSEADDR, 1)) ||
+	    set_option(fd, SOL_SOCKET, SO_RCVBUF, receive_buffer) ||
 	    set_option(fd, SOL_SOCKET, SO_SNDBUF, BUFFER_WISH) || bind(fd, address, length) ||
 	    getsockname(fd, address, &length)) {
 		int err = -errno;
@@ -39,14 +40,40 @@ static int open_bound(struct braid_host *local, int receive_buffer)
 	return fd;
 }
 
-int udp_listen(struct braid_host *local)
+unsigned int udp_source_ports(struct braid_ports range)
 {
-	return open_bound(local, BUFFER_WISH);
+	return min_u64(range.first ? (range.last - range.first + 1) / 2 : UINT16_MAX,
+		       BRAID_MAX_PATHS - 1);
 }
 
-int udp_open_source(const struct braid_ip *ip)
+int udp_listen(struct braid_host *local, struct braid_ports range)
 {
-	return open_bound(&(struct braid_host){ .ip = *ip }, 0);
+	unsigned int last = range.last - udp_source_ports(range);
+
+	if (local->port || !range.first)
+		return open_bound(local, BUFFER_WISH, false);
+	for (unsigned int port = range.first; port <= last; port++) {
+		int fd;
+
+		local->port = (uint16_t)port;
+		fd = open_bound(local, BUFFER_WISH, false);
+		if (fd != -EADDRINUSE)
+			return fd;
+	}
+	return -EADDRINUSE;
+}
+
+/* All of a machine's NICs send from the same ports of a range, or a few would use it up. */
+int udp_open_source(const struct braid_ip *ip, struct braid_ports range, unsigned int path)
+{
+	unsigned int count = udp_source_ports(range);
+	struct braid_host local = { .ip = *ip };
+
+	if (!count)
+		return -EADDRINUSE;
+	if (range.first)
+		local.port = (uint16_t)(range.last - path % count);
+	return open_bound(&local, 0, range.first);
 }
 
 /*

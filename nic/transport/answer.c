@@ -172,8 +172,10 @@ static void apply_verdicts(struct answer *answer, uint64_t cumulative)
 	apply_bitmap(answer, cumulative & ~63ULL);
 	apply_refusals(answer);
 
-	if (flow->floor != old_floor)
+	if (flow->floor != old_floor) {
 		flow->heard_at = max_u64(flow->heard_at, answer->newest_sent_at);
+		flow->flight->recovery.floor_losses = 0;
+	}
 	if (answer->settled) {
 		flow->active_at = flow->transport->now;
 		flow->flight->recovery.probes = 0;

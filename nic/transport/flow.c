@@ -13,6 +13,9 @@
 /* They outlive their senders' queues, so nothing above bounds them. */
 #define MOST_ABANDONS 65536
 
+/* So many losses of one frame, each shown by a short packet that did arrive, are no accident. */
+#define TELLING_LOSSES 3
+
 static void flow_fire(struct timer *timer);
 
 struct flow *flow_find(struct braid_transport *transport, const struct braid_host *host)
@@ -262,6 +265,28 @@ void message_end(struct braid_message *message, unsigned int outcome)
 	}
 }
 
+static enum braid_outcome diagnose(const struct flow *flow, uint64_t timeout)
+{
+	const struct recovery *recovery = &flow->flight->recovery;
+
+	if (recovery->floor_losses >= TELLING_LOSSES &&
+	    recovery->floor_lost_at + timeout / 2 >= flow->transport->now)
+		return BRAID_LARGE_LOST;
+	return flow->answered ? BRAID_STOPPED_ANSWERING : BRAID_NEVER_ANSWERED;
+}
+
+/* A queue pair that gives up on a peer should not have to wait out each later message too. */
+static void doom_followers(struct flow *flow, const struct braid_message *first)
+{
+	for (struct list *at = first->in_flow.next; at != &flow->messages; at = at->next) {
+		struct braid_message *message = container_of(at, struct braid_message, in_flow);
+
+		if (message->operation.source_nonce == first->operation.source_nonce &&
+		    message->operation.type != WIRE_ABANDON && message->timeout == first->timeout)
+			message->submitted = 0;
+	}
+}
+
 /*
  * A message lasts for as long as the floor keeps moving. Answers that leave the
  * oldest frame unsettled do not count, or a path that loses only large packets
@@ -281,9 +306,10 @@ static void expire_messages(struct flow *flow)
 			flow->expiry_check_at = min_u64(flow->expiry_check_at, due);
 			continue;
 		}
+		if (message->submitted && message->operation.type != WIRE_ABANDON)
+			doom_followers(flow, message);
 		transport->counters.timeouts++;
-		message_end(message,
-			    flow->answered ? BRAID_STOPPED_ANSWERING : BRAID_NEVER_ANSWERED);
+		message_end(message, diagnose(flow, message->timeout));
 	}
 }
 

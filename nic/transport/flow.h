@@ -43,6 +43,9 @@ struct recovery {
 	bool owes_probe;
 	uint8_t probes; /* since the last progress */
 	uint64_t probed_at;
+	/* How often the frame at the floor was lost, since the floor last moved, and when last. */
+	uint32_t floor_losses;
+	uint64_t floor_lost_at;
 };
 
 /* What a flow needs only while it is in use. */

@@ -51,6 +51,10 @@ static void declare_lost(struct flow *flow, uint64_t psn)
 	paths_lost(&flight->paths, frame->path, flow->transport->now);
 	frame_resend(flow, psn);
 
+	if (psn == flow->floor) {
+		recovery->floor_losses++;
+		recovery->floor_lost_at = flow->transport->now;
+	}
 	recovery->has_guessed = true;
 	if (++recovery->losses == TRUE_LOSSES) {
 		recovery->losses = 0;

@@ -29,7 +29,7 @@ struct braid_message {
 	struct list in_flow;
 	struct list in_queue; /* while it has bytes to cut, or waits for its receiver */
 	struct list in_rota; /* while it is the one that its tenant cuts next */
-	uint64_t submitted;
+	uint64_t submitted; /* zero once it is to expire with an earlier one */
 	uint64_t first_psn; /* zero until its first frame is cut */
 	uint64_t cut; /* bytes made into frames */
 	uint32_t unsettled; /* frames */
@@ -42,6 +42,7 @@ enum braid_outcome {
 	BRAID_UNREADABLE = 256, /* read() failed */
 	BRAID_NEVER_ANSWERED,
 	BRAID_STOPPED_ANSWERING,
+	BRAID_LARGE_LOST, /* it answers, but a frame never arrives */
 };
 
 struct braid_sender {

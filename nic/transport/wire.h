@@ -79,6 +79,7 @@ enum wire_verdict {
 	WIRE_TOO_LONG = 5,
 	WIRE_INVALID = 6,
 	WIRE_ABORTED = 7, /* it belongs to an operation that has ended */
+	WIRE_LARGE_LOST = 8, /* only in a response, which says why its bytes did not come */
 };
 
 struct wire_refusal {

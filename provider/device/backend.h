@@ -9,7 +9,7 @@
 #define BRAID_DEVICE_BACKEND_H
 
 #include "lib/error.h"
-#include "lib/network.h"
+#include "lib/inet.h"
 #include "uapi/braid_admin.h"
 #include "uapi/braid_queue.h"
 
@@ -18,6 +18,7 @@ struct braid_device_info {
 	const struct braid_backend *backend;
 	char name[64]; /* "braid0", "soft:lo" */
 	struct braid_ip ip;
+	struct braid_ports ports; /* soft: those that it may use */
 	char node[32]; /* PCI: its name in /dev/infiniband */
 	struct {
 		uint16_t domain;

@@ -196,7 +196,9 @@ static void soft_release(struct braid_device *device)
 static int soft_open(const struct braid_device_info *info, const char *faults,
 		     struct braid_device **device, struct braid_error *error)
 {
-	const struct braid_link_config config = { .local.ip = info->ip, .faults = faults };
+	const struct braid_link_config config = { .local.ip = info->ip,
+						  .ports = info->ports,
+						  .faults = faults };
 	struct soft_device *soft = calloc(1, sizeof(*soft));
 	int err;
 

@@ -93,6 +93,8 @@ static int errno_of(uint8_t cause)
 		return FI_EHOSTUNREACH;
 	case BRAID_STATUS_STOPPED_ANSWERING:
 		return FI_ETIMEDOUT;
+	case BRAID_STATUS_LARGE_LOST:
+		return FI_EMSGSIZE;
 	case BRAID_STATUS_REMOTE_GONE:
 		return FI_ECONNRESET;
 	case BRAID_STATUS_REMOTE_JOB:

@@ -19,6 +19,7 @@ static const struct {
 	  "The NIC to use: braid0, soft, soft:INTERFACE or soft:SUBNET (soft:lo for one machine). Default: the PCI NICs, or with none, the soft NIC for a caller who asks for braid by name" },
 	{ "FAULTS",
 	  "Faults for the soft NIC to inject into the packets it sends, such as drop=1%,dup=0.5%,corrupt=0.1%,reorder=5%,delay=200us,seed=7. Default: none" },
+	{ "PORTS", "The UDP ports that the soft NIC may use, such as 47000-47199. Default: any" },
 	{ "TIMEOUT", "Silence after which a peer is dead, such as 30s or 500ms. Default: 10s" },
 	{ "STATS",
 	  "Whether to print the NIC's counters on standard error when a domain closes. Default: 0" },
@@ -59,7 +60,7 @@ static void warn_of_unknown(void)
 		    !is_defined(*variable, length))
 			braid_warn(
 				"%.*s is not a setting, and is ignored (there are FI_BRAID_DEVICE, "
-				"FI_BRAID_FAULTS, FI_BRAID_TIMEOUT, FI_BRAID_STATS, "
+				"FI_BRAID_FAULTS, FI_BRAID_PORTS, FI_BRAID_TIMEOUT, FI_BRAID_STATS, "
 				"FI_BRAID_CACHE_COUNT and FI_BRAID_CACHE_SIZE)",
 				(int)length, *variable);
 	}
@@ -142,13 +143,38 @@ static int read_devices(struct settings *settings, bool soft_welcome, struct bra
 	return settings->device_count < 0 ? settings->device_count : 0;
 }
 
+/* After the devices. */
+static int read_ports(struct settings *settings, struct braid_error *error)
+{
+	struct braid_ports ports;
+	struct braid_error cause;
+	char text[64];
+
+	if (get("PORTS", text, sizeof(text), error))
+		return -EINVAL;
+	if (!*text)
+		return 0;
+	if (braid_parse_ports(text, &ports, &cause))
+		return braid_fail(error, -EINVAL, "FI_BRAID_PORTS: %s", cause.text);
+	for (int i = 0; i < settings->device_count; i++) {
+		if (device_is_pci(&settings->devices[i]))
+			return braid_fail(
+				error, -EINVAL,
+				"FI_BRAID_PORTS: only the soft NIC takes ports here; unset it, and for %s use braid-nic --ports",
+				settings->devices[i].name);
+		settings->devices[i].ports = ports;
+	}
+	return 0;
+}
+
 bool settings_read(struct settings *settings, bool soft_welcome)
 {
 	struct braid_error error;
 
 	warn_of_unknown();
 	if (read_timeout(settings, &error) || read_stats(settings, &error) ||
-	    read_cache(settings, &error) || read_devices(settings, soft_welcome, &error)) {
+	    read_cache(settings, &error) || read_devices(settings, soft_welcome, &error) ||
+	    read_ports(settings, &error)) {
 		braid_warn("%s", error.text);
 		return false;
 	}

@@ -34,7 +34,7 @@ static bool take_posted(struct matcher *matcher, struct msg_peer *peer, uint64_t
 		struct msg_receive *receive = container_of(match, struct msg_receive, match);
 
 		if (receive->kind != MSG_RECEIVE_MULTI) {
-			matcher_remove_receive(matcher, match);
+			msg_receive_unpost(matcher, receive);
 			*taken = receive;
 			break;
 		}

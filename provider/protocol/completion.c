@@ -18,6 +18,11 @@ const char *msg_cause_text(int cause)
 	}
 }
 
+static bool is_news_of_peer(uint8_t cause)
+{
+	return cause != MSG_CAUSE_CANCELED && cause != MSG_CAUSE_NO_MESSAGE;
+}
+
 void msg_complete(struct list *queue, struct msg_completion *completion,
 		  const struct msg_peer *peer)
 {
@@ -32,6 +37,8 @@ void msg_complete(struct list *queue, struct msg_completion *completion,
 	}
 	msg_buffer_done(completion);
 	if (unlikely(completion->cause))
-		completion->peer = peer ? msg_host(&peer->address) : (struct braid_host){};
+		completion->peer = peer && is_news_of_peer(completion->cause) ?
+					   msg_host(&peer->address) :
+					   (struct braid_host){};
 	list_move_to_end(queue, &completion->link);
 }

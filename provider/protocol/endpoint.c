@@ -102,7 +102,7 @@ void msg_endpoint_stop(struct msg_endpoint *endpoint, uint8_t cause)
 		msg_peer_fail(peer, cause);
 	for (size_t i = 0; i < endpoint->slots_ever_used; i++)
 		msg_slot_settle(&endpoint->slots[i], cause);
-	msg_posted_fail(endpoint, cause);
+	msg_posted_fail(endpoint, NULL, cause);
 }
 
 void msg_endpoint_close(struct msg_endpoint *endpoint)

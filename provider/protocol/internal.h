@@ -175,6 +175,7 @@ struct msg_peer {
 	/* Messages from it. */
 	struct msg_assembly assembly;
 	uint64_t last_id; /* that it announced */
+	uint32_t directed; /* receives that are posted for it alone */
 
 	/* After a failure, nothing is posted until all slots have settled and a skip has gone. */
 	bool failed;
@@ -183,7 +184,7 @@ struct msg_peer {
 	bool probing;
 	bool reminder_due; /* any packet will do */
 	uint8_t gap_cause; /* why a packet that no skip has yet followed was lost */
-	uint32_t probes; /* since it has been watched */
+	uint16_t probes; /* since it has owed a move */
 	uint32_t failures; /* since the last success */
 	uint64_t skip_id; /* last_id at the failure */
 };
@@ -415,7 +416,10 @@ void msg_announced_fail(struct msg_peer *peer, uint64_t last_id, uint8_t cause);
 void msg_receive_accept(struct msg_receive *receive, struct msg_peer *peer, uint64_t tag,
 			const struct msg_envelope *envelope, const struct msg_window *window);
 void msg_receive_end(struct msg_receive *receive, uint8_t cause);
-void msg_posted_fail(struct msg_endpoint *endpoint, uint8_t cause);
+/* Takes a posted receive out of its matcher. */
+void msg_receive_unpost(struct matcher *matcher, struct msg_receive *receive);
+/* Those for this peer alone, or all if it is NULL. */
+void msg_posted_fail(struct msg_endpoint *endpoint, const struct msg_peer *peer, uint8_t cause);
 
 /* multi.c. Retiring needs a buffer that is posted. Carving returns NULL if memory is short. */
 bool msg_multi_takes(const struct msg_receive *multi, uint64_t length);

@@ -27,12 +27,12 @@ static void release(struct msg_endpoint *endpoint, struct msg_receive *multi)
 		done->label = 0;
 		done->counts = NULL;
 	}
-	msg_complete(endpoint->reports.receives, done, NULL);
+	msg_complete(endpoint->reports.receives, done, multi->match.pattern.source);
 }
 
 void msg_multi_retire(struct msg_endpoint *endpoint, struct msg_receive *multi, uint8_t cause)
 {
-	matcher_remove_receive(&endpoint->matchers[false], &multi->match);
+	msg_receive_unpost(&endpoint->matchers[false], multi);
 	multi->multi.retired = true;
 	multi->done.cause = cause;
 	if (is_finished(multi))

@@ -54,6 +54,21 @@ void msg_peer_free(struct msg_peer *peer)
 	free(peer);
 }
 
+static bool means_nothing_can_come(uint8_t cause)
+{
+	switch (cause) {
+	case BRAID_STATUS_UNREACHABLE:
+	case BRAID_STATUS_WRONG_VERSION:
+	case BRAID_STATUS_NEVER_ANSWERED:
+	case BRAID_STATUS_STOPPED_ANSWERING:
+	case BRAID_STATUS_REMOTE_GONE:
+	case BRAID_STATUS_REMOTE_JOB:
+		return true;
+	default:
+		return false;
+	}
+}
+
 /*
  * Fails all that depends on the peer, but for what the NIC still holds, which
  * ends as its slots settle. The peer may only be cut off for a while, so it is
@@ -74,6 +89,8 @@ void msg_peer_fail(struct msg_peer *peer, uint8_t cause)
 	msg_backlog_fail(peer, cause);
 	msg_assembly_fail(peer, cause);
 	msg_fetches_fail(peer, cause);
+	if (peer->directed && means_nothing_can_come(cause))
+		msg_posted_fail(peer->endpoint, peer, cause);
 	msg_peer_schedule(peer);
 }
 
@@ -99,7 +116,7 @@ void msg_peer_watch(struct msg_peer *peer)
 	list_append(&endpoint->watched, &peer->watch_link);
 }
 
-static bool waited_for(const struct msg_peer *peer)
+static bool owes_a_move(const struct msg_peer *peer)
 {
 	const struct msg_rendezvous *rendezvous = peer->rendezvous;
 
@@ -116,7 +133,8 @@ static bool waited_for(const struct msg_peer *peer)
 static void probe(struct msg_peer *peer)
 {
 	peer->probe_due = true;
-	if (__builtin_popcount(++peer->probes) == 1)
+	peer->probes = owes_a_move(peer) ? peer->probes + 1 : 0;
+	if (__builtin_popcount(peer->probes) == 1)
 		peer->reminder_due = true;
 	msg_peer_schedule(peer);
 }
@@ -129,7 +147,7 @@ void msg_probe_watched(struct msg_endpoint *endpoint)
 		return;
 	endpoint->next_probe = now + PROBE_INTERVAL;
 	list_for_each(struct msg_peer, peer, &endpoint->watched, watch_link) {
-		if (!waited_for(peer))
+		if (!owes_a_move(peer) && !peer->directed)
 			list_remove(&peer->watch_link);
 		else if (!peer->probing)
 			probe(peer);

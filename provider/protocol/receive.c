@@ -52,10 +52,34 @@ void msg_receive_end(struct msg_receive *receive, uint8_t cause)
 		msg_complete(reports->receives, done, receive->peer);
 }
 
+static struct msg_peer *source_of(const struct msg_receive *unmatched)
+{
+	return (struct msg_peer *)unmatched->match.pattern.source;
+}
+
 static void end_unmatched(struct msg_endpoint *endpoint, struct msg_receive *receive, uint8_t cause)
 {
 	receive->done.cause = cause;
-	msg_complete(endpoint->reports.receives, &receive->done, NULL);
+	msg_complete(endpoint->reports.receives, &receive->done, source_of(receive));
+}
+
+/* A receive that only one peer can satisfy waits for that peer. */
+static void add_posted(struct matcher *matcher, struct msg_receive *receive)
+{
+	struct msg_peer *source = source_of(receive);
+
+	matcher_add_receive(matcher, &receive->match);
+	if (source) {
+		source->directed++;
+		msg_peer_watch(source);
+	}
+}
+
+void msg_receive_unpost(struct matcher *matcher, struct msg_receive *receive)
+{
+	matcher_remove_receive(matcher, &receive->match);
+	if (source_of(receive))
+		source_of(receive)->directed--;
 }
 
 static void withdraw(struct msg_endpoint *endpoint, struct matcher *matcher,
@@ -65,17 +89,19 @@ static void withdraw(struct msg_endpoint *endpoint, struct matcher *matcher,
 		msg_multi_retire(endpoint, receive, cause);
 		return;
 	}
-	matcher_remove_receive(matcher, &receive->match);
+	msg_receive_unpost(matcher, receive);
 	end_unmatched(endpoint, receive, cause);
 }
 
-void msg_posted_fail(struct msg_endpoint *endpoint, uint8_t cause)
+void msg_posted_fail(struct msg_endpoint *endpoint, const struct msg_peer *peer, uint8_t cause)
 {
 	for (size_t i = 0; i < ARRAY_SIZE(endpoint->matchers); i++) {
 		struct matcher *matcher = &endpoint->matchers[i];
 
-		list_for_each(struct msg_receive, receive, &matcher->receives, match.link)
-			withdraw(endpoint, matcher, receive, cause);
+		list_for_each(struct msg_receive, receive, &matcher->receives, match.link) {
+			if (!peer || source_of(receive) == peer)
+				withdraw(endpoint, matcher, receive, cause);
+		}
 	}
 }
 
@@ -128,7 +154,7 @@ static void match(struct msg_endpoint *endpoint, struct msg_receive *receive, ui
 		if (flags & REQUEST_PEEK)
 			end_unmatched(endpoint, receive, MSG_CAUSE_NO_MESSAGE);
 		else
-			matcher_add_receive(matcher, &receive->match);
+			add_posted(matcher, receive);
 		return;
 	}
 	arrival = container_of(found, struct msg_arrival, match);
@@ -166,7 +192,7 @@ static void match_many(struct msg_endpoint *endpoint, struct msg_receive *multi,
 	struct match_message *found;
 
 	multi->multi = (typeof(multi->multi)){ .min_room = min_room };
-	matcher_add_receive(matcher, &multi->match);
+	add_posted(matcher, multi);
 	do
 		found = matcher_find_message(matcher, &multi->match.pattern);
 	while (found && fill_with(endpoint, multi, container_of(found, struct msg_arrival, match)));

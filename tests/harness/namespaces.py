@@ -135,6 +135,10 @@ class Network:
         """Drops all that takes the path, either way. Routes stay, and nobody is told."""
         self._set_queue(path, "blackhole")
 
+    def lose_large(self, path: int) -> None:
+        """Likewise, but only packets above IPv6's least MTU: tbf drops what exceeds its burst."""
+        self._set_queue(path, f"tbf rate 1gbit burst 1400 limit {_QUEUE}")
+
     def heal(self, path: int) -> None:
         mbits = self.layout.mbits
         self._set_queue(path,
@@ -166,6 +170,7 @@ class Network:
     def _attach(self, host: Namespace, router: Namespace, mtu: int) -> None:
         _, gateway = self._join(host, INTERFACE, router, f"port{self._subnets}", mtu)
         self._route(host, [gateway])
+        host.ip("link set lo up")
 
     def _route(self, namespace: Namespace, gateways: Sequence[str]) -> None:
         everywhere = "::/0" if self.layout.ipv6 else "0.0.0.0/0"

@@ -2,7 +2,9 @@
 """Runs the PROMISE()s of a program in tests/programs/."""
 
 import re
+import signal
 import tempfile
+from pathlib import Path
 
 import pytest
 
@@ -24,6 +26,45 @@ def promises_of(program):
 def each_promise_of(program):
     """Repeats a test for each of them, which it takes as the argument `promise`."""
     return pytest.mark.parametrize("promise", promises_of(program), ids=lambda each: each[1])
+
+
+class Play:
+    """A promise whose ranks the test starts and ends, itself acting as the rank DIRECTOR."""
+
+    DIRECTOR = 9
+
+    def __init__(self, promise, folder, **options):
+        self._promise = promise
+        self._options = options
+        self._meeting = Path(tempfile.mkdtemp(dir=folder))
+        self._ranks = {}
+
+    def start(self, rank, machine, **options):
+        program, name = self._promise
+        self._ranks[rank] = machine.start(machine.program(program), name, rank, self._meeting,
+                                          **{**self._options, **options})
+        return self._ranks[rank]
+
+    def expect(self, rank, event):
+        """Waits for that rank to announce it. Each rank has a time limit."""
+        __tracebackhide__ = True
+        while not (self._meeting / f"{rank}-{event}").exists():
+            self._ranks[rank].ended(within=POLL_SECONDS)
+            self.check()
+
+    def check(self):
+        """Fails if a rank has ended badly, unless it was killed."""
+        __tracebackhide__ = True
+        for rank, process in list(self._ranks.items()):
+            if process.ended() and process.wait().status == -signal.SIGKILL:
+                del self._ranks[rank]
+            elif process.ended():
+                process.wait().check()
+
+    def announce(self, event, value=b""):
+        draft = self._meeting / "draft"
+        draft.write_bytes(value)
+        draft.rename(self._meeting / f"{self.DIRECTOR}-{event}")
 
 
 def keep(promise, *machines, prefix=(), **options):

@@ -4,8 +4,10 @@
 #include <rdma/fi_atomic.h>
 #include <string.h>
 
+#include "lib/system.h"
 #include "tests/programs/harness/message.h"
 #include "tests/programs/harness/region.h"
+#include "tests/programs/harness/timeout.h"
 #include "uapi/braid_types.h"
 
 #define PEERS 10
@@ -48,4 +50,17 @@ PROMISE(peers_that_hold_every_buffer_hold_up_no_rma_or_atomic)
 	expect_written(post_write(self, region.target, region.size, 1));
 	expect_read(post_read(self, region.target, region.size), 1);
 	region_close(&region);
+}
+
+PROMISE(closing_waits_for_injected_messages_but_not_for_ever)
+{
+	struct endpoint *self = endpoint_open();
+	struct name silent = silent_peer(self->name);
+	uint64_t began = braid_now();
+
+	post(fi_tinject(self->ep, "", 1, address_of(self, &silent), 0));
+	post_send(self, &silent, MESSAGE(.size = LARGE));
+	endpoint_close(self);
+	require(braid_now() >= began + peer_timeout());
+	require_prompt(began);
 }

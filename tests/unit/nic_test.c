@@ -392,13 +392,13 @@ static bool lose_large(struct port *port, uint8_t *packet, size_t length)
 	return length < 1000;
 }
 
-static void read_fails_when_a_living_responder_gives_up(void **state)
+static void read_is_told_that_only_large_packets_are_lost(void **state)
 {
 	struct buffer local;
 
 	begin_long_read(&local);
 	b.host->port.filter = lose_large;
-	assert_int_equal(queue_wait(&a).status, BRAID_STATUS_REMOTE_ABORTED);
+	assert_int_equal(queue_wait(&a).status, BRAID_STATUS_LARGE_LOST);
 }
 
 static void peer_that_takes_no_responses_holds_up_no_other_reader(void **state)
@@ -541,7 +541,7 @@ int main(void)
 		TEST(queue_pair_at_its_limit_resumes_by_itself),
 		TEST(read_fails_in_time_when_its_responder_dies),
 		TEST(read_fails_when_its_responder_closes),
-		TEST(read_fails_when_a_living_responder_gives_up),
+		TEST(read_is_told_that_only_large_packets_are_lost),
 		TEST(peer_that_takes_no_responses_holds_up_no_other_reader),
 		TEST(destroyed_queue_pair_leaves_its_buffers_alone),
 		TEST(doorbell_of_another_context_is_ignored),

@@ -131,7 +131,7 @@ static bool lose_large(struct port *port, uint8_t *packet, size_t length)
 	return length < 1000;
 }
 
-static void path_that_loses_only_large_packets_cannot_hang_a_message(void **state)
+static void path_that_loses_only_large_packets_is_named(void **state)
 {
 	struct parcel *large = model_send(0, 2, QP_OPEN, WIRE_SEND, 4000);
 
@@ -140,7 +140,35 @@ static void path_that_loses_only_large_packets_cannot_hang_a_message(void **stat
 		run_for(SEC);
 		model_deliver(0, 2, 8);
 	}
+	assert_int_equal(large->outcome, BRAID_LARGE_LOST);
+}
+
+static void peer_that_dies_behind_such_a_path_has_stopped_answering(void **state)
+{
+	struct parcel *large = model_send(0, 2, QP_OPEN, WIRE_SEND, 4000);
+
+	NODE(0)->filter = lose_large;
+	run_for(SEC);
+	NODE(2)->frozen = true;
+	run_until(large->ended, TIMEOUT);
 	assert_int_equal(large->outcome, BRAID_STOPPED_ANSWERING);
+}
+
+static void queue_pair_gives_up_on_all_its_messages_at_once(void **state)
+{
+	struct parcel *first = model_send(0, 1, QP_OPEN, WIRE_SEND, 8), *later, *others;
+
+	NODE(1)->frozen = true;
+	run_for(TIMEOUT - SEC);
+	later = model_send(0, 1, QP_OPEN, WIRE_SEND, 8);
+	others = model_send(0, 1, QP_OPEN, WIRE_SEND, 8);
+	others->message.operation.source_nonce = 1;
+	run_until(first->ended, 2 * SEC);
+	assert_int_equal(later->outcome, BRAID_NEVER_ANSWERED);
+
+	NODE(1)->frozen = false;
+	run_until(others->ended, SEC);
+	assert_int_equal(others->outcome, WIRE_ACCEPTED);
 }
 
 static void outage_shorter_than_the_timeout_loses_nothing(void **state)
@@ -358,7 +386,9 @@ int main(void)
 		TEST(senders_together_never_exceed_the_receivers_room),
 		TEST(silent_peer_fails_in_time_and_holds_up_nobody),
 		TEST(peer_that_dies_is_told_from_one_that_never_lived),
-		TEST(path_that_loses_only_large_packets_cannot_hang_a_message),
+		TEST(path_that_loses_only_large_packets_is_named),
+		TEST(peer_that_dies_behind_such_a_path_has_stopped_answering),
+		TEST(queue_pair_gives_up_on_all_its_messages_at_once),
 		TEST(outage_shorter_than_the_timeout_loses_nothing),
 		TEST(full_receiver_is_retried_for_ever_and_holds_up_nothing_else),
 		TEST(short_timeout_outlasts_a_receiver_that_answers),

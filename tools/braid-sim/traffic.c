@@ -58,6 +58,8 @@ static const char *describe(unsigned int outcome)
 		return "the receiver never answered";
 	case BRAID_STOPPED_ANSWERING:
 		return "the receiver stopped answering";
+	case BRAID_LARGE_LOST:
+		return "only large packets were lost";
 	default:
 		return "the receiver refused it";
 	}

@@ -169,6 +169,9 @@ static bool take_completion(struct endpoint *endpoint)
 	if (op->done)
 		fail("a second completion for one operation, with error %d", result.err);
 	op->result = result;
+	if (result.err)
+		fi_cq_strerror(endpoint->cq, result.prov_errno, result.err_data, op->why,
+			       sizeof(op->why));
 	op->done = true;
 	return true;
 }

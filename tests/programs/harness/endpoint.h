@@ -50,6 +50,7 @@ struct op {
 	struct fi_context2 context;
 	bool done;
 	struct fi_cq_err_entry result; /* err is zero for a success */
+	char why[160]; /* of a failure */
 	uint8_t *buffer;
 	size_t size;
 	struct op *next;

@@ -53,6 +53,14 @@ void look_up(int rank, const char *key, void *value, size_t size)
 	close(file);
 }
 
+bool is_published(int rank, const char *key)
+{
+	char name[NAME_MAX];
+
+	snprintf(name, sizeof(name), "%d-%s", rank, key);
+	return !faccessat(meeting_folder, name, F_OK, 0);
+}
+
 struct name swap_names(const struct endpoint *endpoint)
 {
 	struct name theirs;
@@ -62,10 +70,20 @@ struct name swap_names(const struct endpoint *endpoint)
 	return theirs;
 }
 
+void announce(const char *event)
+{
+	publish(event, "", 0);
+}
+
+void await(int rank, const char *event)
+{
+	char nothing;
+
+	look_up(rank, event, &nothing, 0);
+}
+
 void meet(const char *place)
 {
-	char token = 0;
-
-	publish(place, &token, sizeof(token));
-	look_up(!own_rank, place, &token, sizeof(token));
+	announce(place);
+	await(!own_rank, place);
 }
