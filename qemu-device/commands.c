@@ -21,11 +21,16 @@ static int obey(struct commands *commands, struct braid_error *error)
 		commands->link_down = true;
 	else if (braid_is_word(line, "link-up"))
 		commands->link_down = false;
+	else if (braid_is_word(line, "unplug"))
+		function_set_absent(commands->function, true);
+	else if (braid_is_word(line, "plug"))
+		function_set_absent(commands->function, false);
 	else if (braid_is_word(line, "none") || !braid_faults_parse(line, &faults, error))
 		commands->faults = faults;
 	else
 		return -EINVAL;
-	braid_link_change_faults(commands->link, commands->link_down ? &cut : &commands->faults);
+	braid_link_change_faults(commands->link,
+				 commands_cut_link(commands) ? &cut : &commands->faults);
 	return 0;
 }
 

@@ -5,11 +5,13 @@
 
 #include "nic/link/faults.h"
 #include "nic/link/link.h"
+#include "qemu-device/function.h"
 
 #define COMMAND_ROOM 512
 
 struct commands {
 	int fd; /* or -1, when no more can come */
+	struct function *function;
 	struct braid_link *link;
 	struct braid_fault_spec faults; /* those of the link while it is up */
 	bool link_down;
@@ -19,5 +21,10 @@ struct commands {
 
 /* Obeys the lines that one read completes. The link must have been opened with faults. */
 void commands_serve(struct commands *commands);
+
+static inline bool commands_cut_link(const struct commands *commands)
+{
+	return commands->link_down || commands->function->absent;
+}
 
 #endif

@@ -69,6 +69,12 @@ void config_reset(struct config_space *config)
 	}
 }
 
+void config_vanish(struct config_space *config)
+{
+	memset(config->bytes, UINT8_MAX, sizeof(config->bytes));
+	memset(config->writable, 0, sizeof(config->writable));
+}
+
 bool config_write(struct config_space *config, size_t offset, const uint8_t *data, size_t length)
 {
 	const size_t reset_byte = EXPRESS + PCI_EXP_DEVCTL + 1;

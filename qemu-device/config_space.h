@@ -16,6 +16,8 @@ struct config_space {
 };
 
 void config_reset(struct config_space *config);
+/* As an empty slot: it reads as all ones and ignores writes, until the next reset. */
+void config_vanish(struct config_space *config);
 
 /* The caller has checked the range. Returns whether the write asks for a function-level reset. */
 bool config_write(struct config_space *config, size_t offset, const uint8_t *data, size_t length);

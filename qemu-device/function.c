@@ -141,6 +141,8 @@ static void stop(struct function *function)
 
 uint32_t function_read_register(const struct function *function, size_t offset)
 {
+	if (function->absent)
+		return UINT32_MAX;
 	switch (offset) {
 	case BRAID_REG_VERSION:
 		return BRAID_DEVICE_VERSION;
@@ -157,6 +159,8 @@ uint32_t function_read_register(const struct function *function, size_t offset)
 
 void function_write_register(struct function *function, size_t offset, uint32_t value)
 {
+	if (function->absent)
+		return;
 	switch (offset) {
 	case BRAID_REG_CONTROL:
 		if (value == BRAID_CONTROL_RESET)
@@ -201,9 +205,20 @@ void function_set_vector(struct function *function, enum braid_vector vector, in
 void function_reset(struct function *function)
 {
 	stop(function);
-	config_reset(&function->config);
+	if (function->absent)
+		config_vanish(&function->config);
+	else
+		config_reset(&function->config);
 	function->admin_low = 0;
 	function->admin_high = 0;
+}
+
+void function_set_absent(struct function *function, bool absent)
+{
+	if (function->absent == absent)
+		return;
+	function->absent = absent;
+	function_reset(function);
 }
 
 void function_unplug(struct function *function)

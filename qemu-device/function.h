@@ -16,6 +16,7 @@ struct function {
 	int vectors
 		[BRAID_VECTORS]; /* eventfds, or -1; the client keeps the MSI-X table and masks */
 
+	bool absent; /* pulled from its slot, though the client stays connected */
 	enum braid_state state;
 	uint32_t admin_low, admin_high;
 	uint64_t admin_area; /* those two, as they stood at the start */
@@ -30,6 +31,9 @@ void function_destroy(struct function *function);
 void function_reset(struct function *function);
 /* Resets it, and gives up all that the client lent. */
 void function_unplug(struct function *function);
+
+/* Pulls it from its slot with no warning, or puts it back. Either change resets it. */
+void function_set_absent(struct function *function, bool absent);
 
 /* Takes over the descriptor, which may be -1. */
 void function_set_vector(struct function *function, enum braid_vector vector, int fd);

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "lib/system.h"
+#include "qemu-device/keeper.h"
 #include "qemu-device/report.h"
 #include "qemu-device/vfio_user.h"
 
@@ -34,6 +35,8 @@ struct loop {
 	struct braid_link *link;
 	struct commands *commands;
 	struct vfio_server server;
+	int keeper;
+	bool client_kept;
 	struct pollfd fds[SOURCES];
 	uint64_t now;
 	uint64_t poll_until;
@@ -55,7 +58,17 @@ static void admit_client(struct loop *loop)
 		close(fd);
 		return;
 	}
+	keeper_keep(loop->keeper, fd);
+	loop->client_kept = true;
 	vfio_server_attach(&loop->server, fd);
+}
+
+static void release_former_client(struct loop *loop)
+{
+	if (loop->client_kept && !vfio_server_has_client(&loop->server)) {
+		keeper_keep(loop->keeper, -1);
+		loop->client_kept = false;
+	}
 }
 
 static void deliver(void *context, const struct braid_delivery *delivery, const void *packet,
@@ -63,7 +76,7 @@ static void deliver(void *context, const struct braid_delivery *delivery, const 
 {
 	struct loop *loop = context;
 
-	if (!loop->commands->link_down)
+	if (!commands_cut_link(loop->commands))
 		braid_nic_receive(loop->function->nic, delivery, packet, length, loop->now);
 }
 
@@ -92,6 +105,7 @@ static bool take_turn(struct loop *loop)
 		report("hanging up: the file behind the guest's memory has shrunk, or its file system is full");
 		vfio_server_detach(&loop->server);
 	}
+	release_former_client(loop);
 	return active;
 }
 
@@ -126,12 +140,13 @@ static void wait_for_work(struct loop *loop, bool active)
 }
 
 void loop_run(struct function *function, struct braid_link *link, struct commands *commands,
-	      int listener, int stop_fd)
+	      int listener, int keeper, int stop_fd)
 {
 	struct loop loop = {
 		.function = function,
 		.link = link,
 		.commands = commands,
+		.keeper = keeper,
 		.fds[SOURCE_STOP] = { .fd = stop_fd, .events = POLLIN },
 		.fds[SOURCE_COMMANDS] = { .fd = commands->fd, .events = POLLIN },
 		.fds[SOURCE_LISTENER] = { .fd = listener, .events = POLLIN },

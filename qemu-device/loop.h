@@ -9,6 +9,6 @@
 
 /* Returns once stop_fd is readable. */
 void loop_run(struct function *function, struct braid_link *link, struct commands *commands,
-	      int listener, int stop_fd);
+	      int listener, int keeper, int stop_fd);
 
 #endif

@@ -7,6 +7,7 @@
 #include <sys/signalfd.h>
 #include <unistd.h>
 
+#include "qemu-device/keeper.h"
 #include "qemu-device/listener.h"
 #include "qemu-device/loop.h"
 #include "qemu-device/options.h"
@@ -32,10 +33,11 @@ static int catch_signals(struct braid_error *error)
 }
 
 static int serve(struct function *function, struct braid_link *link, const struct options *options,
-		 struct braid_error *error)
+		 int keeper, struct braid_error *error)
 {
 	struct commands commands = {
 		.fd = options->commands ? STDIN_FILENO : -1,
+		.function = function,
 		.link = link,
 		.faults = options->faults,
 	};
@@ -53,13 +55,13 @@ static int serve(struct function *function, struct braid_link *link, const struc
 	printf("braid-nic: listening on %s and UDP %s\n", path,
 	       braid_format_host(&braid_link_network(link)->local, address));
 	fflush(stdout);
-	loop_run(function, link, &commands, listener, stop_fd);
+	loop_run(function, link, &commands, listener, keeper, stop_fd);
 	listener_close(listener, path);
 	close(stop_fd);
 	return 0;
 }
 
-static int run(const struct options *options, struct braid_error *error)
+static int run(const struct options *options, int keeper, struct braid_error *error)
 {
 	static struct function function;
 	struct braid_link *link;
@@ -69,12 +71,23 @@ static int run(const struct options *options, struct braid_error *error)
 		return err;
 	if (function_init(&function, braid_link_network(link))) {
 		dma_catch_faults(&function.dma);
-		err = serve(&function, link, options, error);
+		err = serve(&function, link, options, keeper, error);
 		function_destroy(&function);
 	} else {
 		err = braid_fail(error, -ENOMEM, "cannot create the NIC: out of memory");
 	}
 	braid_link_close(link);
+	return err;
+}
+
+static int run_with_keeper(const struct options *options, struct braid_error *error)
+{
+	int keeper = keeper_start(error), err;
+
+	if (keeper < 0)
+		return keeper;
+	err = run(options, keeper, error);
+	close(keeper);
 	return err;
 }
 
@@ -89,7 +102,7 @@ int main(int argc, char **argv)
 	}
 	if (options.answer) {
 		fputs(options.answer, stdout);
-	} else if (run(&options, &error)) {
+	} else if (run_with_keeper(&options, &error)) {
 		report("%s", error.text);
 		return EXIT_FAILURE;
 	}

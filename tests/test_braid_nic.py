@@ -30,10 +30,12 @@ class Server:
     def __init__(self, stack, path, options):
         self.path = path
         self._stack = stack
+        self._ending = 0
         self._log = Path(f"{path}.log")
         with self._log.open("w") as log:
             self.process = subprocess.Popen([program(), "--socket", path, *options], text=True,
-                                            stdout=subprocess.PIPE, stderr=log)
+                                            stdin=subprocess.PIPE, stdout=subprocess.PIPE,
+                                            stderr=log)
         stack.callback(self._end)
         assert select.select([self.process.stdout], [], [], vfio.PATIENCE)[0]
         self.greeting = self.process.stdout.readline()
@@ -41,6 +43,10 @@ class Server:
 
     def log(self):
         return self._log.read_text()
+
+    def command(self, line):
+        print(line, file=self.process.stdin, flush=True)
+        return self.process.stdout.readline().rstrip()
 
     def connect(self):
         return self._stack.enter_context(contextlib.closing(vfio.Client(self.path)))
@@ -57,10 +63,15 @@ class Server:
     def proc(self, name):
         return Path("/proc", str(self.process.pid), name)
 
+    def kill(self):
+        self._ending = -signal.SIGKILL
+        self.process.kill()
+        self.process.wait()
+
     def _end(self):
         self.process.terminate()
         try:
-            assert self.process.wait(vfio.PATIENCE) == 0, self.log()
+            assert self.process.wait(vfio.PATIENCE) == self._ending, self.log()
         finally:
             self.process.kill()
             self.process.communicate()
@@ -399,6 +410,45 @@ def test_next_client_finds_nothing_of_the_last(server):
         driver.client.close()
     assert len(descriptors) == 1 and server.driver().state() == RESET
     assert "memfd:guest" not in server.proc("maps").read_text() and server.log() == ""
+
+
+def test_killed_server_hangs_up_without_a_reset(server, driver):
+    """QEMU aborts on a reset, which is what closing a socket with unread bytes gives."""
+    server.process.send_signal(signal.SIGSTOP)
+    os.waitid(os.P_PID, server.process.pid, os.WSTOPPED)
+    driver.client.write(REGS, pci.ADMIN_DOORBELL, 0, posted=True)
+    server.kill()
+    assert driver.client.socket.recv(1) == b""
+
+
+@pytest.mark.parametrize("cut, mend, receives", [
+    ("link-down", " Link-Up ", False), ("drop=100%", "none", True), ("drop=100%", "dup=1%", True),
+])
+def test_command_cuts_the_link_until_the_next(serve, cut, mend, receives):
+    server = serve("--commands", path="far")
+    near, far = serve(path="near").running_driver(), server.running_driver()
+    near.create_queues()
+    assert server.command(cut) == "ok"
+    assert server.command("dorp=1%").startswith('error: unknown fault "dorp"')
+    near.start_probe(far.create_queues())
+    while near.counters()["packets_sent"] < 3:
+        time.sleep(0.01)
+    assert bool(far.counters()["packets_received"]) == receives
+    assert near.counters()["packets_received"] == 0
+    assert server.command(mend) == "ok"
+    assert near.finish_probe() == 0
+
+
+def test_unplugged_device_is_an_empty_slot_until_it_is_plugged_in(serve):
+    server = serve("--commands")
+    driver = server.running_driver()
+    driver.create_queues()
+    assert server.command("unplug") == "ok"
+    driver.client.call(vfio.DEVICE_RESET)
+    assert driver.start() == driver.client.read(CONFIG_REGION, 0) == 2**32 - 1
+    assert server.command("plug") == "ok"
+    assert (driver.state(), driver.start()) == (RESET, RUNNING)
+    assert driver.counters()["live_qps"] == 0
 
 
 def test_second_client_is_turned_away(server, driver):

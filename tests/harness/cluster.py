@@ -26,7 +26,7 @@ _LIFE_SECONDS = 24 * 3600
 _CURES = {
     "kill": (),
     "unplug": ("plug", "nic-restart"),
-    "unbind": ("bind", "reboot"),
+    "unbind": ("bind", "reboot", "nic-restart"),
     "unload": ("load", "reboot"),
     "nic-stop": ("nic-continue", "nic-restart"),
     "nic-kill": ("nic-restart",),

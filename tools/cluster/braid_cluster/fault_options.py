@@ -13,6 +13,8 @@ FAULTS = {
     "kill": "cut the node's power, for the rest of the run; not node0",
     "reboot": "reset the guest and boot it again; not node0",
     "reset": "give the NIC a PCI reset",
+    "unplug": "pull the NIC from its slot, with no warning",
+    "plug": "end unplug",
     "unbind": "unbind the driver from the NIC",
     "bind": "end unbind",
     "unload": "remove braid.ko",
@@ -20,6 +22,7 @@ FAULTS = {
     "nic-stop": "freeze the braid-nic process",
     "nic-continue": "end nic-stop",
     "nic-kill": "kill the braid-nic process",
+    "nic-restart": "put a new braid-nic in its place, and plug that in",
 }
 
 

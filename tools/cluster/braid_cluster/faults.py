@@ -2,6 +2,7 @@
 """What each fault does to a node. Each returns once it is in force."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from . import qemu
 from .messages import STATUS_USAGE, Failure
@@ -42,46 +43,53 @@ def _require_running(node: Node, nic: Nic) -> None:
         raise Failure(f"{node.name}'s braid-nic is stopped (give nic-continue first)")
 
 
+def _require_plugged(node: Node, nic: Nic) -> None:
+    if not nic.plugged:
+        raise Failure(f"{node.name}'s NIC is unplugged (give plug first)")
+
+
 def _kill(node: Node) -> None:
     _require_dispensable(node)
     node.kill()
 
 
 def _reboot(node: Node) -> None:
-    """A guest that boots with no NIC that works fails the run."""
     _require_dispensable(node)
-    for nic in node.nics:
+    for nic in node.nics:  # a guest that boots with no NIC that works fails the run
         _require_running(node, nic)
         _require_plugged(node, nic)
+        if nic.restarts:
+            raise Failure(f"{node.name} cannot reboot after nic-restart: QEMU would abort, being "
+                          "unable to share the guest's memory with the former braid-nic")
     node.reboot()
 
 
-def _require_plugged(node: Node, nic: Nic) -> None:
-    if not nic.plugged:
-        raise Failure(f"{node.name}'s NIC is unplugged (give plug first)")
+def _have_done(chore: str, node: Node, nic: Nic) -> None:
+    _require_plugged(node, nic)
+    node.have_done(f"{chore} {qemu.nic_slot(nic.port)}")
 
 
-def _in_guest(chore: str) -> Callable[[Node, Nic], None]:
-    def ask(node: Node, nic: Nic) -> None:
-        _require_plugged(node, nic)
-        node.have_done(f"{chore} {qemu.nic_slot(nic.number)}")
-
-    return ask
+def _reset(node: Node, nic: Nic) -> None:
+    _require_running(node, nic)  # or the guest would wait for minutes for it to come back
+    _have_done("reset", node, nic)
 
 
 def _unplug(node: Node, nic: Nic) -> None:
+    """The NIC goes first, so it is a surprise to the driver."""
     if nic.plugged:
-        device = qemu.nic_device(nic.number, nic.socket)
-        node.monitor.execute("device_del", {"id": device["id"]}, "DEVICE_DELETED")
+        if not nic.killed:
+            _require_running(node, nic)
+            nic.command("unplug")
+        _have_done("remove", node, nic)
         nic.plugged = False
 
 
 def _plug(node: Node, nic: Nic) -> None:
     _require_running(node, nic)
     if not nic.plugged:
-        node.monitor.execute("device_add", qemu.nic_device(nic.number, nic.socket))
+        nic.command("plug")
         nic.plugged = True
-        node.have_done(f"await {qemu.nic_slot(nic.number)}")
+        _have_done("rescan", node, nic)
 
 
 def _stop_nic(node: Node, nic: Nic) -> None:
@@ -95,11 +103,16 @@ def _continue_nic(node: Node, nic: Nic) -> None:
 
 
 def _restart_nic(node: Node, nic: Nic) -> None:
-    """QEMU connects to a braid-nic only as the device is plugged in."""
+    if nic.restarts == qemu.NIC_RESTARTS:
+        raise Failure(f"{node.name} has no slot for another NIC: nic-restart works "
+                      f"{qemu.NIC_RESTARTS} times in a run")
     nic.kill()
     _unplug(node, nic)
     nic.start()
-    _plug(node, nic)
+    nic.restarts += 1
+    node.monitor.execute("device_add", qemu.nic_device(nic.port, nic.socket))
+    nic.plugged = True
+    _have_done("await", node, nic)
 
 
 _OF_A_NODE: dict[str, Callable[[Node], None]] = {
@@ -110,9 +123,9 @@ _OF_A_NODE: dict[str, Callable[[Node], None]] = {
 }
 
 _OF_A_NIC: dict[str, Callable[[Node, Nic], None]] = {
-    "reset": _in_guest("reset"),
-    "unbind": _in_guest("unbind"),
-    "bind": _in_guest("bind"),
+    "reset": _reset,
+    "unbind": partial(_have_done, "unbind"),
+    "bind": partial(_have_done, "bind"),
     "unplug": _unplug,
     "plug": _plug,
     "nic-stop": _stop_nic,

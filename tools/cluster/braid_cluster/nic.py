@@ -6,7 +6,7 @@ import subprocess
 import time
 from pathlib import Path
 
-from . import layout
+from . import layout, qemu
 from .events import Inbox
 from .lines import Lines
 from .logs import Log
@@ -19,10 +19,11 @@ _POLL_SECONDS = 0.001
 
 class Nic:
     def __init__(self, plan: Plan, node: str, number: int, inbox: Inbox) -> None:
-        self.number = number
         self.socket = layout.SOCKETS / f"{node}-nic{number}"
         self.stopped = False
         self.plugged = True
+        self.restarts = 0
+        self._number = number
         self._plan = plan
         self._inbox = inbox
         self._log = Log(node, f"nic{number or ''}", plan.logs)
@@ -31,6 +32,10 @@ class Nic:
     @property
     def killed(self) -> bool:
         return self._process is None
+
+    @property
+    def port(self) -> int:
+        return qemu.nic_port(self._number, self.restarts)
 
     def start(self) -> None:
         argv = [str(layout.SHARED_STACK / "bin/braid-nic"), "--socket", str(self.socket),

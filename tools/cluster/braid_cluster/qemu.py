@@ -13,6 +13,11 @@ TRIAL_PASSED = "Unable to mount root fs"
 
 _MEMORY = "2G"
 
+# QEMU connects to a braid-nic only as it adds the device, and aborts if asked to delete one.
+# So each new braid-nic needs an empty port.
+NIC_RESTARTS = 3
+_PORTS_A_NIC = 1 + NIC_RESTARTS
+
 _CPUS = {
     "kvm": "host",
     # Emulation is slow at five-level page tables, and at copying with `rep movsb`.
@@ -68,14 +73,19 @@ def command(plan: Plan, wiring: Wiring) -> list[str]:
     ]
 
 
-def nic_device(number: int, socket: Path) -> dict[str, object]:
-    return {"driver": "vfio-user-pci", "id": f"nic{number}", "bus": f"nic-port{number}",
+def nic_port(number: int, restarts: int = 0) -> int:
+    """A NIC's ports are neighbours, so that the NICs keep their order in the guest."""
+    return number * _PORTS_A_NIC + restarts
+
+
+def nic_device(port: int, socket: Path) -> dict[str, object]:
+    return {"driver": "vfio-user-pci", "id": f"nic{port}", "bus": f"nic-port{port}",
             "socket": {"type": "unix", "path": str(socket)}}
 
 
-def nic_slot(number: int) -> str:
+def nic_slot(port: int) -> str:
     """Its address in the guest, whose only bridges are the NICs' ports."""
-    return f"0000:{number + 1:02x}:00.0"
+    return f"0000:{port + 1:02x}:00.0"
 
 
 def _machine(accelerator: str, kernel_options: Sequence[str]) -> list[str]:
@@ -92,9 +102,10 @@ def _machine(accelerator: str, kernel_options: Sequence[str]) -> list[str]:
 
 def _nics(sockets: Sequence[Path]) -> list[str]:
     words = []
+    for port in range(len(sockets) * _PORTS_A_NIC):
+        words += ["-device", f"pcie-root-port,id=nic-port{port},chassis={port + 1}"]
     for number, path in enumerate(sockets):
-        words += ["-device", f"pcie-root-port,id=nic-port{number},chassis={number + 1}",
-                  "-device", json.dumps(nic_device(number, path))]
+        words += ["-device", json.dumps(nic_device(nic_port(number), path))]
     return words
 
 
