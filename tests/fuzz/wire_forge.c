@@ -87,8 +87,10 @@ static uint8_t *put_frame(uint8_t *at, const struct side *to, uint32_t psn)
 	struct wire_piece piece = { .first_psn = psn - input_below(FEW), .slot = input_below(2) };
 	uint8_t *payload;
 
-	/* Flush with the region's end, where one byte more is too much. */
+	/* Flush with either end of the region, or just beyond it. */
 	operation.address = target->address + (input_below(2) ? BUFFER_SIZE - operation.total : 0);
+	if (input_rarely())
+		operation.address += operation.address == target->address ? -1 : 1;
 	choose_arguments(to, &operation);
 	piece.length = min_u64(operation.total, MOST_PAYLOAD);
 	if (input_below(2)) {

@@ -132,21 +132,33 @@ void side_collect(struct side *side)
 	}
 }
 
+/* The sanitizer then reports any touch of the page, until it is given back. */
+static void toggle_page(struct side *side, const struct buffer *buffer, uint64_t page)
+{
+	__le64 *entry = &buffer->entries[page];
+	uint8_t *memory = buffer->host->memory;
+	void *bytes = memory + buffer->last_page - page * BRAID_PAGE_SIZE;
+
+	*entry ^= htole64(BRAID_PTE_VALID);
+	memcpy(side->before + ((uint8_t *)entry - memory), entry, sizeof(*entry));
+	if (le64toh(*entry) & BRAID_PTE_VALID)
+		__asan_unpoison_memory_region(bytes, BRAID_PAGE_SIZE);
+	else
+		__asan_poison_memory_region(bytes, BRAID_PAGE_SIZE);
+}
+
 void side_revoke(struct side *side)
 {
-	struct buffer *buffer = &input_pick(side->buffers);
-	struct host *host = buffer->host;
+	const struct buffer *buffer = &side->buffers[input_below(BUFFER_FOREIGN)];
 
 	if (!input_rarely()) {
-		__le64 *entry = &buffer->entries[input_below(page_count(buffer))];
-
-		*entry ^= htole64(BRAID_PTE_VALID);
-		memcpy(side->before + ((uint8_t *)entry - host->memory), entry, sizeof(*entry));
+		toggle_page(side, buffer, input_below(page_count(buffer)));
 	} else if (input_below(2)) {
-		host_destroy(host, BRAID_ADMIN_DESTROY_QP, le16toh(side->queue.address.qp));
+		host_destroy(buffer->host, BRAID_ADMIN_DESTROY_QP, le16toh(side->queue.address.qp));
 		side->destroyed = true;
 	} else {
-		host_destroy(host, BRAID_ADMIN_DESTROY_REGION, buffer->key);
+		host_destroy(buffer->host, BRAID_ADMIN_DESTROY_REGION, buffer->key);
+		__asan_poison_memory_region(pages_of(buffer), pages_size(buffer));
 	}
 }
 
@@ -176,6 +188,7 @@ void side_check_memory(struct side *side)
 	const struct buffer *local = &side->buffers[BUFFER_LOCAL];
 	const struct queue *queue = &side->queue;
 
+	__asan_unpoison_memory_region(queue->host->memory, HOST_MEMORY);
 	excuse(side, queue->control, braid_qp_memory_size(RING_DEPTH, RING_DEPTH));
 	excuse(side, queue->cq_control, braid_cq_memory_size(CQ_DEPTH));
 	excuse_part(side, &side->buffers[BUFFER_OPEN], &side->buffers[BUFFER_OPEN]);
@@ -183,7 +196,6 @@ void side_check_memory(struct side *side)
 		excuse_part(side, local, &side->requests[tag].buffer);
 		excuse_part(side, local, &side->receives[tag].buffer);
 	}
-	__asan_unpoison_memory_region(queue->host->memory, HOST_MEMORY);
 	assert(!memcmp(queue->host->memory, side->before, HOST_MEMORY));
 }
 
