@@ -10,6 +10,7 @@
 
 #include "admin.h"
 #include "compat.h"
+#include "quota.h"
 #include "uapi/braid_abi.h"
 
 static_assert(PAGE_SIZE == BRAID_PAGE_SIZE, "a context's doorbell page must be mapped alone");
@@ -23,6 +24,7 @@ struct braid_dev {
 	struct xarray contexts; /* by doorbell page; its lock keeps them from being freed */
 	struct xarray cqs; /* by number; likewise, and the interrupt takes it */
 	struct ida pds;
+	struct braid_quotas quotas;
 };
 
 /* Kernel memory that a process may map. A mapping keeps the pages after they are freed here. */
@@ -35,6 +37,7 @@ struct braid_shared {
 
 struct braid_context {
 	struct ib_ucontext ib;
+	struct braid_holding *holding;
 	u32 doorbell_page;
 	struct braid_shared status;
 	struct mutex shared_lock; /* keeps memory from going while it is being mapped */
@@ -46,6 +49,7 @@ struct braid_context {
 
 struct braid_pd {
 	struct ib_pd ib;
+	struct braid_holding *holding;
 	u32 number;
 };
 

@@ -133,10 +133,13 @@ static int check_context_request(struct braid_dev *dev, struct ib_udata *udata)
 
 static int acquire_context(struct braid_dev *dev, struct braid_context *context)
 {
-	int err = braid_owner_bind(context);
+	int err = braid_quota_charge(&dev->quotas, BRAID_KIND_CONTEXT, &context->holding);
 
 	if (err)
 		return err;
+	err = braid_owner_bind(context);
+	if (err)
+		goto refund;
 	err = braid_shared_alloc(&context->status, sizeof(struct braid_abi_status), false);
 	if (err)
 		goto unbind;
@@ -150,6 +153,8 @@ free_status:
 	braid_shared_free(&context->status);
 unbind:
 	braid_owner_unbind(context);
+refund:
+	braid_quota_refund(context->holding);
 	return err == -EBUSY ? -ENOSPC : err;
 }
 
@@ -195,19 +200,26 @@ void braid_dealloc_ucontext(struct ib_ucontext *ucontext)
 	xa_destroy(&context->shared);
 	braid_shared_free(&context->status);
 	mutex_destroy(&context->shared_lock);
+	braid_quota_refund(context->holding);
 }
 
 int braid_alloc_pd(struct ib_pd *ib_pd, struct ib_udata *udata)
 {
 	int err = braid_read_request(udata, NULL, 0, 0);
+	struct braid_dev *dev = to_dev(ib_pd->device);
+	struct braid_pd *pd = to_pd(ib_pd);
 	int number;
 
+	if (!err)
+		err = braid_quota_charge(&dev->quotas, BRAID_KIND_PD, &pd->holding);
 	if (err)
 		return err;
-	number = ida_alloc_range(&to_dev(ib_pd->device)->pds, 1, BRAID_MAX_PDS, GFP_KERNEL);
-	if (number < 0)
+	number = ida_alloc_range(&dev->pds, 1, BRAID_MAX_PDS, GFP_KERNEL);
+	if (number < 0) {
+		braid_quota_refund(pd->holding);
 		return number;
-	to_pd(ib_pd)->number = number;
+	}
+	pd->number = number;
 	return 0;
 }
 
@@ -215,7 +227,9 @@ int braid_dealloc_pd(struct ib_pd *ib_pd, struct ib_udata *udata)
 {
 	int err = braid_check_destroyer(udata);
 
-	if (!err)
-		ida_free(&to_dev(ib_pd->device)->pds, to_pd(ib_pd)->number);
-	return err;
+	if (err)
+		return err;
+	ida_free(&to_dev(ib_pd->device)->pds, to_pd(ib_pd)->number);
+	braid_quota_refund(to_pd(ib_pd)->holding);
+	return 0;
 }

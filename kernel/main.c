@@ -67,6 +67,7 @@ static int add_device(struct pci_dev *pci)
 	xa_init_flags(&dev->contexts, XA_FLAGS_ALLOC);
 	xa_init_flags(&dev->cqs, XA_FLAGS_LOCK_IRQ);
 	ida_init(&dev->pds);
+	braid_quotas_init(&dev->quotas);
 
 	err = braid_function_open(&dev->function, pci);
 	if (err)

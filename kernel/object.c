@@ -2,6 +2,7 @@
 #include <linux/sched.h>
 #include <linux/slab.h>
 
+#include "braid.h"
 #include "object.h"
 
 /* On the heap, since it outlives a caller who is killed. */
@@ -11,12 +12,31 @@ struct creation {
 	struct braid_object *object;
 };
 
+static int charge(struct braid_object *object, const struct braid_command *command)
+{
+	struct braid_dev *dev = container_of(object->admin, struct braid_dev, admin);
+	u32 opcode = le32_to_cpu(command->opcode);
+	enum braid_kind kind = BRAID_KIND_REGION;
+
+	if (opcode == BRAID_ADMIN_CREATE_CQ)
+		kind = BRAID_KIND_CQ;
+	else if (opcode == BRAID_ADMIN_CREATE_QP)
+		kind = BRAID_KIND_QP;
+	return braid_quota_charge(&dev->quotas, kind, &object->holding);
+}
+
+static void refund_and_release(struct braid_object *object)
+{
+	braid_quota_refund(object->holding);
+	object->release(object);
+}
+
 static void destroyed(struct braid_request *request)
 {
 	struct braid_object *object = container_of(request, struct braid_object, destroy);
 
 	if (request->state == BRAID_REQUEST_VOID || request->status == BRAID_STATUS_OK) {
-		object->release(object);
+		refund_and_release(object);
 		return;
 	}
 	/*
@@ -48,7 +68,7 @@ static int conclude(struct creation *creation)
 	int err = request->state == BRAID_REQUEST_VOID ? -EIO : braid_request_error(request);
 
 	if (err)
-		object->release(object);
+		refund_and_release(object);
 	else if (opcode == BRAID_ADMIN_CREATE_CQ)
 		prepare_destroy(object, BRAID_ADMIN_DESTROY_CQ, le64_to_cpu(response->handle));
 	else if (opcode == BRAID_ADMIN_CREATE_QP)
@@ -72,11 +92,12 @@ int braid_object_create(struct braid_object *object, const struct braid_command 
 			struct braid_address *address)
 {
 	struct creation *creation = kzalloc(sizeof(*creation), GFP_KERNEL);
-	int err;
+	int err = creation ? charge(object, command) : -ENOMEM;
 
-	if (!creation) {
+	if (err) {
+		kfree(creation);
 		object->release(object);
-		return -ENOMEM;
+		return err;
 	}
 	object->owner = current->mm;
 	creation->object = object;

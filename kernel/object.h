@@ -9,6 +9,7 @@ struct braid_object {
 	struct braid_admin *admin;
 	/* Frees the object and its memory, which the NIC can no longer touch. May sleep. */
 	void (*release)(struct braid_object *object);
+	struct braid_holding *holding;
 	const struct mm_struct *owner; /* only ever compared */
 	u64 handle; /* a queue's number or a region's key */
 	struct braid_request destroy; /* held ready, so that destroying cannot fail */

@@ -49,7 +49,7 @@ static const char *explain(int err)
 	case -EIO:
 		return "the NIC was reset, was removed or stopped answering (see dmesg)";
 	case -ENOSPC:
-		return "the NIC has as many as it can hold (rdma res shows who has them)";
+		return "the NIC is full, or this user has its share of it (rdma res shows who has what)";
 	case -EAGAIN:
 		return "the rdma cgroup's limit is reached (raise rdma.max)";
 	case -EACCES:

@@ -90,8 +90,8 @@ static int explain(const struct braid_fi_mr *mr, int err)
 			   "regions count against it too (raise it with ulimit -l)",
 			   (unsigned long long)kib, limit / KIB);
 	else if (err == -ENOSPC)
-		braid_warn(
-			"cannot register memory: the NIC's table of regions is full (close some)");
+		braid_warn("cannot register memory: the NIC's table of regions is full, or this "
+			   "user's or rdma cgroup's share of it (close some)");
 	else if (err == -EFAULT)
 		braid_warn("cannot pin %llu KiB: it is unmapped, read-only, or of a kind that the "
 			   "kernel does not let a device keep (register ordinary or shared memory)",
@@ -219,18 +219,38 @@ static struct fi_ops mr_fid_ops = {
 	.ops_open = UNSUPPORTED,
 };
 
+/* A region is open to all the endpoints of its domain, so it cannot keep to a key of its own. */
+static int check_auth_key(const struct braid_fi_domain *domain, const struct fi_mr_attr *attr)
+{
+	uint64_t job_key = domain->job_key;
+	int err;
+
+	/* Before this version, the attributes end short of the key. */
+	if (domain->fabric->fid.api_version < FI_VERSION(1, 5))
+		return 0;
+	err = braid_fi_job_key(attr->auth_key, attr->auth_key_size, &job_key);
+	if (err || job_key == domain->job_key)
+		return err;
+	braid_warn("cannot register memory with an auth_key that is not its domain's (open a "
+		   "domain with that key)");
+	return -FI_EOPNOTSUPP;
+}
+
 static int mr_regattr(struct fid *fid, const struct fi_mr_attr *attr, uint64_t flags,
 		      struct fid_mr **opened)
 {
 	struct braid_fi_domain *domain = container_of(fid, struct braid_fi_domain, fid.fid);
 	bool dmabuf = flags & BRAID_FI_MR_DMABUF;
 	struct braid_fi_mr *mr;
-	int err = 0;
+	int err;
 
 	if (!attr || attr->iov_count > 1 || ((attr->iov_count || dmabuf) && !attr->mr_iov))
 		return -FI_EINVAL;
 	if (flags & ~(BRAID_FI_MR_DMABUF | FI_RMA_EVENT))
 		return -FI_EBADFLAGS;
+	err = check_auth_key(domain, attr);
+	if (err)
+		return err;
 	mr = calloc(1, sizeof(*mr));
 	if (!mr)
 		return -FI_ENOMEM;
