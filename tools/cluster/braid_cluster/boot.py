@@ -4,14 +4,14 @@
 from pathlib import Path
 
 from . import cache, sandbox
-from .kernel import System
+from .kernel import NAMES, System
 from .layout import GUEST_FILES
 
 
 def obtain(system: System) -> Path:
     name = cache.digest(system.root.name, cache.digest_tree(GUEST_FILES))
     return cache.obtain(cache.area("boots") / name, "making boot files",
-                        lambda partial: _make(system, partial), keep=6)
+                        lambda partial: _make(system, partial), keep=2 * len(NAMES))
 
 
 def _make(system: System, folder: Path) -> None:

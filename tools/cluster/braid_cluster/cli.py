@@ -84,8 +84,9 @@ def _parser() -> argparse.ArgumentParser:
 
 def _add_action(parser: argparse.ArgumentParser) -> argparse.ArgumentParser:
     parser.usage = "%(prog)s [OPTION]... -- COMMAND [ARGUMENT]..."
-    parser.add_argument("--kernel", choices=kernel.SUITES, default=kernel.DEFAULT,
-                        help="the version of Linux, and of its headers (default: %(default)s)")
+    parser.add_argument("--kernel", choices=kernel.NAMES, default=kernel.DEFAULT,
+                        help="the version of Linux, and of its headers; debug is 6.12 with KASAN "
+                             "and lockdep, built on first use (default: %(default)s)")
     parser.add_argument("command", nargs=argparse.PARSER, action=_Command, metavar="COMMAND",
                         help="the program to run, and its arguments")
     return parser

@@ -2,15 +2,19 @@
 """Guest kernels. Each gets a copy of the root, made of hard links, with the kernel added."""
 
 import subprocess
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
-from . import cache, root, sandbox
+from . import cache, debug_kernel, root, sandbox
 from .layout import GUEST_FILES
 from .messages import say
 
 SUITES = {"6.1": "bookworm", "6.12": root.SUITE, "7": f"{root.SUITE}-backports"}
 DEFAULT = "6.12"
+DEBUG = "debug"
+NAMES = (*SUITES, DEBUG)
 
 _SCRIPT = GUEST_FILES / "add-kernel"
 
@@ -26,16 +30,25 @@ class System:
 
 def obtain(series: str) -> System:
     base = root.obtain()
-    name = f"linux-{series}-{cache.digest(base.name, SUITES[series], _SCRIPT.read_text())}"
-    folder = cache.obtain(cache.area("roots") / name, "adding a kernel",
-                          lambda partial: _add(base, series, partial), keep=2 * len(SUITES))
+    if series == DEBUG:
+        built = debug_kernel.obtain(base)
+        origin, add = [built.name], partial(_link, [base, built])
+    else:
+        origin, add = [SUITES[series], _SCRIPT.read_text()], partial(_add, base, series)
+    entry = cache.area("roots") / f"linux-{series}-{cache.digest(base.name, *origin)}"
+    folder = cache.obtain(entry, "adding a kernel", add, keep=2 * len(NAMES))
     (modules,) = (folder / "usr/lib/modules").iterdir()
     return System(folder, modules.name, base.name)
 
 
+def _link(trees: Sequence[Path], folder: Path) -> None:
+    subprocess.run(["cp", "--archive", "--link", *(f"{tree}/." for tree in trees), folder],
+                   check=True)
+
+
 def _add(base: Path, series: str, folder: Path) -> None:
     say(f"adding Linux {series} and its headers; this takes under a minute, once")
-    subprocess.run(["cp", "--archive", "--link", f"{base}/.", folder], check=True)
+    _link([base], folder)
     mounts = [sandbox.writable(folder, Path("/mnt")),
               sandbox.Mount(_SCRIPT, Path("/run/add-kernel"))]
     command = sandbox.online(base, mounts, ["sh", "/run/add-kernel", SUITES[series], "/mnt"])
