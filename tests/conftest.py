@@ -20,14 +20,14 @@ import contextlib
 
 import pytest
 
-from harness import build, cmocka, limits, namespaces, tally
+from harness import build, checkers, cmocka, limits, namespaces, tally
 from harness.cluster import Clusters, Fabric, Guest
 from harness.machine import Host
 from harness.sites import Site
 
 
 def pytest_configure(config):
-    for plugin in cmocka, limits, tally:
+    for plugin in checkers, cmocka, limits, tally:
         config.pluginmanager.register(plugin)
 
 

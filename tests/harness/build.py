@@ -63,11 +63,12 @@ def installed():
     return prefix
 
 
-def make_for_guests(*arguments):
+def make_for_guests(*arguments, kernel=None):
     """Runs make with the guests' compilers. Returns the Result; the output is in OUTPUT/guest."""
     folder = OUTPUT / "guest"
     folder.mkdir(parents=True, exist_ok=True)
-    return run(BRAID_CLUSTER, "exec", "--", *_MAKE, f"O={folder}", *arguments, folder=folder)
+    return run(BRAID_CLUSTER, "exec", *([f"--kernel={kernel}"] if kernel else []), "--", *_MAKE,
+               f"O={folder}", *arguments, folder=folder)
 
 
 @functools.cache

@@ -21,6 +21,7 @@ _ANSWER_SECONDS = 30
 _STOP_SECONDS = 90
 _FAULT_SECONDS = 180
 _LIFE_SECONDS = 24 * 3600
+_DEBUG_SLOWNESS = 5
 
 # The faults that last, beyond those of a link, and what ends each.
 _CURES = {
@@ -44,6 +45,11 @@ class Fabric:
     nics: int | None = None
     ipv6: bool = False
     expendable: bool = False  # apart from the ordinary cluster, so that a test may ruin it
+
+    @property
+    def slowness(self):
+        """What time limits are multiplied by."""
+        return _DEBUG_SLOWNESS if self.kernel == "debug" else 1
 
     def options(self):
         return [f"--{name}" if value is True else f"--{name}={value}"
@@ -133,7 +139,7 @@ class Mailbox:
 
     def answer(self, number, timeout=_ANSWER_SECONDS):
         path = self._folder / f"{number}.answer"
-        deadline = time.monotonic() + timeout
+        deadline = time.monotonic() + timeout * self._cluster.fabric.slowness
         run = self._cluster.process
         while not path.exists():
             if time.monotonic() > deadline:
@@ -215,7 +221,8 @@ class Guest(Machine):
             self.fault(self._cluster.fabric.faults or "none")
 
     def _spawn(self, argv, env, logs, timeout):
-        return GuestProcess(self._mailbox, argv, env, self.folder, logs, timeout)
+        return GuestProcess(self._mailbox, argv, env, self.folder, logs,
+                            timeout * self._cluster.fabric.slowness)
 
 
 class Clusters:

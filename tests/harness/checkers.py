@@ -1,0 +1,81 @@
+# SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+"""A pytest plugin that asks the debug kernel's checkers after each test that has used it.
+
+After the last of a run of such tests, it also unloads the driver and looks for leaks.
+"""
+
+import pytest
+
+from braid_cluster import console
+
+from .cluster import Fabric
+from .limits import DEFAULT_DEADLINE
+
+# A checker that has run out of room, or has reported once, may turn itself off.
+_STATE = """
+    dmesg --read-clear > kernel.log
+    grep -q 'debug_locks: *1$' /proc/lockdep_stats || echo lockdep has turned itself off
+    cd /sys/kernel/debug/dma-api
+    [ "$(cat disabled)" = N ] || echo DMA-API debugging has turned itself off
+    [ "$(cat error_count)" = 0 ] || echo DMA-API debugging has counted "$(cat error_count)" errors
+"""
+
+# kmemleak passes over what is under 5 s old, or has changed since the scan before. It refuses to
+# scan if it has turned itself off.
+_LEAKS = """
+    rmmod braid ib_uverbs ib_core
+    cd /sys/kernel/debug
+    echo scan > kmemleak
+    sleep 5
+    echo scan > kmemleak
+    cat kmemleak dma-api/dump
+    echo clear > kmemleak
+    awk '/foll_pin_acquired/ {n += $2} /foll_pin_released/ {n -= $2}
+         END {if (n) print n, "pages are still pinned"}' /proc/vmstat
+    modprobe braid
+"""
+
+_is_last = pytest.StashKey[bool]()
+
+
+def reports(guest):
+    """What the checkers have said since they were last asked, and which of them are off."""
+    state = guest.run("sh", "-ec", _STATE).check().stdout
+    return state + (console.complaint(guest.folder / "kernel.log") or "")
+
+
+def leaks(guest):
+    """The memory, DMA mappings and pins that outlast the driver."""
+    return guest.run("sh", "-ec", _LEAKS).check().stdout
+
+
+def _fabric_of(item):
+    mark = item and item.get_closest_marker("fabric")
+    return Fabric(**mark.kwargs) if mark else Fabric()
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if (slowness := _fabric_of(item).slowness) > 1:
+            mark = item.get_closest_marker("deadline")
+            seconds = mark.args[0] if mark else DEFAULT_DEADLINE
+            item.add_marker(pytest.mark.deadline(seconds * slowness), append=False)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_teardown(item, nextitem):
+    item.stash[_is_last] = _fabric_of(item) != _fabric_of(nextitem)
+
+
+@pytest.fixture(autouse=True)
+def checked_kernel(request):
+    if _fabric_of(request.node).kernel != "debug":
+        yield
+        return
+    assert request.node.get_closest_marker("long"), "`make test` has no time to build a kernel"
+    guests = request.getfixturevalue("cluster")
+    yield
+    for guest in guests:
+        found = (leaks(guest) if request.node.stash[_is_last] else "") + reports(guest)
+        if found:
+            pytest.fail(f"{guest.name}: {found}", pytrace=False)
