@@ -10,6 +10,7 @@ static const char help[] =
 	"\n"
 	"  --socket PATH       the Unix socket for QEMU's vfio-user-pci device\n"
 	"  --listen IP[:PORT]  the NIC's UDP address (default: 127.0.0.1, any free port)\n"
+	"  --ports FIRST-LAST  take that free port, and source ports, from this range\n"
 	"  --allow SUBNET      exchange packets only with this subnet; may be repeated\n"
 	"                      (default: loopback)\n"
 	"  --faults SPEC       mistreat the packets sent, for example\n"
@@ -22,10 +23,15 @@ static const char help[] =
 	"The guest's memory must be shared: see braid-nic(1).\n";
 
 static const struct option long_options[] = {
-	{ "socket", required_argument, NULL, 's' }, { "listen", required_argument, NULL, 'l' },
-	{ "allow", required_argument, NULL, 'a' },  { "faults", required_argument, NULL, 'f' },
-	{ "commands", no_argument, NULL, 'c' },	    { "help", no_argument, NULL, 'h' },
-	{ "version", no_argument, NULL, 'V' },	    { 0 },
+	{ "socket", required_argument, NULL, 's' },
+	{ "listen", required_argument, NULL, 'l' },
+	{ "ports", required_argument, NULL, 'p' },
+	{ "allow", required_argument, NULL, 'a' },
+	{ "faults", required_argument, NULL, 'f' },
+	{ "commands", no_argument, NULL, 'c' },
+	{ "help", no_argument, NULL, 'h' },
+	{ "version", no_argument, NULL, 'V' },
+	{ 0 },
 };
 
 static int allow(struct options *options, const char *text, struct braid_error *error)
@@ -47,6 +53,8 @@ static int take_option(struct options *options, int option, const char *word,
 		return 0;
 	case 'l':
 		return braid_parse_host(optarg, &options->link.local, error);
+	case 'p':
+		return braid_parse_ports(optarg, &options->link.ports, error);
 	case 'a':
 		return allow(options, optarg, error);
 	case 'f':

@@ -132,6 +132,7 @@ def test_manual_has_every_option_in_the_help():
     (["--faults"], "--faults", "needs a value"),
     (["--listen", "node0"], '"node0"', "10.0.0.1:4791"),
     (["--listen", "192.0.2.77"], "192.0.2.77", "--allow"),
+    (["--ports", "9-8"], '"9-8"', "47000-47199"),
     (["--allow", "127.0.0.0/33"], "/33", "0 to 32"),
     (["--allow", "::1"], "127.0.0.1", "IPv4 subnet"),
     (["--allow", "127.0.0.1"] * 65, "--allow", "64"),
@@ -201,6 +202,12 @@ def test_identify_gives_the_address_that_was_printed(serve):
     server = serve("--listen", "127.0.0.9")
     ip, port = struct.unpack_from("<12x4sH", server.running_driver().execute(pci.IDENTIFY))
     assert ip == bytes([127, 0, 0, 9]) and server.greeting.endswith(f" 127.0.0.9:{port}\n")
+
+
+def test_nics_listen_on_the_lower_half_of_their_range(serve):
+    servers = [serve("--listen", "127.0.0.9", "--ports", "61000-61019", path=name) for name in "ab"]
+    ports = {int(server.greeting.rpartition(":")[2]) for server in servers}
+    assert len(ports) == 2 and ports <= set(range(61000, 61010))
 
 
 def test_admin_queue_takes_full_batches_and_wraps(driver):
