@@ -12,6 +12,7 @@
 #include "qemu-device/loop.h"
 #include "qemu-device/options.h"
 #include "qemu-device/report.h"
+#include "qemu-device/seccomp.h"
 
 #define EXIT_USAGE 2
 
@@ -32,6 +33,17 @@ static int catch_signals(struct braid_error *error)
 	return fd;
 }
 
+static void greet(const char *path, struct braid_link *link)
+{
+	static char buffer[BUFSIZ];
+	char address[BRAID_HOST_TEXT];
+
+	/* Or the C library would ask whether this is a terminal, which the filter forbids. */
+	setvbuf(stdout, buffer, _IOLBF, sizeof(buffer));
+	printf("braid-nic: listening on %s and UDP %s\n", path,
+	       braid_format_host(&braid_link_network(link)->local, address));
+}
+
 static int serve(struct function *function, struct braid_link *link, const struct options *options,
 		 int keeper, struct braid_error *error)
 {
@@ -42,8 +54,7 @@ static int serve(struct function *function, struct braid_link *link, const struc
 		.faults = options->faults,
 	};
 	const char *path = options->socket;
-	int stop_fd = catch_signals(error), listener;
-	char address[BRAID_HOST_TEXT];
+	int stop_fd = catch_signals(error), listener, err;
 
 	if (stop_fd < 0)
 		return stop_fd;
@@ -52,13 +63,14 @@ static int serve(struct function *function, struct braid_link *link, const struc
 		close(stop_fd);
 		return listener;
 	}
-	printf("braid-nic: listening on %s and UDP %s\n", path,
-	       braid_format_host(&braid_link_network(link)->local, address));
-	fflush(stdout);
-	loop_run(function, link, &commands, listener, keeper, stop_fd);
+	err = options->unconfined ? 0 : seccomp_confine(error);
+	if (!err) {
+		greet(path, link);
+		loop_run(function, link, &commands, listener, keeper, stop_fd);
+	}
 	listener_close(listener, path);
 	close(stop_fd);
-	return 0;
+	return err;
 }
 
 static int run(const struct options *options, int keeper, struct braid_error *error)

@@ -17,21 +17,18 @@ static const char help[] =
 	"                      drop=1%,dup=0.5%,corrupt=0.1%,reorder=5%,delay=200us,seed=7\n"
 	"  --commands          take faults from standard input, one a line: link-down,\n"
 	"                      link-up, unplug, plug, SPEC or none\n"
+	"  --no-seccomp        do without the filter on system calls\n"
 	"  --help              show this and exit\n"
 	"  --version           show the version and exit\n"
 	"\n"
 	"The guest's memory must be shared: see braid-nic(1).\n";
 
 static const struct option long_options[] = {
-	{ "socket", required_argument, NULL, 's' },
-	{ "listen", required_argument, NULL, 'l' },
-	{ "ports", required_argument, NULL, 'p' },
-	{ "allow", required_argument, NULL, 'a' },
-	{ "faults", required_argument, NULL, 'f' },
-	{ "commands", no_argument, NULL, 'c' },
-	{ "help", no_argument, NULL, 'h' },
-	{ "version", no_argument, NULL, 'V' },
-	{ 0 },
+	{ "socket", required_argument, NULL, 's' }, { "listen", required_argument, NULL, 'l' },
+	{ "ports", required_argument, NULL, 'p' },  { "allow", required_argument, NULL, 'a' },
+	{ "faults", required_argument, NULL, 'f' }, { "commands", no_argument, NULL, 'c' },
+	{ "no-seccomp", no_argument, NULL, 'n' },   { "help", no_argument, NULL, 'h' },
+	{ "version", no_argument, NULL, 'V' },	    { 0 },
 };
 
 static int allow(struct options *options, const char *text, struct braid_error *error)
@@ -63,6 +60,9 @@ static int take_option(struct options *options, int option, const char *word,
 	case 'c':
 		options->commands = true;
 		options->link.faults = options->link.faults ?: "";
+		return 0;
+	case 'n':
+		options->unconfined = true;
 		return 0;
 	case 'h':
 		options->answer = help;

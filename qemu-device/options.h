@@ -14,6 +14,7 @@ struct options {
 	struct braid_subnet subnets[MAX_SUBNETS];
 	struct braid_fault_spec faults; /* link.faults, parsed */
 	bool commands;
+	bool unconfined;
 	const char *answer; /* to --help or --version: print it, and do no more */
 };
 

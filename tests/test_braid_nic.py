@@ -3,6 +3,7 @@
 
 import contextlib
 import errno
+import functools
 import os
 import random
 import re
@@ -20,20 +21,20 @@ from harness import build, pci_driver as pci, vfio_user as vfio
 from harness.pci_driver import BASE, FAILED, MEMORY_SIZE, PAGE, REGS, RESET, RUNNING
 from harness.vfio_user import CONFIG_REGION
 
-STATUS_INVALID, STATUS_UNREACHABLE = 1, 5
+STATUS_INVALID, STATUS_UNREACHABLE, STATUS_REMOTE_ACCESS = 1, 5, 11
 EXPRESS_CAPABILITY, MSIX_CAPABILITY = 0x10, 0x11
 
 
 class Server:
     """A braid-nic, which must end cleanly when the test does."""
 
-    def __init__(self, stack, path, options):
+    def __init__(self, stack, path, options, binary):
         self.path = path
         self._stack = stack
         self._ending = 0
         self._log = Path(f"{path}.log")
         with self._log.open("w") as log:
-            self.process = subprocess.Popen([program(), "--socket", path, *options], text=True,
+            self.process = subprocess.Popen([binary, "--socket", path, *options], text=True,
                                             stdin=subprocess.PIPE, stdout=subprocess.PIPE,
                                             stderr=log)
         stack.callback(self._end)
@@ -99,7 +100,8 @@ def capability(client, wanted):
 def serve(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)  # a socket's path must be short
     with contextlib.ExitStack() as stack:
-        yield lambda *options, path="nic": Server(stack, path, options)
+        yield lambda *options, path="nic", binary=None: Server(stack, path, options,
+                                                               binary or program())
 
 
 @pytest.fixture
@@ -246,6 +248,34 @@ def test_guest_cannot_send_outside_the_subnets(serve):
     near.create_queues()
     assert near.probe(far.create_queues()) == STATUS_UNREACHABLE
     assert near.counters()["packets_sent"] == 0
+
+
+def test_peer_outside_the_subnets_is_neither_heard_nor_answered(serve):
+    near = serve("--allow", "127.0.0.0/24", path="near").running_driver()
+    far = serve("--listen", "127.0.1.1", path="far").running_driver()
+    far.create_queues()
+    far.start_probe(near.create_queues())
+    while far.counters()["packets_sent"] < 3:
+        pass
+    assert near.counters()["packets_received"] == near.counters()["packets_sent"] == 0
+
+
+@pytest.mark.parametrize("size, flags, status", [
+    (PAGE, vfio.READABLE | vfio.WRITABLE, 0),
+    (PAGE, vfio.READABLE, STATUS_REMOTE_ACCESS),
+    (4, vfio.READABLE | vfio.WRITABLE, STATUS_REMOTE_ACCESS),
+    (0, 0, STATUS_REMOTE_ACCESS),
+], ids=["mapped", "read-only", "overhanging", "unmapped"])
+def test_page_table_reaches_only_what_is_mapped(server, size, flags, status):
+    """The page is in the guest's file either way, and so in braid-nic's address space."""
+    driver, last = server.driver(), MEMORY_SIZE - PAGE
+    driver.client.map(BASE, last, driver.file)
+    if size:
+        driver.client.map(BASE + last, size, driver.file, last, flags=flags)
+    assert driver.start() == RUNNING
+    address = driver.create_queues()
+    assert driver.write(address, driver.create_region(BASE + last), b"trespass") == status
+    assert driver.memory[last:last + 8] == (bytes(8) if status else b"trespass")
 
 
 @pytest.mark.parametrize("reset", [
@@ -463,6 +493,52 @@ def test_second_client_is_turned_away(server, driver):
         server.connect().negotiate()
     assert "second client" in server.log()
     driver.execute(pci.IDENTIFY)
+
+
+@functools.cache
+def confined():
+    """Not sanitized, so that it has the filter that ships."""
+    folder = build.OUTPUT / "plain"
+    path = folder / "tests/programs/confined"
+    build.make(f"O={folder}", "CFLAGS=-O2 -g -Werror", path).check()
+    return path
+
+
+def seccomp_filters(status):
+    return int(re.search(r"Seccomp_filters:\s*(\d+)", status.read_text())[1])
+
+
+def test_seccomp_filter_is_on_unless_declined(serve):
+    inherited = seccomp_filters(Path("/proc/self/status"))
+    assert seccomp_filters(serve().proc("status")) == inherited + 1
+    assert seccomp_filters(serve("--no-seccomp", path="open").proc("status")) == inherited
+
+
+@pytest.mark.parametrize("call", [
+    "open", "exec", "clone", "connect", "tcp-socket", "unix-socket", "map-code", "make-code",
+    "signal-another", "set-owner", "set-limit"])
+def test_seccomp_filter_stops_and_names_a_call(call):
+    result = build.run(confined(), call, timeout=30)
+    assert result.status == -signal.SIGSYS
+    assert re.fullmatch(r"trying (\d+)\nbraid-nic: .* forbids system call \1 .*\n", result.stderr)
+
+
+@pytest.mark.parametrize("deed, status", [("path", 0), ("abort", -signal.SIGABRT)])
+def test_seccomp_filter_allows(deed, status):
+    assert build.run(confined(), deed, timeout=30).status == status
+
+
+def test_seccomp_filter_lets_the_shipped_build_lead_a_whole_life(serve):
+    """Sanitized builds are allowed more, so the other tests could miss a call."""
+    server = serve("--faults", "dup=50%,delay=1ms", binary=build.installed() / "bin/braid-nic")
+    for life in range(2):
+        driver, peer = server.running_driver(), serve(path=f"peer{life}").running_driver()
+        driver.create_queues()
+        assert driver.probe(peer.create_queues()) == 0
+        test_second_client_is_turned_away(server, driver)
+        os.ftruncate(driver.file, 0)
+        driver.client.write(REGS, pci.ADMIN_DOORBELL, driver.posted + 1, posted=True)
+        assert driver.client.socket.recv(1) == b""
 
 
 def test_idle_device_sleeps(server, driver):

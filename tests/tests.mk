@@ -40,6 +40,10 @@ $(O)/tests/unit/simulator_test: $(O)/obj/tests/unit/simulator_test.o \
 	@mkdir -p $(@D)
 	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^ -lcmocka
 
+$(O)/tests/programs/confined: $(O)/obj/tests/programs/confined.o $(O)/obj/qemu-device/seccomp.o $(NIC)
+	@mkdir -p $(@D)
+	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^
+
 $(O)/tests/programs/%: $(O)/obj/tests/programs/%.o $(O)/tests/programs.a
 	@mkdir -p $(@D)
 	$(CC) -pthread $(CFLAGS) $(LDFLAGS) -o $@ $^ -Wl,--as-needed -lfabric -lcmocka

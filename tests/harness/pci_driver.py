@@ -15,7 +15,7 @@ REGS, DOORBELLS = 0, 2
 VERSION, STATE, CONTROL, ADMIN_LOW, ADMIN_HIGH, ADMIN_DOORBELL = 0x00, 0x04, 0x08, 0x10, 0x14, 0x18
 RESET, RUNNING, FAILED = 0, 1, 2
 DO_RESET, DO_START = 1, 2
-IDENTIFY, READ_COUNTERS, CREATE_CQ, CREATE_QP = 1, 2, 3, 5
+IDENTIFY, READ_COUNTERS, CREATE_CQ, CREATE_QP, CREATE_REGION = 1, 2, 3, 5, 7
 ADMIN_VECTOR, COMPLETION_VECTOR = 0, 1
 PCI_COMMAND, MEMORY_AND_MASTER = 4, 0x6
 ADMIN_DEPTH = 64
@@ -23,10 +23,12 @@ ADMIN_DEPTH = 64
 # Where things are in the guest's memory, which starts at DMA address BASE.
 BASE = 1 << 32
 MEMORY_SIZE = 64 * PAGE
-RESPONSES, CQ_EVENTS, CQ, QP = PAGE, 9 * PAGE, 16 * PAGE, 32 * PAGE
+RESPONSES, CQ_EVENTS, CQ, QP, PAGE_TABLE = PAGE, 9 * PAGE, 16 * PAGE, 32 * PAGE, 40 * PAGE
 
 _COUNTERS = re.findall(r"^\tX\((\w+)\)", (ROOT / "uapi/braid_admin.h").read_text(), re.MULTILINE)
-_PROBE = 5
+_WRITE, _PROBE = 2, 5
+_PHASE, _INLINE = 1, 2
+_ALL_ACCESS = 0xf
 _DEPTH = 16
 
 
@@ -101,6 +103,19 @@ class Driver:
         struct.pack_into("<I", self.memory, CQ + 4, 1)
         return address
 
+    def create_region(self, page):
+        """Registers the page with that DMA address as the bytes from zero, and returns its key."""
+        struct.pack_into("<QQ", self.memory, PAGE_TABLE, BASE + PAGE_TABLE + 8, page + 1)
+        return struct.unpack_from("<Q", self.execute(CREATE_REGION, struct.pack(
+            "<QQQII", 0, PAGE, BASE + PAGE_TABLE, 1, _ALL_ACCESS)))[0]
+
+    def write(self, address, key, data):
+        """Writes to a region as the queue pair's first operation, and returns its status."""
+        struct.pack_into("<xB6x32sQ24xQ16x160s", self.memory, QP + PAGE, _WRITE, address,
+                         len(data), key, data)
+        self._start(_INLINE)
+        return self.finish_probe()
+
     def probe(self, address):
         """Probes an address as the queue pair's first operation, and returns its status."""
         self.start_probe(address)
@@ -108,7 +123,10 @@ class Driver:
 
     def start_probe(self, address):
         struct.pack_into("<xB6x32s", self.memory, QP + PAGE, _PROBE, address)
-        self.memory[QP + PAGE] = 1
+        self._start()
+
+    def _start(self, flags=0):
+        self.memory[QP + PAGE] = _PHASE | flags
         self.client.write(DOORBELLS, self._doorbell, self._qp, posted=True)
 
     def finish_probe(self):
