@@ -17,6 +17,7 @@
 #define TELLING_LOSSES 3
 
 static void flow_fire(struct timer *timer);
+static void flow_retire(struct flow *flow);
 
 struct flow *flow_find(struct braid_transport *transport, const struct braid_host *host)
 {
@@ -37,7 +38,7 @@ static struct flow *flow_create(struct braid_transport *transport, const struct 
 
 	/* The quotas leave one idle. */
 	if (transport->flows_by_host.count >= BRAID_MAX_PEERS)
-		flow_destroy(container_of(transport->idle.next, struct flow, in_idle));
+		flow_retire(container_of(transport->idle.next, struct flow, in_idle));
 	flow = malloc(sizeof(*flow));
 	if (!flow)
 		return NULL;
@@ -98,13 +99,11 @@ static void free_flight(struct flow *flow)
 	flow->flight = NULL;
 }
 
-void flow_destroy(struct flow *flow)
+/* It must have no message. */
+static void flow_retire(struct flow *flow)
 {
 	struct braid_transport *transport = flow->transport;
 
-	/* Only the transport's own messages can be left. */
-	list_for_each(struct braid_message, message, &flow->messages, in_flow)
-		message_end(message, WIRE_ABORTED);
 	transport->counters.live_peers--;
 	hash_remove(&transport->flows_by_host, &flow->by_host);
 	list_remove(&flow->in_transport);
@@ -112,6 +111,14 @@ void flow_destroy(struct flow *flow)
 	timer_cancel(&transport->timers, &flow->timer);
 	free_flight(flow);
 	free(flow);
+}
+
+void flow_destroy(struct flow *flow)
+{
+	/* Only the transport's own messages can be left. */
+	list_for_each(struct braid_message, message, &flow->messages, in_flow)
+		message_end(message, WIRE_ABORTED);
+	flow_retire(flow);
 }
 
 void flow_enqueue(struct flow *flow, struct braid_message *message)
@@ -318,7 +325,7 @@ static void flow_idle(struct flow *flow)
 	uint64_t quiet = flow->transport->now - flow->active_at;
 
 	if (quiet >= RETIRE_TIME) {
-		flow_destroy(flow);
+		flow_retire(flow);
 		return;
 	}
 	if (quiet < IDLE_TIME) {
