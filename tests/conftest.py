@@ -69,11 +69,13 @@ def clusters(tmp_path_factory):
 
 
 @pytest.fixture
-def cluster(clusters, fabric, tmp_path):
+def cluster(clusters, fabric, tmp_path, request):
     """Guests on the PCI device. Other tests use them next: leave them as you found them."""
     booted = clusters.get(fabric)
+    failures = request.session.testsfailed
     yield from _closing(Guest(booted, mailbox, tmp_path) for mailbox in booted.mailboxes)
-    clusters.discard_ruined()
+    if booted.damage or fabric.expendable and request.session.testsfailed > failures:
+        clusters.discard(booted)
 
 
 @pytest.fixture(params=["soft", "pci"])

@@ -95,6 +95,7 @@ class Cluster:
             mailbox.dead = fault == "kill"
             if not mailbox.dead:
                 self._summon(mailbox)
+                mailbox.answer(mailbox.post("counters"), _FAULT_SECONDS)
         return result
 
     def _summon(self, mailbox):
@@ -205,8 +206,8 @@ class Guest(Machine):
         """Returns once `braid-cluster fault` has put it in force.
 
         The link is mended after the test. Any other fault needs a fabric that is not the ordinary
-        one, and if the test leaves it in force the next gets new guests. The processes of a guest
-        that is killed or rebooted end with -SIGKILL.
+        one, and if the test leaves it in force, or fails, the next gets new guests. The processes
+        of a guest that is killed or rebooted end with -SIGKILL.
         """
         __tracebackhide__ = True
         of_link = fault in ("link-down", "link-up", "none") or "=" in fault
@@ -245,9 +246,9 @@ class Clusters:
             self._unbootable.remove(fabric)
         return self._booted[slot]
 
-    def discard_ruined(self):
-        if "other" in self._booted and self._booted["other"].damage:
-            self._booted.pop("other").close()
+    def discard(self, cluster):
+        self._booted = {slot: kept for slot, kept in self._booted.items() if kept is not cluster}
+        cluster.close()
 
     def close(self):
         if self._booted:
