@@ -325,7 +325,8 @@ static void forge(void)
 static void forge_notice(void)
 {
 	struct node *to = &input_pick(nodes);
-	struct braid_cqe cqe = { .peer = opposite(to)->address };
+	struct braid_cqe cqe = { .peer = opposite(to)->address,
+				 .request = htole32(input_below(FEW)) };
 	struct msg_watch watch = { .writes = &to->remote };
 	bool taken;
 

@@ -14,8 +14,14 @@
 #include "provider/warn.h"
 #include "tests/fuzz/settings_readers.h"
 
+static void drive(struct braid_device *device, uint32_t qp)
+{
+}
+
 struct fi_provider braid_provider;
-const struct braid_backend braid_soft_backend;
+/* device_is_pci() tells the two apart by this. */
+const struct braid_backend braid_soft_backend = { .drive = drive };
+static const struct braid_backend pci_backend;
 
 static bool has_pci, warned;
 
@@ -50,7 +56,7 @@ int braid_soft_check_faults(const char *faults, struct braid_error *error)
 
 int braid_uverbs_list(struct braid_device_info *infos, size_t room, struct braid_error *error)
 {
-	infos[0] = (struct braid_device_info){ .name = "braid0" };
+	infos[0] = (struct braid_device_info){ .backend = &pci_backend, .name = "braid0" };
 	return has_pci;
 }
 
@@ -83,7 +89,7 @@ static void read_settings(void)
 	assert(settings.timeout_ms && settings.timeout_ms <= BRAID_MAX_TIMEOUT_MS);
 	assert(settings.device_count > 0 && settings.device_count <= BRAID_MAX_DEVICES);
 	/* Faults are never dropped in silence. */
-	assert(!*settings.faults || settings.devices[0].backend == &braid_soft_backend);
+	assert(!*settings.faults || !device_is_pci(settings.devices));
 }
 
 void read_environment(char **variables)

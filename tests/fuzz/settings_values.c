@@ -13,9 +13,10 @@ struct meanings {
 	uint64_t number, duration, size;
 	double fraction;
 	bool is_number, is_duration, is_size, is_fraction, is_switch, on;
-	bool is_host, is_subnet, is_faults;
+	bool is_host, is_subnet, is_ports, is_faults;
 	struct braid_host host;
 	struct braid_subnet subnet;
+	struct braid_ports ports;
 	struct braid_fault_spec faults;
 };
 
@@ -36,6 +37,7 @@ static struct meanings meanings_of(const char *text)
 	m.is_switch = braid_parse_switch(text, &m.on);
 	m.is_host = TRY(braid_parse_host, text, &m.host);
 	m.is_subnet = TRY(braid_parse_subnet, text, &m.subnet);
+	m.is_ports = TRY(braid_parse_ports, text, &m.ports);
 	m.is_faults = TRY(braid_faults_parse, text, &m.faults);
 	return m;
 }
@@ -104,6 +106,7 @@ static void check_shouted(const char *text, const struct meanings *a)
 	assert(a->is_switch == b.is_switch && a->on == b.on);
 	assert(a->is_host == b.is_host && (!b.is_host || braid_same_host(&a->host, &b.host)));
 	assert(a->is_subnet == b.is_subnet && a->subnet.prefix == b.subnet.prefix);
+	assert(a->is_ports == b.is_ports && a->ports.first == b.ports.first);
 	assert(a->is_faults == b.is_faults && a->faults.delay == b.faults.delay);
 }
 
@@ -118,6 +121,8 @@ void read_value(const char *text)
 		check_host(&meanings.host);
 	if (meanings.is_subnet)
 		check_subnet(&meanings.subnet);
+	if (meanings.is_ports)
+		assert(meanings.ports.first && meanings.ports.first <= meanings.ports.last);
 	if (meanings.is_faults)
 		check_faults(&meanings.faults);
 	check_shouted(text, &meanings);
