@@ -18,7 +18,7 @@ from .monitor import Monitor
 from .nic import Nic
 from .plan import Plan
 
-BOOT_SECONDS = 120
+BOOT_SECONDS = 300  # the debug kernel takes 90 s on a busy host
 
 _CHORE_SECONDS = 120
 _GUEST_USER = 1000
