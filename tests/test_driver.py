@@ -3,24 +3,22 @@
 
 import contextlib
 import json
-import os
 import re
-import signal
-from pathlib import Path
 
 import pytest
 
 from harness.promises import each_promise_of, keep
+from harness.shell import ADMIN_TIMEOUT, PINNED, shell, until
 
 DRIVER = "/sys/bus/pci/drivers/braid"
-PINNED = ("$(awk '/foll_pin_acquired/ {n += $2} /foll_pin_released/ {n -= $2} END {print n}' "
-          "/proc/vmstat)")
 
 # One guest, apart from the ordinary cluster, since these tests take its NIC away.
 FABRICS = [
     pytest.param(None, id="6.12-iommu", marks=pytest.mark.fabric(nodes=1, iommu=True)),
     *(pytest.param(None, id=kernel, marks=[pytest.mark.fabric(nodes=1, kernel=kernel),
                                            pytest.mark.long]) for kernel in ("6.1", "7")),
+    pytest.param(None, id="debug", marks=[pytest.mark.fabric(nodes=1, kernel="debug", iommu=True),
+                                          pytest.mark.long]),
 ]
 
 
@@ -37,14 +35,6 @@ def guest(grouped_by_fabric, cluster):
 @pytest.fixture
 def slot(guest):
     return shell(guest, "basename $(readlink /sys/class/infiniband/braid0/device)").strip()
-
-
-def shell(guest, script):
-    return guest.run("sh", "-ec", script).check().stdout
-
-
-def until(guest, condition):
-    shell(guest, f"until {condition}; do sleep 0.1; done")
 
 
 def run_case(guest, name, meanwhile=None):
@@ -148,68 +138,57 @@ def test_unusable_device_names_cause_and_cure(guest, slot, spoil, mend, words):
     assert re.search(words, result.stderr)
 
 
-def descendants(pid):
-    for children in Path(f"/proc/{pid}/task").glob("*/children"):
-        for child in map(int, children.read_text().split()):
-            yield child
-            yield from descendants(child)
-
-
 @contextlib.contextmanager
-def stopped_nic(run):
-    (nic,) = [pid for pid in descendants(run.pid)
-              if Path(f"/proc/{pid}/comm").read_text() == "braid-nic\n"]
-    os.kill(nic, signal.SIGSTOP)
+def stopped_nic(guest):
+    guest.fault("nic-stop")
     try:
         yield
     finally:
-        os.kill(nic, signal.SIGCONT)
+        guest.fault("nic-continue")
 
 
-def test_stopped_nic_delays_no_munmap_or_exit(guest, clusters, fabric):
+def test_stopped_nic_delays_no_munmap_or_exit(guest):
     owner = guest.start(guest.program("device_owners"),
                         "registered_memory_is_unmapped_and_its_owner_exits",
                         env={"MEANWHILE": "touch holding; until [ -e go ]; do sleep 0.1; done"})
     until(guest, "[ -e holding ]")
-    with stopped_nic(clusters.get(fabric).process):
+    with stopped_nic(guest):
         shell(guest, "touch go")
         owner.wait().check()
         assert shell(guest, f"echo {PINNED}") == "2\n"
     until(guest, f"[ {PINNED} = 0 ]")
 
 
-def test_stopped_nic_delays_no_exit_and_keeps_its_pages(guest, slot, clusters, fabric):
-    timeout = "/sys/module/braid/parameters/admin_timeout"
+def test_stopped_nic_delays_no_exit_and_keeps_its_pages(guest, slot):
     holder = guest.start(guest.program("device_test"), "region_is_written_in_place",
                          env={"MEANWHILE": "touch holding; sleep 600"})
     until(guest, "[ -e holding ]")
-    with stopped_nic(clusters.get(fabric).process):
+    with stopped_nic(guest):
         holder.kill()
         until(guest, "rdma res | grep -q 'ctx 0'")
         assert "ACTIVE" in shell(guest, "rdma link")
-        shell(guest, f"echo 3 > {timeout}")
+        shell(guest, f"echo 3 > {ADMIN_TIMEOUT}")
         until(guest, "rdma link | grep -q DOWN")
         assert shell(guest, f"echo {PINNED}") == "1\n"
     until(guest, f"[ {PINNED} = 0 ]")
     assert "stopped answering" in str(guest.run(guest.program("device_test"),
                                                 "region_is_written_in_place"))
-    shell(guest, f"echo 30 > {timeout}; echo 1 > {DRIVER}/{slot}/reset")
+    shell(guest, f"echo 30 > {ADMIN_TIMEOUT}; echo 1 > {DRIVER}/{slot}/reset")
     run_case(guest, "region_is_written_in_place")
 
 
 def test_nic_that_reports_failure_is_given_up_at_once(guest, slot):
     """Without bus mastering a command fails the NIC, whose interrupt must wait until it is back."""
-    timeout = "/sys/module/braid/parameters/admin_timeout"
     try:
         with woken_sleeper(guest):
             shell(guest, f"""
-                echo 3600 > {timeout}
+                echo 3600 > {ADMIN_TIMEOUT}
                 setpci -s {slot} CAP_MSIX+2.w=4000:4000 COMMAND=0:4
                 rdma statistic show link braid0/1 > /dev/null 2>&1 &
                 until grep -q braid_admin_run /proc/$!/stack; do sleep 0.1; done
                 setpci -s {slot} COMMAND=4:4 CAP_MSIX+2.w=0:4000""")
             until(guest, "rdma link | grep -q DOWN")
     finally:
-        shell(guest, f"echo 30 > {timeout}; echo 1 > {DRIVER}/{slot}/reset")
+        shell(guest, f"echo 30 > {ADMIN_TIMEOUT}; echo 1 > {DRIVER}/{slot}/reset")
     assert "cannot use the admin queue" in shell(guest, "dmesg")
     run_case(guest, "region_is_written_in_place")
