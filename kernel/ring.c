@@ -1,5 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 #include <linux/dma-mapping.h>
+#include <linux/io.h>
+#include <linux/iommu.h>
 #include <linux/slab.h>
 
 #include "ring.h"
@@ -14,6 +16,20 @@ static void release_ring(struct braid_object *object)
 	kfree(ring);
 }
 
+/*
+ * Behind an IOMMU, dma_need_sync() says yes whatever the truth on Linux 6.1, and
+ * on any kernel with DMA-API debugging.
+ */
+static bool needs_sync(struct device *device, const struct braid_ring *ring)
+{
+	struct iommu_domain *domain = iommu_get_domain_for_dev(device);
+
+	if (!domain || !iommu_is_dma_domain(domain))
+		return dma_need_sync(device, ring->dma);
+	return !device_iommu_capable(device, IOMMU_CAP_CACHE_COHERENCY) ||
+	       iommu_iova_to_phys(domain, ring->dma) != virt_to_phys(ring->shared.memory);
+}
+
 /* Not dma_alloc_coherent(), whose pages a process's mapping could not keep alive. */
 static int map_ring(struct device *device, struct braid_ring *ring)
 {
@@ -21,7 +37,7 @@ static int map_ring(struct device *device, struct braid_ring *ring)
 				   DMA_BIDIRECTIONAL);
 	if (dma_mapping_error(device, ring->dma))
 		return -ENOMEM;
-	if (dma_need_sync(device, ring->dma)) {
+	if (needs_sync(device, ring)) {
 		dma_unmap_single(device, ring->dma, ring->shared.size, DMA_BIDIRECTIONAL);
 		dev_err_once(device,
 			     "queues need DMA that is coherent, and not bounced by swiotlb\n");
