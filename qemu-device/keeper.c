@@ -77,7 +77,7 @@ static void serve(int orders)
 	} while (received > 0);
 }
 
-/* It must outlive us, so neither a signal to our group nor one to our name may reach it. */
+/* It must outlive us, so it leaves our process group and takes a name of its own. */
 static void stand_apart(void)
 {
 	setsid();

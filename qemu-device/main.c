@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 /* braid-nic: the Braid NIC as a PCI device for QEMU. */
 #include <errno.h>
+#include <json-c/json.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -63,6 +64,8 @@ static int serve(struct function *function, struct braid_link *link, const struc
 		close(stop_fd);
 		return listener;
 	}
+	/* json-c seeds its hash at first use, and old versions open a file to do so. */
+	json_object_put(json_tokener_parse("{\"seed\":0}"));
 	err = options->unconfined ? 0 : seccomp_confine(error);
 	if (!err) {
 		greet(path, link);

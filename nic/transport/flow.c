@@ -289,6 +289,7 @@ static void doom_followers(struct flow *flow, const struct braid_message *first)
 		struct braid_message *message = container_of(at, struct braid_message, in_flow);
 
 		if (message->operation.source_nonce == first->operation.source_nonce &&
+		    message->operation.target_nonce == first->operation.target_nonce &&
 		    message->operation.type != WIRE_ABANDON && message->timeout == first->timeout)
 			message->submitted = 0;
 	}
@@ -305,7 +306,9 @@ static void expire_messages(struct flow *flow)
 
 	flow->expiry_check_at = NEVER;
 	list_for_each(struct braid_message, message, &flow->messages, in_flow) {
-		uint64_t due = max_u64(message->submitted, flow->heard_at) + message->timeout;
+		/* A link that came back just in time gets a probe, and a resend, to show it. */
+		uint64_t due = max_u64(message->submitted, flow->heard_at) + message->timeout +
+			       min_u64(message->timeout, 2 * LONGEST_PROBE_WAIT);
 
 		if (due > transport->now) {
 			/* The slack lets one pass end many. */

@@ -14,6 +14,8 @@
 /* Up to this size a message overtakes longer ones. */
 #define BRIEF_MESSAGE (16 * KIB)
 
+#define LONGEST_PROBE_WAIT (100 * MSEC)
+
 enum frame_state {
 	FRAME_SETTLED, /* accepted, refused or withdrawn */
 	FRAME_IN_FLIGHT,

@@ -7,7 +7,6 @@
  */
 #include "nic/transport/flow.h"
 
-#define LONGEST_PROBE_WAIT (250 * MSEC)
 #define MOST_PROBES 24 /* that are counted */
 /* A dead link can silence several in a row, so this many go before the wait starts to double. */
 #define PATH_PROBES 6

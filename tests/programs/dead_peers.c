@@ -150,6 +150,8 @@ static uint64_t work_until_death(struct endpoint *bystander)
 				transfer(self, bystander, MESSAGE(.size = MEDIUM, .seed = round));
 			if (ops[i]->result.err)
 				failed = expect_lost(ops[i], &counter.owner, alive_at);
+			else if (!failed)
+				alive_at = braid_now();
 		}
 		if (failed)
 			return alive_at;

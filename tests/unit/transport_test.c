@@ -171,6 +171,19 @@ static void queue_pair_gives_up_on_all_its_messages_at_once(void **state)
 	assert_int_equal(others->outcome, WIRE_ACCEPTED);
 }
 
+static void link_that_is_back_just_in_time_loses_nothing(void **state)
+{
+	for (uint64_t early = MSEC; early < 200 * MSEC; early += 40 * MSEC) {
+		struct parcel *parcel = model_send(0, 1, QP_OPEN, WIRE_SEND, 20000);
+
+		NODE(0)->mute = true;
+		run_for(TIMEOUT - early);
+		NODE(0)->mute = false;
+		run_until(parcel->ended, SEC);
+		assert_int_equal(parcel->outcome, WIRE_ACCEPTED);
+	}
+}
+
 static void outage_shorter_than_the_timeout_loses_nothing(void **state)
 {
 	struct parcel *parcel = begin_long_write();
@@ -389,6 +402,7 @@ int main(void)
 		TEST(path_that_loses_only_large_packets_is_named),
 		TEST(peer_that_dies_behind_such_a_path_has_stopped_answering),
 		TEST(queue_pair_gives_up_on_all_its_messages_at_once),
+		TEST(link_that_is_back_just_in_time_loses_nothing),
 		TEST(outage_shorter_than_the_timeout_loses_nothing),
 		TEST(full_receiver_is_retried_for_ever_and_holds_up_nothing_else),
 		TEST(short_timeout_outlasts_a_receiver_that_answers),
