@@ -23,6 +23,10 @@ MAN1 := qemu-device/braid-nic.1 tools/braid-sim/braid-sim.1
 
 # All that braid-cluster needs of a Debian or Ubuntu host.
 CLUSTER_PACKAGES := python3 bubblewrap mmdebstrap gpg uidmap debian-archive-keyring
+BENCH_PACKAGES := gcc libc6-dev libcmocka-dev libfabric-dev libjson-c-dev openmpi-bin libopenmpi-dev iproute2 \
+	nftables $(CLUSTER_PACKAGES)
+
+MPI_INCLUDES = $(addprefix -isystem ,$(shell mpicc --showme:incdirs))
 
 all: $(O)/lib/libfabric/libbraid-fi.so $(O)/bin/braid-nic $(O)/bin/braid-sim
 
@@ -61,11 +65,11 @@ demo:
 	@scripts/install-packages $(CLUSTER_PACKAGES)
 	@examples/demo $(O)/demo
 
-bench: $(O)/benchmarks/registration $(O)/benchmarks/matching $(O)/tests/programs/flows all
+bench: bench-speed
+	@$(MAKE) --no-print-directory $(O)/benchmarks/registration $(O)/benchmarks/matching \
+		$(O)/tests/programs/flows
 	@$(O)/benchmarks/matching
-	@scripts/install-packages $(CLUSTER_PACKAGES)
-	@cd $(<D) && $(CURDIR)/tools/braid-cluster run -n 1 --timeout 600 -- ./$(<F)
-	@scripts/install-packages iproute2
+	@cd $(O)/benchmarks && $(CURDIR)/tools/braid-cluster run -n 1 --timeout 600 -- ./registration
 	@benchmarks/multipath $(O)
 	@benchmarks/simulate $(O)
 
@@ -75,6 +79,6 @@ clean:
 .PHONY: all module install demo bench clean
 .SECONDARY: $(BENCHMARKS)
 
-include tests/tests.mk
+include benchmarks/speed/speed.mk tests/tests.mk
 
 -include $(patsubst %.o,%.d,$(sort $(NIC) $(PROVIDER) $(QEMU_DEVICE) $(SIMULATOR) $(BENCHMARKS)))

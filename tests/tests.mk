@@ -54,8 +54,8 @@ TIDY := $(USER_SPACE:%.c=$(O)/tidy/%.ok)
 
 tidy: $(TIDY)
 
-$(O)/tidy/examples/%.ok $(O)/tidy/tests/programs/mpi/%.ok: \
-	CPPFLAGS += $(addprefix -isystem ,$(shell mpicc --showme:incdirs))
+$(O)/tidy/examples/%.ok $(O)/tidy/tests/programs/mpi/%.ok $(O)/tidy/benchmarks/speed/%.ok: \
+	CPPFLAGS += $(MPI_INCLUDES)
 $(O)/tidy/%.ok: %.c .clang-tidy
 	@mkdir -p $(@D)
 	$(CC) $(BRAID_CFLAGS) $(CPPFLAGS) -MM -MP -MT $@ -MF $(@:.ok=.d) $<

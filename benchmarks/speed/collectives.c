@@ -1,0 +1,91 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+/*
+ * usage: collectives MILLISECONDS TEST...
+ * A test is allreduce:SIZE or alltoall:SIZE (for each pair).
+ */
+#include <err.h>
+#include <mpi.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "benchmarks/speed/report.h"
+#include "lib/parse.h"
+#include "lib/system.h"
+
+#define MAX_BATCHES 4096
+#define BATCH 8
+
+static int rank, ranks;
+
+static void run_batch(bool reduces, const float *out, float *in, int count)
+{
+	for (int i = 0; i < BATCH; i++) {
+		if (reduces)
+			MPI_Allreduce(out, in, count, MPI_FLOAT, MPI_SUM, MPI_COMM_WORLD);
+		else
+			MPI_Alltoall(out, count, MPI_FLOAT, in, count, MPI_FLOAT, MPI_COMM_WORLD);
+	}
+}
+
+static void time_batches(const char *name, uint64_t time, const float *out, float *in, int count)
+{
+	static uint64_t samples[MAX_BATCHES];
+	bool reduces = !strncmp(name, "allreduce", strlen("allreduce"));
+	uint64_t spent = 0;
+	int done = 0;
+
+	run_batch(reduces, out, in, count);
+	MPI_Barrier(MPI_COMM_WORLD);
+	for (; done < MAX_BATCHES && spent < time; done++) {
+		uint64_t began = braid_now(), took;
+
+		run_batch(reduces, out, in, count);
+		took = braid_now() - began;
+		MPI_Allreduce(MPI_IN_PLACE, &took, 1, MPI_UINT64_T, MPI_MAX, MPI_COMM_WORLD);
+		samples[done] = took;
+		spent += took;
+	}
+	for (int i = 0; i < (reduces ? count : count * ranks); i++) {
+		int wanted = reduces ? ranks * (ranks - 1) / 2 : i / count;
+
+		if (in[i] != (float)wanted)
+			errx(1, "%s: a wrong result", name);
+	}
+	if (!rank)
+		report(name, samples, done, BATCH);
+}
+
+static void run(const char *name, uint64_t time)
+{
+	const char *text = strchr(name, ':');
+	uint64_t size, count;
+	float *out, *in;
+
+	if (!text || !braid_parse_size(text + 1, &size) || size < sizeof(float))
+		errx(2, "%s: a test is allreduce:SIZE or alltoall:SIZE", name);
+	count = size / sizeof(float);
+	out = calloc(ranks, size);
+	in = calloc(ranks, size);
+	if (!out || !in)
+		errx(1, "%s: out of memory", name);
+	for (uint64_t i = 0; i < count * ranks; i++)
+		out[i] = (float)rank;
+	time_batches(name, time, out, in, (int)count);
+	free(in);
+	free(out);
+}
+
+int main(int argc, char **argv)
+{
+	uint64_t time;
+
+	if (argc < 3 || !braid_parse_duration(argv[1], MSEC, &time) || !time)
+		errx(2, "usage: %s MILLISECONDS allreduce:SIZE|alltoall:SIZE...", argv[0]);
+	MPI_Init(NULL, NULL);
+	MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+	MPI_Comm_size(MPI_COMM_WORLD, &ranks);
+	for (int i = 2; i < argc; i++)
+		run(argv[i], time);
+	MPI_Finalize();
+	return 0;
+}

@@ -1,0 +1,25 @@
+# SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+# One measurement, linked with each carrier. Documentation/speed.md has the method.
+
+SPEED := $(addprefix $(O)/benchmarks/speed/,over_mpi over_fabric over_udp collectives)
+SPEED_OBJECTS := $(call objects,benchmarks/speed/*.c)
+
+$(filter %/over_mpi.o %/collectives.o,$(SPEED_OBJECTS)): CPPFLAGS += $(MPI_INCLUDES)
+$(filter %/over_mpi %/collectives,$(SPEED)): LDLIBS += $(shell mpicc --showme:link)
+$(filter %/over_fabric,$(SPEED)): LDLIBS += -lfabric
+$(filter-out %/collectives,$(SPEED)): $(call objects,benchmarks/speed/me*.c)
+
+$(SPEED): $(O)/%: $(O)/obj/%.o $(call objects,lib/*.c)
+	@mkdir -p $(@D)
+	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^ $(LDLIBS)
+
+speed-programs: $(SPEED) all
+
+bench-speed:
+	@scripts/install-packages $(BENCH_PACKAGES)
+	@$(MAKE) --no-print-directory speed-programs
+	@python3 -B -m benchmarks.speed $(O) $(SPEED_OPTIONS)
+
+.PHONY: speed-programs bench-speed
+
+-include $(SPEED_OBJECTS:.o=.d)
