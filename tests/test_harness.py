@@ -30,7 +30,9 @@ int main(void)
 def run_suite(tmp_path):
     (tmp_path / "tests/unit").mkdir(parents=True)
     shutil.copytree(build.ROOT / "tests/harness", tmp_path / "tests/harness")
-    for name in "Makefile", "pytest.ini", "tests/tests.mk", "tests/conftest.py":
+    included = [path.relative_to(build.ROOT) for path in build.ROOT.glob("*/**/*.mk")]
+    for name in "Makefile", "pytest.ini", "tests/conftest.py", *included:
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(build.ROOT / name, tmp_path / name)
 
     def run(name, source):
