@@ -139,12 +139,31 @@ static void no_ticket_is_drawn_twice(const struct window *window)
 	free(drawn);
 }
 
+/*
+ * On one host, Open MPI 4 follows a null pointer when a rank is its own target. Across hosts,
+ * Open MPI swaps nearby memory in two steps, under a lock that distant ranks do not take.
+ */
+static bool can_swap_at_rank_0(void)
+{
+#ifdef OPEN_MPI
+	int neighbours, lowest;
+	MPI_Comm host;
+
+	MPI_Comm_split_type(WORLD, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &host);
+	MPI_Comm_size(host, &neighbours);
+	MPI_Allreduce(&rank, &lowest, 1, MPI_INT, MPI_MIN, host);
+	MPI_Comm_free(&host);
+	return neighbours == ranks ? !OPEN_MPI_4 || rank : lowest;
+#else
+	return true;
+#endif
+}
+
 static void one_compare_and_swap_wins(const struct window *window)
 {
 	int64_t nobody = 0, me = rank + 1, before, owner, agreed;
 
-	/* On one host, osc/rdma follows a null pointer when a rank is its own target. */
-	if (OPEN_MPI_4 && rank == 0) {
+	if (!can_swap_at_rank_0()) {
 		MPI_Allreduce(&nobody, &agreed, 1, MPI_INT64_T, MPI_MAX, WORLD);
 		return;
 	}
