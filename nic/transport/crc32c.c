@@ -11,7 +11,10 @@
 #define POLYNOMIAL 0x82f63b78U
 
 static uint32_t byte_remainders[256];
-static uint32_t (*update)(uint32_t crc, const uint8_t *data, size_t length);
+
+/* Those that this processor has, from the slowest to the fastest. */
+static uint32_t (*methods[4])(uint32_t crc, const uint8_t *data, size_t length);
+static unsigned int fastest;
 
 static uint32_t times_x_to_the(uint32_t remainder, unsigned int power)
 {
@@ -51,6 +54,7 @@ __attribute__((target("sse4.2"))) static uint32_t update_by_words(uint32_t crc, 
 #define VECTOR 64UL
 #define STRIDE (4 * VECTOR)
 #define FOLDING __attribute__((target("avx512f,vpclmulqdq,sse4.2")))
+#define HALVING __attribute__((target("avx2,vpclmulqdq,sse4.2")))
 
 static __m128i by_stride, by_vector;
 
@@ -90,16 +94,65 @@ FOLDING static uint32_t update_by_folding(uint32_t crc, const uint8_t *data, siz
 	return update_by_words(update_by_words(0, rest, VECTOR), data, length);
 }
 
+/*
+ * With vectors of half the width, the CRC instruction keeps pace with the multiplier.
+ * It moves the first half of each 64 bytes onto the second, and only that is folded.
+ */
+HALVING static inline __m256i halve(uint64_t crc, const uint8_t *data)
+{
+	uint64_t words[4];
+
+	memcpy(words, data, sizeof(words));
+	crc = _mm_crc32_u64(_mm_crc32_u64(crc, words[0]), words[1]);
+	crc = _mm_crc32_u64(_mm_crc32_u64(crc, words[2]), words[3]);
+	return _mm256_loadu_si256((const void *)(data + sizeof(words))) ^
+	       _mm256_zextsi128_si256(_mm_cvtsi32_si128((int)crc));
+}
+
+HALVING static inline __m256i fold_half(__m256i earlier, __m128i factors, __m256i later)
+{
+	__m256i wide = _mm256_broadcastsi128_si256(factors);
+
+	return _mm256_clmulepi64_epi128(earlier, wide, 0x00) ^
+	       _mm256_clmulepi64_epi128(earlier, wide, 0x11) ^ later;
+}
+
+HALVING static uint32_t update_by_halving(uint32_t crc, const uint8_t *data, size_t length)
+{
+	uint8_t rest[VECTOR / 2];
+	__m256i a, b, c, d;
+
+	if (length < STRIDE)
+		return update_by_words(crc, data, length);
+
+	a = halve(crc, data);
+	b = halve(0, data + VECTOR);
+	c = halve(0, data + 2 * VECTOR);
+	d = halve(0, data + 3 * VECTOR);
+	for (data += STRIDE, length -= STRIDE; length >= STRIDE; data += STRIDE, length -= STRIDE) {
+		a = fold_half(a, by_stride, halve(0, data));
+		b = fold_half(b, by_stride, halve(0, data + VECTOR));
+		c = fold_half(c, by_stride, halve(0, data + 2 * VECTOR));
+		d = fold_half(d, by_stride, halve(0, data + 3 * VECTOR));
+	}
+	a = fold_half(fold_half(fold_half(a, by_vector, b), by_vector, c), by_vector, d);
+	for (; length >= VECTOR; data += VECTOR, length -= VECTOR)
+		a = fold_half(a, by_vector, halve(0, data));
+	_mm256_storeu_si256((void *)rest, a);
+	return update_by_words(update_by_words(0, rest, sizeof(rest)), data, length);
+}
+
 static void choose_instructions(void)
 {
 	__builtin_cpu_init();
+	by_stride = fold_factors(STRIDE);
+	by_vector = fold_factors(VECTOR);
 	if (__builtin_cpu_supports("sse4.2"))
-		update = update_by_words;
-	if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("vpclmulqdq")) {
-		by_stride = fold_factors(STRIDE);
-		by_vector = fold_factors(VECTOR);
-		update = update_by_folding;
-	}
+		methods[++fastest] = update_by_words;
+	if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("vpclmulqdq"))
+		methods[++fastest] = update_by_halving;
+	if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("vpclmulqdq"))
+		methods[++fastest] = update_by_folding;
 }
 
 #endif
@@ -108,7 +161,7 @@ __attribute__((constructor)) static void prepare(void)
 {
 	for (uint32_t byte = 0; byte < ARRAY_SIZE(byte_remainders); byte++)
 		byte_remainders[byte] = times_x_to_the(byte, 8);
-	update = update_by_table;
+	methods[0] = update_by_table;
 #ifdef __x86_64__
 	choose_instructions();
 #endif
@@ -116,10 +169,15 @@ __attribute__((constructor)) static void prepare(void)
 
 uint32_t braid_crc32c(const void *data, size_t length)
 {
-	return ~update(~0U, data, length);
+	return braid_crc32c_by(fastest, data, length);
 }
 
-uint32_t braid_crc32c_portable(const void *data, size_t length)
+unsigned int braid_crc32c_methods(void)
 {
-	return ~update_by_table(~0U, data, length);
+	return fastest + 1;
+}
+
+uint32_t braid_crc32c_by(unsigned int method, const void *data, size_t length)
+{
+	return ~methods[method](~0U, data, length);
 }

@@ -7,7 +7,8 @@
 /* CRC-32C (Castagnoli), as in iSCSI, by the fastest means that this processor has. */
 uint32_t braid_crc32c(const void *data, size_t length);
 
-/* The same on any processor. */
-uint32_t braid_crc32c_portable(const void *data, size_t length);
+/* For tests: each way in which this processor can compute it. The first is portable. */
+unsigned int braid_crc32c_methods(void);
+uint32_t braid_crc32c_by(unsigned int method, const void *data, size_t length);
 
 #endif

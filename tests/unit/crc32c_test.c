@@ -9,7 +9,7 @@
 static void matches_the_published_check_value(void **state)
 {
 	assert_int_equal(braid_crc32c("123456789", 9), 0xe3069283);
-	assert_int_equal(braid_crc32c_portable("123456789", 9), 0xe3069283);
+	assert_int_equal(braid_crc32c_by(0, "123456789", 9), 0xe3069283);
 }
 
 static void every_processor_gets_the_same_sum(void **state)
@@ -22,7 +22,9 @@ static void every_processor_gets_the_same_sum(void **state)
 	for (size_t length = 0; length < 65536; length += length < 1100 ? 1 : 997) {
 		const uint8_t *start = bytes + length % 61;
 
-		assert_int_equal(braid_crc32c(start, length), braid_crc32c_portable(start, length));
+		for (unsigned int method = 1; method < braid_crc32c_methods(); method++)
+			assert_int_equal(braid_crc32c_by(method, start, length),
+					 braid_crc32c_by(0, start, length));
 	}
 }
 
