@@ -6,9 +6,9 @@
  */
 #include "provider/protocol/internal.h"
 
-static struct pinner *pinner_of(const struct msg_receive *receive)
+static struct msg_engine *engine_of(const struct msg_receive *receive)
 {
-	return &receive->peer->endpoint->engine->pinner;
+	return receive->peer->endpoint->engine;
 }
 
 static uint64_t bytes_missing(const struct msg_receive *receive)
@@ -94,12 +94,11 @@ static void send_pull(struct msg_receive *receive, uint8_t flags)
 static bool start_read(struct msg_receive *receive)
 {
 	uint64_t wanted = min_u64(bytes_missing(receive), receive->fetch.window.length);
-	struct iovec run =
-		vector_run(&receive->buffer, receive->fetch.offset,
-			   min_u64(wanted, receive->peer->endpoint->engine->window_size));
+	struct iovec run = vector_run(&receive->buffer, receive->fetch.offset,
+				      min_u64(wanted, engine_of(receive)->window_size));
 
-	if (pin_acquire(pinner_of(receive), run.iov_base, run.iov_len, BRAID_ACCESS_LOCAL_WRITE,
-			&receive->fetch.pin))
+	if (pin_acquire(&engine_of(receive)->pinner, run.iov_base, run.iov_len,
+			BRAID_ACCESS_LOCAL_WRITE, &receive->fetch.pin))
 		return false;
 	receive->fetch.state = MSG_FETCH_READING;
 	receive->fetch.read_length = run.iov_len;
@@ -125,7 +124,7 @@ void msg_read_settled(struct msg_receive *receive, uint8_t cause)
 {
 	uint64_t length = cause ? 0 : receive->fetch.read_length;
 
-	pin_release(pinner_of(receive), &receive->fetch.pin);
+	msg_unpin(engine_of(receive), &receive->fetch.pin, cause);
 	if (receive->done.cause) {
 		/* It was given up while the NIC still had its buffer. */
 		end_fetch(receive, receive->done.cause);

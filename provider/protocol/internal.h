@@ -178,11 +178,12 @@ struct msg_peer {
 	uint32_t directed; /* receives that are posted for it alone */
 
 	/* After a failure, nothing is posted until all slots have settled and a skip has gone. */
-	bool failed;
-	bool skip_due; /* even if nothing else is to be sent */
-	bool probe_due;
-	bool probing;
-	bool reminder_due; /* any packet will do */
+	bool failed : 1;
+	bool skip_due : 1; /* even if nothing else is to be sent */
+	bool probe_due : 1;
+	bool probing : 1;
+	bool answered : 1; /* ever, which the NIC forgets in a long pause */
+	bool reminder_due : 1; /* any packet will do */
 	uint8_t gap_cause; /* why a packet that no skip has yet followed was lost */
 	uint16_t probes; /* since it has owed a move */
 	uint32_t failures; /* since the last success */
@@ -483,6 +484,15 @@ static inline bool msg_can_copy(const struct msg_completion *message, const stru
 {
 	return message->length < MSG_MIN_PINNED ||
 	       vector_usable(buffer, offset, end - offset, write);
+}
+
+/* After a failure a peer, or a NIC that was only stalled, may yet use the key, so that ends. */
+static inline void msg_unpin(struct msg_engine *engine, struct pin *pin, uint8_t cause)
+{
+	if (unlikely(cause))
+		pin_revoke(&engine->pinner, pin);
+	else
+		pin_release(&engine->pinner, pin);
 }
 
 static inline uint64_t msg_source(const struct msg_reports *reports,

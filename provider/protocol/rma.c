@@ -206,7 +206,7 @@ void msg_part_fill(const struct msg_rma *rma, const struct msg_part *part, void 
 /* copied is where the bytes that came back landed, if not in the caller's buffer. */
 void msg_part_settled(struct msg_rma *rma, struct msg_part *part, const void *copied, uint8_t cause)
 {
-	pin_release(&engine_of(rma)->pinner, &part->pin);
+	msg_unpin(engine_of(rma), &part->pin, cause);
 	copied = copied ?: part->spare;
 	if (copied && rma->reads && !cause)
 		vector_write(&rma->buffer, part->offset, copied, part->length);

@@ -53,7 +53,6 @@ static bool open_window(struct msg_send *send, uint64_t wanted, uint64_t budget,
 	return true;
 }
 
-/* With a cause the receiver may not be done, and must not read what the buffer holds next. */
 static void close_window(struct msg_send *send, uint8_t cause)
 {
 	struct msg_engine *engine = engine_of(send);
@@ -63,10 +62,7 @@ static void close_window(struct msg_send *send, uint8_t cause)
 		engine->offered_bytes -= send->window.size;
 		engine->offered_count--;
 	}
-	if (cause)
-		pin_revoke(&engine->pinner, &send->window);
-	else
-		pin_release(&engine->pinner, &send->window);
+	msg_unpin(engine, &send->window, cause);
 }
 
 static void offer_first_window(struct msg_send *send, struct wire_window *window)

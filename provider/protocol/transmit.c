@@ -245,6 +245,9 @@ void msg_slot_settle(struct msg_slot *slot, uint8_t cause)
 
 	if (!peer || slot->settled)
 		return;
+	peer->answered |= !cause;
+	if (unlikely(cause == BRAID_STATUS_NEVER_ANSWERED) && peer->answered)
+		cause = BRAID_STATUS_STOPPED_ANSWERING;
 	if (slot->opcode == BRAID_OP_SEND) {
 		settle_packet(slot, cause);
 		return;

@@ -15,6 +15,7 @@ struct fake_fabric {
 	uint64_t pin_limit; /* of the NICs opened next */
 	uint32_t fail_one_in; /* operations time out, having happened or not; zero for none */
 	bool (*loses)(const struct braid_sqe *sqe); /* picks operations that time out unseen */
+	uint8_t timeout_status; /* zero for STOPPED_ANSWERING */
 	uint64_t bytes_read;
 	uint32_t regions; /* that exist now */
 	uint64_t pinned; /* by all NICs */

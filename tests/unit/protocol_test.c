@@ -379,6 +379,65 @@ static void failed_send_leaves_no_key_to_its_buffer(void **state)
 	assert_int_equal(receive.result.cause, BRAID_STATUS_REMOTE_ACCESS);
 }
 
+static uint64_t lost_key;
+
+static bool one_sided(const struct braid_sqe *sqe)
+{
+	if (sqe->opcode != BRAID_OP_READ && sqe->opcode != BRAID_OP_WRITE)
+		return false;
+	lost_key = le64toh(sqe->local_key);
+	return true;
+}
+
+static void expect_no_key_left(const struct op *op)
+{
+	await(op);
+	assert_true(op->result.cause && lost_key);
+	assert_false(fake_fabric_knows_key(lost_key));
+	lost_key = 0;
+}
+
+/* The same holds for those that closing ends, whose NIC may only be stalled. */
+static void failed_receive_or_write_leaves_no_key_to_its_buffer(void **state)
+{
+	struct node *sender = add_node(UINT64_MAX), *receiver = add_node(UINT64_MAX);
+	struct op receive, write = {};
+	const struct msg_request request = {
+		.pieces = &(struct iovec){ pattern, LONGEST },
+		.piece_count = 1,
+		.length = LONGEST,
+		.targets = &(struct msg_window){ .length = LONGEST, .key = 1 },
+		.target_count = 1,
+		.peer = &sender->address,
+		.context = &write,
+	};
+
+	fake_fabric.loses = one_sided;
+	receive_message(receiver, 0, 0, LONGEST, &receive);
+	send_message(sender, receiver, 0, 0, LONGEST, NULL);
+	expect_no_key_left(&receive);
+	free(receive.buffer);
+	settle();
+	assert_int_equal(msg_rma(receiver->endpoint, &request), 0);
+	expect_no_key_left(&write);
+}
+
+static void peer_that_once_answered_is_not_taken_for_a_firewall(void **state)
+{
+	struct node *node = add_node(MIB), *friend = add_node(MIB), *stranger = add_node(MIB);
+	struct op to_friend = {}, to_stranger = {};
+
+	send_message(node, friend, 0, 0, 8, NULL);
+	settle();
+	fake_fabric.loses = everything;
+	fake_fabric.timeout_status = BRAID_STATUS_NEVER_ANSWERED;
+	send_message(node, friend, 0, 0, 8, &to_friend);
+	send_message(node, stranger, 0, 0, 8, &to_stranger);
+	settle();
+	assert_int_equal(to_friend.result.cause, BRAID_STATUS_STOPPED_ANSWERING);
+	assert_int_equal(to_stranger.result.cause, BRAID_STATUS_NEVER_ANSWERED);
+}
+
 /* From this offset on, the sender's buffer or the receiver's is out of bounds to it. */
 static void transfer_with_bad_buffer(struct node *from, struct node *to, bool at_sender,
 				     size_t good)
@@ -648,6 +707,8 @@ int main(void)
 		TEST(sender_that_slept_through_an_outage_learns_of_it),
 		TEST(large_message_is_read_and_not_copied),
 		TEST(failed_send_leaves_no_key_to_its_buffer),
+		TEST(failed_receive_or_write_leaves_no_key_to_its_buffer),
+		TEST(peer_that_once_answered_is_not_taken_for_a_firewall),
 		TEST(bad_buffer_fails_its_own_message_alone),
 		TEST(what_cannot_be_pinned_is_copied),
 		TEST(endpoint_that_cannot_pin_names_the_limit),
