@@ -30,6 +30,7 @@ int main(void)
 def run_suite(tmp_path):
     (tmp_path / "tests/unit").mkdir(parents=True)
     shutil.copytree(build.ROOT / "tests/harness", tmp_path / "tests/harness")
+    shutil.copytree(build.ROOT / "tools/cluster", tmp_path / "tools/cluster")
     included = [path.relative_to(build.ROOT) for path in build.ROOT.glob("*/**/*.mk")]
     for name in "Makefile", "pytest.ini", "tests/conftest.py", *included:
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
