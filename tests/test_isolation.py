@@ -1,6 +1,8 @@
 # SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 """Jobs, users and contexts are kept apart. unit/isolation_test.c has the NIC's part."""
 
+import pytest
+
 from harness.promises import each_promise_of, keep
 
 CGROUPS = "/sys/fs/cgroup"
@@ -12,6 +14,10 @@ def test_jobs(backend, promise):
 
 
 @each_promise_of("device_tenants")
+@pytest.mark.parametrize([], [
+    pytest.param(id="stock"),
+    pytest.param(id="debug", marks=[pytest.mark.long, pytest.mark.fabric(nodes=1, kernel="debug")]),
+])
 def test_tenants(cluster, promise):
     guest = cluster[0]
     # Shares depend on what others hold, and the driver frees a process's objects after its exit.

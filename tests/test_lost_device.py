@@ -66,10 +66,12 @@ def give_up_soon(victim):
                   f"echo 30 > {ADMIN_TIMEOUT}")
 
 
-@pytest.mark.parametrize("away, back", [
+each_removal = pytest.mark.parametrize("away, back", [
     ("unbind", "bind"), ("unload", "load"), ("reset", None), ("unplug", "plug"),
 ])
-def test_programs_get_errors_and_run_again(peer, victim, away, back):
+
+
+def take_away_and_bring_back(peer, victim, away, back):
     traffic = Traffic(peer, victim)
     victim.fault(away)
     assert shell(victim, f"echo {PINNED}") == "0\n"
@@ -81,12 +83,23 @@ def test_programs_get_errors_and_run_again(peer, victim, away, back):
     require_health(peer, victim)
 
 
+@each_removal
+@pytest.mark.fabric(expendable=True, kernel="debug", iommu=True)
+def test_debug_kernel_sees_no_fault_in_a_removal_behind_an_iommu(peer, victim, away, back):
+    take_away_and_bring_back(peer, victim, away, back)
+
+
+@each_removal
+def test_programs_get_errors_and_run_again(peer, victim, away, back):
+    take_away_and_bring_back(peer, victim, away, back)
+
+
 def test_nic_that_wakes_writes_to_nothing_that_was_given_back(peer, victim):
     traffic = Traffic(peer, victim)
-    # So that it stops between two packets, and finds the peer's resent ones when it wakes.
-    peer.fault("link-down")
+    # So that it stops between two packets, and finds the delayed ones when it wakes.
+    peer.fault("delay=5s")
     victim.fault("nic-stop")
-    peer.fault("link-up")
+    peer.fault("none")
     give_up_soon(victim)
     traffic.reach("failed", 1, 0)
     assert int(shell(victim, f"echo {PINNED}")) > 0

@@ -15,6 +15,8 @@ MIB = 1 << 20
 FABRICS = [
     pytest.param(None, id="direct"),
     pytest.param(None, id="iommu", marks=[pytest.mark.fabric(iommu=True), pytest.mark.long]),
+    pytest.param(None, id="debug", marks=[pytest.mark.fabric(nodes=1, kernel="debug"),
+                                          pytest.mark.long]),
 ]
 
 # It gives pages back at once, and the same address again.
@@ -75,9 +77,10 @@ def test_new_pages_are_used_after_jemalloc_purges(guest):
 
 
 @pytest.mark.long
-def test_each_replacement_goes_stale_under_a_driver_that_never_invalidates(guest):
+def test_each_replacement_goes_stale_under_a_driver_that_never_invalidates(guest, fabric):
     objects = build.OUTPUT / "guest/no-invalidation"
-    build.make_for_guests(f"O={objects}", "module", "TEST_NO_INVALIDATION=1").check()
+    build.make_for_guests(f"O={objects}", "module", "TEST_NO_INVALIDATION=1",
+                          kernel=fabric.kernel).check()
     release = guest.run("uname", "-r").check().stdout.strip()
     shutil.copy(objects / "kernel" / release / "braid.ko", guest.folder)
     cases = [(each, None) for each in promises_of("replaced_pages") if each != COPY_ON_WRITE]
