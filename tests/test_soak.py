@@ -10,12 +10,14 @@ from collections import Counter
 import pytest
 
 from harness.promises import Play
+from harness.shell import PINNED, shell, until
 
 SEATS = 4
 FIRST_RANK = 16
 FAULTS = "drop=1%,dup=0.5%,corrupt=0.2%,reorder=5%"
 WEATHERS = ["none", FAULTS, "drop=10%", "reorder=50%,delay=2ms", "dup=20%,corrupt=5%"]
 TIME_TO_DRAIN = 120
+MOST_GROWTH_KIB = 4096  # a few bytes for each operation
 
 
 def soak(machines, seconds, lull, timeout, disturb=None):
@@ -59,11 +61,20 @@ def test_short_soak(hosts):
     soak(hosts, seconds=4, lull=2, timeout="3s")
 
 
+def memory_of(guest):
+    """In KiB."""
+    def field(name, text):
+        return int(re.search(rf"{name}: +(\d+)", text.expandtabs())[1])
+
+    return {"kernel": field("SUnreclaim", shell(guest, "cat /proc/meminfo")),
+            "NICs": sum(field("RssAnon", status) for status in guest.nic_statuses())}
+
+
 @pytest.mark.long
 @pytest.mark.deadline(3600)
 @pytest.mark.fabric(faults=FAULTS)
 def test_20_minutes_among_guests_and_soft_nics_leak_nothing(cluster, hosts):
-    """LeakSanitizer watches the soft NICs' processes, and counters the guests' NICs."""
+    """LeakSanitizer watches the soft NICs' processes, and counters the rest."""
     def disturb(chance):
         guest = chance.choice(cluster)
         guest.fault("link-down")
@@ -71,9 +82,12 @@ def test_20_minutes_among_guests_and_soft_nics_leak_nothing(cluster, hosts):
         guest.fault("link-up")
         guest.fault(chance.choice(WEATHERS))
 
+    before = [memory_of(guest) for guest in cluster]
     soak([*cluster, *hosts], seconds=20 * 60, lull=10, timeout="20s", disturb=disturb)
-    for guest in cluster:
-        traffic = guest.traffic()
-        print(guest.name, dict(traffic))
+    for guest, former in zip(cluster, before):
+        until(guest, f"[ {PINNED} = 0 ]")
+        traffic, memory = guest.traffic(), memory_of(guest)
+        print(guest.name, dict(traffic), former, memory)
+        assert all(memory[holder] - former[holder] < MOST_GROWTH_KIB for holder in memory)
         assert min(traffic[name] for name in ("sends", "reads", "writes", "atomics")) > 0
         assert [traffic[name] for name in ("live_cqs", "live_qps", "live_regions")] == [0, 0, 0]

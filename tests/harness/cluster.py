@@ -15,7 +15,7 @@ from pathlib import Path
 from . import build
 from .agent import POLL_SECONDS
 from .machine import Machine
-from .process import Process, Result, publish, read_logs
+from .process import Process, Result, descendants, publish, read_logs
 
 _ANSWER_SECONDS = 30
 _STOP_SECONDS = 90
@@ -196,6 +196,13 @@ class Guest(Machine):
     def counters(self):
         """The NIC's own counters, as the kernel shows them."""
         return Counter(self._mailbox.answer(self._mailbox.post("counters")))
+
+    def nic_statuses(self):
+        """/proc/PID/status of each braid-nic of the whole cluster."""
+        statuses = [Path(f"/proc/{pid}/status").read_text()
+                    for pid, name in descendants(self._cluster.process.pid) if name == "braid-nic"]
+        assert statuses
+        return statuses
 
     def traffic(self):
         moved = self.counters()

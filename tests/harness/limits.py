@@ -5,12 +5,11 @@ import contextlib
 import ctypes
 import os
 import signal
-from pathlib import Path
 
 import pytest
 
 from .build import SET_UP_TIMEOUT
-from .process import exits
+from .process import children, exits
 
 DEFAULT_DEADLINE = 300
 GRACE_SECONDS = 10  # for a process that has been told to end
@@ -28,7 +27,7 @@ def pytest_configure():
 def pytest_runtest_setup(item):
     with _deadline(SET_UP_TIMEOUT):
         yield
-    item.stash[_fixtures_processes] = set(_children())
+    item.stash[_fixtures_processes] = set(children(os.getpid()))
 
 
 @pytest.hookimpl(hookwrapper=True)
@@ -41,10 +40,10 @@ def pytest_runtest_call(item):
 @pytest.hookimpl(trylast=True)
 def pytest_runtest_teardown(item):
     left = []
-    while strays := _children().keys() - item.stash[_fixtures_processes]:
+    while strays := children(os.getpid()).keys() - item.stash[_fixtures_processes]:
         for pid in strays:
             if not exits(pid, 0 if left else GRACE_SECONDS):
-                left.append(f"{_children()[pid]} ({pid})")
+                left.append(f"{children(os.getpid())[pid]} ({pid})")
                 os.kill(pid, signal.SIGKILL)
             os.waitpid(pid, 0)
     if left:
@@ -59,13 +58,3 @@ def _deadline(seconds):
         yield
     finally:
         signal.alarm(0)
-
-
-def _children():
-    names = {}
-    for pid in filter(str.isdecimal, os.listdir("/proc")):
-        with contextlib.suppress(OSError):  # somebody else's process has just ended
-            head, _, tail = Path("/proc", pid, "stat").read_text(errors="replace").rpartition(") ")
-            if int(tail.split()[1]) == os.getpid():
-                names[int(pid)] = head.partition("(")[2]
-    return names

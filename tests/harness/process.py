@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 """Commands with a time limit, whose output goes to files. Guests run this module too."""
 
+import contextlib
 import os
 import select
 import shlex
@@ -81,6 +82,23 @@ def exits(pid, within):
         return bool(select.select([handle], [], [], within)[0])
     finally:
         os.close(handle)
+
+
+def children(parent):
+    """Their names, by process id."""
+    names = {}
+    for pid in filter(str.isdecimal, os.listdir("/proc")):
+        with contextlib.suppress(OSError):  # somebody else's process has just ended
+            head, _, tail = Path("/proc", pid, "stat").read_text(errors="replace").rpartition(") ")
+            if int(tail.split()[1]) == parent:
+                names[int(pid)] = head.partition("(")[2]
+    return names
+
+
+def descendants(parent):
+    for pid, name in children(parent).items():
+        yield pid, name
+        yield from descendants(pid)
 
 
 def read_logs(logs):

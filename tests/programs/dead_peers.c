@@ -140,21 +140,27 @@ static uint64_t work_until_death(struct endpoint *bystander)
 	for (uint64_t round = 0;; round++) {
 		struct op *ops[] = { post_write(self, bytes, LARGE, ONE_SIDED),
 				     post_read(self, bytes, LARGE), post_increment(self, counter) };
-		bool failed = false;
+		bool failed = false, bystander_moved = false;
 
 		alive_at = braid_now();
 		if (!round)
 			announce("ready");
 		for (size_t i = 0; i < ARRAY_SIZE(ops); i++) {
-			for (; !ops[i]->done; require_prompt(alive_at))
+			for (; !ops[i]->done; require_prompt(alive_at)) {
+				bool overdue = braid_now() > alive_at + peer_timeout() / 4;
+
 				transfer(self, bystander, MESSAGE(.size = MEDIUM, .seed = round));
+				bystander_moved |= overdue && !ops[i]->done;
+			}
 			if (ops[i]->result.err)
 				failed = expect_lost(ops[i], &counter.owner, alive_at);
 			else if (!failed)
 				alive_at = braid_now();
 		}
-		if (failed)
+		if (failed) {
+			require(bystander_moved);
 			return alive_at;
+		}
 		expect_written(ops[0]);
 		expect_read(ops[1], ONE_SIDED);
 		require_equal(*(uint64_t *)ops[2]->buffer, round);

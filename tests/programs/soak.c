@@ -16,6 +16,7 @@
 #include "tests/programs/harness/pattern.h"
 #include "tests/programs/harness/ranks.h"
 #include "tests/programs/harness/region.h"
+#include "tests/programs/harness/timeout.h"
 
 /* As in tests/test_soak.py. */
 #define SEATS 4
@@ -24,6 +25,8 @@
 #define LARGEST_BITS 19
 #define LARGEST (1ULL << LARGEST_BITS)
 #define NEWS_INTERVAL (50 * MSEC)
+/* Beyond this, and the time that it takes to give up on a dead peer, an operation hangs. */
+#define LONGEST_OPERATION (20 * SEC)
 #define IDLE_MICROSECONDS 200
 
 enum kind {
@@ -39,7 +42,7 @@ struct lane {
 	struct op op;
 	bool busy;
 	enum kind kind;
-	uint64_t seed;
+	uint64_t seed, began;
 	size_t offset, size;
 	uint8_t *bytes;
 };
@@ -187,6 +190,18 @@ static void end(struct peer *peer, struct lane *lane)
 	failures++;
 }
 
+static void require_no_hang(const struct peer *peer, struct lane *lane)
+{
+	uint64_t now = braid_now();
+
+	/* Until it sends, it may still be waiting for our former life to time out. */
+	if (!lane->began || !peer->received)
+		lane->began = now;
+	if (now - lane->began > LONGEST_OPERATION &&
+	    (now - lane->began > LONGEST_OPERATION + peer_timeout() || !is_doomed(peer->rank)))
+		fail("an operation of kind %d towards rank %d hangs", lane->kind, peer->rank);
+}
+
 /* Returns how many of them are busy. */
 static size_t tend(struct peer *peer, struct lane *lanes, size_t count,
 		   void (*start)(struct peer *peer, struct lane *lane))
@@ -198,6 +213,8 @@ static size_t tend(struct peer *peer, struct lane *lanes, size_t count,
 			end(peer, lane);
 		if (!lane->busy && start && peer->state == ALIVE && !draw(4))
 			start(peer, lane);
+		if (lane->busy && lane->kind != RECEIVE)
+			require_no_hang(peer, lane);
 		busy += lane->busy;
 	}
 	return busy;
