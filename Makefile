@@ -6,6 +6,8 @@ O ?= build
 PREFIX ?= /usr/local
 KDIR ?= /lib/modules/$(shell uname -r)/build
 CFLAGS ?= -O2 -g
+# Unless CFLAGS is given, the provider is optimised as a whole: emulated guests pay for every call.
+WHOLE_PROGRAM := $(if $(filter file,$(origin CFLAGS)),-O3 -flto=auto -fno-plt)
 
 WARNINGS := -Wall -Wextra -Wno-unused-parameter -Wshadow -Wstrict-prototypes \
 	-Wmissing-prototypes -Wvla
@@ -16,6 +18,7 @@ objects = $(patsubst %.c,$(O)/obj/%.o,$(sort $(wildcard $(1))))
 
 NIC := $(call objects,lib/*.c nic/*.c nic/*/*.c)
 PROVIDER := $(call objects,provider/*.c provider/*/*.c)
+PLUG_IN := $(patsubst %.o,%$(if $(WHOLE_PROGRAM),.whole).o,$(PROVIDER) $(NIC))
 QEMU_DEVICE := $(call objects,qemu-device/*.c)
 SIMULATOR := $(call objects,tools/braid-sim/*.c lib/*.c nic/transport/*.c)
 BENCHMARKS := $(call objects,benchmarks/*.c)
@@ -30,14 +33,21 @@ MPI_INCLUDES = $(addprefix -isystem ,$(shell mpicc --showme:incdirs))
 
 all: $(O)/lib/libfabric/libbraid-fi.so $(O)/bin/braid-nic $(O)/bin/braid-sim
 
+COMPILE = $(CC) $(BRAID_CFLAGS) $(CPPFLAGS) $(CFLAGS) -MMD -MP -c -o $@ $<
+
 $(O)/obj/%.o: %.c Makefile
 	@mkdir -p $(@D)
-	$(CC) $(BRAID_CFLAGS) $(CPPFLAGS) $(CFLAGS) -MMD -MP -c -o $@ $<
+	$(COMPILE)
+
+$(O)/obj/%.whole.o: %.c Makefile
+	@mkdir -p $(@D)
+	$(COMPILE) $(WHOLE_PROGRAM)
 
 # libfabric unloads providers at exit, when an unclosed soft NIC's thread may still be running.
-$(O)/lib/libfabric/libbraid-fi.so: $(PROVIDER) $(NIC)
+$(O)/lib/libfabric/libbraid-fi.so: $(PLUG_IN)
 	@mkdir -p $(@D)
-	$(CC) -shared -pthread -Wl,-z,nodelete $(CFLAGS) $(LDFLAGS) -o $@ $^ -lfabric
+	$(CC) -shared -pthread -Wl,-z,nodelete $(CFLAGS) $(WHOLE_PROGRAM) \
+		$(LDFLAGS) -o $@ $^ -lfabric
 
 $(O)/bin/braid-nic: $(QEMU_DEVICE) $(NIC)
 	@mkdir -p $(@D)
@@ -81,4 +91,5 @@ clean:
 
 include benchmarks/speed/speed.mk tests/tests.mk
 
--include $(patsubst %.o,%.d,$(sort $(NIC) $(PROVIDER) $(QEMU_DEVICE) $(SIMULATOR) $(BENCHMARKS)))
+-include $(patsubst %.o,%.d,$(sort $(NIC) $(PROVIDER) $(PLUG_IN) $(QEMU_DEVICE) $(SIMULATOR) \
+	$(BENCHMARKS)))

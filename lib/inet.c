@@ -17,6 +17,13 @@ bool braid_is_ipv4(const struct braid_ip *ip)
 	return !memcmp(ip->bytes, ipv4_any.bytes, IPV4_AT);
 }
 
+bool braid_is_loopback(const struct braid_ip *ip)
+{
+	if (braid_is_ipv4(ip))
+		return ip->bytes[12] == IN_LOOPBACKNET;
+	return !memcmp(ip, &in6addr_loopback, sizeof(*ip));
+}
+
 bool braid_is_unicast(const struct braid_ip *ip)
 {
 	if (braid_is_ipv4(ip))

@@ -27,6 +27,8 @@ int braid_parse_ports(const char *text, struct braid_ports *ports, struct braid_
 
 bool braid_subnet_holds(const struct braid_subnet *subnet, const struct braid_ip *ip);
 bool braid_is_ipv4(const struct braid_ip *ip);
+/* By the address, not the interface: routed hosts keep their public address on lo. */
+bool braid_is_loopback(const struct braid_ip *ip);
 /* Whether it names one machine: it is not a wildcard, multicast or broadcast address. */
 bool braid_is_unicast(const struct braid_ip *ip);
 

@@ -42,7 +42,9 @@ struct braid_link_traits {
 	uint32_t packet_overhead;
 	uint32_t receive_room; /* what all senders together may have on the way to us */
 	uint32_t first_window; /* what a flow may send before it has heard anything */
-	uint32_t burst; /* bytes that are cheapest sent together, on one path */
+	uint32_t burst; /* what is cheapest sent together, on one path */
+	uint32_t
+		answer_interval; /* what is worth an acknowledgement, if they are dear; else zero */
 	uint32_t paths; /* 1 to BRAID_MAX_PATHS */
 	uint64_t round_trip; /* the fabric's longest, with empty queues; zero if unknown */
 	uint64_t jitter; /* delay that hosts cause by themselves, and that proves no congestion */

@@ -126,9 +126,13 @@ bool braid_nic_run(struct braid_nic *nic, uint64_t now)
 
 uint64_t braid_nic_deadline(const struct braid_nic *nic)
 {
-	if (!list_empty(&nic->fresh) || (!nic->config.polls && !list_empty(&nic->active)))
+	uint64_t due = min_u64(timers_next(&nic->timers), braid_transport_deadline(nic->transport));
+
+	if (!list_empty(&nic->fresh))
 		return 0;
-	return min_u64(timers_next(&nic->timers), braid_transport_deadline(nic->transport));
+	if (list_empty(&nic->active))
+		return due;
+	return nic->config.polls ? min_u64(due, nic->now + BRAID_POLLING_SOON_US * USEC) : 0;
 }
 
 bool braid_nic_rest(struct braid_nic *nic)

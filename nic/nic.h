@@ -59,7 +59,7 @@ bool braid_nic_run(struct braid_nic *nic, uint64_t now);
  */
 uint64_t braid_nic_deadline(const struct braid_nic *nic);
 
-/* Asks for doorbells again, before the host sleeps. Returns false if work came meanwhile. */
+/* Asks for doorbells again, before the host sleeps until the deadline. Returns false if work came meanwhile. */
 bool braid_nic_rest(struct braid_nic *nic);
 
 /*

@@ -11,7 +11,7 @@ static_assert(BRAID_DOORBELL_PAGES == BRAID_TENANTS, "a context is a tenant");
 /* Descriptors that one context starts before the next has its turn. */
 #define TURN 64
 
-/* An empty ring is polled for this long while other work keeps the NIC awake. */
+/* An empty ring is polled for this long, if only now and then. */
 #define POLL_TIME MSEC
 
 /* Other contexts do not say when they have made room, so it is looked for this often. */
@@ -161,39 +161,43 @@ bool qp_peek_receive(struct qp *qp, struct braid_rqe *rqe)
 	return slot;
 }
 
+static void say_polling(struct qp *qp, enum braid_polling polling)
+{
+	if (qp->nic->config.polls)
+		store_control(qp, CONTROL(qp, polling), polling);
+}
+
 void qp_activate(struct qp *qp)
 {
 	struct braid_nic *nic = qp->nic;
 
+	say_polling(qp, BRAID_POLLING_NOW);
 	if (!list_empty(&qp->in_active))
 		return;
 	if (list_empty(&qp->context->active))
 		list_append(&nic->active, &qp->context->in_active);
 	list_append(&qp->context->active, &qp->in_active);
 	qp->active_at = nic->now;
-	if (nic->config.polls)
-		store_control(qp, CONTROL(qp, polling), 1);
 }
 
-static bool qp_rest(struct qp *qp)
+/* Returns false if a descriptor came meanwhile. */
+static bool poll_less(struct qp *qp, enum braid_polling polling)
 {
-	if (qp->nic->config.polls) {
-		/* Either we see the next descriptor, or its poster sees that it must ring. */
-		store_control(qp, CONTROL(qp, polling), 0);
-		__atomic_thread_fence(__ATOMIC_SEQ_CST);
-		if (next_send(qp)) {
-			store_control(qp, CONTROL(qp, polling), 1);
-			return false;
-		}
-	}
-	qp_deactivate(qp);
-	return true;
+	if (!qp->nic->config.polls)
+		return true;
+	/* Either we see the next descriptor, or its poster sees that it must ring. */
+	say_polling(qp, polling);
+	__atomic_thread_fence(__ATOMIC_SEQ_CST);
+	if (!next_send(qp))
+		return true;
+	say_polling(qp, BRAID_POLLING_NOW);
+	return false;
 }
 
 bool context_rest(struct context *context)
 {
 	list_for_each(struct qp, qp, &context->active, in_active)
-		if (!qp_rest(qp))
+		if (!poll_less(qp, BRAID_POLLING_SOON))
 			return false;
 	return true;
 }
@@ -215,8 +219,9 @@ static unsigned int qp_poll(struct qp *qp, unsigned int most)
 		store_control(qp, CONTROL(qp, send_consumed), qp->send_consumed);
 		qp->active_at = nic->now;
 	}
-	if (!sqe && (!nic->config.polls || nic->now - qp->active_at > POLL_TIME))
-		qp_rest(qp);
+	if (!sqe && (!nic->config.polls || nic->now - qp->active_at > POLL_TIME) &&
+	    poll_less(qp, BRAID_POLLING_NONE))
+		qp_deactivate(qp);
 	return started;
 }
 

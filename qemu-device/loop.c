@@ -95,7 +95,8 @@ static bool take_turn(struct loop *loop)
 	}
 
 	loop->now = braid_now();
-	if (loop->fds[SOURCE_LINK].revents && braid_link_receive(loop->link, deliver, loop))
+	if (loop->fds[SOURCE_LINK].revents &&
+	    braid_link_receive(loop->link, loop->now, deliver, loop))
 		active = true;
 	if (braid_nic_run(loop->function->nic, loop->now))
 		active = true;

@@ -107,6 +107,7 @@ int seccomp_confine(struct braid_error *error)
 		ALLOW_IF_BOTH(socket, LOW(0), AF_INET6, LOW(1), DATAGRAM),
 		ALLOW(setsockopt),
 		ALLOW(bind),
+		ALLOW(connect),
 		ALLOW(getsockname),
 		ALLOW_IF_BOTH(prlimit64, LOW(2), 0, HIGH(2), 0),
 

@@ -97,12 +97,20 @@ struct braid_cqe {
 };
 static_assert(sizeof(struct braid_cqe) == 64, "device ABI");
 
+#define BRAID_POLLING_SOON_US 200
+
+enum braid_polling {
+	BRAID_POLLING_NONE = 0,
+	BRAID_POLLING_NOW = 1,
+	BRAID_POLLING_SOON = 2, /* within BRAID_POLLING_SOON_US: ring unless that will do */
+};
+
 /* Starts a queue pair's memory. Only the NIC writes it. */
 struct braid_qp_control {
 	/*
-	 * While this is set the doorbell may be skipped. The poster stores its
-	 * descriptor, fences, and reads this; the NIC clears this, fences, and
-	 * reads the ring once more.
+	 * An enum braid_polling, by which the doorbell may be skipped. The poster
+	 * stores its descriptor, fences, and reads this; the NIC lowers this,
+	 * fences, and reads the ring once more.
 	 */
 	__le32 polling;
 	__le32 send_consumed; /* send descriptors read, whose slots are free again */

@@ -16,18 +16,21 @@
 
 /* What the kernel charges a socket for the bookkeeping of a packet, however short. */
 #define PACKET_OVERHEAD 768
-/* A datagram's worth of packets crosses the kernel as one, by GSO. */
-#define BURST BRAID_MAX_PACKET
+/* An acknowledgement costs each host about as much as sending 16 KiB does. */
+#define ANSWER_INTERVAL (256 * KIB)
 
 /* Receiving stops at either, so that the NIC gets to acknowledge what it has. */
 #define RECEIVE_BATCHES 32
 #define RECEIVE_BYTES (512 * KIB)
+/* A socket that was empty this recently probably holds one packet at most, which has just come. */
+#define MOMENT (10 * USEC)
 
 struct braid_link {
 	struct braid_network network;
 	struct braid_faults *faults; /* wrapped around network, or NULL */
 	struct udp_sender sender;
 	struct udp_receiver receiver;
+	uint64_t empty_until; /* probably */
 	size_t allowed_count;
 	struct braid_subnet allowed[];
 };
@@ -64,18 +67,22 @@ static void link_send(struct braid_network *network, const struct braid_host *to
 		udp_send(&link_of(network)->sender, to, path, length);
 }
 
-static unsigned int deliver_packets(const struct udp_datagram *datagram,
+static unsigned int deliver_packets(const struct braid_link *link,
+				    const struct udp_datagram *datagram,
 				    braid_link_deliver *deliver, void *context)
 {
 	unsigned int packets = 0;
 
+	if (!is_allowed(link, &datagram->delivery.from))
+		return 0;
 	for (size_t at = 0; at < datagram->length; at += datagram->segment, packets++)
 		deliver(context, &datagram->delivery, datagram->bytes + at,
 			min_u64(datagram->segment, datagram->length - at));
 	return packets;
 }
 
-unsigned int braid_link_receive(struct braid_link *link, braid_link_deliver *deliver, void *context)
+static unsigned int receive_batches(struct braid_link *link, braid_link_deliver *deliver,
+				    void *context)
 {
 	unsigned int packets = 0;
 	struct timespec now;
@@ -87,13 +94,26 @@ unsigned int braid_link_receive(struct braid_link *link, braid_link_deliver *del
 		unsigned int count = udp_receive(&link->receiver, &now, datagrams);
 
 		for (unsigned int i = 0; i < count; i++) {
-			if (is_allowed(link, &datagrams[i].delivery.from))
-				packets += deliver_packets(&datagrams[i], deliver, context);
+			packets += deliver_packets(link, &datagrams[i], deliver, context);
 			bytes += datagrams[i].length;
 		}
 		if (count < UDP_BATCH)
 			break;
 	}
+	return packets;
+}
+
+unsigned int braid_link_receive(struct braid_link *link, uint64_t now, braid_link_deliver *deliver,
+				void *context)
+{
+	struct udp_datagram datagram;
+	unsigned int packets = 0;
+
+	if (now >= link->empty_until)
+		packets = receive_batches(link, deliver, context);
+	else if (udp_receive_one(&link->receiver, &datagram))
+		packets = deliver_packets(link, &datagram, deliver, context);
+	link->empty_until = packets ? 0 : now + MOMENT;
 	return packets;
 }
 
@@ -131,14 +151,6 @@ static bool holds(const struct braid_interface *interface, const struct braid_ip
 	return !memcmp(&interface->address.ip, ip, sizeof(*ip));
 }
 
-/* By the address, not the interface: routed hosts keep their public address on lo. */
-static bool is_loopback(const struct braid_ip *ip)
-{
-	if (braid_is_ipv4(ip))
-		return ip->bytes[12] == IN_LOOPBACKNET;
-	return !memcmp(ip, &in6addr_loopback, sizeof(*ip));
-}
-
 /* Packets from a public address on lo may leave by any other interface. */
 static uint32_t smallest_outward_mtu(const struct braid_interface *interfaces, int count)
 {
@@ -159,7 +171,7 @@ static uint32_t mtu_of(const struct braid_ip *ip, const struct braid_interface *
 	for (int i = 0; i < count; i++) {
 		if (!holds(&interfaces[i], ip))
 			continue;
-		if (interfaces[i].loopback && !is_loopback(ip))
+		if (interfaces[i].loopback && !braid_is_loopback(ip))
 			return smallest_outward_mtu(interfaces, count);
 		return interfaces[i].mtu;
 	}
@@ -206,6 +218,12 @@ static int explain_refusal(const struct braid_link_config *config, int err,
 		err == -EACCES ? "higher" : "wider");
 }
 
+/* A datagram's worth of packets crosses the kernel as one, by GSO. */
+static uint32_t burst_cost(uint32_t max_packet)
+{
+	return BRAID_MAX_PACKET / max_packet * (max_packet + PACKET_OVERHEAD);
+}
+
 static int open_socket(struct braid_link *link, const struct braid_link_config *config,
 		       struct braid_error *error)
 {
@@ -229,8 +247,9 @@ static int open_socket(struct braid_link *link, const struct braid_link_config *
 		.packet_overhead = PACKET_OVERHEAD,
 		.receive_room = udp_receive_room(fd),
 		.first_window = BRAID_LINK_FIRST_WINDOW,
-		.burst = BURST,
-		.paths = is_loopback(&local->ip) ? 1 : 1 + udp_source_ports(config->ports),
+		.burst = burst_cost(max_packet),
+		.answer_interval = ANSWER_INTERVAL,
+		.paths = braid_is_loopback(&local->ip) ? 1 : 1 + udp_source_ports(config->ports),
 		.jitter = BRAID_LINK_JITTER,
 	};
 	udp_sender_init(&link->sender, fd, &link->network, config->ports);

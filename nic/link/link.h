@@ -44,7 +44,7 @@ typedef void braid_link_deliver(void *context, const struct braid_delivery *deli
  * Delivers a bounded batch of waiting packets, without blocking. Returns how many. Their
  * waits end at the start of the call, so that the caller may subtract them from its own time.
  */
-unsigned int braid_link_receive(struct braid_link *link, braid_link_deliver *deliver,
+unsigned int braid_link_receive(struct braid_link *link, uint64_t now, braid_link_deliver *deliver,
 				void *context);
 
 /* Sends the packets that are batched, and delayed ones that are due. Call after each NIC run. */

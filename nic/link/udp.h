@@ -19,6 +19,13 @@ unsigned int udp_source_ports(struct braid_ports range);
 /* How many bytes of full-sized packets its receive buffer is sure to hold. */
 uint32_t udp_receive_room(int fd);
 
+/* Where a path's lone packets have been going. */
+struct udp_habit {
+	struct braid_host to;
+	uint16_t packets; /* in a row, up to a limit */
+	bool connected;
+};
+
 /* A socket for each path, since the source port is what switches hash. */
 struct udp_paths {
 	struct braid_ip ip;
@@ -27,6 +34,7 @@ struct udp_paths {
 	uint64_t open_after; /* no socket is asked for until then, since one was refused */
 	int fds[BRAID_MAX_PATHS]; /* negative until first used */
 	uint64_t stuck_since[BRAID_MAX_PATHS]; /* when it was first found full, or NEVER */
+	struct udp_habit habits[BRAID_MAX_PATHS];
 };
 
 void udp_paths_init(struct udp_paths *paths, int listener, const struct braid_ip *ip,
@@ -34,6 +42,8 @@ void udp_paths_init(struct udp_paths *paths, int listener, const struct braid_ip
 void udp_paths_close(struct udp_paths *paths);
 /* Returns the path, now with a socket, or another to use in its place if none can be had. */
 unsigned int udp_path_open(struct udp_paths *paths, unsigned int path, uint64_t now);
+/* For a lone packet. Returns whether the socket is now connected there, and needs no address. */
+bool udp_path_aim(struct udp_paths *paths, unsigned int path, const struct braid_host *to);
 /* Its socket took something, or takes nothing. One that stays full is replaced. */
 void udp_path_moved(struct udp_paths *paths, unsigned int path);
 void udp_path_full(struct udp_paths *paths, unsigned int path, uint64_t now);
@@ -99,10 +109,12 @@ struct udp_receiver {
 
 void udp_receiver_init(struct udp_receiver *receiver, int fd, const struct braid_ip *ip);
 /*
- * Makes one system call, and returns how many it found. They last until the next.
- * Their waits are counted up to now, on the real-time clock by which the kernel stamps them.
+ * Each makes one system call, and returns how many it found. They last until the next.
+ * The first counts waits up to now, on the real-time clock by which the kernel stamps them.
+ * The second is quicker, and is for a socket that was empty a moment ago: it counts none.
  */
 unsigned int udp_receive(struct udp_receiver *receiver, const struct timespec *now,
 			 struct udp_datagram datagrams[UDP_BATCH]);
+unsigned int udp_receive_one(struct udp_receiver *receiver, struct udp_datagram *datagram);
 
 #endif

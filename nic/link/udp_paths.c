@@ -9,6 +9,8 @@
 #define STUCK_AFTER (20 * MSEC)
 /* Once a socket has been refused, the next is asked for after this long. */
 #define OPEN_AGAIN_AFTER SEC
+/* Connecting spares each packet a route lookup, and pays for itself after about this many. */
+#define HABIT 16
 
 void udp_paths_init(struct udp_paths *paths, int listener, const struct braid_ip *ip,
 		    struct braid_ports range)
@@ -25,6 +27,7 @@ static void set_socket(struct udp_paths *paths, unsigned int path, int fd)
 	if (paths->fds[path] >= 0 && paths->fds[path] != paths->listener)
 		close(paths->fds[path]);
 	paths->fds[path] = fd;
+	paths->habits[path].connected = false;
 }
 
 void udp_paths_close(struct udp_paths *paths)
@@ -56,6 +59,33 @@ unsigned int udp_path_open(struct udp_paths *paths, unsigned int path, uint64_t 
 	for (unsigned int bit = BRAID_MAX_PATHS / 2; bit && paths->fds[path] < 0; bit /= 2)
 		path &= ~bit;
 	return path;
+}
+
+static bool connect_path(struct udp_paths *paths, unsigned int path, const struct braid_host *to)
+{
+	struct sockaddr_storage address;
+	socklen_t length = braid_host_to_sockaddr(to, &address);
+
+	/* A connected listener would hear nobody else, and another port may be another route. */
+	if (paths->fds[path] == paths->listener) {
+		int fd = braid_is_loopback(&paths->ip) ? open_spare_socket(paths, path) : -1;
+
+		if (fd < 0)
+			return false;
+		set_socket(paths, path, fd);
+	}
+	return !connect(paths->fds[path], (struct sockaddr *)&address, length);
+}
+
+bool udp_path_aim(struct udp_paths *paths, unsigned int path, const struct braid_host *to)
+{
+	struct udp_habit *habit = &paths->habits[path];
+
+	if (!braid_same_host(&habit->to, to))
+		*habit = (struct udp_habit){ .to = *to };
+	if (habit->packets < HABIT && ++habit->packets == HABIT)
+		habit->connected = connect_path(paths, path, to);
+	return habit->connected;
 }
 
 void udp_path_moved(struct udp_paths *paths, unsigned int path)

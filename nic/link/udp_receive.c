@@ -68,7 +68,7 @@ static void read_remarks(struct msghdr *header, const struct timespec *now,
 	for (struct cmsghdr *control = CMSG_FIRSTHDR(header); control;
 	     control = CMSG_NXTHDR(header, control)) {
 		if (is_remark(control, SOL_SOCKET, SCM_TIMESTAMPNS))
-			delivery->waited = time_since(control, now);
+			delivery->waited = now ? time_since(control, now) : 0;
 		else if (is_remark(control, IPPROTO_IP, IP_TOS))
 			delivery->marked = IPTOS_ECN(*CMSG_DATA(control)) == IPTOS_ECN_CE;
 		else if (is_remark(control, IPPROTO_IPV6, IPV6_TCLASS))
@@ -78,25 +78,37 @@ static void read_remarks(struct msghdr *header, const struct timespec *now,
 	}
 }
 
+static void describe(struct udp_receiver *receiver, unsigned int i, size_t length,
+		     const struct timespec *now, struct udp_datagram *datagram)
+{
+	struct braid_host source;
+
+	braid_host_from_sockaddr((struct sockaddr *)&receiver->sources[i], &source);
+	*datagram = (struct udp_datagram){
+		.delivery.from = source.ip,
+		.bytes = receiver->buffers[i],
+		.length = length,
+		.segment = length,
+	};
+	read_remarks(&receiver->messages[i].msg_hdr, now, datagram);
+	prepare(receiver, i);
+}
+
 unsigned int udp_receive(struct udp_receiver *receiver, const struct timespec *now,
 			 struct udp_datagram datagrams[UDP_BATCH])
 {
 	int count = recvmmsg(receiver->fd, receiver->messages, UDP_BATCH, 0, NULL);
 
-	if (count <= 0)
-		return 0;
-	for (int i = 0; i < count; i++) {
-		struct braid_host source;
+	for (int i = 0; i < count; i++)
+		describe(receiver, i, receiver->messages[i].msg_len, now, &datagrams[i]);
+	return count > 0 ? count : 0;
+}
 
-		braid_host_from_sockaddr((struct sockaddr *)&receiver->sources[i], &source);
-		datagrams[i] = (struct udp_datagram){
-			.delivery.from = source.ip,
-			.bytes = receiver->buffers[i],
-			.length = receiver->messages[i].msg_len,
-			.segment = receiver->messages[i].msg_len,
-		};
-		read_remarks(&receiver->messages[i].msg_hdr, now, &datagrams[i]);
-		prepare(receiver, i);
-	}
-	return count;
+unsigned int udp_receive_one(struct udp_receiver *receiver, struct udp_datagram *datagram)
+{
+	ssize_t length = recvmsg(receiver->fd, &receiver->messages[0].msg_hdr, 0);
+
+	if (length >= 0)
+		describe(receiver, 0, length, NULL, datagram);
+	return length >= 0;
 }

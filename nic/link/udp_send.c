@@ -61,18 +61,41 @@ static void address_run(struct udp_sender *sender, const struct udp_run *run,
 	header->msg_controllen = CMSG_SPACE(sizeof(segment));
 }
 
+/*
+ * A socket that was ever connected fails one call for each ICMP error that an earlier packet
+ * drew. That packet may have been for another host, so these two try again.
+ */
+static bool put_packet(int fd, const void *bytes, size_t length, const struct braid_host *to)
+{
+	struct sockaddr_storage storage;
+	struct sockaddr *address = to ? (struct sockaddr *)&storage : NULL;
+	socklen_t size = to ? braid_host_to_sockaddr(to, &storage) : 0;
+
+	if (sendto(fd, bytes, length, 0, address, size) >= 0)
+		return true;
+	return errno != EAGAIN &&
+	       (sendto(fd, bytes, length, 0, address, size) >= 0 || errno != EAGAIN);
+}
+
+static int put_messages(int fd, struct mmsghdr *messages, unsigned int count)
+{
+	int sent = sendmmsg(fd, messages, count, 0);
+
+	return sent < 0 && (errno == ECONNREFUSED || errno == EHOSTUNREACH) ?
+		       sendmmsg(fd, messages, count, 0) :
+		       sent;
+}
+
 /* Sends a run without GSO. Returns false, and keeps the rest, if the socket fills. */
 static bool send_singly(struct udp_sender *sender, struct udp_run *run)
 {
-	struct sockaddr_storage address;
-	socklen_t address_length = braid_host_to_sockaddr(&run->to, &address);
+	bool connected = udp_path_aim(&sender->paths, run->path, &run->to);
 
 	while (run->length) {
 		uint32_t length = min_u64(run->length, run->segment);
 
-		if (sendto(sender->paths.fds[run->path], sender->bytes + run->offset, length, 0,
-			   (struct sockaddr *)&address, address_length) < 0 &&
-		    errno == EAGAIN)
+		if (!put_packet(sender->paths.fds[run->path], sender->bytes + run->offset, length,
+				connected ? NULL : &run->to))
 			return false;
 		run->offset += length;
 		run->length -= length;
@@ -94,7 +117,7 @@ static unsigned int send_runs(struct udp_sender *sender, struct udp_run **runs, 
 
 	for (unsigned int i = 0; i < count; i++)
 		address_run(sender, runs[i], &envelopes[i], &messages[i].msg_hdr);
-	sent = sendmmsg(sender->paths.fds[first->path], messages, count, 0);
+	sent = put_messages(sender->paths.fds[first->path], messages, count);
 	if (sent > 0)
 		return sent;
 

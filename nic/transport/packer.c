@@ -6,7 +6,7 @@
 #include "nic/transport/flow.h"
 #include "nic/transport/inflow.h"
 
-/* One flow's turn: about what the link can hand to the kernel at once. */
+/* One flow's turn, with the rest of its run: about what the link hands to the kernel at once. */
 #define BURST_BYTES (60 * KIB)
 
 /* One long message's turn within its flow. */
@@ -18,6 +18,8 @@
 /* An allowance is spread over at least this many runs, and asks for at most this many answers. */
 #define FEWEST_RUNS 8
 #define MOST_ANSWERS 32
+/* Where answers are dear, it may ask for as few as this. */
+#define FEWEST_ANSWERS 4
 
 #define FIRST_CAPACITY 16
 
@@ -63,7 +65,12 @@ static size_t packet_limit(const struct flow *flow, const struct braid_message *
 	return min_u64(message->max_packet, flow->transport->network->max_packet);
 }
 
-static uint16_t next_length(const struct flow *flow, const struct braid_message *message)
+/*
+ * A message that must be cut anyway starts by filling the packet, of which used bytes are taken.
+ * Packets of one size can share a system call.
+ */
+static uint16_t next_length(const struct flow *flow, const struct braid_message *message,
+			    size_t used)
 {
 	const struct braid_operation *operation = &message->operation;
 	uint64_t half = flow->flight->congestion.allowance / 2;
@@ -75,10 +82,12 @@ static uint16_t next_length(const struct flow *flow, const struct braid_message 
 		return (uint16_t)(operation->total - message->cut);
 	if (operation->type == WIRE_WRITE || operation->type == WIRE_WRITE_IMMEDIATE)
 		room -= (operation->address + message->cut + room) % WIRE_WRITE_ALIGNMENT;
+	else if (used < room)
+		room -= used;
 	return (uint16_t)room;
 }
 
-static bool choose_from(struct flow *flow, struct list *queue, struct choice *choice)
+static bool choose_from(struct flow *flow, struct list *queue, size_t used, struct choice *choice)
 {
 	struct braid_message *message = list_first(queue, struct braid_message, in_rota);
 
@@ -88,18 +97,19 @@ static bool choose_from(struct flow *flow, struct list *queue, struct choice *ch
 		.message = message,
 		.psn = flow->next_psn,
 		.offset = message->cut,
-		.length = next_length(flow, message),
+		.length = next_length(flow, message, used),
 	};
 	return choice->length == message->operation.total || message->has_slot ||
 	       flow->flight->slots_used < WIRE_SLOTS;
 }
 
-static bool choose_new(struct flow *flow, struct choice *choice)
+static bool choose_new(struct flow *flow, size_t used, struct choice *choice)
 {
 	struct list *first = flow->flight->bulk_turn ? &flow->bulk : &flow->brief;
 	struct list *second = flow->flight->bulk_turn ? &flow->brief : &flow->bulk;
 
-	return (choose_from(flow, first, choice) || choose_from(flow, second, choice)) &&
+	return (choose_from(flow, first, used, choice) ||
+		choose_from(flow, second, used, choice)) &&
 	       make_room_for_frame(flow);
 }
 
@@ -119,11 +129,11 @@ static void choose_lost(struct flow *flow, struct choice *choice)
 	};
 }
 
-static bool choose(struct flow *flow, struct choice *choice)
+static bool choose(struct flow *flow, size_t used, struct choice *choice)
 {
 	if (flow->flight->lost)
 		choose_lost(flow, choice);
-	else if (!choose_new(flow, choice))
+	else if (!choose_new(flow, used, choice))
 		return false;
 	choice->size = wire_frame_overhead(&choice->message->operation) + choice->length;
 	return true;
@@ -259,26 +269,39 @@ static void add_frames(struct flow *flow, struct packet *packet, struct choice *
 
 	flight->congestion.packet = (uint32_t)limit + packet_overhead(flow);
 	packet->header.psn = htole32((uint32_t)psn);
-	while (add_frame(flow, packet, choice) && packet->header.frames < UINT8_MAX &&
-	       (bool)flight->lost == resending && choose(flow, choice) && choice->psn == ++psn) {
+	while (add_frame(flow, packet, choice) && packet->length < limit &&
+	       packet->header.frames < UINT8_MAX && (bool)flight->lost == resending &&
+	       choose(flow, packet->length - sizeof(packet->header), choice) &&
+	       choice->psn == ++psn) {
 		limit = min_u64(limit, packet_limit(flow, choice->message));
 		if (packet->length + choice->size > limit || !may_send(flow, choice, false))
 			break;
 	}
 	if (resending && packet->header.frames)
 		flow->transport->counters.packets_resent++;
+	/* An allowance that shortens runs holds the flow back, even if it is never used up. */
+	if (has_backlog(flow) && run_cost(flow) < flow->transport->network->traits.burst)
+		flight->congestion.round.limited = true;
 	flight->bulk_turn = !flight->bulk_turn;
 	flow->active_at = flight->congestion.sent_at = flow->transport->now;
 	flight->congestion.dither = (uint8_t)seeded_random(&flow->transport->random);
+}
+
+/* Often enough that the window never closes for want of an answer. */
+static uint64_t answer_interval(const struct flow *flow)
+{
+	uint32_t allowance = flow->flight->congestion.allowance;
+
+	return max_u64(max_u64(run_cost(flow), allowance / MOST_ANSWERS),
+		       min_u64(flow->transport->network->traits.answer_interval,
+			       allowance / FEWEST_ANSWERS));
 }
 
 static void finish_header(struct flow *flow, struct wire_header *header)
 {
 	struct flight *flight = flow->flight;
 
-	/* Often enough that the window never closes for want of an answer. */
-	if (flight->recovery.owes_probe ||
-	    flight->unasked > max_u64(run_cost(flow), flight->congestion.allowance / MOST_ANSWERS))
+	if (flight->recovery.owes_probe || flight->unasked > answer_interval(flow))
 		header->flags |= WIRE_ACK_NOW;
 	if (header->flags & WIRE_ACK_NOW)
 		flight->unasked = 0;
@@ -300,7 +323,7 @@ static size_t send_packet(struct flow *flow)
 	struct braid_transport *transport = flow->transport;
 	struct flight *flight = flow->flight;
 	struct choice choice = { 0 };
-	bool has_frames = choose(flow, &choice) && may_send(flow, &choice, true);
+	bool has_frames = choose(flow, 0, &choice) && may_send(flow, &choice, true);
 	size_t first = has_frames ? choice.size : 0;
 	size_t limit = has_frames ? packet_limit(flow, choice.message) : BRAID_MIN_PACKET;
 	struct packet packet;
@@ -334,7 +357,7 @@ size_t flow_send_burst(struct flow *flow)
 	do {
 		length = send_packet(flow);
 		sent += length;
-	} while (length && sent < BURST_BYTES);
+	} while (length && (sent < BURST_BYTES || flow->flight->paths.run_left > length));
 
 	if (sent)
 		flow_yield(flow);

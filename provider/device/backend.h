@@ -29,7 +29,7 @@ struct braid_device_info {
 /* An open NIC, with one protection domain. Each back end embeds it in its own. */
 struct braid_device {
 	const struct braid_backend *backend;
-	/* Where a queue pair's number is stored to ring it, or NULL to call drive(). */
+	/* Where a queue pair's number is stored to ring it, or NULL to call ring(). */
 	volatile __le32 *doorbell;
 	/* Becomes non-zero when the NIC is reset, unplugged or given up for dead. */
 	const volatile __le32 *gone;
@@ -111,11 +111,13 @@ struct braid_backend {
 	int (*read_counters)(struct braid_device *device, uint64_t counters[BRAID_COUNTER_COUNT]);
 
 	/*
-	 * Lends the caller's thread to a NIC that has no processor of its own; else
-	 * NULL. With a queue pair's number it rings that doorbell and sends; with
-	 * zero it receives and runs timers too.
+	 * These lend the caller's thread to a NIC that has no processor of its own; else NULL.
+	 * Ringing sends, though if more may follow it can wait briefly for that, or for a poll.
+	 * Polling receives and runs timers too. If it returns true it has left the sending, so that
+	 * replies can share packets with acknowledgements: ring then, if only with zero.
 	 */
-	void (*drive)(struct braid_device *device, uint32_t qp);
+	void (*ring)(struct braid_device *device, uint32_t qp, bool more_may_follow);
+	bool (*poll)(struct braid_device *device);
 	/* Tells such a NIC that the caller is about to sleep, so it must run by itself from now. */
 	void (*release)(struct braid_device *device);
 };

@@ -2,8 +2,10 @@
 #include "provider/device/memory.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <linux/futex.h>
 #include <linux/mman.h>
+#include <sys/ioctl.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -40,4 +42,31 @@ bool memory_usable(const void *start, size_t length, bool write)
 			return false;
 	}
 	return true;
+}
+
+/* The start of struct procmap_query, of Linux 6.11. The kernel takes any length. */
+struct mapping_query {
+	uint64_t size, query_flags, address;
+	uint64_t start, end, flags, page_size, offset, inode;
+};
+
+#define QUERY_MAPPING _IOC(_IOC_READ | _IOC_WRITE, 'f', 17, 104)
+#define MAPPING_READABLE 0x1
+#define MAPPING_WRITABLE 0x2
+
+int memory_map_open(void)
+{
+	return open("/proc/self/maps", O_RDONLY | O_CLOEXEC);
+}
+
+bool memory_is_plain(int map, const void *start, size_t length, bool write)
+{
+	struct mapping_query query = {
+		.size = sizeof(query),
+		.query_flags = MAPPING_READABLE | (write ? MAPPING_WRITABLE : 0),
+		.address = (uintptr_t)start,
+	};
+
+	return map >= 0 && !ioctl(map, QUERY_MAPPING, &query) && !query.inode &&
+	       length <= query.end - query.address;
 }

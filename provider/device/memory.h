@@ -10,4 +10,12 @@
  */
 bool memory_usable(const void *start, size_t length, bool write);
 
+/* Returns a descriptor for this process's map, or -1. */
+int memory_map_open(void);
+/*
+ * Whether the range is in one anonymous mapping that allows this, and so is usable. It takes
+ * the same short time for any length. False proves nothing, and is all that older kernels say.
+ */
+bool memory_is_plain(int map, const void *start, size_t length, bool write);
+
 #endif

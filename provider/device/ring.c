@@ -100,16 +100,22 @@ void cq_ring_arm(struct cq_ring *cq, struct braid_device *device)
 		device->backend->release(device);
 }
 
-void qp_ring_doorbell(struct qp_ring *qp)
+void qp_ring_doorbell(struct qp_ring *qp, bool more_may_follow)
 {
 	struct braid_device *device = qp->device;
+	uint32_t polling;
 
-	qp->send_rung = qp->send_posted;
 	if (!device->doorbell) {
-		device->backend->drive(device, qp->rings.number);
+		qp->send_rung = qp->send_posted;
+		device->backend->ring(device, qp->rings.number, more_may_follow);
 		return;
 	}
 	device_fence();
-	if (!__atomic_load_n(&qp->control->polling, __ATOMIC_RELAXED))
+	polling = le32toh(__atomic_load_n(&qp->control->polling, __ATOMIC_RELAXED));
+	/* The next flush rings, unless the NIC has come by first. */
+	if (polling == BRAID_POLLING_SOON && more_may_follow)
+		return;
+	qp->send_rung = qp->send_posted;
+	if (polling != BRAID_POLLING_NOW && qp_ring_consumed(qp) != qp->send_posted)
 		*device->doorbell = htole32(qp->rings.number);
 }

@@ -44,7 +44,7 @@ void cq_ring_arm(struct cq_ring *cq, struct braid_device *device);
 int qp_ring_create(struct qp_ring *qp, struct braid_device *device,
 		   const struct braid_qp_params *params, struct braid_error *error);
 void qp_ring_destroy(struct qp_ring *qp);
-void qp_ring_doorbell(struct qp_ring *qp);
+void qp_ring_doorbell(struct qp_ring *qp, bool more_may_follow);
 
 /* In a forked child: puts blanks, which no NIC serves, in the place of the parent's rings. */
 void cq_ring_forget(struct cq_ring *cq);
@@ -74,11 +74,16 @@ static inline bool qp_ring_seemed_full(const struct qp_ring *qp)
 	return qp->send_posted - qp->send_consumed >= qp->send_depth;
 }
 
+static inline uint32_t qp_ring_consumed(const struct qp_ring *qp)
+{
+	return le32toh(__atomic_load_n(&qp->control->send_consumed, __ATOMIC_ACQUIRE));
+}
+
 static inline bool qp_ring_has_room(struct qp_ring *qp)
 {
 	if (likely(!qp_ring_seemed_full(qp)))
 		return true;
-	qp->send_consumed = le32toh(__atomic_load_n(&qp->control->send_consumed, __ATOMIC_ACQUIRE));
+	qp->send_consumed = qp_ring_consumed(qp);
 	return !qp_ring_seemed_full(qp);
 }
 
@@ -107,7 +112,14 @@ static inline void qp_ring_post(struct qp_ring *qp, struct braid_sqe *sqe, uint8
 static inline void qp_ring_flush(struct qp_ring *qp)
 {
 	if (qp->send_rung != qp->send_posted)
-		qp_ring_doorbell(qp);
+		qp_ring_doorbell(qp, false);
+}
+
+/* The same, but the NIC may wait briefly for more, to put in the same packet. */
+static inline void qp_ring_flush_soon(struct qp_ring *qp)
+{
+	if (qp->send_rung != qp->send_posted)
+		qp_ring_doorbell(qp, true);
 }
 
 static inline void qp_ring_post_receive(struct qp_ring *qp, void *buffer, size_t length,

@@ -19,7 +19,7 @@ int device_select(const struct device_request *request,
 
 static inline bool device_is_pci(const struct braid_device_info *info)
 {
-	return !info->backend->drive;
+	return !info->backend->poll;
 }
 
 #endif

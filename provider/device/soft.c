@@ -8,6 +8,7 @@
 #include <sys/mman.h>
 
 #include "nic/link/faults.h"
+#include "provider/device/alarm.h"
 #include "provider/device/memory.h"
 #include "provider/device/soft_host.h"
 
@@ -17,11 +18,17 @@
 struct soft_device {
 	struct braid_device device;
 	struct soft_host host;
+	int memory_map;
 };
+
+static struct soft_device *soft_of(struct braid_device *device)
+{
+	return container_of(device, struct soft_device, device);
+}
 
 static struct soft_host *host_of(struct braid_device *device)
 {
-	return &container_of(device, struct soft_device, device)->host;
+	return &soft_of(device)->host;
 }
 
 static int execute(struct braid_device *device, enum braid_admin_opcode opcode,
@@ -148,7 +155,8 @@ static int soft_create_region(struct braid_device *device, const void *start, si
 	int err;
 
 	/* This NIC copies with the processor, so a bad address would be a crash. */
-	if (!memory_usable(start, length, access & WRITES))
+	if (!memory_is_plain(soft_of(device)->memory_map, start, length, access & WRITES) &&
+	    !memory_usable(start, length, access & WRITES))
 		return -EFAULT;
 	command.create_region = (struct braid_create_region){
 		.start = htole64((uintptr_t)start),
@@ -178,14 +186,15 @@ static int soft_read_counters(struct braid_device *device, uint64_t counters[BRA
 	return 0;
 }
 
-static void soft_drive(struct braid_device *device, uint32_t qp)
+static void soft_ring(struct braid_device *device, uint32_t qp, bool more_may_follow)
 {
-	if (unlikely(*device->gone))
-		return;
-	if (qp)
-		soft_host_ring(host_of(device), qp);
-	else
-		soft_host_poll(host_of(device));
+	if (likely(!*device->gone))
+		soft_host_ring(host_of(device), qp, more_may_follow);
+}
+
+static bool soft_poll(struct braid_device *device)
+{
+	return likely(!*device->gone) && soft_host_poll(host_of(device));
 }
 
 static void soft_release(struct braid_device *device)
@@ -215,6 +224,7 @@ static int soft_open(const struct braid_device_info *info, const char *faults,
 		.interrupt_fd = soft->host.interrupt_fd,
 		.pin_limit = UINT64_MAX,
 	};
+	soft->memory_map = memory_map_open();
 	*device = &soft->device;
 	return 0;
 }
@@ -222,7 +232,8 @@ static int soft_open(const struct braid_device_info *info, const char *faults,
 static void soft_close(struct braid_device *device)
 {
 	soft_host_stop(host_of(device));
-	free(container_of(device, struct soft_device, device));
+	descriptor_close(&soft_of(device)->memory_map);
+	free(soft_of(device));
 }
 
 static void soft_hold(struct braid_device *device, bool held)
@@ -233,6 +244,7 @@ static void soft_hold(struct braid_device *device, bool held)
 static void soft_forget(struct braid_device *device)
 {
 	soft_host_forget(host_of(device));
+	descriptor_close(&soft_of(device)->memory_map);
 }
 
 int braid_soft_check_faults(const char *faults, struct braid_error *error)
@@ -254,6 +266,7 @@ const struct braid_backend braid_soft_backend = {
 	.create_region = soft_create_region,
 	.destroy_region = soft_destroy_region,
 	.read_counters = soft_read_counters,
-	.drive = soft_drive,
+	.ring = soft_ring,
+	.poll = soft_poll,
 	.release = soft_release,
 };

@@ -3,6 +3,7 @@
 
 #include <endian.h>
 #include <errno.h>
+#include <sched.h>
 #include <signal.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
@@ -13,6 +14,19 @@
 
 /* The service thread takes over once a whole period this long has passed without a poll. */
 #define STANDBY_PERIOD (2 * MSEC)
+/* The period while the caller sends in bursts. Sending is put off for two at most. */
+#define ALERT_PERIOD (200 * USEC)
+/* The peer can work on these while we gather the next. */
+#define MOST_PUT_OFF 32
+
+/* MPI libraries poll again before they look at what has come. So soon, that only delays them. */
+#define TOO_SOON (10 * USEC)
+
+/* A caller that has polled in vain for this long, with no pause, lets others have the processor. */
+#define SPIN_TIME (50 * USEC)
+
+#define PACE_BURSTING 0x1 /* since the service thread last looked, the caller wished to put off */
+#define PACE_ALERT 0x2 /* the period is the short one, so it may */
 
 static void deliver(void *context, const struct braid_delivery *delivery, const void *packet,
 		    size_t length)
@@ -24,14 +38,16 @@ static void deliver(void *context, const struct braid_delivery *delivery, const 
 
 static void transmit(struct soft_host *host)
 {
-	braid_nic_run(host->nic, host->now);
+	host->put_off = 0;
+	if (braid_nic_run(host->nic, host->now))
+		host->busy_at = host->now;
 	braid_link_flush(host->link, host->now);
 }
 
 static void take_turn(struct soft_host *host)
 {
 	host->now = braid_now();
-	braid_link_receive(host->link, deliver, host);
+	braid_link_receive(host->link, host->now, deliver, host);
 	transmit(host);
 }
 
@@ -58,6 +74,7 @@ static void serve(struct soft_host *host)
 	struct pollfd socket;
 	uint64_t deadline;
 
+	atomic_fetch_and(&host->pace, ~PACE_ALERT);
 	pthread_mutex_lock(&host->lock);
 	take_turn(host);
 	deadline = next_turn(host, &socket);
@@ -67,7 +84,17 @@ static void serve(struct soft_host *host)
 	doze(host, &socket, deadline);
 }
 
-/* On standby it touches neither lock nor socket, so it costs a polling caller nothing. */
+/* It touches neither lock nor socket, so it costs a polling caller little. */
+static void stand_by(struct soft_host *host)
+{
+	unsigned int pace = atomic_load(&host->pace);
+
+	while (!atomic_compare_exchange_weak(&host->pace, &pace,
+					     pace & PACE_BURSTING ? PACE_ALERT : 0))
+		;
+	doze(host, NULL, braid_now() + (pace & PACE_BURSTING ? ALERT_PERIOD : STANDBY_PERIOD));
+}
+
 static void *service_thread(void *argument)
 {
 	struct soft_host *host = argument;
@@ -75,7 +102,7 @@ static void *service_thread(void *argument)
 	pthread_setname_np(pthread_self(), "braid-soft-nic");
 	while (!atomic_load(&host->stopping)) {
 		if (atomic_exchange_explicit(&host->polled, false, memory_order_relaxed))
-			doze(host, NULL, braid_now() + STANDBY_PERIOD);
+			stand_by(host);
 		else
 			serve(host);
 	}
@@ -98,16 +125,46 @@ static void hand_back(struct soft_host *host)
 	pthread_mutex_unlock(&host->lock);
 }
 
-void soft_host_poll(struct soft_host *host)
+/* Returns whether it has left the sending. */
+static bool take_callers_turn(struct soft_host *host)
 {
+	uint64_t now = braid_now();
+
+	if (host->just_received && now < host->now + TOO_SOON) {
+		host->just_received = false;
+		return false;
+	}
+	if (now > host->now + TOO_SOON)
+		host->busy_at = now;
+	host->now = now;
+	if (host->put_off)
+		transmit(host);
+	host->just_received = braid_link_receive(host->link, now, deliver, host);
+	if (host->just_received)
+		host->busy_at = now;
+	else
+		transmit(host);
+	return host->just_received;
+}
+
+bool soft_host_poll(struct soft_host *host)
+{
+	bool received, spinning;
+
 	/* Before the lock, which a busy service thread would otherwise keep taking. */
 	atomic_store_explicit(&host->polled, true, memory_order_relaxed);
 	pthread_mutex_lock(&host->lock);
-	take_turn(host);
+	received = take_callers_turn(host);
+	spinning = host->now > host->busy_at + SPIN_TIME;
+	if (spinning)
+		host->busy_at = host->now;
 	/* Left waiting on the socket, it would be scheduled for every packet. */
 	if (host->asleep)
 		wake(host);
 	pthread_mutex_unlock(&host->lock);
+	if (spinning)
+		sched_yield();
+	return received;
 }
 
 void soft_host_release(struct soft_host *host)
@@ -120,12 +177,20 @@ void soft_host_release(struct soft_host *host)
 	pthread_mutex_unlock(&host->lock);
 }
 
-void soft_host_ring(struct soft_host *host, uint32_t qp)
+static bool may_put_off(struct soft_host *host)
+{
+	return atomic_fetch_or(&host->pace, PACE_BURSTING) & PACE_ALERT &&
+	       ++host->put_off < MOST_PUT_OFF;
+}
+
+void soft_host_ring(struct soft_host *host, uint32_t qp, bool more_may_follow)
 {
 	pthread_mutex_lock(&host->lock);
+	if (qp)
+		braid_nic_doorbell(host->nic, 0, qp);
 	host->now = braid_now();
-	braid_nic_doorbell(host->nic, 0, qp);
-	transmit(host);
+	if (!more_may_follow || !may_put_off(host))
+		transmit(host);
 	hand_back(host);
 }
 

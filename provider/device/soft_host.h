@@ -13,15 +13,19 @@
 #include "nic/nic.h"
 
 struct soft_host {
-	/* The hand-over lock. Its holder is the NIC's processor, and owns the next five fields. */
+	/* The hand-over lock. Its holder is the NIC's processor, and owns the fields down to the gap. */
 	pthread_mutex_t lock;
 	struct braid_nic *nic;
 	struct braid_link *link;
 	uint64_t now; /* when the current turn began */
+	uint64_t busy_at; /* when packets last came or went, or the caller did other things */
+	unsigned int put_off; /* doorbells since the NIC last ran */
+	bool just_received; /* in the last poll */
 	bool asleep; /* the service thread waits on the socket, and has not been woken */
 	uint64_t wake_at; /* if so, when it will wake by itself */
 
 	atomic_bool polled; /* by the caller, since the service thread last looked */
+	atomic_uint pace; /* PACE_* */
 	atomic_bool stopping;
 	int wake_fd;
 	int interrupt_fd;
@@ -43,8 +47,8 @@ void soft_host_forget(struct soft_host *host);
 enum braid_status soft_host_command(struct soft_host *host, const struct braid_command *command,
 				    struct braid_response *response);
 void soft_host_counters(struct soft_host *host, struct braid_response *response);
-void soft_host_ring(struct soft_host *host, uint32_t qp);
-void soft_host_poll(struct soft_host *host);
+void soft_host_ring(struct soft_host *host, uint32_t qp, bool more_may_follow);
+bool soft_host_poll(struct soft_host *host);
 /* The service thread takes over at once. */
 void soft_host_release(struct soft_host *host);
 

@@ -183,10 +183,12 @@ bool msg_engine_collect(struct msg_engine *engine)
 bool msg_engine_progress(struct msg_engine *engine)
 {
 	struct braid_device *device = engine->device;
+	bool must_ring = device->backend->poll && device->backend->poll(device);
+	bool news = msg_engine_collect(engine);
 
-	if (device->backend->drive)
-		device->backend->drive(device, 0);
-	return msg_engine_collect(engine);
+	if (must_ring)
+		device->backend->ring(device, 0, false);
+	return news;
 }
 
 void msg_engine_arm(struct msg_engine *engine)

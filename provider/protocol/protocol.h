@@ -18,7 +18,7 @@
 #include "provider/protocol/wire.h"
 
 #define MSG_MAX_LENGTH (1ULL << 47)
-#define MSG_MAX_INJECT KIB
+#define MSG_MAX_INJECT (8 * KIB)
 /* An engine's sends, and likewise its receives and its RMA, until their completions are freed. */
 #define MSG_MAX_OPERATIONS MSG_MAX_UNMATCHED
 /* Sends and RMA to one peer that wait for their turn on the NIC. */

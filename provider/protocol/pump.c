@@ -4,6 +4,10 @@
 
 #include "provider/protocol/internal.h"
 
+/* A message this short, with this many slots taken before it, is probably one of a burst. */
+#define SHORT_MESSAGE KIB
+#define BURST_SLOTS 2
+
 static bool reply_due(const struct msg_peer *peer)
 {
 	const struct msg_rendezvous *rendezvous = peer->rendezvous;
@@ -114,17 +118,23 @@ int msg_peer_for_request(struct msg_endpoint *endpoint, const struct msg_request
 /* The caller will never learn that it is done, and so cannot wait for it before closing. */
 static bool is_debt(const struct msg_completion *operation)
 {
-	return !operation->wanted && operation->length <= MSG_MAX_ATOMIC;
+	return !operation->wanted && operation->length <= MSG_MAX_INJECT;
 }
 
 void msg_peer_enqueue(struct msg_peer *peer, struct msg_completion *operation, uint32_t flags)
 {
+	bool in_burst = operation->length <= SHORT_MESSAGE && peer->slots >= BURST_SLOTS;
+
 	peer->endpoint->debts += is_debt(operation);
 	peer->unfinished++;
 	list_append(&peer->backlog, &operation->link);
 	peer->backlog_count++;
 	msg_peer_pump(peer);
-	if (!(flags & REQUEST_MORE))
+	if (flags & REQUEST_MORE)
+		return;
+	if (in_burst)
+		qp_ring_flush_soon(&peer->endpoint->qp);
+	else
 		qp_ring_flush(&peer->endpoint->qp);
 }
 

@@ -14,13 +14,14 @@
 #include "provider/warn.h"
 #include "tests/fuzz/settings_readers.h"
 
-static void drive(struct braid_device *device, uint32_t qp)
+static bool poll_nothing(struct braid_device *device)
 {
+	return false;
 }
 
 struct fi_provider braid_provider;
 /* device_is_pci() tells the two apart by this. */
-const struct braid_backend braid_soft_backend = { .drive = drive };
+const struct braid_backend braid_soft_backend = { .poll = poll_nothing };
 static const struct braid_backend pci_backend;
 
 static bool has_pci, warned;

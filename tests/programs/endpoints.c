@@ -30,7 +30,9 @@ PROMISE(size_options_agree_with_the_info_and_cannot_be_raised)
 	for (int name = BRAID_FI_OPT_MAX_MSG_SIZE; name < BRAID_FI_OPTIONS; name++) {
 		size_t most = get_size(fid, name);
 
-		if (name >= BRAID_FI_OPT_INJECT_MSG_SIZE)
+		if (name == BRAID_FI_OPT_INJECT_ATOMIC_SIZE)
+			require_equal(most, 4 * KIB);
+		else if (name >= BRAID_FI_OPT_INJECT_MSG_SIZE)
 			require_equal(most, self->info->tx_attr->inject_size);
 		else if (name != BRAID_FI_OPT_MAX_ATOMIC_SIZE)
 			require_equal(most, self->info->ep_attr->max_msg_size);

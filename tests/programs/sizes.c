@@ -6,9 +6,10 @@
 
 #define FILLER_TAG 1
 
-/* Descriptor, recycled record, inject, packet, pinning, eager, and a batch of copies. */
-static const size_t thresholds[] = { 120,	   128,		 160,	   KIB,	     8 * KIB + 24,
-				     8 * KIB + 32, 8 * KIB + 64, 16 * KIB, 64 * KIB, MIB };
+/* Descriptor, recycled record, burst, inject, packet, pinning, eager, and a batch of copies. */
+static const size_t thresholds[] = { 120,      128,	     160,	   KIB,
+				     8 * KIB,  8 * KIB + 24, 8 * KIB + 32, 8 * KIB + 64,
+				     16 * KIB, 64 * KIB,     MIB };
 
 #define EDGES (3 * ARRAY_SIZE(thresholds))
 

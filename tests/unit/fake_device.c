@@ -171,13 +171,11 @@ bool fake_fabric_knows_key(uint64_t key)
 	return false;
 }
 
-static void fake_drive(struct braid_device *device, uint32_t qp)
+static void fake_ring(struct braid_device *device, uint32_t qp, bool more_may_follow)
 {
 	struct fake_nic *nic = nic_of(device);
 	uint32_t depth = nic->params.send_depth;
 
-	if (!qp)
-		return;
 	for (const struct braid_sqe *ring = nic->qp + BRAID_RING_OFFSET;; nic->sends_read++) {
 		const struct braid_sqe *sqe = &ring[nic->sends_read % depth];
 
@@ -197,7 +195,7 @@ static const struct braid_backend fake_backend = {
 	.destroy_qp = fake_destroy_qp,
 	.create_region = fake_create_region,
 	.destroy_region = fake_destroy_region,
-	.drive = fake_drive,
+	.ring = fake_ring,
 };
 
 const struct braid_device_info fake_device_info = { .backend = &fake_backend, .name = "fake" };
@@ -292,7 +290,9 @@ static void try_one(struct fake_nic *nic)
 	if (status < 0)
 		return;
 	complete(nic, (struct braid_cqe){ .request = sqe->request,
-					  .status = fails ? BRAID_STATUS_STOPPED_ANSWERING : status,
+					  .status = fails ? fake_fabric.timeout_status ?:
+							    BRAID_STATUS_STOPPED_ANSWERING :
+							    status,
 					  .flags = BRAID_CQE_REQUEST });
 	*sqe = nic->outstanding[--nic->outstanding_count];
 }

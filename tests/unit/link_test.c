@@ -210,6 +210,14 @@ static void check_packet(void *context, const struct braid_delivery *delivery, c
 	end->last = *delivery;
 }
 
+/* A time at which nothing is known of the socket. */
+static uint64_t much_later(void)
+{
+	static uint64_t now;
+
+	return now += SEC;
+}
+
 static uint64_t deadline_of(struct end *end)
 {
 	struct pollfd socket;
@@ -230,7 +238,7 @@ static void drain(struct end *end)
 {
 	while (end->received < end->addressed) {
 		await_packet(end);
-		braid_link_receive(end->link, check_packet, end);
+		braid_link_receive(end->link, much_later(), check_packet, end);
 	}
 	assert_int_equal(end->received, end->addressed);
 }
@@ -420,12 +428,45 @@ static void lone_packet_costs_one_system_call_each_way(void **state)
 {
 	open_pair("127.0.0.1");
 	braid_link_flush(a->link, 0);
-	assert_int_equal(braid_link_receive(b->link, check_packet, b), 0);
+	assert_int_equal(braid_link_receive(b->link, much_later(), check_packet, b), 0);
 	assert_int_equal(kernel.calls, 1);
 	post_many(a, b, 1, 100);
 	assert_int_equal(kernel.calls, 2);
 	drain(b);
 	assert_int_equal(kernel.calls, 3);
+}
+
+static void busy_poller_takes_a_packet_at_once_and_then_the_rest(void **state)
+{
+	uint64_t now = much_later();
+
+	open_pair("127.0.0.1");
+	assert_int_equal(braid_link_receive(b->link, now, check_packet, b), 0);
+	for (uint32_t length = 100; length < 103; length++)
+		post_many(a, b, 1, length);
+	await_packet(b);
+	assert_int_equal(braid_link_receive(b->link, now, check_packet, b), 1);
+	drain(b);
+}
+
+/* Its habit connects the socket, which then hears of ports that are closed. */
+static void closed_peer_costs_no_other_a_packet(void **state)
+{
+	for (uint32_t together = 1; together <= 2; together++) {
+		open_pair("127.0.0.1");
+		open_end(c, "127.0.0.1", NULL, NULL);
+		for (int i = 0; i < 50; i++)
+			post_many(a, c, 1, 100);
+		drain(c);
+		assert_int_not_equal(port_of(kernel.last_sender), a->network->local.port);
+		braid_link_hang_up(c->link);
+		post_many(a, c, 1, 100);
+		post_many(a, b, together, 100);
+		drain(b);
+		post_many(b, a, 1, 100);
+		drain(a);
+		close_links(state);
+	}
 }
 
 static void equal_packets_share_one_system_call_each_way(void **state)
@@ -595,7 +636,7 @@ static void wait_leaves_out_the_time_spent_on_earlier_packets(void **state)
 	while (b->received < b->addressed) {
 		await_packet(b);
 		kernel.clock_step = 0;
-		braid_link_receive(b->link, dawdle, b);
+		braid_link_receive(b->link, much_later(), dawdle, b);
 		assert_true(b->last.waited < 3600 * SEC);
 	}
 }
@@ -819,6 +860,9 @@ int main(void)
 		cmocka_unit_test_teardown(ipv6_carries_packets_and_never_reaches_ipv4, close_links),
 		cmocka_unit_test_teardown(any_mix_of_sizes_and_hosts_arrives_as_sent, close_links),
 		cmocka_unit_test_teardown(lone_packet_costs_one_system_call_each_way, close_links),
+		cmocka_unit_test_teardown(busy_poller_takes_a_packet_at_once_and_then_the_rest,
+					  close_links),
+		cmocka_unit_test_teardown(closed_peer_costs_no_other_a_packet, close_links),
 		cmocka_unit_test_teardown(equal_packets_share_one_system_call_each_way,
 					  close_links),
 		cmocka_unit_test_teardown(device_that_cannot_segment_gets_plain_sends, close_links),

@@ -155,7 +155,7 @@ void queue_post(struct queue *queue, struct braid_sqe sqe)
 			  queue->sent - le32toh(queue->control->send_consumed) < RING_DEPTH, SEC);
 	sqe.flags |= braid_phase(queue->sent, RING_DEPTH) ? BRAID_SQE_PHASE : 0;
 	ring[queue->sent++ % RING_DEPTH] = sqe;
-	if (!queue->control->polling)
+	if (le32toh(queue->control->polling) != BRAID_POLLING_NOW)
 		braid_nic_doorbell(queue->host->nic, queue->context, le16toh(queue->address.qp));
 }
 

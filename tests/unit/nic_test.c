@@ -434,7 +434,7 @@ static void destroyed_queue_pair_leaves_its_buffers_alone(void **state)
 
 static void doorbell_of_another_context_is_ignored(void **state)
 {
-	a.control->polling = htole32(1);
+	a.control->polling = htole32(BRAID_POLLING_NOW);
 	queue_post(&a, describe(BRAID_OP_PROBE, &b, NULL, NULL));
 	braid_nic_doorbell(a.host->nic, 2, le16toh(a.address.qp));
 	network_run_for(&network, SEC);
@@ -452,7 +452,24 @@ static void nic_will_not_rest_on_a_descriptor_that_skipped_the_doorbell(void **s
 	assert_false(braid_nic_rest(a.host->nic));
 	braid_nic_run(a.host->nic, network.now);
 	assert_true(braid_nic_rest(a.host->nic));
-	assert_int_equal(a.control->polling, 0);
+	assert_int_equal(le32toh(a.control->polling), BRAID_POLLING_SOON);
+}
+
+static void resting_nic_looks_again_soon_and_in_the_end_asks_for_doorbells(void **state)
+{
+	queue_post(&a, describe(BRAID_OP_PROBE, &b, NULL, NULL));
+	assert_int_equal(queue_wait(&a).status, BRAID_STATUS_OK);
+	braid_nic_run(a.host->nic, network.now);
+	assert_true(braid_nic_rest(a.host->nic));
+	assert_int_equal(le32toh(a.control->polling), BRAID_POLLING_SOON);
+	assert_true(braid_nic_deadline(a.host->nic) <= network.now + BRAID_POLLING_SOON_US * USEC);
+
+	a.control->polling = htole32(BRAID_POLLING_NOW); /* so that it is posted unrung */
+	queue_post(&a, describe(BRAID_OP_PROBE, &b, NULL, NULL));
+	assert_int_equal(queue_wait(&a).status, BRAID_STATUS_OK);
+	assert_int_equal(host_counter(a.host, BRAID_COUNTER_doorbells), 1);
+	network_run_for(&network, 10 * MSEC);
+	assert_int_equal(le32toh(a.control->polling), BRAID_POLLING_NONE);
 }
 
 static void each_arming_brings_one_interrupt(void **state)
@@ -546,6 +563,7 @@ int main(void)
 		TEST(destroyed_queue_pair_leaves_its_buffers_alone),
 		TEST(doorbell_of_another_context_is_ignored),
 		TEST(nic_will_not_rest_on_a_descriptor_that_skipped_the_doorbell),
+		TEST(resting_nic_looks_again_soon_and_in_the_end_asks_for_doorbells),
 		TEST(each_arming_brings_one_interrupt),
 		TEST(unreachable_ring_halts_its_queue_pair_alone),
 		TEST(send_whose_completion_cannot_be_written_does_not_succeed),

@@ -632,7 +632,7 @@ static void stalled_peers_hold_up_no_other(void **state)
 
 		stalled->stalled = true;
 		for (int i = 0; i < 500; i++)
-			send_message(sender, stalled, 0, 0, 2 * KIB, NULL);
+			send_message(sender, stalled, 0, 0, MSG_MAX_INJECT + 1, NULL);
 		turn();
 	}
 	for (size_t length = 1; length <= LONGEST; length *= 8) {

@@ -18,6 +18,7 @@
 #include "provider/device/soft.h"
 
 #define DEPTH 256
+#define BURST 16
 #define PATIENCE (30 * SEC)
 
 struct node {
@@ -73,37 +74,48 @@ static int close_nodes(void **state)
 	return 0;
 }
 
-/* Write n puts n + 1 in the peer's slot n. The rings never wrap. */
-static void post_write(struct node *from, const struct node *to)
+/* Write n puts n + 1 in the peer's slot n, which wraps as the rings do. */
+static void post_write_of(struct node *from, const struct node *to, bool burst)
 {
 	struct braid_sqe *ring = (void *)((char *)from->qp.memory + BRAID_RING_OFFSET);
-	struct braid_sqe *sqe = &ring[from->posted];
+	struct braid_sqe *sqe = &ring[from->posted % DEPTH];
+	uint8_t phase = braid_phase(from->posted, DEPTH) ? BRAID_SQE_PHASE : 0;
 	uint64_t value = from->posted + 1;
 
 	sqe->opcode = BRAID_OP_WRITE;
 	sqe->destination = to->address;
 	sqe->length = htole64(sizeof(value));
-	sqe->remote_address = htole64((uintptr_t)&to->slots[from->posted++]);
+	sqe->remote_address = htole64((uintptr_t)&to->slots[from->posted++ % DEPTH]);
 	sqe->remote_key = htole64(to->region.key);
 	memcpy(sqe->data, &value, sizeof(value));
-	__atomic_store_n(&sqe->flags, BRAID_SQE_PHASE | BRAID_SQE_INLINE, __ATOMIC_RELEASE);
-	soft->drive(from->device, from->qp.number);
+	__atomic_store_n(&sqe->flags, phase | BRAID_SQE_INLINE, __ATOMIC_RELEASE);
+	soft->ring(from->device, from->qp.number, burst);
+}
+
+static void post_write(struct node *from, const struct node *to)
+{
+	post_write_of(from, to, false);
 }
 
 static void await_completions(struct node *node, bool drive)
 {
 	const struct braid_cqe *ring = (void *)((char *)node->cq.memory + BRAID_RING_OFFSET);
+	struct braid_cq_control *control = node->cq.memory;
 	uint64_t deadline = braid_now() + PATIENCE;
 
 	for (; node->completed < node->posted; node->completed++) {
-		while (!__atomic_load_n(&ring[node->completed].flags, __ATOMIC_ACQUIRE)) {
+		const struct braid_cqe *cqe = &ring[node->completed % DEPTH];
+
+		while (!!(__atomic_load_n(&cqe->flags, __ATOMIC_ACQUIRE) & BRAID_CQE_PHASE) !=
+		       braid_phase(node->completed, DEPTH)) {
 			assert_true(braid_now() < deadline);
-			if (drive)
-				soft->drive(node->device, 0);
+			if (drive && soft->poll(node->device))
+				soft->ring(node->device, 0, false);
 			sched_yield();
 		}
-		assert_int_equal(ring[node->completed].status, BRAID_STATUS_OK);
+		assert_int_equal(cqe->status, BRAID_STATUS_OK);
 	}
+	__atomic_store_n(&control->consumed, htole32(node->completed), __ATOMIC_RELEASE);
 }
 
 static uint64_t counter(struct node *node, enum braid_counter which)
@@ -196,12 +208,33 @@ static void closing_lingers_until_the_last_acknowledgement_is_out(void **state)
 	await_completions(a, true);
 }
 
+static void burst_shares_packets_and_goes_though_its_sender_never_returns(void **state)
+{
+	uint64_t deadline = braid_now() + PATIENCE, before;
+	bool put_off = false;
+
+	open_node(a, NULL);
+	open_node(b, NULL);
+	/* The service thread must first notice the bursts. */
+	while (!put_off) {
+		assert_true(braid_now() < deadline);
+		await_completions(a, true);
+		soft->poll(a->device);
+		before = counter(a, BRAID_COUNTER_packets_sent);
+		for (int i = 0; i < BURST; i++)
+			post_write_of(a, b, true);
+		put_off = counter(a, BRAID_COUNTER_packets_sent) == before;
+	}
+	await_completions(a, false);
+	assert_int_equal(counter(b, BRAID_COUNTER_bytes_received), a->posted * sizeof(uint64_t));
+}
+
 static void idle_nic_sleeps(void **state)
 {
 	struct rusage before, after;
 
 	open_node(a, NULL);
-	soft->drive(a->device, 0);
+	soft->poll(a->device);
 	getrusage(RUSAGE_SELF, &before);
 	braid_poll_until(NULL, 0, braid_now() + 300 * MSEC);
 	getrusage(RUSAGE_SELF, &after);
@@ -239,7 +272,7 @@ static void forked_child_closes_without_harming_its_parent(void **state)
 		bool gone;
 
 		soft->forget(b->device);
-		soft->drive(b->device, 0);
+		soft->poll(b->device);
 		gone = *b->device->gone;
 		close_node(b);
 		_exit(!gone);
@@ -274,6 +307,8 @@ int main(void)
 		cmocka_unit_test_teardown(nic_changes_hands_in_mid_traffic, close_nodes),
 		cmocka_unit_test_teardown(closing_lingers_until_the_last_acknowledgement_is_out,
 					  close_nodes),
+		cmocka_unit_test_teardown(
+			burst_shares_packets_and_goes_though_its_sender_never_returns, close_nodes),
 		cmocka_unit_test_teardown(idle_nic_sleeps, close_nodes),
 		cmocka_unit_test_teardown(counters_can_be_read_by_the_thread_that_holds_the_nic,
 					  close_nodes),

@@ -63,6 +63,26 @@ static void small_messages_share_a_packet(void **state)
 	assert_int_equal(model_counters(0)->packets_sent, 1);
 }
 
+static unsigned int short_packets;
+
+static bool count_short_packets(struct port *port, uint8_t *packet, size_t length)
+{
+	short_packets += length < NODE(0)->network->max_packet;
+	return true;
+}
+
+/* Only packets of one size can share a system call. */
+static void messages_of_several_packets_leave_none_short_between_them(void **state)
+{
+	struct parcel *last = NULL;
+
+	NODE(0)->filter = count_short_packets;
+	for (int i = 0; i < 3; i++)
+		last = model_send(0, 2, QP_OPEN, WIRE_SEND, NODE(0)->network->max_packet + 200);
+	run_until(last->arrived, LATENCY + USEC);
+	assert_int_equal(short_packets, 1);
+}
+
 static void lazy_acknowledgements_ride_on_replies(void **state)
 {
 	for (int turn = 0; turn < 100; turn++) {
@@ -394,6 +414,7 @@ int main(void)
 		TEST(clean_path_resends_nothing),
 		TEST(only_the_lost_packet_is_resent),
 		TEST(small_messages_share_a_packet),
+		TEST(messages_of_several_packets_leave_none_short_between_them),
 		TEST(lazy_acknowledgements_ride_on_replies),
 		TEST(own_address_never_touches_the_link),
 		TEST(senders_together_never_exceed_the_receivers_room),

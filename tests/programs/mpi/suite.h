@@ -19,7 +19,7 @@
 
 /* Byte counts: one that is injected, one that is sent eagerly, and one that goes by rendezvous. */
 #define SMALL 21
-#define MEDIUM 3001
+#define MEDIUM 20011
 #define LARGE 300007
 
 #define COUNT_OF(array) ((int)(sizeof(array) / sizeof((array)[0])))

@@ -61,6 +61,8 @@ def command(plan: Plan, wiring: Wiring) -> list[str]:
         kernel_options.append("intel_iommu=on")
         iommu = ["-device", "intel-iommu,caching-mode=on,intremap=off"]
     return [
+        # A guest that polls must not keep a shared processor from the NIC that it waits for.
+        "nice", "--adjustment=5",
         *_machine(plan.accelerator, kernel_options),
         "-initrd", str(BOOT / "initramfs"),
         "-serial", f"file:{wiring.console}",
