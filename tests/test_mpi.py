@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import build, conda
+from harness import build, conda, namespaces
 
 MIB = 1 << 20
 RANKS = 4
@@ -17,6 +17,7 @@ SOURCES = build.ROOT / "tests/programs/mpi"
 TWO_SIDED = ["point_to_point", "collectives"]
 ALL_GROUPS = [*TWO_SIDED, "one_sided", "threads"]
 GUEST_SECONDS = 600
+SHARED_MEMORY = " with shared memory"
 
 # What a test needs beyond the manual: to run as root, on few cores, on the loopback interface.
 LAUNCHER_SETTINGS = {
@@ -30,6 +31,12 @@ LAUNCHER_SETTINGS = {
     "HYDRA_IFACE": "lo",
 }
 
+REMOTE_SHELL = """#!/bin/sh
+name=machine${1##*.}
+shift
+exec unshare --map-root-user --uts sh -c "hostname $name && $*"
+"""
+
 
 @dataclass
 class Mpi:
@@ -38,9 +45,9 @@ class Mpi:
     suite: Path
     enter: list  # the words that run a command where this MPI is the one on the PATH
 
-    def launch_line(self, *groups):
-        line, = re.search(rf"^ +{self.name}\n+((?:.*\\\n)*.* \./app)$", manual(), re.M).groups()
-        return ["sh", "-c", " ".join([line, *groups])]
+    def launch_line(self, *arguments, variant=""):
+        line = re.search(rf"^ +{self.name}{variant}\n+((?:.*\\\n)*.* \./app)$", manual(), re.M)[1]
+        return ["sh", "-c", " ".join([line, *arguments])]
 
 
 def manual():
@@ -51,9 +58,12 @@ def manual():
 
 
 def build_suite(tmp_path_factory, *compiler):
-    folder = tmp_path_factory.mktemp("suite")
+    return build_app(tmp_path_factory.mktemp("suite"), "suite*.c", *compiler)
+
+
+def build_app(folder, sources, *compiler):
     build.run(*compiler, *"-O2 -g -D_GNU_SOURCE -pthread -Wall -Werror -o app".split(),
-              *SOURCES.glob("suite*.c"), folder=folder).check()
+              *SOURCES.glob(sources), folder=folder).check()
     return folder / "app"
 
 
@@ -101,20 +111,39 @@ def assert_one_sided_used_the_nic(traffic, said, ranks):
         assert traffic[kind] >= ranks * int(said["run"]), (kind, traffic)
 
 
-def run_on_soft_nic(host, mpi, groups, faults=""):
+def launch(host, mpi, line, **more_settings):
     """Every MPI gets the same binary of the provider, which was built against the host's library.
 
     It is copied, and the settings are arguments, since `braid-cluster exec` sees little else.
     """
-    provider = shutil.copy(build.installed() / "lib/libfabric/libbraid-fi.so", host.folder)
-    shutil.copy(mpi.suite, host.folder)
+    shutil.copy(build.installed() / "lib/libfabric/libbraid-fi.so", host.folder)
     settings = {**LAUNCHER_SETTINGS, "FI_PROVIDER_PATH": host.folder, "FI_PROVIDER": "braid",
-                "FI_BRAID_DEVICE": "soft:lo", "FI_BRAID_STATS": 1, "FI_BRAID_FAULTS": faults}
-    result = host.run(*mpi.enter, *(f"{name}={value}" for name, value in settings.items()),
-                      *mpi.launch_line(*groups), timeout=200)
+                "FI_BRAID_DEVICE": "soft:lo", "FI_BRAID_STATS": 1, **more_settings}
+    return host.run(*mpi.enter, *(f"{name}={value}" for name, value in settings.items()), *line,
+                    timeout=200)
+
+
+def run_on_soft_nic(host, mpi, groups, faults=""):
+    shutil.copy(mpi.suite, host.folder)
+    result = launch(host, mpi, mpi.launch_line(*groups), FI_BRAID_FAULTS=faults)
     said = assert_passed(result, mpi, groups)
-    assert said["provider"] == provider
+    assert said["provider"] == str(host.folder / "libbraid-fi.so")
     return said
+
+
+def two_machines(folder):
+    """Settings by which each launcher takes this machine for two, of two ranks each."""
+    (folder / "remote-shell").write_text(REMOTE_SHELL)
+    (folder / "remote-shell").chmod(0o755)
+    (folder / "slots").write_text("127.0.0.2 slots=2\n127.0.0.3 slots=2\n")
+    (folder / "hydra-slots").write_text("127.0.0.2:2\n127.0.0.3:2\n")
+    return {"OMPI_MCA_plm_rsh_agent": folder / "remote-shell",
+            "OMPI_MCA_orte_default_hostfile": folder / "slots",
+            "OMPI_MCA_hwloc_base_binding_policy": "none",
+            "PRTE_MCA_plm_ssh_agent": folder / "remote-shell",
+            "PRTE_MCA_prte_default_hostfile": folder / "slots",
+            "PRTE_MCA_hwloc_default_binding_policy": "none",
+            "HYDRA_LAUNCHER": "fork", "HYDRA_HOST_FILE": folder / "hydra-slots"}
 
 
 def test_one_binary_carries_each_mpis_messages_and_collectives(hosts, mpi):
@@ -137,6 +166,36 @@ def test_results_are_exact_on_a_bad_network(hosts, mpi):
     run_on_soft_nic(hosts[0], mpi, ALL_GROUPS, "drop=2%,dup=2%,corrupt=1%,reorder=10%,seed=4")
     traffic = hosts[0].traffic()
     assert traffic["packets_resent"] > 0 and traffic["frames_duplicate"] > 0
+
+
+def test_shared_memory_line_leaves_braid_only_what_crosses_machines(hosts, mpi, namespaces_work):
+    host = hosts[0]
+    build_app(host.folder, "all_pairs.c", *mpi.enter, "mpicc")
+    result = launch(host, mpi, mpi.launch_line(str(MIB), variant=SHARED_MEMORY),
+                    **two_machines(host.folder))
+    assert f"{RANKS} ranks heard from each other" in result.check().stdout
+    assert 8 * MIB <= host.traffic()["bytes_received"] < 9 * MIB  # of 12 messages
+
+
+@pytest.mark.long
+def test_shared_memory_line_serves_every_kind_of_call(hosts, mpi, namespaces_work):
+    host = hosts[0]
+    shutil.copy(mpi.suite, host.folder)
+    result = launch(host, mpi, mpi.launch_line(*ALL_GROUPS, variant=SHARED_MEMORY),
+                    **two_machines(host.folder))
+    assert_passed(result, mpi, ALL_GROUPS)
+
+
+@pytest.mark.long
+def test_64_ranks_on_one_machine_fit_the_default_descriptor_limit(make_site, open_mpi_4):
+    """Away from loopback, where each NIC sends from as many sockets as it has paths."""
+    host = make_site(mbits=None).machines[0]
+    build_app(host.folder, "all_pairs.c", "mpicc")
+    line = [word.replace("-np 4", "-np 64") for word in open_mpi_4.launch_line(str(MIB // 4))]
+    result = launch(host, open_mpi_4, ["prlimit", "--nofile=1024:1024", *line],
+                    FI_BRAID_DEVICE=f"soft:{namespaces.INTERFACE}")
+    assert "64 ranks heard from each other" in result.check().stdout
+    assert host.traffic()["bytes_received"] >= 64 * 63 * MIB // 4
 
 
 def assert_guests_passed(guests, result, mpi, groups, ranks=RANKS):
