@@ -515,7 +515,7 @@ def test_seccomp_filter_is_on_unless_declined(serve):
 
 
 @pytest.mark.parametrize("call", [
-    "open", "exec", "clone", "connect", "tcp-socket", "unix-socket", "map-code", "make-code",
+    "open", "exec", "clone", "listen", "tcp-socket", "unix-socket", "map-code", "make-code",
     "signal-another", "set-owner", "set-limit"])
 def test_seccomp_filter_stops_and_names_a_call(call):
     result = build.run(confined(), call, timeout=30)

@@ -22,7 +22,7 @@ static const struct {
 	{ "open", SYS_openat, { AT_FDCWD } },
 	{ "exec", SYS_execve, { 0 } },
 	{ "clone", SYS_clone, { -1 } },
-	{ "connect", SYS_connect, { -1 } },
+	{ "listen", SYS_listen, { -1 } },
 	{ "tcp-socket", SYS_socket, { AF_INET, SOCK_STREAM, -1 } },
 	{ "unix-socket", SYS_socket, { AF_UNIX, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, -1 } },
 	{ "map-code", SYS_mmap, { 0, 0, PROT_READ | PROT_EXEC } },
