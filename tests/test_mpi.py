@@ -142,6 +142,7 @@ def two_machines(folder):
             "OMPI_MCA_hwloc_base_binding_policy": "none",
             "PRTE_MCA_plm_ssh_agent": folder / "remote-shell",
             "PRTE_MCA_prte_default_hostfile": folder / "slots",
+            "PRTE_MCA_rmaps_default_mapping_policy": "slot",
             "PRTE_MCA_hwloc_default_binding_policy": "none",
             "HYDRA_LAUNCHER": "fork", "HYDRA_HOST_FILE": folder / "hydra-slots"}
 

@@ -28,7 +28,10 @@ def _text(x: float, y: float, words: str, anchor: str = "middle", colour: str = 
 
 def _panel(title: str, curves: dict[str, Curve], logarithmic: bool) -> Iterator[str]:
     sizes, values = zip(*(point for curve in curves.values() for point in curve))
-    scale = math.log10 if logarithmic else float
+
+    def scale(value: float) -> float:
+        return math.log10(value) if logarithmic else value
+
     top = math.ceil(scale(max(values)))
 
     def place(size: int, value: float) -> tuple[float, float]:

@@ -93,4 +93,4 @@ def run_together(folder: Path, *commands: Sequence[object]) -> str:
             if process.returncode:
                 raise Failed(f"`{line}` failed:\n{errors}")
             outputs.append(output)
-        return outputs[0]
+    return outputs[0]

@@ -15,7 +15,9 @@ BRAID, MPI_TCP, FABRIC_TCP, RXD, UDP = (
 PROVIDERS = {BRAID: "braid", FABRIC_TCP: "tcp;ofi_rxm", RXD: RXD}
 
 LATENCY, RATE, BANDWIDTH = "ping:8", "stream:8", f"stream:{MIB}"
-SWEEP = [f"ping:{1 << power}" for power in range(25)]
+# Powers of two, and one byte past each length at which the protocol changes.
+SWEEP = [f"ping:{size}" for size in sorted(
+    [1 << power for power in range(25)] + [edge + 1 for edge in (8 << 10, 64 << 10)])]
 
 CROWD = 8
 COLLECTIVES = {"allreduce:8": "Allreduce, 8 B", f"allreduce:{MIB}": "Allreduce, 1 MiB",

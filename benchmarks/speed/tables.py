@@ -25,6 +25,8 @@ def size_of(test: str) -> int:
 
 def name_size(size: int) -> str:
     power = (size.bit_length() - 1) // 10
+    if size % (1 << 10 * power):
+        return f"{size:,} B"
     return f"{size >> 10 * power} {('B', 'KiB', 'MiB')[power]}"
 
 

@@ -140,7 +140,8 @@ static uint64_t work_until_death(struct endpoint *bystander)
 	for (uint64_t round = 0;; round++) {
 		struct op *ops[] = { post_write(self, bytes, LARGE, ONE_SIDED),
 				     post_read(self, bytes, LARGE), post_increment(self, counter) };
-		bool failed = false, bystander_moved = false;
+		bool bystander_moved = false;
+		int failure = 0;
 
 		alive_at = braid_now();
 		if (!round)
@@ -153,12 +154,13 @@ static uint64_t work_until_death(struct endpoint *bystander)
 				bystander_moved |= overdue && !ops[i]->done;
 			}
 			if (ops[i]->result.err)
-				failed = expect_lost(ops[i], &counter.owner, alive_at);
-			else if (!failed)
+				failure = expect_lost(ops[i], &counter.owner, alive_at);
+			else if (!failure)
 				alive_at = braid_now();
 		}
-		if (failed) {
-			require(bystander_moved);
+		if (failure) {
+			/* A NIC that outlives the victim says so at once, and nothing stalls. */
+			require(bystander_moved || failure == FI_ECONNRESET);
 			return alive_at;
 		}
 		expect_written(ops[0]);
