@@ -81,9 +81,7 @@ static int put_messages(int fd, struct mmsghdr *messages, unsigned int count)
 {
 	int sent = sendmmsg(fd, messages, count, 0);
 
-	return sent < 0 && (errno == ECONNREFUSED || errno == EHOSTUNREACH) ?
-		       sendmmsg(fd, messages, count, 0) :
-		       sent;
+	return sent < 0 && errno != EAGAIN ? sendmmsg(fd, messages, count, 0) : sent;
 }
 
 /* Sends a run without GSO. Returns false, and keeps the rest, if the socket fills. */

@@ -357,7 +357,8 @@ size_t flow_send_burst(struct flow *flow)
 	do {
 		length = send_packet(flow);
 		sent += length;
-	} while (length && (sent < BURST_BYTES || flow->flight->paths.run_left > length));
+	} while (length && (sent < BURST_BYTES ||
+			    flow->flight->paths.run_left >= length + packet_overhead(flow)));
 
 	if (sent)
 		flow_yield(flow);

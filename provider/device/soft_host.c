@@ -130,7 +130,7 @@ static bool take_callers_turn(struct soft_host *host)
 {
 	uint64_t now = braid_now();
 
-	if (host->just_received && now < host->now + TOO_SOON) {
+	if (host->just_received && !host->put_off && now < host->now + TOO_SOON) {
 		host->just_received = false;
 		return false;
 	}
