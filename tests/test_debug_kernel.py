@@ -89,10 +89,7 @@ def test_each_checker_is_live_and_a_report_fails_the_run(tmp_path, faulty_module
 
 @pytest.fixture
 def faulty_module(tmp_path):
-    folder = shutil.copytree(build.ROOT / "tests/module", tmp_path / "module")
-    build.run(build.BRAID_CLUSTER, "exec", "--kernel=debug", "--", "sh", "-c",
-              'make -C "$KDIR" M="$PWD" modules', folder=folder).check()
-    return folder / "faulty.ko"
+    return build.kernel_module("faulty", tmp_path, kernel="debug")
 
 
 @pytest.mark.fabric(kernel="debug")
@@ -103,6 +100,13 @@ def test_allreduce_across_guests(cluster, tmp_path):
     result = cluster[0].run("mpirun", "-np", 2, "./app", timeout=MPI_SECONDS).check()
     assert result.stdout.count("checked every element") == 2
     assert all(guest.traffic()["bytes_received"] > 1 << 20 for guest in cluster)
+
+
+@on_one_guest
+@each_promise_of("dmabufs")
+def test_dmabufs(guest, promise):
+    keep(promise, guest)
+    assert guest.traffic()["bytes_received"] > 0
 
 
 @on_one_guest

@@ -123,7 +123,9 @@ int pin_acquire(struct pinner *pinner, const void *start, size_t length, uint32_
 		return pin_acquire_private(pinner, start, length, access, pin);
 	entry = cache_get(&pinner->cache, extent, access);
 	if (entry) {
-		*pin = (struct pin){ entry->region, pin_size(start, length), entry };
+		*pin = (struct pin){ .region = entry->region,
+				     .size = pin_size(start, length),
+				     .entry = entry };
 		return 0;
 	}
 	err = create_region(pinner, start, length, access, pin);
@@ -158,7 +160,7 @@ static void let_go(struct pinner *pinner, struct pin *pin, bool keep)
 {
 	if (pin->entry) {
 		cache_put(&pinner->cache, pin->entry, keep);
-	} else if (pin->region.key) {
+	} else if (pin->region.key && !pin->borrowed) {
 		pinner->device->backend->destroy_region(pinner->device, &pin->region);
 		pinner->uncached_bytes -= pin->size;
 	}

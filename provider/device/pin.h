@@ -24,6 +24,7 @@ struct pin {
 	struct braid_region region;
 	uint64_t size; /* pin_size() of the range asked for; zero for a dma-buf */
 	struct cache_entry *entry; /* NULL if the region is its own */
+	bool borrowed; /* the region is another pin's */
 };
 
 /* Returns false if memory is short. */

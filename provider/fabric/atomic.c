@@ -49,7 +49,7 @@ static size_t to_pieces(struct elements elements, size_t size, struct iovec *pie
 
 static bool gather(struct elements elements, size_t size, void *to, size_t length)
 {
-	struct vector vector;
+	struct vector vector = {};
 
 	if (to_pieces(elements, size, vector.pieces) != length)
 		return false;

@@ -89,7 +89,7 @@ static int open_engine(const struct fi_info *info, const struct settings *settin
 	for (int i = 0; i < settings->device_count; i++) {
 		int err;
 
-		if (!braid_fi_names_device(info, &settings->devices[i]))
+		if (!braid_fi_device_fits(info, settings, &settings->devices[i]))
 			continue;
 		domain->device = settings->devices[i];
 		err = msg_engine_open(&domain->device, faults, &domain->engine, &error);
@@ -148,6 +148,7 @@ int braid_fi_domain_open(struct fid_fabric *fid, struct fi_info *info, struct fi
 	domain->fid.mr = &braid_fi_mr_ops;
 	domain->fabric = container_of(fid, struct braid_fi_fabric, fid);
 	domain->shared = info->domain_attr->threading != FI_THREAD_DOMAIN;
+	domain->has_hmem = info->caps & FI_HMEM;
 	domain->counts_access = info->caps & FI_RMA_EVENT;
 	domain->timeout_ms = settings.timeout_ms;
 	domain->lock = (pthread_mutex_t)OWNED_LOCK;

@@ -3,6 +3,7 @@
 #include <strings.h>
 
 #include "provider/fabric/objects.h"
+#include "provider/fabric/settings.h"
 
 static bool holds(bool condition, const char *what)
 {
@@ -134,4 +135,12 @@ bool braid_fi_names_device(const struct fi_info *info, const struct braid_device
 		return false;
 	return !info->src_addr || (info->src_addrlen == sizeof(struct braid_address) &&
 				   !memcmp(info->src_addr, device->ip.bytes, sizeof(device->ip)));
+}
+
+bool braid_fi_device_fits(const struct fi_info *info, const struct settings *settings,
+			  const struct braid_device_info *device)
+{
+	return braid_fi_names_device(info, device) &&
+	       holds(!(info->caps & FI_HMEM) || (settings->hmem && device_is_pci(device)),
+		     "FI_HMEM");
 }

@@ -4,8 +4,6 @@
  * only a handle. One for remote access has a key of its own, which dies as it closes.
  */
 #include <errno.h>
-#include <sys/mman.h>
-#include <unistd.h>
 
 #include "provider/fabric/newer.h"
 #include "provider/fabric/objects.h"
@@ -20,11 +18,9 @@ struct braid_fi_mr {
 	size_t length;
 	struct msg_watch watch; /* if a counter is bound */
 
-	/* A dma-buf's addresses need not be mapped, so copies go through a mapping of our own. */
+	/* Only for a dma-buf, whose region the pin above borrows. */
 	struct hash_link by_descriptor;
-	void *mapping;
-	size_t mapping_skip; /* bytes before the region's first */
-	uint32_t borrowers; /* operations that point into the mapping */
+	struct dmabuf dmabuf;
 	bool writable;
 };
 
@@ -51,32 +47,61 @@ static struct braid_fi_mr *find_dmabuf(const struct braid_fi_domain *domain, con
 	return NULL;
 }
 
-int braid_fi_translate(const struct braid_fi_domain *domain, void **descriptors,
-		       struct msg_request *request, struct braid_fi_translation *translation)
+/* Points the request at a copy of its pieces, in which those in a dma-buf have stand-ins. */
+static int translate(const struct braid_fi_domain *domain, void **descriptors,
+		     struct msg_request *request, struct iovec pieces[VECTOR_MAX_PIECES])
 {
 	bool writes = request->label & (FI_RECV | FI_READ);
 
 	for (size_t i = 0; i < request->piece_count; i++) {
 		struct braid_fi_mr *mr = find_dmabuf(domain, descriptors[i]);
-		struct iovec piece = request->pieces[i];
-		uint64_t address = (uintptr_t)piece.iov_base;
+		uint64_t offset;
 
-		translation->loans[i] = (struct msg_loan){};
-		if (mr && piece.iov_len) {
-			if (!range_fits(address - mr->address, piece.iov_len, mr->length) ||
-			    (request->borrowers && request->borrowers != &mr->borrowers))
-				return -FI_EINVAL;
-			if (writes && !mr->writable)
-				return -FI_EACCES;
-			request->borrowers = &mr->borrowers;
-			piece.iov_base = mr->mapping + mr->mapping_skip + (address - mr->address);
-			translation->loans[i] = (struct msg_loan){ address, mr->pin.region.key };
-		}
-		translation->pieces[i] = piece;
+		pieces[i] = request->pieces[i];
+		if (!mr || !pieces[i].iov_len)
+			continue;
+		offset = (uintptr_t)pieces[i].iov_base - mr->address;
+		if (!range_fits(offset, pieces[i].iov_len, mr->length) ||
+		    (request->dmabuf && request->dmabuf != &mr->dmabuf))
+			return -FI_EINVAL;
+		if (writes && !mr->writable)
+			return -FI_EACCES;
+		request->dmabuf = &mr->dmabuf;
+		pieces[i].iov_base = mr->dmabuf.stand_in + offset;
 	}
-	request->pieces = translation->pieces;
-	request->loans = translation->loans;
+	request->pieces = pieces;
 	return 0;
+}
+
+/* The region may be closed as soon as the call returns, so nothing may be left that names it. */
+static int inject_copy(const struct braid_fi_ep *ep, struct msg_request request,
+		       braid_fi_post *post)
+{
+	uint8_t bytes[MSG_MAX_INJECT];
+	const struct iovec copy = { bytes, request.length };
+	struct vector vector = {};
+
+	vector_set(&vector, request.pieces, request.piece_count, request.dmabuf);
+	vector_read(&vector, 0, bytes, request.length);
+	if (request.dmabuf->copier->failed)
+		return -FI_EIO;
+	request.pieces = &copy;
+	request.piece_count = 1;
+	request.dmabuf = NULL;
+	return post(ep->endpoint, &request);
+}
+
+int braid_fi_post_translated(const struct braid_fi_ep *ep, struct msg_request request,
+			     void **descriptors, braid_fi_post *post)
+{
+	struct iovec pieces[VECTOR_MAX_PIECES];
+	int err = translate(ep->domain, descriptors, &request, pieces);
+
+	if (err)
+		return err;
+	if (request.dmabuf && request.flags & REQUEST_INJECT)
+		return inject_copy(ep, request, post);
+	return post(ep->endpoint, &request);
 }
 
 static int explain(const struct braid_fi_mr *mr, int err)
@@ -118,40 +143,39 @@ static int register_memory(struct braid_fi_mr *mr, const struct iovec *range, ui
 static int register_dmabuf(struct braid_fi_mr *mr, const struct braid_fi_dmabuf *dmabuf,
 			   uint64_t access)
 {
-	struct pinner *pinner = msg_engine_pinner(mr->domain->engine);
+	struct msg_engine *engine = mr->domain->engine;
+	struct braid_error error;
 	int err;
 
 	mr->address = (uintptr_t)dmabuf->base_addr + dmabuf->offset;
 	mr->length = dmabuf->len;
 	mr->writable = access & (FI_RECV | FI_READ | FI_REMOTE_WRITE);
-	mr->mapping_skip = dmabuf->offset % (uint64_t)getpagesize();
 	if (!mr->length)
 		return -FI_EINVAL;
-	err = pin_acquire_dmabuf(pinner, dmabuf->fd, dmabuf->offset, mr->length, mr->address,
-				 nic_access(access) | (mr->writable ? BRAID_ACCESS_LOCAL_WRITE : 0),
-				 &mr->pin);
+	mr->dmabuf = (struct dmabuf){ .fd = dmabuf->fd,
+				      .offset = dmabuf->offset,
+				      .length = mr->length,
+				      .address = mr->address };
+	err = dmabuf_open(&mr->dmabuf,
+			  nic_access(access) | (mr->writable ? BRAID_ACCESS_LOCAL_WRITE : 0),
+			  msg_engine_pinner(engine), msg_engine_copier(engine), &error);
 	if (err) {
-		braid_warn(
-			"cannot register a dma-buf: %s",
-			pinner->device->backend->create_dmabuf_region ?
-				strerror(-err) :
-				"the soft NIC reaches only mapped memory (map it, and register that)");
+		braid_warn("%s", error.text);
 		return err;
 	}
-	mr->mapping = mmap(NULL, mr->mapping_skip + mr->length,
-			   PROT_READ | (mr->writable ? PROT_WRITE : 0), MAP_SHARED, dmabuf->fd,
-			   (off_t)(dmabuf->offset - mr->mapping_skip));
-	if (mr->mapping == MAP_FAILED) {
-		err = -errno;
-		braid_warn(
-			"cannot register a dma-buf: it cannot be mapped (%s), and small transfers "
-			"are copied (use host memory)",
-			strerror(errno));
-		pin_release(pinner, &mr->pin);
-		return err;
-	}
+	mr->pin = (struct pin){ .region = mr->dmabuf.pin.region, .borrowed = true };
 	hash_insert(&mr->domain->dmabufs, &mr->by_descriptor, hash_descriptor(mr));
 	return 0;
+}
+
+/* Without FI_HMEM the caller need not have filled in the kind of memory. */
+static int check_reach(const struct braid_fi_domain *domain, const struct fi_mr_attr *attr)
+{
+	if (!domain->has_hmem || attr->iface == FI_HMEM_SYSTEM)
+		return 0;
+	braid_warn(
+		"cannot register an accelerator's memory: it is not a dma-buf, and " BRAID_HMEM_CURE);
+	return -FI_EOPNOTSUPP;
 }
 
 static int mr_close(struct fid *fid)
@@ -160,7 +184,7 @@ static int mr_close(struct fid *fid)
 	struct braid_fi_domain *domain = mr->domain;
 
 	braid_fi_lock(domain);
-	if (mr->borrowers) {
+	if (mr->dmabuf.borrowers) {
 		braid_fi_unlock(domain);
 		return -FI_EBUSY;
 	}
@@ -169,9 +193,9 @@ static int mr_close(struct fid *fid)
 		msg_region_unwatch(domain->engine, &mr->watch);
 		container_of(mr->watch.writes, struct braid_fi_cntr, counts)->users--;
 	}
-	if (mr->mapping) {
+	if (mr->dmabuf.copier) {
 		hash_remove(&domain->dmabufs, &mr->by_descriptor);
-		munmap(mr->mapping, mr->mapping_skip + mr->length);
+		dmabuf_close(&mr->dmabuf);
 	}
 	domain->users--;
 	braid_fi_unlock(domain);
@@ -249,6 +273,8 @@ static int mr_regattr(struct fid *fid, const struct fi_mr_attr *attr, uint64_t f
 	if (flags & ~(BRAID_FI_MR_DMABUF | FI_RMA_EVENT))
 		return -FI_EBADFLAGS;
 	err = check_auth_key(domain, attr);
+	if (!err && !dmabuf)
+		err = check_reach(domain, attr);
 	if (err)
 		return err;
 	mr = calloc(1, sizeof(*mr));

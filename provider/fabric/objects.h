@@ -31,6 +31,8 @@
 #define BRAID_TX_OP_FLAGS (FI_COMPLETION | FI_INJECT | BRAID_COMPLETION_LEVELS)
 #define BRAID_RX_OP_FLAGS (FI_COMPLETION | FI_MULTI_RECV)
 
+struct settings;
+
 extern struct fi_provider braid_provider;
 
 struct braid_fi_fabric {
@@ -50,6 +52,7 @@ struct braid_fi_domain {
 	uint32_t timeout_ms;
 	uint64_t job_key;
 	struct hash_table dmabufs; /* regions, by descriptor */
+	bool has_hmem;
 	bool counts_access; /* FI_RMA_EVENT */
 	uint8_t wire_version; /* the NIC's, known once there has been an endpoint; else zero */
 	struct list link; /* among the process's own */
@@ -146,6 +149,9 @@ int braid_fi_check_info(const struct fid_fabric *fabric, const struct fi_info *i
 			const char *kind);
 /* Whether an info's domain name and source address, where it has them, are this NIC's. */
 bool braid_fi_names_device(const struct fi_info *info, const struct braid_device_info *device);
+/* The same, and whether the NIC can do what the info asks. */
+bool braid_fi_device_fits(const struct fi_info *info, const struct settings *settings,
+			  const struct braid_device_info *device);
 struct fid_nic *braid_fi_nic_describe(const struct braid_device_info *device);
 
 int braid_fi_domain_open(struct fid_fabric *fid, struct fi_info *info, struct fid_domain **opened,
@@ -202,14 +208,11 @@ fi_addr_t braid_fi_av_find(const void *directory, const struct braid_address *ad
 /* The capabilities that some imply: naming no kind of operation, or no direction, means all. */
 uint64_t braid_fi_implied_caps(uint64_t caps);
 
-struct braid_fi_translation {
-	struct iovec pieces[VECTOR_MAX_PIECES];
-	struct msg_loan loans[VECTOR_MAX_PIECES];
-};
+typedef int braid_fi_post(struct msg_endpoint *endpoint, const struct msg_request *request);
 
-/* Points the request at a translation of its buffer, in which dma-bufs can be copied. */
-int braid_fi_translate(const struct braid_fi_domain *domain, void **descriptors,
-		       struct msg_request *request, struct braid_fi_translation *translation);
+/* Posts a request of which some pieces may be in a dma-buf, as their descriptors tell. */
+int braid_fi_post_translated(const struct braid_fi_ep *ep, struct msg_request request,
+			     void **descriptors, braid_fi_post *post);
 
 /* Copies text to a caller's buffer if there is one, as the strerror calls do. */
 const char *braid_fi_give_text(const char *text, char *buffer, size_t size);

@@ -60,19 +60,17 @@ static inline int braid_fi_transmit_flags(struct msg_request *request, uint64_t 
 /* peer and descriptors may be NULL. */
 static inline ssize_t braid_fi_submit(struct braid_fi_ep *ep, struct msg_request *request,
 				      void **descriptors, const fi_addr_t *peer,
-				      int (*post)(struct msg_endpoint *,
-						  const struct msg_request *))
+				      braid_fi_post *post)
 {
-	struct braid_fi_translation translation;
-	int err = 0;
+	int err;
 
 	braid_fi_lock(ep->domain);
 	request->peer = peer ? braid_fi_av_address(ep->av, *peer) : NULL;
 	if (unlikely(peer && !request->peer))
 		err = -FI_EINVAL;
 	else if (unlikely(ep->domain->dmabufs.count && descriptors))
-		err = braid_fi_translate(ep->domain, descriptors, request, &translation);
-	if (likely(!err))
+		err = braid_fi_post_translated(ep, *request, descriptors, post);
+	else
 		err = post(ep->endpoint, request);
 	/* Some callers retry without reading a completion queue. */
 	if (unlikely(err == -FI_EAGAIN))

@@ -23,6 +23,8 @@ static const struct {
 	{ "TIMEOUT", "Silence after which a peer is dead, such as 30s or 500ms. Default: 10s" },
 	{ "STATS",
 	  "Whether to print the NIC's counters on standard error when a domain closes. Default: 0" },
+	{ "HMEM",
+	  "Whether the PCI NIC offers FI_HMEM, for dma-bufs in RAM. With 0, callers stage an accelerator's memory through the host's. Default: 1" },
 	{ "CACHE_COUNT",
 	  "How many idle registrations a domain keeps; 0 turns the cache off. Default: 1024" },
 	{ "CACHE_SIZE",
@@ -61,7 +63,7 @@ static void warn_of_unknown(void)
 			braid_warn(
 				"%.*s is not a setting, and is ignored (there are FI_BRAID_DEVICE, "
 				"FI_BRAID_FAULTS, FI_BRAID_PORTS, FI_BRAID_TIMEOUT, FI_BRAID_STATS, "
-				"FI_BRAID_CACHE_COUNT and FI_BRAID_CACHE_SIZE)",
+				"FI_BRAID_HMEM, FI_BRAID_CACHE_COUNT and FI_BRAID_CACHE_SIZE)",
 				(int)length, *variable);
 	}
 }
@@ -97,16 +99,16 @@ static int read_timeout(struct settings *settings, struct braid_error *error)
 	return 0;
 }
 
-static int read_stats(struct settings *settings, struct braid_error *error)
+static int read_switch(const char *name, bool otherwise, bool *on, struct braid_error *error)
 {
 	char text[64];
 
-	settings->stats = false;
-	if (get("STATS", text, sizeof(text), error))
+	*on = otherwise;
+	if (get(name, text, sizeof(text), error))
 		return -EINVAL;
-	if (*text && !braid_parse_switch(text, &settings->stats))
-		return braid_fail(error, -EINVAL,
-				  "FI_BRAID_STATS=%s: neither on nor off (write 1 or 0)", text);
+	if (*text && !braid_parse_switch(text, on))
+		return braid_fail(error, -EINVAL, PREFIX "%s=%s: neither on nor off (write 1 or 0)",
+				  name, text);
 	return 0;
 }
 
@@ -172,9 +174,10 @@ bool settings_read(struct settings *settings, bool soft_welcome)
 	struct braid_error error;
 
 	warn_of_unknown();
-	if (read_timeout(settings, &error) || read_stats(settings, &error) ||
-	    read_cache(settings, &error) || read_devices(settings, soft_welcome, &error) ||
-	    read_ports(settings, &error)) {
+	if (read_timeout(settings, &error) ||
+	    read_switch("STATS", false, &settings->stats, &error) ||
+	    read_switch("HMEM", true, &settings->hmem, &error) || read_cache(settings, &error) ||
+	    read_devices(settings, soft_welcome, &error) || read_ports(settings, &error)) {
 		braid_warn("%s", error.text);
 		return false;
 	}

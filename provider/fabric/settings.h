@@ -11,6 +11,7 @@ struct settings {
 	char faults[256];
 	uint32_t timeout_ms;
 	bool stats;
+	bool hmem;
 	struct cache_bounds cache;
 	int device_count;
 	struct braid_device_info devices[BRAID_MAX_DEVICES];

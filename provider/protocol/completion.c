@@ -26,6 +26,8 @@ static bool is_news_of_peer(uint8_t cause)
 void msg_complete(struct list *queue, struct msg_completion *completion,
 		  const struct msg_peer *peer)
 {
+	if (unlikely(completion->dmabuf) && completion->dmabuf->copier->failed)
+		completion->cause = completion->cause ?: MSG_CAUSE_DEVICE_GONE;
 	if (completion->counts && !completion->cause)
 		completion->counts->successes++;
 	else if (completion->counts && completion->cause != MSG_CAUSE_CLOSED)

@@ -8,6 +8,7 @@
 
 #include "lib/list.h"
 #include "lib/network.h"
+#include "provider/device/dmabuf.h"
 #include "provider/protocol/pool.h"
 #include "uapi/braid_types.h"
 
@@ -39,7 +40,7 @@ struct msg_counts {
 struct msg_completion {
 	struct list link;
 	struct pool *pool;
-	uint32_t *borrowers; /* counts it until it is done with its buffer, or NULL */
+	struct dmabuf *dmabuf; /* that it borrows until it is done with its buffer, or NULL */
 	struct msg_counts *counts; /* or NULL */
 	void *context;
 	uint64_t label; /* the poster's, echoed */
@@ -62,9 +63,9 @@ const char *msg_cause_text(int cause);
 
 static inline void msg_buffer_done(struct msg_completion *completion)
 {
-	if (unlikely(completion->borrowers)) {
-		--*completion->borrowers;
-		completion->borrowers = NULL;
+	if (unlikely(completion->dmabuf)) {
+		completion->dmabuf->borrowers--;
+		completion->dmabuf = NULL;
 	}
 }
 

@@ -104,6 +104,11 @@ struct pinner *msg_engine_pinner(struct msg_engine *engine)
 	return &engine->pinner;
 }
 
+struct copier *msg_engine_copier(struct msg_engine *engine)
+{
+	return &engine->copier;
+}
+
 int msg_engine_counters(struct msg_engine *engine, uint64_t counters[BRAID_COUNTER_COUNT])
 {
 	return engine->device->backend->read_counters(engine->device, counters);
@@ -157,7 +162,7 @@ static void tend(struct msg_endpoint *endpoint, bool idle)
 {
 	if (unlikely(endpoint->stopped))
 		return;
-	if (idle && unlikely(qp_ring_stopped(&endpoint->qp))) {
+	if (idle && unlikely(qp_ring_stopped(&endpoint->qp) || endpoint->engine->copier.failed)) {
 		braid_warn("%s: all operations fail until the domain is opened again",
 			   msg_cause_text(MSG_CAUSE_DEVICE_GONE));
 		msg_endpoint_stop(endpoint, MSG_CAUSE_DEVICE_GONE);

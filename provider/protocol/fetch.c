@@ -97,12 +97,12 @@ static bool start_read(struct msg_receive *receive)
 	struct iovec run = vector_run(&receive->buffer, receive->fetch.offset,
 				      min_u64(wanted, engine_of(receive)->window_size));
 
-	if (pin_acquire(&engine_of(receive)->pinner, run.iov_base, run.iov_len,
-			BRAID_ACCESS_LOCAL_WRITE, &receive->fetch.pin))
+	if (vector_pin(&receive->buffer, &engine_of(receive)->pinner, run, BRAID_ACCESS_LOCAL_WRITE,
+		       &receive->fetch.pin))
 		return false;
 	receive->fetch.state = MSG_FETCH_READING;
 	receive->fetch.read_length = run.iov_len;
-	msg_post_read(receive, run.iov_base);
+	msg_post_read(receive, vector_address(&receive->buffer, run));
 	return true;
 }
 

@@ -28,10 +28,11 @@ struct msg_engine {
 	struct braid_device *device;
 	struct cq_ring cq;
 	struct pinner pinner;
+	struct copier copier;
 	uint64_t window_size;
 	uint64_t offered_bytes; /* pinned by sends that are not known to be matched */
 	uint32_t offered_count;
-	uint64_t parked_bytes; /* copies of injected messages */
+	uint64_t parked_bytes; /* copies of injected buffers */
 	struct pool sends;
 	struct pool receives;
 	struct pool rmas;
@@ -53,14 +54,14 @@ struct msg_buffers {
 	void *free[MSG_MAX_SEND_BUFFERS];
 };
 
-/* One descriptor's share of an RMA. With no local key, its bytes are copied. */
+/* One descriptor's share of an RMA. With no pin, its bytes are copied. */
 struct msg_part {
 	uint8_t opcode;
 	uint64_t offset;
 	uint64_t length; /* at the target */
 	uint64_t size; /* of its local bytes */
 	uint64_t argument[2];
-	struct msg_loan local;
+	uint64_t address; /* of its local bytes, if they are pinned */
 	struct pin pin;
 	void *spare; /* a pinned buffer of its own, or NULL */
 };
@@ -214,7 +215,6 @@ struct msg_rma {
 	struct msg_completion done; /* linked on peer.backlog, or nowhere */
 	struct msg_peer *peer;
 	struct vector buffer;
-	struct msg_loan loans[VECTOR_MAX_PIECES];
 	struct msg_window targets[MSG_MAX_TARGETS];
 	void *copy; /* an atomic's payload, or an injected write that could not go at once */
 	uint64_t atomic; /* BRAID_ATOMIC() */
@@ -377,7 +377,7 @@ bool msg_can_post(struct msg_peer *peer);
 bool msg_has_buffer(const struct msg_peer *peer);
 size_t msg_data_room(const struct msg_peer *peer, size_t body_size, uint64_t wanted);
 void msg_transmit(struct msg_peer *peer, const struct msg_outgoing *packet);
-void msg_post_read(struct msg_receive *receive, void *to);
+void msg_post_read(struct msg_receive *receive, uint64_t to);
 void msg_post_part(struct msg_rma *rma, const struct msg_part *part,
 		   const struct msg_window *target);
 void msg_post_probe(struct msg_peer *peer);
@@ -387,6 +387,11 @@ void msg_slot_settle(struct msg_slot *slot, uint8_t cause);
 bool msg_packet_arrived(struct msg_endpoint *endpoint, const struct braid_address *from,
 			const void *packet, size_t size);
 void msg_early_free(struct msg_peer *peer);
+
+/* park.c. Parking points the buffer at a copy, and returns that, or NULL if memory is short. */
+bool msg_can_park(const struct msg_engine *engine, size_t length);
+void *msg_park(struct msg_engine *engine, struct vector *buffer, size_t length);
+void msg_unpark(struct msg_engine *engine, void *copy, size_t length);
 
 /* send.c. A step returns false if it has to wait for a buffer, or for memory. */
 bool msg_send_step(struct msg_peer *peer);
@@ -458,9 +463,9 @@ static inline void msg_completion_init(struct msg_completion *completion, struct
 {
 	list_init(&completion->link);
 	completion->pool = pool;
-	completion->borrowers = request->borrowers;
-	if (unlikely(completion->borrowers))
-		++*completion->borrowers;
+	completion->dmabuf = request->dmabuf;
+	if (unlikely(completion->dmabuf))
+		completion->dmabuf->borrowers++;
 	completion->context = request->context;
 	completion->label = request->label;
 	completion->length = 0;

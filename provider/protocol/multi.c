@@ -54,11 +54,13 @@ struct msg_receive *msg_multi_carve(struct msg_endpoint *endpoint, struct msg_re
 		return NULL;
 	receive->done = multi->done;
 	list_init(&receive->done.link);
-	receive->done.borrowers = NULL;
+	if (receive->done.dmabuf)
+		receive->done.dmabuf->borrowers++;
 	receive->done.place += multi->multi.used;
 	receive->kind = MSG_RECEIVE_CARVED;
 	receive->carved_from = multi;
 	receive->capacity = min_u64(length, room_of(multi));
+	receive->buffer.dmabuf = multi->buffer.dmabuf;
 	receive->buffer.pieces[0] = (struct iovec){
 		multi->buffer.pieces[0].iov_base + multi->multi.used,
 		receive->capacity,

@@ -54,18 +54,11 @@ struct msg_window {
 	uint64_t key;
 };
 
-/* How the NIC names a piece of a buffer that is registered already. A key of zero if it is not. */
-struct msg_loan {
-	uint64_t address;
-	uint64_t key;
-};
-
 struct msg_request {
 	const struct iovec *pieces;
 	size_t piece_count; /* at most VECTOR_MAX_PIECES */
 	uint64_t length; /* of all pieces; at most MSG_MAX_LENGTH, or MSG_MAX_INJECT */
-	const struct msg_loan *loans; /* one for each piece, or NULL */
-	uint32_t *borrowers; /* counts the operations that use the lent memory, or NULL */
+	struct dmabuf *dmabuf; /* that some pieces stand in for, or NULL */
 	const struct msg_window *targets; /* RMA: at least length bytes in all */
 	size_t target_count; /* at most MSG_MAX_TARGETS */
 	const void *payload; /* makes RMA an atomic: its operands, and then any comparands */
@@ -119,6 +112,7 @@ int msg_engine_interrupt_fd(const struct msg_engine *engine);
 /* Posts what has been put off. Returns when to collect, even if no interrupt has come. */
 uint64_t msg_engine_rest(struct msg_engine *engine);
 struct pinner *msg_engine_pinner(struct msg_engine *engine);
+struct copier *msg_engine_copier(struct msg_engine *engine);
 int msg_engine_counters(struct msg_engine *engine, uint64_t counters[BRAID_COUNTER_COUNT]);
 
 void msg_region_watch(struct msg_engine *engine, struct msg_watch *watch, uint64_t key);

@@ -240,7 +240,7 @@ int msg_receive(struct msg_endpoint *endpoint, const struct msg_request *request
 		return pool->available ? -ENOMEM : -EAGAIN;
 
 	msg_completion_init(&receive->done, pool, request);
-	vector_set(&receive->buffer, request->pieces, request->piece_count);
+	vector_set(&receive->buffer, request->pieces, request->piece_count, request->dmabuf);
 	receive->kind = kind_of(request->flags);
 	receive->capacity = receive->kind == MSG_RECEIVE_DISCARD ? 0 : request->length;
 	err = post(endpoint, receive, request);

@@ -29,7 +29,10 @@ void msg_rma_end(struct msg_rma *rma, uint8_t cause)
 	rma->done.cause = rma->done.cause ?: cause;
 	if (rma->parts)
 		return;
-	free(rma->copy);
+	if (rma->copy && rma->opcode == BRAID_OP_WRITE)
+		msg_unpark(engine_of(rma), rma->copy, rma->done.length);
+	else
+		free(rma->copy);
 	msg_peer_finish(rma->peer, &rma->done);
 }
 
@@ -51,31 +54,16 @@ static struct msg_window next_target(const struct msg_rma *rma)
 
 /* Each of these finds a place that the NIC can reach for the part's bytes, or fails to. */
 
-static bool use_callers_region(const struct msg_rma *rma, struct msg_part *part)
-{
-	const struct iovec *piece = rma->buffer.pieces;
-	const struct msg_loan *loan = rma->loans;
-	uint64_t offset = rma->offset;
-
-	for (; offset >= piece->iov_len; piece++, loan++)
-		offset -= piece->iov_len;
-	if (!loan->key)
-		return false;
-	part->local = (struct msg_loan){ loan->address + offset, loan->key };
-	part->length = min_u64(part->length, piece->iov_len - offset);
-	return true;
-}
-
 static bool use_pin(struct msg_rma *rma, struct msg_part *part)
 {
 	struct msg_engine *engine = engine_of(rma);
 	struct iovec run = vector_run(&rma->buffer, rma->offset,
 				      min_u64(part->length, engine->window_size));
 
-	if (pin_acquire(&engine->pinner, run.iov_base, run.iov_len,
-			rma->reads ? BRAID_ACCESS_LOCAL_WRITE : 0, &part->pin))
+	if (vector_pin(&rma->buffer, &engine->pinner, run,
+		       rma->reads ? BRAID_ACCESS_LOCAL_WRITE : 0, &part->pin))
 		return false;
-	part->local = (struct msg_loan){ (uintptr_t)run.iov_base, part->pin.region.key };
+	part->address = vector_address(&rma->buffer, run);
 	part->length = run.iov_len;
 	return true;
 }
@@ -91,7 +79,7 @@ static bool use_spare(const struct msg_rma *rma, struct msg_part *part)
 		return false;
 	}
 	part->spare = spare;
-	part->local = (struct msg_loan){ (uintptr_t)spare, part->pin.region.key };
+	part->address = (uintptr_t)spare;
 	msg_part_fill(rma, part, spare);
 	return true;
 }
@@ -121,11 +109,15 @@ enum readiness {
 	BAD_BUFFER,
 };
 
+static bool is_pinned_already(const struct msg_rma *rma)
+{
+	return dmabuf_holds(rma->buffer.dmabuf, vector_run(&rma->buffer, rma->offset, 1).iov_base);
+}
+
 static enum readiness find_local(struct msg_rma *rma, struct msg_part *part)
 {
-	if (part->length > MSG_MAX_PACKET && use_callers_region(rma, part))
-		return READY;
-	if (part->length >= MSG_MIN_PINNED && rma->offset >= rma->copy_end) {
+	if (is_pinned_already(rma) ||
+	    (part->length >= MSG_MIN_PINNED && rma->offset >= rma->copy_end)) {
 		if (use_pin(rma, part))
 			return READY;
 		/* Parts under way will give back their pins, which is quicker than copying. */
@@ -223,9 +215,7 @@ static void rma_init(struct msg_rma *rma, struct msg_peer *peer, const struct ms
 	rma->done.length = request->length;
 	rma->done.data = request->flags & REQUEST_WITH_DATA ? request->data : 0;
 	rma->peer = peer;
-	vector_set(&rma->buffer, request->pieces, request->piece_count);
-	for (size_t i = 0; i < request->piece_count; i++)
-		rma->loans[i] = request->loans ? request->loans[i] : (struct msg_loan){};
+	vector_set(&rma->buffer, request->pieces, request->piece_count, request->dmabuf);
 	for (size_t i = 0; i < request->target_count; i++)
 		rma->targets[i] = request->targets[i];
 	rma->copy = NULL;
@@ -255,17 +245,11 @@ static bool keep_payload(struct msg_rma *rma, const struct msg_request *request)
 /* Keeps what is left of an injected write that could not go at once. */
 static void park(struct msg_rma *rma)
 {
-	size_t length = rma->done.length;
-
-	if (!length)
+	if (!rma->done.length)
 		return;
-	rma->copy = malloc(length);
-	if (!rma->copy) {
+	rma->copy = msg_park(engine_of(rma), &rma->buffer, rma->done.length);
+	if (!rma->copy)
 		msg_rma_end(rma, BRAID_STATUS_NO_RESOURCES);
-		return;
-	}
-	vector_read(&rma->buffer, 0, rma->copy, length);
-	rma->buffer.pieces[0] = (struct iovec){ rma->copy, length };
 }
 
 int msg_rma(struct msg_endpoint *endpoint, const struct msg_request *request)
@@ -277,6 +261,8 @@ int msg_rma(struct msg_endpoint *endpoint, const struct msg_request *request)
 
 	if (unlikely(err))
 		return err;
+	if (request->flags & REQUEST_INJECT && !msg_can_park(endpoint->engine, request->length))
+		return -EAGAIN;
 	rma = pool_take(pool);
 	if (unlikely(!rma))
 		return pool->available ? -ENOMEM : -EAGAIN;

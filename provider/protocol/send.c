@@ -3,9 +3,6 @@
 #include <errno.h>
 
 #include "provider/protocol/internal.h"
-#include "provider/warn.h"
-
-#define MAX_PARKED (256 * MIB)
 
 static bool goes_eagerly(const struct msg_peer *peer, uint64_t length, uint32_t flags)
 {
@@ -15,12 +12,8 @@ static bool goes_eagerly(const struct msg_peer *peer, uint64_t length, uint32_t 
 
 static void complete(struct msg_send *send)
 {
-	struct msg_endpoint *endpoint = send->peer->endpoint;
-
-	if (send->copy) {
-		endpoint->engine->parked_bytes -= send->done.length;
-		free(send->copy);
-	}
+	if (send->copy)
+		msg_unpark(send->peer->endpoint->engine, send->copy, send->done.length);
 	msg_peer_finish(send->peer, &send->done);
 }
 
@@ -102,19 +95,10 @@ static int park(struct msg_send *send)
 
 	if (!length)
 		return 0;
-	if (engine->parked_bytes + length > MAX_PARKED) {
-		braid_warn("%llu MiB of injected messages await their receives; "
-			   "no more can be sent until some are received",
-			   MAX_PARKED / MIB);
+	if (!msg_can_park(engine, length))
 		return -EAGAIN;
-	}
-	send->copy = malloc(length);
-	if (!send->copy)
-		return -ENOMEM;
-	vector_read(&send->buffer, 0, send->copy, length);
-	send->buffer.pieces[0] = (struct iovec){ send->copy, length };
-	engine->parked_bytes += length;
-	return 0;
+	send->copy = msg_park(engine, &send->buffer, length);
+	return send->copy ? 0 : -ENOMEM;
 }
 
 /*
@@ -143,7 +127,7 @@ static void send_init(struct msg_send *send, struct msg_peer *peer,
 	send->done.length = request->length;
 	send->done.data = request->flags & REQUEST_WITH_DATA ? request->data : 0;
 	send->peer = peer;
-	vector_set(&send->buffer, request->pieces, request->piece_count);
+	vector_set(&send->buffer, request->pieces, request->piece_count, request->dmabuf);
 	send->copy = NULL;
 	send->offset = 0;
 	send->flags = request->flags;

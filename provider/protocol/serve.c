@@ -44,10 +44,10 @@ static bool open_window(struct msg_send *send, uint64_t wanted, uint64_t budget,
 		return false;
 	run = vector_run(&send->buffer, send->offset, min_u64(wanted, engine->window_size));
 	if (pin_size(run.iov_base, run.iov_len) > budget ||
-	    pin_acquire(&engine->pinner, run.iov_base, run.iov_len, BRAID_ACCESS_REMOTE_READ,
-			&send->window))
+	    vector_pin(&send->buffer, &engine->pinner, run, BRAID_ACCESS_REMOTE_READ,
+		       &send->window))
 		return false;
-	window->address = htole64((uintptr_t)run.iov_base);
+	window->address = htole64(vector_address(&send->buffer, run));
 	window->length = htole64(run.iov_len);
 	window->key = htole64(send->window.region.key);
 	return true;

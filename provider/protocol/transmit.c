@@ -109,6 +109,13 @@ static void free_room(struct msg_slot *slot)
 	}
 }
 
+/* After a failed copy its bytes may be wrong. The slot then settles as the endpoint stops. */
+static void post_copied(struct msg_endpoint *endpoint, struct braid_sqe *sqe, uint8_t flags)
+{
+	if (likely(!endpoint->engine->copier.failed))
+		qp_ring_post(&endpoint->qp, sqe, flags);
+}
+
 static void write_packet(struct msg_peer *peer, const struct msg_outgoing *packet, void *to)
 {
 	struct wire_header *header = to;
@@ -153,17 +160,17 @@ void msg_transmit(struct msg_peer *peer, const struct msg_outgoing *packet)
 	write_packet(peer, packet, take_room(slot, sqe, &flags));
 	if (!packet->awaited && !short_of_room(peer))
 		flags |= BRAID_SQE_LAZY;
-	qp_ring_post(&endpoint->qp, sqe, flags);
+	post_copied(endpoint, sqe, flags);
 }
 
 /* Reads the start of the receive's window into memory that the receive has pinned. */
-void msg_post_read(struct msg_receive *receive, void *to)
+void msg_post_read(struct msg_receive *receive, uint64_t to)
 {
 	struct braid_sqe *sqe;
 
 	take_slot(receive->peer, BRAID_OP_READ, &sqe)->receive = receive;
 	sqe->length = htole64(receive->fetch.read_length);
-	sqe->local_address = htole64((uintptr_t)to);
+	sqe->local_address = htole64(to);
 	sqe->local_key = htole64(receive->fetch.pin.region.key);
 	sqe->remote_address = htole64(receive->fetch.window.address);
 	sqe->remote_key = htole64(receive->fetch.window.key);
@@ -181,15 +188,15 @@ void msg_post_part(struct msg_rma *rma, const struct msg_part *part,
 	slot->rma = rma;
 	slot->part = *part;
 	sqe->length = htole64(part->size);
-	sqe->local_address = htole64(part->local.address);
-	sqe->local_key = htole64(part->local.key);
+	sqe->local_address = htole64(part->address);
+	sqe->local_key = htole64(part->pin.region.key);
 	sqe->remote_address = htole64(target->address);
 	sqe->remote_key = htole64(target->key);
 	sqe->argument[0] = htole64(part->argument[0]);
 	sqe->argument[1] = htole64(part->argument[1]);
-	if (part->size && !part->local.key)
+	if (part->size && !part->pin.region.key)
 		msg_part_fill(rma, part, take_room(slot, sqe, &flags));
-	qp_ring_post(&rma->peer->endpoint->qp, sqe, flags);
+	post_copied(rma->peer->endpoint, sqe, flags);
 }
 
 void msg_post_probe(struct msg_peer *peer)

@@ -95,7 +95,9 @@ EXCLUDED = {
     "fi_shared_ctx": Lacks("max_ep_s[tr]x_ctx: [1-9]"),
     "fi_rdm_shared_av": Lacks("FI_SHARED_AV"),
     "fi_multinode_coll": Lacks("FI_COLLECTIVE"),
-    **dict.fromkeys(["check_hmem", "fi_setopt_test"], Lacks("FI_HMEM")),  # its one option is CUDA's
+    **dict.fromkeys(["check_hmem", "fi_setopt_test"],
+                    Unfit("they ask for FI_HMEM in order to use a GPU's runtime",
+                          "dmabuf_is_the_source_and_target_of_messages")),
     "fi_multi_mr": Unfit(_GUESSES_KEYS, "each_access_counts_once_at_both_ends_after_its_bytes"),
     "fi_rdm_multi_domain": Unfit(_GUESSES_KEYS, "each_nic_is_a_domain_and_reaches_the_other"),
     "fi_av_test": Unfit("it asks for FI_SOCKADDR, and makes up names from IP addresses",

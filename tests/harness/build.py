@@ -77,3 +77,11 @@ def for_guests(target):
     path = OUTPUT / "guest" / target
     make_for_guests(_PLAIN_FLAGS, path).check()
     return path
+
+
+def kernel_module(name, scratch, kernel=None):
+    """The path of tests/module/NAME.c, built for the guests in a folder under scratch."""
+    folder = shutil.copytree(ROOT / "tests/module", scratch / "module")
+    run(BRAID_CLUSTER, "exec", *([f"--kernel={kernel}"] if kernel else []), "--", "sh", "-c",
+        f'make -C "$KDIR" M="$PWD" {name}.ko', folder=folder).check()
+    return folder / f"{name}.ko"

@@ -3,16 +3,15 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/mman.h>
-#include <linux/udmabuf.h>
 #include <pthread.h>
 #include <stdio.h>
-#include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/shm.h>
 #include <sys/utsname.h>
 #include <unistd.h>
 
 #include "tests/programs/harness/bare_device.h"
+#include "tests/programs/harness/pages.h"
 #include "tests/programs/harness/pattern.h"
 #include "tests/programs/harness/promise.h"
 
@@ -364,23 +363,10 @@ PROMISE(region_registered_during_a_change_is_stale_or_right)
 	require_equal(pinned_kib(), SIZE / KIB);
 }
 
-static int new_dmabuf(int file, size_t size)
-{
-	struct udmabuf_create create = { .memfd = file, .size = size };
-	int maker = open("/dev/udmabuf", O_RDWR), dmabuf;
-
-	require(maker >= 0);
-	require_equal(fcntl(file, F_ADD_SEALS, F_SEAL_SHRINK), 0);
-	dmabuf = ioctl(maker, UDMABUF_CREATE, &create);
-	require(dmabuf >= 0);
-	close(maker);
-	return dmabuf;
-}
-
 PROMISE(dmabuf_is_source_and_target_after_its_descriptor_is_closed)
 {
 	size_t size = 2 * HUGE_PAGE, offset = PAGE + 5, length = size - 3 * PAGE;
-	int file = new_file(size), dmabuf = new_dmabuf(file, size);
+	int file = new_file(size), dmabuf = pages_dmabuf(file, size);
 	uint8_t *bytes = map(NULL, size, WRITABLE, MAP_SHARED, file) + offset;
 	uint8_t *name = (uint8_t *)(7 * PAGE + 5);
 	struct braid_region region;
@@ -405,7 +391,7 @@ PROMISE(dmabuf_is_source_and_target_after_its_descriptor_is_closed)
 
 PROMISE(dmabuf_that_does_not_fit_its_description_is_refused)
 {
-	int file = new_file(SIZE), dmabuf = new_dmabuf(file, SIZE);
+	int file = new_file(SIZE), dmabuf = pages_dmabuf(file, SIZE);
 	struct braid_region region;
 
 	start();

@@ -7,7 +7,6 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <glob.h>
-#include <linux/udmabuf.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/ioctl.h>
@@ -16,6 +15,7 @@
 #include <unistd.h>
 
 #include "tests/programs/harness/bare_device.h"
+#include "tests/programs/harness/pages.h"
 #include "tests/programs/harness/pattern.h"
 #include "tests/programs/harness/promise.h"
 
@@ -236,14 +236,10 @@ static int make_dmabuf_region(void)
 
 PROMISE(dmabuf_region)
 {
-	int file = memfd_create("dmabuf", MFD_ALLOW_SEALING);
-	struct udmabuf_create create = { .memfd = file, .size = REGION_SIZE };
-	int maker = open("/dev/udmabuf", O_RDWR);
+	int file = pages_file(REGION_SIZE, MFD_ALLOW_SEALING);
 
-	require(!ftruncate(file, REGION_SIZE) && !fcntl(file, F_ADD_SEALS, F_SEAL_SHRINK));
-	dmabuf = ioctl(maker, UDMABUF_CREATE, &create);
-	memory = mmap(NULL, REGION_SIZE, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
-	require(dmabuf >= 0 && memory != MAP_FAILED);
+	dmabuf = pages_dmabuf(file, REGION_SIZE);
+	memory = pages_map(NULL, REGION_SIZE, READ_WRITE, MAP_SHARED, file);
 	sweep(&(struct call){ open_queues, make_dmabuf_region, check_no_region, use_region });
 }
 

@@ -2,10 +2,13 @@
 #include "tests/programs/harness/pages.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <linux/mman.h>
+#include <linux/udmabuf.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -47,6 +50,19 @@ int pages_file(size_t size, unsigned int flags)
 	require(file >= 0);
 	require(!ftruncate(file, size));
 	return file;
+}
+
+int pages_dmabuf(int file, size_t size)
+{
+	struct udmabuf_create create = { .memfd = file, .size = size };
+	int maker = open("/dev/udmabuf", O_RDWR), dmabuf;
+
+	require(maker >= 0);
+	require_equal(fcntl(file, F_ADD_SEALS, F_SEAL_SHRINK), 0);
+	dmabuf = ioctl(maker, UDMABUF_CREATE, &create);
+	require(dmabuf >= 0);
+	close(maker);
+	return dmabuf;
 }
 
 int pages_collapse(void *start, size_t size)

@@ -23,6 +23,8 @@ uint8_t *pages_aligned(size_t size);
 uint8_t *pages_transparent(size_t size);
 /* A file in memory. flags are those of memfd_create(). */
 int pages_file(size_t size, unsigned int flags);
+/* A dma-buf over the start of such a file, which must allow sealing. */
+int pages_dmabuf(int file, size_t size);
 
 /* Asks for huge pages in place of small ones, at once. Returns zero or an errno. */
 int pages_collapse(void *start, size_t size);

@@ -19,6 +19,26 @@ struct endpoint *rma_endpoint_open(void)
 	return endpoint_open_with(rma_hints(0));
 }
 
+struct fi_info *hmem_hints(uint64_t caps)
+{
+	struct fi_info *hints = rma_hints(FI_HMEM | caps);
+
+	hints->domain_attr->mr_mode |= FI_MR_HMEM;
+	return hints;
+}
+
+int register_dmabuf(struct endpoint *owner, const struct braid_fi_dmabuf *dmabuf,
+		    struct fid_mr **mr)
+{
+	const struct fi_mr_attr attr = {
+		.mr_iov = (const void *)dmabuf,
+		.iov_count = 1,
+		.access = FI_SEND | FI_RECV | FI_READ | FI_WRITE | REMOTE_ACCESS,
+	};
+
+	return fi_mr_regattr(owner->domain, &attr, BRAID_FI_MR_DMABUF, mr);
+}
+
 struct region region_open(struct endpoint *owner, size_t size, uint64_t access)
 {
 	struct region region = {

@@ -5,6 +5,7 @@
 
 #include <rdma/fi_rma.h>
 
+#include "provider/fabric/newer.h"
 #include "tests/programs/harness/endpoint.h"
 
 #define REMOTE_ACCESS (FI_REMOTE_READ | FI_REMOTE_WRITE)
@@ -26,9 +27,14 @@ struct region {
 /* Open MPI's hints, with these capabilities more and the mode that RMA needs. */
 struct fi_info *rma_hints(uint64_t caps);
 struct endpoint *rma_endpoint_open(void);
+/* The same hints, with FI_HMEM and its mode. */
+struct fi_info *hmem_hints(uint64_t caps);
 
 struct region region_open(struct endpoint *owner, size_t size, uint64_t access);
 void region_close(struct region *region);
+/* For every kind of access. Returns what fi_mr_regattr() does. */
+int register_dmabuf(struct endpoint *owner, const struct braid_fi_dmabuf *dmabuf,
+		    struct fid_mr **mr);
 
 static inline struct target target_at(struct target target, uint64_t offset)
 {
