@@ -1,9 +1,11 @@
 # SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 """Messages arrive whole, once and in order over a network that does its worst."""
 
+from collections import Counter
+
 import pytest
 
-from harness.promises import keep
+from harness.promises import each_promise_of, keep
 
 MIB = 1 << 20
 
@@ -42,3 +44,11 @@ def test_atomics_happen_exactly_once(backend):
 def test_sender_that_ends_at_once_still_delivers(backend):
     keep(("closing", "sender_that_ends_at_once_still_delivers"), *backend)
     assert backend[1].traffic()["packets_resent"] > 0
+
+
+@each_promise_of("nccl_needs")
+def test_what_nccl_needs(backend, promise):
+    keep(promise, *backend)
+    moved = sum((machine.traffic() for machine in backend), start=Counter())
+    assert moved["bytes_received"] > 0
+    assert "hints" in promise[1] or moved["packets_resent"] > 0 and moved["frames_duplicate"] > 0

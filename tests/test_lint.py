@@ -32,7 +32,7 @@ def written_in(*suffixes, interpreter=None):
 
 
 def c_files():
-    return written_in(".c", ".h")
+    return written_in(".c", ".h", ".cu")
 
 
 def python_files():

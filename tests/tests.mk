@@ -7,14 +7,24 @@ TEST_PACKAGES := gcc libc6-dev libfabric-dev libfabric-bin libjson-c-dev libcmoc
 	$(CLUSTER_PACKAGES)
 
 # Debian's own Python, which sees the packages above whatever else is on the PATH.
-PYTEST := env -u MAKEFLAGS -u MFLAGS -u MAKELEVEL BRAID_TEST_BUILD=$(abspath $(O)) \
-	/usr/bin/python3 -B -m pytest
+PYTHON ?= /usr/bin/python3
+TEST_PYTHON := env -u MAKEFLAGS -u MFLAGS -u MAKELEVEL BRAID_TEST_BUILD=$(abspath $(O)) $(PYTHON) -B
+PYTEST := $(TEST_PYTHON) -m pytest
 
 test: test-packages
 	@$(PYTEST) -m 'not long' $(TESTS)
 
 test-full: test-packages
 	@$(PYTEST) $(TESTS)
+
+NEED_PLUGIN = $(if $(wildcard $(PLUGIN)),,$(error PLUGIN=$(PLUGIN): name an installed aws-ofi-nccl, \
+	which Braid does not ship (see Documentation/nccl.md)))
+
+test-nccl:
+	@$(NEED_PLUGIN) BRAID_NCCL_PLUGIN=$(PLUGIN) $(PYTEST) $(or $(TESTS),tests/nccl)
+
+bench-nccl:
+	@$(NEED_PLUGIN) PYTHONPATH=tests $(TEST_PYTHON) -m nccl.jobs $(PLUGIN)
 
 test-packages:
 	@scripts/install-packages $(TEST_PACKAGES)
@@ -62,7 +72,7 @@ $(O)/tidy/%.ok: %.c .clang-tidy
 	clang-tidy --quiet $< -- $(BRAID_CFLAGS) $(CPPFLAGS) -fno-caret-diagnostics
 	@touch $@
 
-.PHONY: test test-full test-packages tidy
+.PHONY: test test-full test-nccl bench-nccl test-packages tidy
 .SECONDARY: $(TEST_OBJECTS)
 
 include tests/fuzz/fuzz.mk
