@@ -17,21 +17,32 @@ BRAID_CFLAGS := -std=gnu11 -I. -D_GNU_SOURCE -DBRAID_VERSION='"$(VERSION)"' -fPI
 objects = $(patsubst %.c,$(O)/obj/%.o,$(sort $(wildcard $(1))))
 
 NIC := $(call objects,lib/*.c nic/*.c nic/*/*.c)
-PROVIDER := $(call objects,provider/*.c provider/*/*.c)
+PROVIDER := $(call objects,provider/*.c provider/*/*.c collective/*.c)
+SWITCH_CORE := $(call objects,collective/plan.c collective/switch/*.c)
+SWITCH := $(SWITCH_CORE) $(call objects,tools/braid-switch/*.c provider/device/*.c)
 PLUG_IN := $(patsubst %.o,%$(if $(WHOLE_PROGRAM),.whole).o,$(PROVIDER) $(NIC))
+CONTROL := $(call objects,tools/braidctl/*.c provider/device/*.c)
 QEMU_DEVICE := $(call objects,qemu-device/*.c)
-SIMULATOR := $(call objects,tools/braid-sim/*.c lib/*.c nic/transport/*.c)
+SIMULATOR := $(call objects,tools/braid-sim/*.c lib/*.c nic/transport/*.c collective/member.c) \
+	$(SWITCH_CORE)
 BENCHMARKS := $(call objects,benchmarks/*.c)
-MAN1 := qemu-device/braid-nic.1 tools/braid-sim/braid-sim.1
+MAN1 := qemu-device/braid-nic.1 tools/braid-sim/braid-sim.1 tools/braid-switch/braid-switch.1 \
+	tools/braidctl/braidctl.1
+PROGRAMS := $(addprefix $(O)/bin/,braid-nic braid-sim braid-switch braidctl)
 
 # All that braid-cluster needs of a Debian or Ubuntu host.
 CLUSTER_PACKAGES := python3 bubblewrap mmdebstrap gpg uidmap debian-archive-keyring
-BENCH_PACKAGES := gcc libc6-dev libcmocka-dev libfabric-dev libjson-c-dev openmpi-bin libopenmpi-dev iproute2 \
-	nftables $(CLUSTER_PACKAGES)
+BUILD_PACKAGES := gcc libc6-dev libfabric-dev libjson-c-dev libnl-3-dev libpci-dev
+BENCH_PACKAGES := $(BUILD_PACKAGES) libcmocka-dev openmpi-bin libopenmpi-dev iproute2 nftables \
+	$(CLUSTER_PACKAGES)
 
+NETLINK_INCLUDES ?= -isystem /usr/include/libnl3
 MPI_INCLUDES = $(addprefix -isystem ,$(shell mpicc --showme:incdirs))
 
-all: $(O)/lib/libfabric/libbraid-fi.so $(O)/bin/braid-nic $(O)/bin/braid-sim
+MPICC ?= mpicc
+MPI_LIBRARY := $(if $(shell command -v $(MPICC)),$(O)/lib/libbraid-mpi.so)
+
+all: $(O)/lib/libfabric/libbraid-fi.so $(PROGRAMS) $(MPI_LIBRARY)
 
 COMPILE = $(CC) $(BRAID_CFLAGS) $(CPPFLAGS) $(CFLAGS) -MMD -MP -c -o $@ $<
 
@@ -57,17 +68,34 @@ $(O)/bin/braid-sim: $(SIMULATOR)
 	@mkdir -p $(@D)
 	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^
 
-$(O)/benchmarks/%: $(O)/obj/benchmarks/%.o $(NIC) \
-		$(call objects,provider/*.c provider/device/*.c provider/protocol/*.c)
+$(O)/bin/braid-switch: $(SWITCH) $(NIC)
+	@mkdir -p $(@D)
+	$(CC) -pthread $(CFLAGS) $(LDFLAGS) -o $@ $^
+
+$(O)/obj/tools/braidctl/%.o $(O)/tidy/tools/braidctl/%.ok: CPPFLAGS += $(NETLINK_INCLUDES)
+$(O)/bin/braidctl: $(CONTROL) $(NIC)
+	@mkdir -p $(@D)
+	$(CC) -pthread $(CFLAGS) $(LDFLAGS) -o $@ $^ -lfabric -ljson-c -lnl-3 -lpci
+
+# It suits only the MPI whose compiler made it.
+$(O)/lib/libbraid-mpi.so: $(wildcard tools/braid-mpi/*.[ch]) lib/parse.c lib/system.c Makefile
+	@mkdir -p $(@D)
+	$(MPICC) $(BRAID_CFLAGS) $(CPPFLAGS) $(CFLAGS) -shared $(LDFLAGS) -o $@ $(filter %.c,$^) -lfabric
+
+$(O)/benchmarks/%: $(O)/obj/benchmarks/%.o $(NIC) $(SWITCH_CORE) \
+		$(call objects,provider/*.c provider/device/*.c provider/protocol/*.c collective/*.c)
 	@mkdir -p $(@D)
 	$(CC) -pthread $(CFLAGS) $(LDFLAGS) -o $@ $^
 
 module:
-	$(MAKE) -C kernel KDIR=$(KDIR) O=$(abspath $(O))
+	$(MAKE) -C kernel KDIR=$(KDIR) BRAID_VERSION=$(VERSION) O=$(abspath $(O))
 
 install: all
 	install -D -t $(DESTDIR)$(PREFIX)/lib/libfabric $(O)/lib/libfabric/libbraid-fi.so
-	install -D -t $(DESTDIR)$(PREFIX)/bin $(O)/bin/braid-nic $(O)/bin/braid-sim
+	install -D -t $(DESTDIR)$(PREFIX)/bin $(PROGRAMS)
+	$(if $(MPI_LIBRARY),install -D -t $(DESTDIR)$(PREFIX)/lib $(MPI_LIBRARY))
+	install -D -m 644 -t $(DESTDIR)$(PREFIX)/share/braid tools/wireshark/braid.lua
+	install -D -m 644 -t $(DESTDIR)$(PREFIX)/include/rdma provider/fi_ext_braid.h
 	install -D -m 644 -t $(DESTDIR)$(PREFIX)/share/man/man1 $(MAN1)
 	install -D -m 644 -t $(DESTDIR)$(PREFIX)/share/man/man7 provider/fi_braid.7
 
@@ -92,4 +120,4 @@ clean:
 include benchmarks/speed/speed.mk tests/tests.mk
 
 -include $(patsubst %.o,%.d,$(sort $(NIC) $(PROVIDER) $(PLUG_IN) $(QEMU_DEVICE) $(SIMULATOR) \
-	$(BENCHMARKS)))
+	$(SWITCH) $(CONTROL) $(BENCHMARKS)))

@@ -5,6 +5,7 @@
 #include <linux/slab.h>
 
 #include "admin.h"
+#include "trace.h"
 
 /* Silence after which nobody waits for a destroy command. */
 #define SETTLE_SECONDS 3
@@ -58,6 +59,7 @@ static void fill_ring(struct braid_admin *admin)
 								 struct braid_request, link);
 
 		admin->area->commands[admin->commands++ % BRAID_ADMIN_DEPTH] = request->command;
+		trace_braid_admin_command(admin, request);
 		WRITE_ONCE(request->state, BRAID_REQUEST_POSTED);
 		list_move_tail(&request->link, &admin->posted);
 	}
@@ -88,6 +90,7 @@ static void read_responses(struct braid_admin *admin)
 								 struct braid_request, link);
 
 		request->status = response->status;
+		trace_braid_admin_response(admin, request);
 		if (request->response)
 			*request->response = *response;
 		finish_request(admin, request, BRAID_REQUEST_ANSWERED);
@@ -176,7 +179,7 @@ static void free_query(struct braid_request *request)
 	kfree(container_of(request, struct query, request));
 }
 
-int braid_admin_query(struct braid_admin *admin, enum braid_admin_opcode opcode,
+int braid_admin_query(struct braid_admin *admin, enum braid_admin_opcode opcode, u64 argument,
 		      struct braid_response *response)
 {
 	struct query *query = kzalloc(sizeof(*query), GFP_KERNEL);
@@ -185,6 +188,7 @@ int braid_admin_query(struct braid_admin *admin, enum braid_admin_opcode opcode,
 	if (!query)
 		return -ENOMEM;
 	query->request.command.opcode = cpu_to_le32(opcode);
+	query->request.command.first_peer = cpu_to_le64(argument);
 	query->request.response = &query->response;
 	err = braid_admin_run(admin, &query->request, free_query);
 	if (err)

@@ -90,7 +90,7 @@ int braid_admin_run(struct braid_admin *admin, struct braid_request *request,
 int braid_request_error(const struct braid_request *request);
 
 /* Runs a command that has no arguments and makes nothing. */
-int braid_admin_query(struct braid_admin *admin, enum braid_admin_opcode opcode,
+int braid_admin_query(struct braid_admin *admin, enum braid_admin_opcode opcode, u64 argument,
 		      struct braid_response *response);
 
 /* Waits until all that is queued is done, the NIC falls silent, or the caller is killed. */

@@ -25,6 +25,7 @@ struct braid_dev {
 	struct xarray cqs; /* by number; likewise, and the interrupt takes it */
 	struct ida pds;
 	struct braid_quotas quotas;
+	struct dentry *debugfs;
 };
 
 /* Kernel memory that a process may map. A mapping keeps the pages after they are freed here. */
@@ -128,5 +129,8 @@ struct ib_mr *braid_reg_user_mr(struct ib_pd *ib_pd, u64 start, u64 length, u64 
 struct ib_mr *braid_reg_user_mr_dmabuf(struct ib_pd *ib_pd, u64 offset, u64 length, u64 iova,
 				       int fd, int access, BRAID_DMABUF_CALL(call));
 int braid_dereg_mr(struct ib_mr *ib_mr, struct ib_udata *udata);
+
+/* debugfs.c */
+void braid_debugfs_add(struct braid_dev *dev);
 
 #endif

@@ -3,6 +3,7 @@
  * The PCI driver. A reset is a removal followed by a probe, so that there is one
  * way for a device to go and one for it to come. Between them drvdata is NULL.
  */
+#include <linux/debugfs.h>
 #include <linux/module.h>
 
 #include "braid.h"
@@ -33,6 +34,7 @@ static int start_device(struct braid_dev *dev)
 	err = braid_register(dev);
 	if (err)
 		goto free_irq;
+	braid_debugfs_add(dev);
 	return 0;
 
 free_irq:
@@ -51,6 +53,7 @@ static void stop_device(struct braid_dev *dev)
 
 	/* First, so that nothing which unregistering waits for is waiting for the NIC. */
 	braid_admin_halt(&dev->admin);
+	debugfs_remove_recursive(dev->debugfs);
 	ib_unregister_device(&dev->ib);
 	pci_free_irq(pci, BRAID_VECTOR_COMPLETION, dev);
 	braid_admin_close(&dev->admin);
@@ -59,6 +62,8 @@ static void stop_device(struct braid_dev *dev)
 
 static int add_device(struct pci_dev *pci)
 {
+	/* To lockdep, all arrays that one file sets up are alike. Only this one is for interrupts. */
+	static struct lock_class_key cqs_class;
 	struct braid_dev *dev = ib_alloc_device(braid_dev, ib);
 	int err;
 
@@ -66,6 +71,7 @@ static int add_device(struct pci_dev *pci)
 		return -ENOMEM;
 	xa_init_flags(&dev->contexts, XA_FLAGS_ALLOC);
 	xa_init_flags(&dev->cqs, XA_FLAGS_LOCK_IRQ);
+	lockdep_set_class(&dev->cqs.xa_lock, &cqs_class);
 	ida_init(&dev->pds);
 	braid_quotas_init(&dev->quotas);
 
@@ -144,6 +150,9 @@ static struct pci_driver braid_driver = {
 module_pci_driver(braid_driver);
 
 MODULE_DESCRIPTION("Braid RDMA NIC");
+#ifdef BRAID_VERSION
+MODULE_VERSION(BRAID_VERSION);
+#endif
 MODULE_LICENSE("Dual BSD/GPL");
 /* Processes need it, and on newer kernels no symbol of ours pulls it in. */
 MODULE_SOFTDEP("pre: ib_uverbs");

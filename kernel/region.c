@@ -5,6 +5,7 @@
 
 #include "braid.h"
 #include "object.h"
+#include "trace.h"
 #include "watch.h"
 
 #define SUPPORTED_ACCESS                                                          \
@@ -97,12 +98,14 @@ static struct braid_mr *create_region(struct ib_pd *ib_pd, struct ib_umem *umem,
 	mr->ib.lkey = lower_32_bits(mr->object.handle);
 	mr->ib.rkey = upper_32_bits(mr->object.handle);
 	mr->ib.length = umem->length;
+	trace_braid_register(mr->object.handle, umem->address, umem->length);
 	return mr;
 }
 
 /* The key dies here, however long the NIC takes to confirm it. */
 static void destroy_region(struct braid_mr *mr)
 {
+	trace_braid_deregister(mr->object.handle, mr->umem->address, mr->umem->length);
 	if (mr->watch)
 		braid_watch_stop(mr->watch);
 	braid_page_table_clear(mr->table, 0, mr->table->pages);

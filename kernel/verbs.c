@@ -68,7 +68,8 @@ static void disassociate_ucontext(struct ib_ucontext *ucontext)
 static int read_counters(struct ib_device *device, u64 *values)
 {
 	struct braid_response response;
-	int err = braid_admin_query(&to_dev(device)->admin, BRAID_ADMIN_READ_COUNTERS, &response);
+	int err = braid_admin_query(&to_dev(device)->admin, BRAID_ADMIN_READ_COUNTERS, 0,
+				    &response);
 
 	if (err)
 		return err;
@@ -167,7 +168,7 @@ int braid_register(struct braid_dev *dev)
 	struct braid_response response;
 	int err;
 
-	err = braid_admin_query(&dev->admin, BRAID_ADMIN_IDENTIFY, &response);
+	err = braid_admin_query(&dev->admin, BRAID_ADMIN_IDENTIFY, 0, &response);
 	if (err)
 		return err;
 	dev->address = response.address;

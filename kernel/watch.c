@@ -4,6 +4,7 @@
 #include <linux/sched.h>
 #include <linux/slab.h>
 
+#include "trace.h"
 #include "watch.h"
 
 #ifdef BRAID_TEST_NO_INVALIDATION
@@ -59,6 +60,8 @@ static bool invalidate(struct mmu_interval_notifier *notifier,
 	if (is_harmless(range->event) || __is_defined(BRAID_TEST_NO_INVALIDATION))
 		return true;
 
+	trace_braid_invalidate(notifier->interval_tree.start, range->start, range->end - 1,
+			       is_unmap(range->event));
 	spin_lock(&watch->lock);
 	mmu_interval_set_seq(notifier, sequence);
 	if (watch->fresh)

@@ -36,6 +36,11 @@ static inline uint64_t max_u64(uint64_t a, uint64_t b)
 	return a > b ? a : b;
 }
 
+static inline uint64_t divide_up(uint64_t a, uint64_t b)
+{
+	return (a + b - 1) / b;
+}
+
 static inline bool is_power_of_two(uint64_t value)
 {
 	return value && !(value & (value - 1));

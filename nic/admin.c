@@ -9,6 +9,7 @@ static const size_t command_sizes[] = {
 	[BRAID_ADMIN_DESTROY_QP] = sizeof(__le64),
 	[BRAID_ADMIN_CREATE_REGION] = sizeof(struct braid_create_region),
 	[BRAID_ADMIN_DESTROY_REGION] = sizeof(__le64),
+	[BRAID_ADMIN_READ_PEERS] = sizeof(__le64),
 };
 
 /* So that a later version can give the unused bytes a meaning. */
@@ -30,6 +31,27 @@ static void read_counters(struct braid_nic *nic, __le64 *counters)
 
 	for (size_t i = 0; i < BRAID_COUNTER_COUNT; i++)
 		counters[i] = htole64(nic->counters[i]);
+}
+
+static void read_peers(const struct braid_nic *nic, uint64_t first, struct braid_peer *peers)
+{
+	struct braid_flow_state flows[BRAID_PEER_ROOM];
+	size_t count = braid_transport_flows(nic->transport, first, flows, ARRAY_SIZE(flows));
+
+	for (size_t i = 0; i < count; i++) {
+		peers[i] = (struct braid_peer){
+			.port = htole16(flows[i].host.port),
+			.paths = nic->config.network->traits.paths,
+			.paths_working = flows[i].paths_working,
+			.paths_failing = flows[i].paths_failing,
+			.round_trip_ns = htole64(flows[i].round_trip),
+			.bytes_in_flight = htole64(flows[i].in_flight),
+			.bytes_sent = htole64(flows[i].sent.bytes),
+			.packets_sent = htole64(flows[i].sent.packets),
+			.packets_resent = htole64(flows[i].sent.resends),
+		};
+		memcpy(peers[i].ip, &flows[i].host.ip, sizeof(peers[i].ip));
+	}
 }
 
 static enum braid_status execute(struct braid_nic *nic, const struct braid_command *command,
@@ -67,6 +89,9 @@ static enum braid_status execute(struct braid_nic *nic, const struct braid_comma
 		return status;
 	case BRAID_ADMIN_DESTROY_REGION:
 		return region_destroy(&nic->regions, le64toh(command->handle));
+	case BRAID_ADMIN_READ_PEERS:
+		read_peers(nic, le64toh(command->first_peer), response->peers);
+		return BRAID_STATUS_OK;
 	default:
 		return BRAID_STATUS_INVALID;
 	}

@@ -26,6 +26,8 @@ struct braid_nic_config {
 	/* An armed completion queue has a new entry. */
 	void (*interrupt)(void *host, uint32_t cq);
 	uint64_t (*random)(void *host);
+	/* Unless zero, every queue pair has this nonce, and so can be addressed by strangers. */
+	uint64_t public_nonce;
 
 	/* Set if the host keeps calling braid_nic_run() until braid_nic_rest() agrees to stop. */
 	bool polls;

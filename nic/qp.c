@@ -63,7 +63,7 @@ enum braid_status qp_create(struct braid_nic *nic, const struct braid_create_qp 
 	while (nic->qps[nic->last_qp]);
 	*qp = wanted;
 	qp->number = (uint16_t)nic->last_qp;
-	qp->nonce = nic->config.random(nic->config.host);
+	qp->nonce = nic->config.public_nonce ?: nic->config.random(nic->config.host);
 	qp->context = &nic->contexts[qp->doorbell_page];
 	timer_init(&qp->retry, qp_retry);
 	list_init(&qp->in_active);

@@ -15,6 +15,7 @@ static const char help[] =
 	"                      (default: loopback)\n"
 	"  --faults SPEC       mistreat the packets sent, for example\n"
 	"                      drop=1%,dup=0.5%,corrupt=0.1%,reorder=5%,delay=200us,seed=7\n"
+	"  --pcap FILE         add the packets sent and received to this file\n"
 	"  --commands          take faults from standard input, one a line: link-down,\n"
 	"                      link-up, unplug, plug, SPEC or none\n"
 	"  --no-seccomp        do without the filter on system calls\n"
@@ -24,11 +25,17 @@ static const char help[] =
 	"The guest's memory must be shared: see braid-nic(1).\n";
 
 static const struct option long_options[] = {
-	{ "socket", required_argument, NULL, 's' }, { "listen", required_argument, NULL, 'l' },
-	{ "ports", required_argument, NULL, 'p' },  { "allow", required_argument, NULL, 'a' },
-	{ "faults", required_argument, NULL, 'f' }, { "commands", no_argument, NULL, 'c' },
-	{ "no-seccomp", no_argument, NULL, 'n' },   { "help", no_argument, NULL, 'h' },
-	{ "version", no_argument, NULL, 'V' },	    { 0 },
+	{ "socket", required_argument, NULL, 's' },
+	{ "listen", required_argument, NULL, 'l' },
+	{ "ports", required_argument, NULL, 'p' },
+	{ "allow", required_argument, NULL, 'a' },
+	{ "faults", required_argument, NULL, 'f' },
+	{ "commands", no_argument, NULL, 'c' },
+	{ "pcap", required_argument, NULL, 'w' },
+	{ "no-seccomp", no_argument, NULL, 'n' },
+	{ "help", no_argument, NULL, 'h' },
+	{ "version", no_argument, NULL, 'V' },
+	{ 0 },
 };
 
 static int allow(struct options *options, const char *text, struct braid_error *error)
@@ -57,6 +64,9 @@ static int take_option(struct options *options, int option, const char *word,
 	case 'f':
 		options->link.faults = optarg;
 		return braid_faults_parse(optarg, &options->faults, error);
+	case 'w':
+		options->link.capture = optarg;
+		return 0;
 	case 'c':
 		options->commands = true;
 		options->link.faults = options->link.faults ?: "";

@@ -29,6 +29,7 @@ enum braid_admin_opcode {
 	BRAID_ADMIN_DESTROY_QP = 6, /* drops its operations without completions */
 	BRAID_ADMIN_CREATE_REGION = 7,
 	BRAID_ADMIN_DESTROY_REGION = 8, /* operations that still need it fail */
+	BRAID_ADMIN_READ_PEERS = 9,
 };
 
 /* Ring memory is zeroed, page aligned and contiguous; braid_queue.h lays it out. */
@@ -87,6 +88,7 @@ struct braid_command {
 		struct braid_create_qp create_qp;
 		struct braid_create_region create_region;
 		__le64 handle; /* what to destroy: a queue's number or a region's key */
+		__le64 first_peer; /* READ_PEERS: how many to pass over */
 		__u8 bytes[56];
 	};
 };
@@ -131,6 +133,24 @@ enum braid_counter {
 #define BRAID_COUNTER_ROOM 63
 static_assert(BRAID_COUNTER_COUNT <= BRAID_COUNTER_ROOM, "device ABI");
 
+/* A NIC that this one has lately sent to. Its counts start anew after it has been idle. */
+struct braid_peer {
+	__u8 ip[16];
+	__le16 port; /* zero after the last */
+	__u8 paths;
+	__u8 paths_working; /* they have delivered, and lost nothing since */
+	__u8 paths_failing; /* they have lost packets, and delivered nothing since */
+	__u8 reserved[3];
+	__le64 round_trip_ns; /* smoothed; zero until it has answered */
+	__le64 bytes_in_flight;
+	__le64 bytes_sent; /* headers and resends too */
+	__le64 packets_sent;
+	__le64 packets_resent;
+};
+static_assert(sizeof(struct braid_peer) == 64, "device ABI");
+
+#define BRAID_PEER_ROOM 7
+
 #define BRAID_RESPONSE_PHASE 0x1 /* set on the first pass over the ring, then alternating */
 
 struct braid_response {
@@ -139,6 +159,7 @@ struct braid_response {
 		struct braid_address address;
 		__le64 handle; /* CREATE_CQ: its number; CREATE_REGION: its key */
 		__le64 counters[BRAID_COUNTER_ROOM]; /* READ_COUNTERS, by enum braid_counter */
+		struct braid_peer peers[BRAID_PEER_ROOM]; /* READ_PEERS */
 	};
 	__u8 reserved[6];
 	__u8 status; /* enum braid_status */

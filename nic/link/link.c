@@ -7,6 +7,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "nic/link/capture.h"
 #include "nic/link/faults.h"
 #include "nic/link/interfaces.h"
 #include "nic/link/udp.h"
@@ -28,6 +29,7 @@
 struct braid_link {
 	struct braid_network network;
 	struct braid_faults *faults; /* wrapped around network, or NULL */
+	struct capture capture;
 	struct udp_sender sender;
 	struct udp_receiver receiver;
 	uint64_t empty_until; /* probably */
@@ -63,21 +65,33 @@ static void *link_buffer(struct braid_network *network)
 static void link_send(struct braid_network *network, const struct braid_host *to, unsigned int path,
 		      size_t length)
 {
-	if (length && link_reaches(network, to))
-		udp_send(&link_of(network)->sender, to, path, length);
+	struct braid_link *link = link_of(network);
+
+	if (!length || !link_reaches(network, to))
+		return;
+	if (unlikely(link->capture.fd >= 0))
+		capture_packet(&link->capture, &network->local, to, udp_buffered(&link->sender),
+			       length);
+	udp_send(&link->sender, to, path, length);
 }
 
-static unsigned int deliver_packets(const struct braid_link *link,
-				    const struct udp_datagram *datagram,
+static unsigned int deliver_packets(struct braid_link *link, const struct udp_datagram *datagram,
 				    braid_link_deliver *deliver, void *context)
 {
 	unsigned int packets = 0;
 
 	if (!is_allowed(link, &datagram->delivery.from))
 		return 0;
-	for (size_t at = 0; at < datagram->length; at += datagram->segment, packets++)
-		deliver(context, &datagram->delivery, datagram->bytes + at,
-			min_u64(datagram->segment, datagram->length - at));
+	for (size_t at = 0; at < datagram->length; at += datagram->segment, packets++) {
+		size_t length = min_u64(datagram->segment, datagram->length - at);
+
+		if (unlikely(link->capture.fd >= 0))
+			capture_packet(&link->capture,
+				       &(struct braid_host){ datagram->delivery.from,
+							     datagram->port },
+				       &link->network.local, datagram->bytes + at, length);
+		deliver(context, &datagram->delivery, datagram->bytes + at, length);
+	}
 	return packets;
 }
 
@@ -275,8 +289,10 @@ int braid_link_open(const struct braid_link_config *config, struct braid_link **
 	for (size_t i = 0; i < config->allowed_count; i++)
 		link->allowed[i] = config->allowed[i];
 
-	err = open_socket(link, config, error);
+	err = capture_open(&link->capture, config->capture, error) ?:
+								     open_socket(link, config, error);
 	if (err) {
+		capture_close(&link->capture);
 		free(link);
 		return err;
 	}
@@ -293,6 +309,7 @@ int braid_link_open(const struct braid_link_config *config, struct braid_link **
 
 void braid_link_hang_up(struct braid_link *link)
 {
+	capture_close(&link->capture);
 	udp_paths_close(&link->sender.paths);
 	if (link->receiver.fd >= 0)
 		close(link->receiver.fd);

@@ -23,6 +23,7 @@ struct braid_link_config {
 	const struct braid_subnet *allowed; /* the only peers, either way; with none, anybody */
 	size_t allowed_count;
 	const char *faults; /* such as "drop=1%,seed=7", or NULL */
+	const char *capture; /* a pcap file to add its packets to, or NULL */
 };
 
 /* Returns 0 or a negative errno. */

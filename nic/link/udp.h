@@ -82,11 +82,18 @@ void udp_send(struct udp_sender *sender, const struct braid_host *to, unsigned i
 	      size_t length);
 void udp_flush(struct udp_sender *sender, uint64_t now);
 
+/* What was last given out by udp_buffer(). */
+static inline const void *udp_buffered(const struct udp_sender *sender)
+{
+	return sender->bytes + sender->used;
+}
+
 #define UDP_BATCH 8
 
 /* Packets from one address, equal in size but for a shorter last, which GRO has joined. */
 struct udp_datagram {
 	struct braid_delivery delivery;
+	uint16_t port; /* that it came from */
 	const uint8_t *bytes;
 	size_t length;
 	size_t segment;

@@ -86,6 +86,7 @@ static void describe(struct udp_receiver *receiver, unsigned int i, size_t lengt
 	braid_host_from_sockaddr((struct sockaddr *)&receiver->sources[i], &source);
 	*datagram = (struct udp_datagram){
 		.delivery.from = source.ip,
+		.port = source.port,
 		.bytes = receiver->buffers[i],
 		.length = length,
 		.segment = length,

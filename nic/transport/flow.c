@@ -362,3 +362,37 @@ static void flow_fire(struct timer *timer)
 	flow_fire_by(flow, recovery_run(flow));
 	flow_fire_by(flow, flow->expiry_check_at);
 }
+
+static struct braid_flow_state state_of(const struct flow *flow)
+{
+	const struct flight *flight = flow->flight;
+	struct braid_flow_state state = {
+		.host = flow->host,
+		.round_trip = flight->rtt.epoch_ends ? flight->rtt.smoothed : 0,
+		.in_flight = flight->cost,
+		.sent = flight->sent,
+	};
+
+	for (size_t i = 0; i < ARRAY_SIZE(flight->paths.all); i++) {
+		const struct path *path = &flight->paths.all[i];
+
+		state.paths_working += path->has_delivered && !path->strikes;
+		state.paths_failing += !!path->strikes;
+	}
+	return state;
+}
+
+size_t braid_transport_flows(const struct braid_transport *transport, uint64_t first,
+			     struct braid_flow_state *states, size_t room)
+{
+	uint64_t passed = 0;
+	size_t count = 0;
+
+	list_for_each(struct flow, flow, &transport->flows, in_transport) {
+		if (count == room)
+			break;
+		if (flow->flight && passed++ >= first)
+			states[count++] = state_of(flow);
+	}
+	return count;
+}

@@ -60,6 +60,7 @@ struct flight {
 	uint32_t lost; /* frames */
 	uint64_t first_lost; /* none is before this */
 	uint64_t sent_at; /* the last packet */
+	struct braid_flow_counts sent;
 
 	bool bulk_turn;
 	uint16_t slots_used;

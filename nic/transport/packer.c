@@ -277,8 +277,10 @@ static void add_frames(struct flow *flow, struct packet *packet, struct choice *
 		if (packet->length + choice->size > limit || !may_send(flow, choice, false))
 			break;
 	}
-	if (resending && packet->header.frames)
+	if (resending && packet->header.frames) {
 		flow->transport->counters.packets_resent++;
+		flight->sent.resends++;
+	}
 	/* An allowance that shortens runs holds the flow back, even if it is never used up. */
 	if (has_backlog(flow) && run_cost(flow) < flow->transport->network->traits.burst)
 		flight->congestion.round.limited = true;
@@ -344,6 +346,8 @@ static size_t send_packet(struct flow *flow)
 	finish_header(flow, &packet.header);
 
 	flight->sent_at = transport->now;
+	flight->sent.packets++;
+	flight->sent.bytes += packet.length;
 	flow_fire_by(flow, recovery_probe_time(flow));
 	packet_send(transport, &packet);
 	return packet.length;

@@ -97,6 +97,19 @@ struct braid_transport_counters {
 #undef BRAID_COUNTER_FIELD
 };
 
+struct braid_flow_counts {
+	uint64_t bytes, packets, resends;
+};
+
+/* uapi/braid_admin.h describes these too. */
+struct braid_flow_state {
+	struct braid_host host;
+	uint8_t paths_working, paths_failing;
+	uint64_t round_trip;
+	uint64_t in_flight;
+	struct braid_flow_counts sent;
+};
+
 /* Returns NULL if memory is short. */
 struct braid_transport *braid_transport_create(struct braid_network *network,
 					       const struct braid_transport_user *callbacks,
@@ -106,6 +119,10 @@ void braid_transport_destroy(struct braid_transport *transport);
 
 const struct braid_transport_counters *braid_transport_counters(
 	const struct braid_transport *transport);
+
+/* Describes the flows that are in use, but for the first so many. Returns how many. */
+size_t braid_transport_flows(const struct braid_transport *transport, uint64_t first,
+			     struct braid_flow_state *states, size_t room);
 
 /* Returns false if its tenant has no room for another peer. Otherwise done() will follow. */
 bool braid_transport_submit(struct braid_transport *transport, struct braid_message *message,

@@ -19,6 +19,9 @@ struct braid_device_info {
 	char name[64]; /* "braid0", "soft:lo" */
 	struct braid_ip ip;
 	struct braid_ports ports; /* soft: those that it may use */
+	uint16_t port; /* soft: the one to listen on, or zero for any of those */
+	uint64_t public_nonce; /* soft: as in struct braid_nic_config */
+	const char *capture; /* soft: the pcap file, or NULL; needed only to open it */
 	char node[32]; /* PCI: its name in /dev/infiniband */
 	struct {
 		uint16_t domain;
@@ -109,6 +112,9 @@ struct braid_backend {
 	void (*destroy_region)(struct braid_device *device, struct braid_region *region);
 
 	int (*read_counters)(struct braid_device *device, uint64_t counters[BRAID_COUNTER_COUNT]);
+	/* As BRAID_ADMIN_READ_PEERS. NULL if the NIC is shared, since so are its peers. */
+	int (*read_peers)(struct braid_device *device, uint32_t first,
+			  struct braid_peer peers[BRAID_PEER_ROOM]);
 
 	/*
 	 * These lend the caller's thread to a NIC that has no processor of its own; else NULL.

@@ -186,6 +186,20 @@ static int soft_read_counters(struct braid_device *device, uint64_t counters[BRA
 	return 0;
 }
 
+static int soft_read_peers(struct braid_device *device, uint32_t first,
+			   struct braid_peer peers[BRAID_PEER_ROOM])
+{
+	struct braid_command command = { .bytes = { 0 } };
+	struct braid_response response;
+	int err;
+
+	command.first_peer = htole64(first);
+	err = execute(device, BRAID_ADMIN_READ_PEERS, &command, &response);
+	if (!err)
+		memcpy(peers, response.peers, sizeof(response.peers));
+	return err;
+}
+
 static void soft_ring(struct braid_device *device, uint32_t qp, bool more_may_follow)
 {
 	if (likely(!*device->gone))
@@ -205,15 +219,16 @@ static void soft_release(struct braid_device *device)
 static int soft_open(const struct braid_device_info *info, const char *faults,
 		     struct braid_device **device, struct braid_error *error)
 {
-	const struct braid_link_config config = { .local.ip = info->ip,
+	const struct braid_link_config config = { .local = { info->ip, info->port },
 						  .ports = info->ports,
-						  .faults = faults };
+						  .faults = faults,
+						  .capture = info->capture };
 	struct soft_device *soft = calloc(1, sizeof(*soft));
 	int err;
 
 	if (!soft)
 		return braid_fail(error, -ENOMEM, "cannot open %s: out of memory", info->name);
-	err = soft_host_start(&soft->host, &config, error);
+	err = soft_host_start(&soft->host, &config, info->public_nonce, error);
 	if (err) {
 		free(soft);
 		return err;
@@ -266,6 +281,7 @@ const struct braid_backend braid_soft_backend = {
 	.create_region = soft_create_region,
 	.destroy_region = soft_destroy_region,
 	.read_counters = soft_read_counters,
+	.read_peers = soft_read_peers,
 	.ring = soft_ring,
 	.poll = soft_poll,
 	.release = soft_release,

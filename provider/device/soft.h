@@ -12,9 +12,9 @@ extern const struct braid_backend braid_soft_backend;
  * address, and returns how many. The selector is an interface's name, a subnet,
  * or NULL for all; if it matches nothing, this fails and says what there is.
  *
- * The best comes first: hardware, then virtual interfaces, then loopback; among
- * equals the larger MTU, then the kernel's order. An interface goes by its first
- * IPv4 address that matches, or failing that its first IPv6 one.
+ * The best comes first: hardware, then virtual interfaces, then containers' bridges, then
+ * loopback; among equals the larger MTU, then the kernel's order. An interface goes by its
+ * first IPv4 address that matches, or failing that its first IPv6 one.
  */
 int braid_soft_list(const char *selector, struct braid_device_info *infos, size_t room,
 		    struct braid_error *error);

@@ -267,12 +267,13 @@ static void interrupt(void *context, uint32_t cq)
 }
 
 int soft_host_start(struct soft_host *host, const struct braid_link_config *config,
-		    struct braid_error *error)
+		    uint64_t public_nonce, struct braid_error *error)
 {
 	struct braid_nic_config nic = {
 		.host = host,
 		.interrupt = interrupt,
 		.random = braid_random,
+		.public_nonce = public_nonce,
 	};
 	int err = braid_link_open(config, &host->link, error);
 

@@ -37,7 +37,7 @@ struct soft_host {
 
 /* The host starts out zeroed. Returns 0 or a negative errno. */
 int soft_host_start(struct soft_host *host, const struct braid_link_config *config,
-		    struct braid_error *error);
+		    uint64_t public_nonce, struct braid_error *error);
 /* Lingers first, for a second at most. */
 void soft_host_stop(struct soft_host *host);
 /* As in struct braid_backend. A forgotten host can only be stopped. */

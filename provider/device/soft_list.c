@@ -17,6 +17,7 @@ struct selector {
 enum kind {
 	KIND_HARDWARE,
 	KIND_VIRTUAL,
+	KIND_FOR_CONTAINERS,
 	KIND_LOOPBACK,
 };
 
@@ -46,10 +47,17 @@ static bool selects(const struct selector *selector, const struct braid_interfac
 
 static enum kind kind_of(const struct braid_interface *interface)
 {
+	/* These lead nowhere else, and have the same address on every machine. */
+	static const char *const bridges[] = { "docker", "br-",	  "podman",  "cni",
+					       "lxcbr",	 "lxdbr", "incusbr", "virbr" };
 	char path[64];
 
 	if (interface->loopback)
 		return KIND_LOOPBACK;
+	for (size_t i = 0; i < ARRAY_SIZE(bridges); i++) {
+		if (!strncmp(interface->name, bridges[i], strlen(bridges[i])))
+			return KIND_FOR_CONTAINERS;
+	}
 	snprintf(path, sizeof(path), "/sys/class/net/%s/device", interface->name);
 	return access(path, F_OK) ? KIND_VIRTUAL : KIND_HARDWARE;
 }

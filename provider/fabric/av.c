@@ -33,7 +33,7 @@ int braid_fi_give_name(const struct braid_address *address, void *name, size_t *
 
 static int refuse_version(const struct braid_address *name, const char *protocol, int its, int ours)
 {
-	struct braid_host host = msg_host(name);
+	struct braid_host host = address_host(name);
 	char text[BRAID_HOST_TEXT];
 
 	braid_warn("cannot talk to %s: it speaks version %d of the %s protocol, and this end "
@@ -58,7 +58,7 @@ static int check_name(const struct braid_fi_domain *domain, const struct braid_a
 
 static uint32_t *bucket_of(const struct braid_fi_av *av, const struct braid_address *address)
 {
-	return &av->buckets[msg_address_hash(address, (uintptr_t)av) & (av->room - 1)];
+	return &av->buckets[address_hash(address, (uintptr_t)av) & (av->room - 1)];
 }
 
 static void chain(struct braid_fi_av *av, uint32_t index)
@@ -84,7 +84,7 @@ fi_addr_t braid_fi_av_find(const void *directory, const struct braid_address *ad
 	uint32_t index = av->room ? *bucket_of(av, address) : CHAIN_END;
 
 	for (; index != CHAIN_END; index = av->chains[index]) {
-		if (msg_same_endpoint(&av->addresses[index], address))
+		if (same_address(&av->addresses[index], address))
 			return index;
 	}
 	return FI_ADDR_NOTAVAIL;
@@ -206,7 +206,7 @@ static const char *av_straddr(struct fid_av *fid, const void *name, char *text, 
 	if (!name || !size)
 		return NULL;
 	memcpy(&address, name, sizeof(address));
-	host = msg_host(&address);
+	host = address_host(&address);
 	*size = 1 + snprintf(text, text ? *size : 0, "braid://%s/%u",
 			     braid_format_host(&host, host_text), le16toh(address.qp));
 	return text;
@@ -234,6 +234,7 @@ static struct fi_ops_av av_ops = {
 	.remove = av_remove,
 	.lookup = av_lookup,
 	.straddr = av_straddr,
+	.av_set = braid_fi_av_set_open,
 };
 
 int braid_fi_av_open(struct fid_domain *fid, struct fi_av_attr *attr, struct fid_av **opened,

@@ -2,6 +2,7 @@
 /* Completion queues. Reading one is what moves its whole domain along. */
 #include <stdio.h>
 
+#include "collective/wire.h"
 #include "lib/inet.h"
 #include "provider/fabric/objects.h"
 
@@ -74,7 +75,7 @@ static ssize_t cq_read(struct fid_cq *fid, void *entries, size_t count)
 	return cq_readfrom(fid, entries, count, NULL);
 }
 
-static int errno_of(uint8_t cause)
+int braid_fi_errno(uint8_t cause)
 {
 	switch (cause) {
 	case MSG_CAUSE_TRUNCATED:
@@ -85,18 +86,30 @@ static int errno_of(uint8_t cause)
 		return FI_ENOMSG;
 	case MSG_CAUSE_DEVICE_GONE:
 		return FI_ENODEV;
+	case MSG_CAUSE_COLLECTIVE + COLL_DISAGREED:
+		return FI_EINVAL;
+	case MSG_CAUSE_COLLECTIVE + COLL_NO_ROOM:
+		return FI_ENOSPC;
+	case MSG_CAUSE_COLLECTIVE + COLL_NOT_LENT:
 	case BRAID_STATUS_LOCAL_ACCESS:
 		return FI_EFAULT;
 	case BRAID_STATUS_UNREACHABLE:
 		return FI_ENETUNREACH;
+	case MSG_CAUSE_COLLECTIVE + COLL_NO_SWITCH:
 	case BRAID_STATUS_NEVER_ANSWERED:
 		return FI_EHOSTUNREACH;
 	case BRAID_STATUS_STOPPED_ANSWERING:
 		return FI_ETIMEDOUT;
 	case BRAID_STATUS_LARGE_LOST:
 		return FI_EMSGSIZE;
+	case MSG_CAUSE_COLLECTIVE + COLL_LEFT:
+	case MSG_CAUSE_COLLECTIVE + COLL_LOST:
+	case MSG_CAUSE_COLLECTIVE + COLL_STOPPED:
+	case MSG_CAUSE_COLLECTIVE + COLL_UNKNOWN:
 	case BRAID_STATUS_REMOTE_GONE:
 		return FI_ECONNRESET;
+	case MSG_CAUSE_COLLECTIVE + COLL_RANK_TAKEN:
+	case MSG_CAUSE_COLLECTIVE + COLL_REVOKED:
 	case BRAID_STATUS_REMOTE_JOB:
 	case BRAID_STATUS_REMOTE_ACCESS:
 		return FI_EACCES;
@@ -109,6 +122,8 @@ static int errno_of(uint8_t cause)
 
 static const char *name_operation(uint64_t label)
 {
+	if (label & FI_COLLECTIVE)
+		return "collective with";
 	if (label & FI_ATOMIC)
 		return "atomic at";
 	if (label & FI_RMA)
@@ -131,6 +146,18 @@ static const char *explain(struct braid_fi_cq *cq, const struct msg_completion *
 	return cq->error_text;
 }
 
+void braid_fi_give_error_text(uint32_t version, const char *text, void **data, size_t *size)
+{
+	if (version >= FI_VERSION(1, 5) && *size && *data) {
+		*size = strlen(braid_fi_give_text(text, *data, *size)) + 1;
+		return;
+	}
+	/* Lent text has no size, or an entry that is reused would offer it as the caller's own. */
+	*data = (void *)text;
+	if (version >= FI_VERSION(1, 5))
+		*size = 0;
+}
+
 /* Field by field, since the structure has grown, and the caller's may be the shorter. */
 static void report_failure(struct braid_fi_cq *cq, const struct msg_completion *failure,
 			   struct fi_cq_err_entry *entry)
@@ -145,20 +172,11 @@ static void report_failure(struct braid_fi_cq *cq, const struct msg_completion *
 	entry->data = failure->data;
 	entry->tag = failure->tag;
 	entry->olen = failure->overflow;
-	entry->err = errno_of(failure->cause);
+	entry->err = braid_fi_errno(failure->cause);
 	entry->prov_errno = failure->cause;
 	if (version >= FI_VERSION(1, 20))
 		((struct braid_fi_cq_err_entry *)entry)->src_addr = failure->source;
-
-	if (version >= FI_VERSION(1, 5) && entry->err_data_size && entry->err_data) {
-		braid_fi_give_text(text, entry->err_data, entry->err_data_size);
-		entry->err_data_size = strlen(entry->err_data) + 1;
-		return;
-	}
-	/* Lent text has no size, or an entry that is reused would offer it as the caller's own. */
-	entry->err_data = (void *)text;
-	if (version >= FI_VERSION(1, 5))
-		entry->err_data_size = 0;
+	braid_fi_give_error_text(version, text, &entry->err_data, &entry->err_data_size);
 }
 
 static ssize_t cq_readerr(struct fid_cq *fid, struct fi_cq_err_entry *entry, uint64_t flags)

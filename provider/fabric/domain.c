@@ -77,7 +77,7 @@ static struct fi_ops_domain domain_ops = {
 	.stx_ctx = UNSUPPORTED,
 	.srx_ctx = UNSUPPORTED,
 	.query_atomic = braid_fi_query_atomic,
-	.query_collective = UNSUPPORTED,
+	.query_collective = braid_fi_query_collective,
 };
 
 static int open_engine(const struct fi_info *info, const struct settings *settings,
@@ -93,6 +93,7 @@ static int open_engine(const struct fi_info *info, const struct settings *settin
 			continue;
 		domain->device = settings->devices[i];
 		err = msg_engine_open(&domain->device, faults, &domain->engine, &error);
+		domain->device.capture = NULL;
 		if (err)
 			braid_warn("%s", error.text);
 		return err;
@@ -107,6 +108,8 @@ static int open_parts(struct braid_fi_domain *domain, const struct fi_info *info
 {
 	int err;
 
+	if (info->caps & FI_COLLECTIVE && !settings_find_switch(settings, &domain->its_switch))
+		return -FI_EINVAL;
 	if (!hash_init(&domain->dmabufs))
 		return -FI_ENOMEM;
 	err = open_engine(info, settings, domain);
@@ -147,7 +150,9 @@ int braid_fi_domain_open(struct fid_fabric *fid, struct fi_info *info, struct fi
 	domain->fid.ops = &domain_ops;
 	domain->fid.mr = &braid_fi_mr_ops;
 	domain->fabric = container_of(fid, struct braid_fi_fabric, fid);
-	domain->shared = info->domain_attr->threading != FI_THREAD_DOMAIN;
+	/* Reading an event queue moves joins along, and any thread may do that. */
+	domain->shared = info->domain_attr->threading != FI_THREAD_DOMAIN ||
+			 domain->its_switch.port;
 	domain->has_hmem = info->caps & FI_HMEM;
 	domain->counts_access = info->caps & FI_RMA_EVENT;
 	domain->timeout_ms = settings.timeout_ms;

@@ -31,6 +31,9 @@ static int ep_close(struct fid *fid)
 	struct braid_fi_ep *ep = ep_of(fid);
 	struct braid_fi_domain *domain = ep->domain;
 
+	if (braid_fi_groups_joined(ep->groups))
+		return -FI_EBUSY;
+	braid_fi_eq_detach(ep);
 	braid_fi_lock(domain);
 	msg_endpoint_report_to(ep->endpoint, &(struct msg_reports){});
 	pay_debts(ep);
@@ -47,6 +50,7 @@ static int ep_close(struct fid *fid)
 	}
 	domain->users--;
 	braid_fi_unlock(domain);
+	braid_fi_groups_free(ep->groups);
 	free(ep);
 	return 0;
 }
@@ -118,6 +122,8 @@ static int ep_bind(struct fid *fid, struct fid *other, uint64_t flags)
 
 	if (!other)
 		return -FI_EINVAL;
+	if (other->fclass == FI_CLASS_EQ && ep->groups && !ep->enabled)
+		return braid_fi_eq_attach(other, ep);
 	braid_fi_lock(ep->domain);
 	if (ep->enabled)
 		err = -FI_EOPBADSTATE;
@@ -237,6 +243,7 @@ static struct fi_ops_cm cm_ops = {
 	.accept = UNSUPPORTED,
 	.reject = UNSUPPORTED,
 	.shutdown = UNSUPPORTED,
+	.join = braid_fi_join,
 };
 
 static void ep_init(struct braid_fi_ep *ep, const struct fi_info *info, void *context)
@@ -249,7 +256,7 @@ static void ep_init(struct braid_fi_ep *ep, const struct fi_info *info, void *co
 		.tagged = &braid_fi_tagged_ops,
 		.rma = &braid_fi_rma_ops,
 		.atomic = &braid_fi_atomic_ops,
-		.collective = &braid_fi_no_collective_ops,
+		.collective = &braid_fi_collective_ops,
 	};
 	braid_fi_options_init(ep);
 	ep->caps = braid_fi_implied_caps(info->caps);
@@ -257,14 +264,22 @@ static void ep_init(struct braid_fi_ep *ep, const struct fi_info *info, void *co
 	ep->rx.op_flags = info->rx_attr ? info->rx_attr->op_flags & BRAID_RX_OP_FLAGS : 0;
 }
 
-static int open_endpoint(struct braid_fi_ep *ep, uint64_t job_key)
+static int open_endpoint(struct braid_fi_ep *ep)
 {
 	struct braid_fi_domain *domain = ep->domain;
 	struct braid_error error;
 	int err;
 
 	braid_fi_lock(domain);
-	err = msg_endpoint_open(domain->engine, job_key, domain->timeout_ms, &ep->endpoint, &error);
+	err = msg_endpoint_open(domain->engine, ep->job_key, domain->timeout_ms, &ep->endpoint,
+				&error);
+	if (!err && ep->caps & FI_COLLECTIVE) {
+		err = braid_fi_groups_open(ep, &error);
+		if (err) {
+			msg_endpoint_close(ep->endpoint);
+			braid_fi_groups_free(ep->groups);
+		}
+	}
 	if (err) {
 		braid_warn("%s", error.text);
 	} else {
@@ -275,15 +290,22 @@ static int open_endpoint(struct braid_fi_ep *ep, uint64_t job_key)
 	return err;
 }
 
+static bool domain_lacks(bool lacks, const char *capability)
+{
+	if (lacks)
+		braid_warn("cannot open an endpoint with %s: its domain was opened without "
+			   "(ask for it in the domain's info too)",
+			   capability);
+	return lacks;
+}
+
 static int check_info(const struct braid_fi_domain *domain, const struct fi_info *info)
 {
 	if (!info || !info->ep_attr || !info->ep_attr->type)
 		return -FI_EINVAL;
-	if (info->caps & FI_RMA_EVENT && !domain->counts_access) {
-		braid_warn("cannot open an endpoint with FI_RMA_EVENT: its domain was opened "
-			   "without (ask for it in the domain's info too)");
+	if (domain_lacks(info->caps & FI_RMA_EVENT && !domain->counts_access, "FI_RMA_EVENT") ||
+	    domain_lacks(info->caps & FI_COLLECTIVE && !domain->its_switch.port, "FI_COLLECTIVE"))
 		return -FI_EINVAL;
-	}
 	if (braid_fi_names_device(info, &domain->device))
 		return braid_fi_check_info(&domain->fabric->fid, info, "an endpoint");
 	braid_warn("cannot open an endpoint on %s: its fi_info describes another NIC",
@@ -308,8 +330,9 @@ int braid_fi_ep_open(struct fid_domain *fid, struct fi_info *info, struct fid_ep
 	if (!ep)
 		return -FI_ENOMEM;
 	ep->domain = domain;
+	ep->job_key = job_key;
 	ep_init(ep, info, context);
-	err = open_endpoint(ep, job_key);
+	err = open_endpoint(ep);
 	if (err) {
 		free(ep);
 		return err;

@@ -30,7 +30,8 @@ static bool caps_agree(uint64_t asked)
 		uint64_t any_of, needs_one_of;
 		const char *what;
 	} rules[] = {
-		{ FI_SEND | FI_RECV, FI_MSG | FI_TAGGED, "FI_SEND or FI_RECV without messages" },
+		{ FI_SEND | FI_RECV, FI_MSG | FI_TAGGED | FI_COLLECTIVE,
+		  "FI_SEND or FI_RECV without messages" },
 		{ FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE, FI_RMA | FI_ATOMIC,
 		  "reading or writing without FI_RMA or FI_ATOMIC" },
 		{ FI_RMA_EVENT, FI_REMOTE_READ | FI_REMOTE_WRITE,

@@ -11,7 +11,7 @@
 #define ONE_SIDED (FI_RMA | FI_ATOMIC)
 #define ONE_SIDED_DIRECTIONS (FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE)
 /* Counting costs peers' reads and atomics a round trip, and a source costs a look-up. */
-#define ON_REQUEST (FI_RMA_EVENT | FI_SOURCE | FI_HMEM)
+#define ON_REQUEST (FI_RMA_EVENT | FI_SOURCE | FI_HMEM | FI_COLLECTIVE)
 #define REACH (FI_LOCAL_COMM | FI_REMOTE_COMM)
 
 /* FI_MR_BASIC and FI_MR_SCALABLE, which newer headers warn about. */
@@ -21,7 +21,8 @@
 #define ONE_SIDED_MR_MODE (FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY)
 
 static const struct fi_tx_attr tx_offer = {
-	.caps = MESSAGES | FI_SEND | ONE_SIDED | FI_READ | FI_WRITE | FI_FENCE | FI_HMEM,
+	.caps = MESSAGES | FI_SEND | ONE_SIDED | FI_READ | FI_WRITE | FI_FENCE | FI_HMEM |
+		FI_COLLECTIVE,
 	.msg_order = FI_ORDER_SAS,
 	.inject_size = MSG_MAX_INJECT,
 	.size = MSG_MAX_BACKLOG,
@@ -32,7 +33,7 @@ static const struct fi_tx_attr tx_offer = {
 
 static const struct fi_rx_attr rx_offer = {
 	.caps = MESSAGES | FI_RECV | FI_DIRECTED_RECV | FI_MULTI_RECV | FI_SOURCE | ONE_SIDED |
-		FI_REMOTE_READ | FI_REMOTE_WRITE | FI_RMA_EVENT | FI_HMEM,
+		FI_REMOTE_READ | FI_REMOTE_WRITE | FI_RMA_EVENT | FI_HMEM | FI_COLLECTIVE,
 	.msg_order = FI_ORDER_SAS,
 	.size = MSG_MAX_OPERATIONS,
 	.iov_limit = VECTOR_MAX_PIECES,
@@ -99,9 +100,9 @@ static struct fi_info *make_offer(void)
 
 uint64_t braid_fi_implied_caps(uint64_t caps)
 {
-	if (!(caps & (MESSAGES | ONE_SIDED)))
+	if (!(caps & (MESSAGES | ONE_SIDED | FI_COLLECTIVE)))
 		caps |= MESSAGES;
-	if (caps & MESSAGES && !(caps & MESSAGE_DIRECTIONS))
+	if (caps & (MESSAGES | FI_COLLECTIVE) && !(caps & MESSAGE_DIRECTIONS))
 		caps |= MESSAGE_DIRECTIONS;
 	if (caps & ONE_SIDED && !(caps & ONE_SIDED_DIRECTIONS))
 		caps |= ONE_SIDED_DIRECTIONS;
@@ -137,9 +138,9 @@ static bool narrow_caps(struct fi_info *info, uint64_t wanted, int mr_mode)
 		info->domain_attr->mr_mode = mr_mode;
 	if (wanted & FI_HMEM) {
 		info->domain_attr->mr_mode |= FI_MR_HMEM;
-		if (!(mr_mode & FI_MR_HMEM) || wanted & FI_ATOMIC) {
+		if (!(mr_mode & FI_MR_HMEM) || wanted & (FI_ATOMIC | FI_COLLECTIVE)) {
 			FI_INFO(&braid_provider, FI_LOG_CORE,
-				"FI_HMEM needs FI_MR_HMEM, and does not go with FI_ATOMIC\n");
+				"FI_HMEM needs FI_MR_HMEM, and does not go with FI_ATOMIC or FI_COLLECTIVE\n");
 			return false;
 		}
 	}
@@ -282,6 +283,9 @@ static int list_devices(const struct fi_info *offer, const struct fi_info *hints
 
 	if (!settings_read(&settings,
 			   asks_for_braid(hinted) || asks_for_braid(getenv("FI_PROVIDER"))))
+		return -FI_ENODATA;
+	if (offer->caps & FI_COLLECTIVE && settings.device_count &&
+	    !settings_name_switch(&settings))
 		return -FI_ENODATA;
 	for (int i = 0; i < settings.device_count; i++) {
 		if (hints && !braid_fi_device_fits(hints, &settings, &settings.devices[i]))

@@ -10,6 +10,7 @@
 
 #include <pthread.h>
 #include <rdma/fabric.h>
+#include <rdma/fi_cm.h>
 #include <rdma/fi_domain.h>
 #include <rdma/fi_endpoint.h>
 #include <rdma/fi_tagged.h>
@@ -31,6 +32,7 @@
 #define BRAID_TX_OP_FLAGS (FI_COMPLETION | FI_INJECT | BRAID_COMPLETION_LEVELS)
 #define BRAID_RX_OP_FLAGS (FI_COMPLETION | FI_MULTI_RECV)
 
+struct braid_fi_event;
 struct settings;
 
 extern struct fi_provider braid_provider;
@@ -46,12 +48,14 @@ struct braid_fi_domain {
 	struct msg_engine *engine;
 	struct braid_device_info device;
 	bool shared; /* by threads, so the lock is needed */
+	bool inside, wanted; /* if it is not, these stand in for the lock: see pause.c */
 	pthread_mutex_t lock;
 	struct braid_fi_waits waits;
 	uint32_t users;
 	uint32_t timeout_ms;
 	uint64_t job_key;
 	struct hash_table dmabufs; /* regions, by descriptor */
+	struct braid_host its_switch; /* port zero without FI_COLLECTIVE */
 	bool has_hmem;
 	bool counts_access; /* FI_RMA_EVENT */
 	uint8_t wire_version; /* the NIC's, known once there has been an endpoint; else zero */
@@ -112,6 +116,10 @@ struct braid_fi_ep {
 	struct braid_fi_domain *domain;
 	struct msg_endpoint *endpoint;
 	struct braid_fi_av *av;
+	struct braid_fi_groups *groups; /* only with FI_COLLECTIVE, like the next two */
+	struct braid_fi_eq *eq;
+	struct list in_eq;
+	uint64_t job_key;
 	struct braid_fi_side tx;
 	struct braid_fi_side rx;
 	struct msg_counts *counts[BRAID_COUNTED_KINDS]; /* each is part of a counter, or NULL */
@@ -137,7 +145,7 @@ extern struct fi_ops_msg braid_fi_msg_ops;
 extern struct fi_ops_tagged braid_fi_tagged_ops;
 extern struct fi_ops_rma braid_fi_rma_ops;
 extern struct fi_ops_atomic braid_fi_atomic_ops;
-extern struct fi_ops_collective braid_fi_no_collective_ops;
+extern struct fi_ops_collective braid_fi_collective_ops;
 extern struct fi_ops_mr braid_fi_mr_ops;
 
 int braid_fi_getinfo(uint32_t version, const char *node, const char *service, uint64_t flags,
@@ -198,6 +206,30 @@ int braid_fi_query_atomic(struct fid_domain *fid, enum fi_datatype type, enum fi
 int braid_fi_ep_open(struct fid_domain *fid, struct fi_info *info, struct fid_ep **opened,
 		     void *context);
 
+int braid_fi_av_set_open(struct fid_av *fid, struct fi_av_set_attr *attr,
+			 struct fid_av_set **opened, void *context);
+int braid_fi_query_collective(struct fid_domain *fid, enum fi_collective_op kind,
+			      struct fi_collective_attr *attr, uint64_t flags);
+int braid_fi_join(struct fid_ep *fid, const void *address, uint64_t flags, struct fid_mc **mc,
+		  void *context);
+/* The caller has the lock, and frees them even if this fails. The others take NULL too. */
+int braid_fi_groups_open(struct braid_fi_ep *ep, struct braid_error *error);
+bool braid_fi_groups_joined(const struct braid_fi_groups *groups);
+void braid_fi_groups_free(struct braid_fi_groups *groups);
+
+/* Reading the queue then moves the endpoint's joins along. Neither may hold the domain's lock. */
+int braid_fi_eq_attach(struct fid *fid, struct braid_fi_ep *ep);
+void braid_fi_eq_detach(struct braid_fi_ep *ep);
+/* Makes room for a join's event, which is then either forgone (if not NULL) or told. */
+struct braid_fi_event *braid_fi_eq_expect(struct braid_fi_eq *eq);
+void braid_fi_eq_forgo(struct braid_fi_eq *eq, struct braid_fi_event *event);
+void braid_fi_eq_joined(struct braid_fi_eq *eq, struct braid_fi_event *event, struct fid *group,
+			uint8_t cause, const struct braid_host *host);
+
+int braid_fi_errno(uint8_t cause);
+/* Gives an error entry its text, in the caller's buffer if it has one. */
+void braid_fi_give_error_text(uint32_t version, const char *text, void **data, size_t *size);
+
 void braid_fi_options_init(struct braid_fi_ep *ep);
 int braid_fi_getopt(struct fid *fid, int level, int name, void *value, size_t *size);
 int braid_fi_setopt(struct fid *fid, int level, int name, const void *value, size_t size);
@@ -219,8 +251,18 @@ const char *braid_fi_give_text(const char *text, char *buffer, size_t size);
 /* An endpoint's name is its address, with the protocol's version in the reserved byte. */
 int braid_fi_give_name(const struct braid_address *address, void *name, size_t *size);
 
+/* For a thread that is not the caller's: has the domain to itself, unless it returns false. */
+bool braid_fi_pause(struct braid_fi_domain *domain);
+void braid_fi_resume(struct braid_fi_domain *domain);
+void braid_fi_give_way(struct braid_fi_domain *domain);
+
 static inline void braid_fi_lock(struct braid_fi_domain *domain)
 {
+	if (!domain->shared)
+		__atomic_store_n(&domain->inside, true, __ATOMIC_RELAXED);
+	__atomic_signal_fence(__ATOMIC_SEQ_CST);
+	if (unlikely(__atomic_load_n(&domain->wanted, __ATOMIC_ACQUIRE)))
+		braid_fi_give_way(domain);
 	if (domain->shared)
 		pthread_mutex_lock(&domain->lock);
 }
@@ -231,6 +273,8 @@ static inline void braid_fi_unlock(struct braid_fi_domain *domain)
 		braid_fi_rouse(domain);
 	if (domain->shared)
 		pthread_mutex_unlock(&domain->lock);
+	else
+		__atomic_store_n(&domain->inside, false, __ATOMIC_RELEASE);
 }
 
 /* flags holds exactly one of BRAID_COUNTED. */

@@ -4,11 +4,13 @@
 #include <unistd.h>
 
 #include "provider/device/lock.h"
+#include "provider/fabric/inspection.h"
 #include "provider/fabric/objects.h"
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* taken before any domain's */
 static sigset_t saved_mask;
 static struct list domains = { &domains, &domains };
+static struct inspector *inspector; /* while there are any */
 
 /* With signals blocked, since their handlers may fork or exit. */
 static void lock_domains(void)
@@ -57,6 +59,8 @@ static void after_fork_in_child(void)
 {
 	braid_fi_eqs_after_fork(true);
 	pinners_after_fork(true);
+	inspector_forget(inspector);
+	inspector = NULL;
 	list_for_each(struct braid_fi_domain, domain, &domains, link) {
 		domain->lock = (pthread_mutex_t)OWNED_LOCK;
 		msg_engine_forget(domain->engine);
@@ -78,11 +82,32 @@ int braid_fi_watch_forks(void)
 	return -err;
 }
 
+static void describe(enum inspection_request request, struct json *json)
+{
+	json_open(json, "domains", '[');
+	lock_domains();
+	list_for_each(struct braid_fi_domain, domain, &domains, link) {
+		json_open(json, NULL, '{');
+		json_text(json, "nic", domain->device.name);
+		if (braid_fi_pause(domain)) {
+			msg_engine_describe(domain->engine, request == INSPECT_PENDING, json);
+			braid_fi_resume(domain);
+		} else {
+			json_text(json, "error",
+				  "a call into the provider has not returned for a second");
+		}
+		json_close(json, '}');
+	}
+	unlock_domains();
+	json_close(json, ']');
+}
+
 void braid_fi_domain_enrol(struct braid_fi_domain *domain)
 {
 	domain->opener = getpid();
 	lock_domains();
 	list_append(&domains, &domain->link);
+	inspector = inspector ?: inspector_start(describe);
 	unlock_domains();
 }
 
@@ -96,9 +121,16 @@ static void report(struct braid_fi_domain *domain)
 
 void braid_fi_domain_withdraw(struct braid_fi_domain *domain)
 {
+	struct inspector *unneeded = NULL;
+
 	lock_domains();
 	list_remove(&domain->link);
+	if (list_empty(&domains)) {
+		unneeded = inspector;
+		inspector = NULL;
+	}
 	unlock_domains();
+	inspector_stop(unneeded);
 	report(domain);
 }
 

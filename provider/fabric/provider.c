@@ -6,6 +6,11 @@
 /* The newest interface whose demands on a provider are known. */
 #define NEWEST_API FI_VERSION(2, 6)
 
+ssize_t braid_fi_unsupported(void)
+{
+	return -FI_ENOSYS;
+}
+
 static int fabric_close(struct fid *fid)
 {
 	struct braid_fi_fabric *fabric = container_of(fid, struct braid_fi_fabric, fid.fid);

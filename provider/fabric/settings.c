@@ -2,6 +2,7 @@
 #include "provider/fabric/settings.h"
 
 #include <errno.h>
+#include <stdio.h>
 #include <strings.h>
 #include <unistd.h>
 
@@ -20,11 +21,15 @@ static const struct {
 	{ "FAULTS",
 	  "Faults for the soft NIC to inject into the packets it sends, such as drop=1%,dup=0.5%,corrupt=0.1%,reorder=5%,delay=200us,seed=7. Default: none" },
 	{ "PORTS", "The UDP ports that the soft NIC may use, such as 47000-47199. Default: any" },
+	{ "PCAP",
+	  "A file to which the soft NIC adds the packets that it sends and receives. Default: none" },
 	{ "TIMEOUT", "Silence after which a peer is dead, such as 30s or 500ms. Default: 10s" },
 	{ "STATS",
 	  "Whether to print the NIC's counters on standard error when a domain closes. Default: 0" },
 	{ "HMEM",
 	  "Whether the PCI NIC offers FI_HMEM, for dma-bufs in RAM. With 0, callers stage an accelerator's memory through the host's. Default: 1" },
+	{ "SWITCH",
+	  "HOST:PORT of the braid-switch that serves this process's collectives. Default: none, and so no FI_COLLECTIVE" },
 	{ "CACHE_COUNT",
 	  "How many idle registrations a domain keeps; 0 turns the cache off. Default: 1024" },
 	{ "CACHE_SIZE",
@@ -55,16 +60,19 @@ static bool is_defined(const char *variable, size_t length)
 
 static void warn_of_unknown(void)
 {
+	char names[ARRAY_SIZE(definitions) * 32];
+	size_t used = 0;
+
+	for (size_t i = 0; i < ARRAY_SIZE(definitions); i++)
+		used += snprintf(names + used, sizeof(names) - used, "%s " PREFIX "%s",
+				 i ? "," : "", definitions[i].name);
 	for (char **variable = environ; variable && *variable; variable++) {
 		size_t length = strcspn(*variable, "=");
 
 		if (!strncasecmp(*variable, PREFIX, strlen(PREFIX)) &&
 		    !is_defined(*variable, length))
-			braid_warn(
-				"%.*s is not a setting, and is ignored (there are FI_BRAID_DEVICE, "
-				"FI_BRAID_FAULTS, FI_BRAID_PORTS, FI_BRAID_TIMEOUT, FI_BRAID_STATS, "
-				"FI_BRAID_HMEM, FI_BRAID_CACHE_COUNT and FI_BRAID_CACHE_SIZE)",
-				(int)length, *variable);
+			braid_warn("%.*s is not a setting, and is ignored (there are%s)",
+				   (int)length, *variable, names);
 	}
 }
 
@@ -131,6 +139,40 @@ static int read_cache(struct settings *settings, struct braid_error *error)
 	return 0;
 }
 
+static int read_service(struct settings *settings, struct braid_error *error)
+{
+	struct braid_error cause;
+	char text[sizeof(settings->its_switch.name)];
+
+	settings->its_switch.port = 0;
+	if (get("SWITCH", text, sizeof(text), error))
+		return -EINVAL;
+	if (*text && braid_parse_service(text, false, &settings->its_switch, &cause))
+		return braid_fail(error, -EINVAL, "FI_BRAID_SWITCH: %s", cause.text);
+	return 0;
+}
+
+bool settings_name_switch(const struct settings *settings)
+{
+	if (!settings->its_switch.port)
+		braid_warn("FI_COLLECTIVE needs a switch (start braid-switch, and set "
+			   "FI_BRAID_SWITCH to its HOST:PORT)");
+	return settings->its_switch.port;
+}
+
+bool settings_find_switch(const struct settings *settings, struct braid_host *host)
+{
+	struct braid_error error;
+
+	if (!settings_name_switch(settings))
+		return false;
+	if (!braid_resolve(&settings->its_switch, braid_is_ipv4(&settings->devices[0].ip), host,
+			   &error))
+		return true;
+	braid_warn("FI_BRAID_SWITCH: %s", error.text);
+	return false;
+}
+
 static int read_devices(struct settings *settings, bool soft_welcome, struct braid_error *error)
 {
 	struct device_request request = { .soft_welcome = soft_welcome };
@@ -169,6 +211,22 @@ static int read_ports(struct settings *settings, struct braid_error *error)
 	return 0;
 }
 
+/* After the devices. */
+static int read_capture(struct settings *settings, struct braid_error *error)
+{
+	if (get("PCAP", settings->capture, sizeof(settings->capture), error))
+		return -EINVAL;
+	for (int i = 0; *settings->capture && i < settings->device_count; i++) {
+		if (device_is_pci(&settings->devices[i]))
+			return braid_fail(
+				error, -EINVAL,
+				"FI_BRAID_PCAP: only the soft NIC captures here; unset it, and for %s use braid-nic --pcap (or braid-cluster run --pcap)",
+				settings->devices[i].name);
+		settings->devices[i].capture = settings->capture;
+	}
+	return 0;
+}
+
 bool settings_read(struct settings *settings, bool soft_welcome)
 {
 	struct braid_error error;
@@ -177,7 +235,8 @@ bool settings_read(struct settings *settings, bool soft_welcome)
 	if (read_timeout(settings, &error) ||
 	    read_switch("STATS", false, &settings->stats, &error) ||
 	    read_switch("HMEM", true, &settings->hmem, &error) || read_cache(settings, &error) ||
-	    read_devices(settings, soft_welcome, &error) || read_ports(settings, &error)) {
+	    read_service(settings, &error) || read_devices(settings, soft_welcome, &error) ||
+	    read_ports(settings, &error) || read_capture(settings, &error)) {
 		braid_warn("%s", error.text);
 		return false;
 	}

@@ -3,15 +3,10 @@
 #include <inttypes.h>
 #include <stdio.h>
 
+#include "provider/device/describe.h"
 #include "provider/fabric/objects.h"
 
 #define MAX_LINE 64
-
-static const char *const counter_names[] = {
-#define COUNTER_NAME(name) #name,
-	BRAID_COUNTERS(COUNTER_NAME)
-#undef COUNTER_NAME
-};
 
 /*
  * In one write, so that the ranks of a job do not mix their lines. Without the
@@ -30,6 +25,6 @@ void braid_fi_stats_print(struct braid_fi_domain *domain)
 	}
 	for (size_t i = 0; i < BRAID_COUNTER_COUNT; i++)
 		used += snprintf(text + used, MAX_LINE, "braid: %.32s=%" PRIu64 "\n",
-				 counter_names[i], counters[i]);
+				 braid_counter_names[i], counters[i]);
 	fputs(text, stderr);
 }

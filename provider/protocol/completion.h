@@ -27,6 +27,7 @@ enum msg_cause {
 #define MSG_CAUSE_ENUM(name, text) MSG_CAUSE_##name,
 	MSG_CAUSES(MSG_CAUSE_ENUM)
 #undef MSG_CAUSE_ENUM
+	MSG_CAUSE_COLLECTIVE = 192, /* plus an enum coll_outcome */
 };
 static_assert((int)BRAID_STATUS_COUNT <= MSG_CAUSE_BASE, "causes must not collide");
 

@@ -90,7 +90,7 @@ void msg_endpoint_report_to(struct msg_endpoint *endpoint, const struct msg_repo
 
 bool msg_endpoint_indebted(const struct msg_endpoint *endpoint)
 {
-	return endpoint->debts;
+	return endpoint->debts || (endpoint->member && msg_member_indebted(endpoint->member));
 }
 
 /* Fails every operation. The NIC must be done with the queue pair. */
@@ -103,6 +103,8 @@ void msg_endpoint_stop(struct msg_endpoint *endpoint, uint8_t cause)
 	for (size_t i = 0; i < endpoint->slots_ever_used; i++)
 		msg_slot_settle(&endpoint->slots[i], cause);
 	msg_posted_fail(endpoint, NULL, cause);
+	if (endpoint->member)
+		msg_member_stop(endpoint->member);
 }
 
 void msg_endpoint_close(struct msg_endpoint *endpoint)
@@ -110,6 +112,8 @@ void msg_endpoint_close(struct msg_endpoint *endpoint)
 	struct msg_engine *engine = endpoint->engine;
 	uint32_t number = endpoint->qp.rings.number;
 
+	if (endpoint->member)
+		msg_member_close(endpoint);
 	qp_ring_destroy(&endpoint->qp);
 	cq_ring_disown(&engine->cq, number);
 	engine->by_qp[number] = NULL;

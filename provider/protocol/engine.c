@@ -13,8 +13,7 @@
 #define MIN_WINDOW (32 * KIB)
 #define MAX_WINDOW (64 * MIB)
 
-/* No interrupt tells of room in a send ring, or of memory. */
-#define RING_RETRY MSEC
+/* No interrupt tells of memory. */
 #define OTHER_RETRY (100 * MSEC)
 /* Probes go by the coarse clock, which lags by up to this much. */
 #define CLOCK_TICK (10 * MSEC)
@@ -30,6 +29,7 @@ static void engine_init(struct msg_engine *engine)
 	engine->receives.available = MSG_MAX_OPERATIONS;
 	engine->rmas.size = sizeof(struct msg_rma);
 	engine->rmas.available = MSG_MAX_OPERATIONS;
+	engine->calls.available = MSG_MAX_OPERATIONS;
 	engine->small_arrivals.size = sizeof(struct msg_arrival) + MSG_SMALL_ARRIVAL;
 	engine->small_arrivals.available = SIZE_MAX; /* credit bounds them */
 	engine->rendezvous.size = sizeof(struct msg_rendezvous);
@@ -78,6 +78,7 @@ void msg_engine_close(struct msg_engine *engine)
 	pool_free(&engine->sends);
 	pool_free(&engine->receives);
 	pool_free(&engine->rmas);
+	pool_free(&engine->calls);
 	pool_free(&engine->small_arrivals);
 	pool_free(&engine->rendezvous);
 	free(engine);
@@ -95,6 +96,8 @@ void msg_engine_forget(struct msg_engine *engine)
 	cq_ring_forget(&engine->cq);
 	list_for_each(struct msg_endpoint, endpoint, &engine->endpoints, link) {
 		qp_ring_forget(&endpoint->qp);
+		if (endpoint->member)
+			msg_member_forget(endpoint->member);
 		endpoint->refusing = true;
 	}
 }
@@ -134,6 +137,11 @@ static bool take_entry(struct msg_engine *engine, const struct braid_cqe *cqe)
 
 	if (unlikely(!endpoint || endpoint->stopped))
 		return true;
+	if (unlikely(le16toh(cqe->qp) != endpoint->qp.rings.number)) {
+		if (endpoint->member)
+			msg_member_take(endpoint->member, cqe);
+		return true;
+	}
 	if (kind == BRAID_CQE_RECEIVE && index < endpoint->buffers.receive_count)
 		return take_receive(endpoint, cqe, index);
 	if (kind == BRAID_CQE_IMMEDIATE)
@@ -173,6 +181,8 @@ static void tend(struct msg_endpoint *endpoint, bool idle)
 	if (!list_empty(&endpoint->scheduled))
 		msg_endpoint_pump(endpoint);
 	qp_ring_flush(&endpoint->qp);
+	if (unlikely(endpoint->member))
+		msg_member_tend(endpoint->member);
 }
 
 bool msg_engine_collect(struct msg_engine *engine)
@@ -213,9 +223,11 @@ static uint64_t next_tending(const struct msg_endpoint *endpoint)
 
 	if (endpoint->stopped)
 		return NEVER;
+	if (endpoint->member)
+		due = min_u64(due, msg_member_deadline(endpoint->member));
 	if (list_empty(&endpoint->scheduled))
 		return due;
-	return min_u64(due, braid_now() + (qp_ring_seemed_full(&endpoint->qp) ? RING_RETRY :
+	return min_u64(due, braid_now() + (qp_ring_seemed_full(&endpoint->qp) ? MSG_RING_RETRY :
 										OTHER_RETRY));
 }
 

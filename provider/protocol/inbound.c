@@ -52,7 +52,7 @@ static const struct handler {
 
 static void refuse(struct msg_peer *peer)
 {
-	struct braid_host host = msg_host(&peer->address);
+	struct braid_host host = address_host(&peer->address);
 	char text[BRAID_HOST_TEXT];
 
 	braid_warn("dropped a packet from %s: %s", braid_format_host(&host, text),

@@ -23,6 +23,8 @@
 #define MSG_MAX_COPIED MIB
 /* Bytes, records included, of one peer's messages that are fetched before they are matched. */
 #define MSG_MAX_PREFETCHED MIB
+/* No interrupt tells of room in a send ring. */
+#define MSG_RING_RETRY MSEC
 
 struct msg_engine {
 	struct braid_device *device;
@@ -36,6 +38,7 @@ struct msg_engine {
 	struct pool sends;
 	struct pool receives;
 	struct pool rmas;
+	struct pool calls; /* of collectives */
 	struct pool small_arrivals;
 	struct pool rendezvous;
 	struct hash_table watches;
@@ -87,6 +90,7 @@ struct msg_endpoint {
 	struct msg_engine *engine;
 	struct list link;
 	struct qp_ring qp;
+	struct msg_member *member; /* of collectives, or NULL */
 	struct msg_reports reports;
 	bool stopped; /* the NIC is gone, and every operation has been failed */
 	bool refusing; /* new operations: it has stopped, or is about to */
@@ -337,6 +341,8 @@ enum msg_verdict {
 };
 
 /* completion.c. peer may be NULL. */
+void msg_complete_at(struct list *queue, struct msg_completion *completion);
+/* The same, but first notes the peer that a failure is news of. */
 void msg_complete(struct list *queue, struct msg_completion *completion,
 		  const struct msg_peer *peer);
 
@@ -387,6 +393,16 @@ void msg_slot_settle(struct msg_slot *slot, uint8_t cause);
 bool msg_packet_arrived(struct msg_endpoint *endpoint, const struct braid_address *from,
 			const void *packet, size_t size);
 void msg_early_free(struct msg_peer *peer);
+
+/* collective.c: what the engine and the endpoint do for their member, as for themselves. */
+void msg_member_take(struct msg_member *member, const struct braid_cqe *cqe);
+void msg_member_tend(struct msg_member *member);
+uint64_t msg_member_deadline(const struct msg_member *member);
+const struct list *msg_member_calls(const struct msg_member *member);
+bool msg_member_indebted(const struct msg_member *member);
+void msg_member_stop(struct msg_member *member);
+void msg_member_forget(struct msg_member *member);
+void msg_member_close(struct msg_endpoint *endpoint);
 
 /* park.c. Parking points the buffer at a copy, and returns that, or NULL if memory is short. */
 bool msg_can_park(const struct msg_engine *engine, size_t length);

@@ -24,12 +24,12 @@ static void peer_init(struct msg_peer *peer)
 int msg_peer_get(struct msg_endpoint *endpoint, const struct braid_address *address,
 		 struct msg_peer **found)
 {
-	uint64_t hash = msg_address_hash(address, endpoint->seed);
+	uint64_t hash = address_hash(address, endpoint->seed);
 	struct msg_peer *peer;
 
 	hash_for_each_match(link, &endpoint->peers_by_address, hash) {
 		*found = container_of(link, struct msg_peer, by_address);
-		if (msg_same_endpoint(&(*found)->address, address))
+		if (same_address(&(*found)->address, address))
 			return 0;
 	}
 	if (endpoint->peers_by_address.count == MSG_MAX_PEERS)

@@ -10,8 +10,8 @@
 #ifndef BRAID_PROTOCOL_PROTOCOL_H
 #define BRAID_PROTOCOL_PROTOCOL_H
 
-#include <endian.h>
-
+#include "lib/address.h"
+#include "lib/json.h"
 #include "provider/device/pin.h"
 #include "provider/protocol/completion.h"
 #include "provider/protocol/vector.h"
@@ -113,6 +113,8 @@ int msg_engine_interrupt_fd(const struct msg_engine *engine);
 uint64_t msg_engine_rest(struct msg_engine *engine);
 struct pinner *msg_engine_pinner(struct msg_engine *engine);
 struct copier *msg_engine_copier(struct msg_engine *engine);
+/* Adds to an object what there is to tell of the NIC and the endpoints. It changes nothing. */
+void msg_engine_describe(struct msg_engine *engine, bool pending, struct json *json);
 int msg_engine_counters(struct msg_engine *engine, uint64_t counters[BRAID_COUNTER_COUNT]);
 
 void msg_region_watch(struct msg_engine *engine, struct msg_watch *watch, uint64_t key);
@@ -134,28 +136,5 @@ int msg_receive(struct msg_endpoint *endpoint, const struct msg_request *request
 int msg_rma(struct msg_endpoint *endpoint, const struct msg_request *request);
 /* Cancels a receive with that context, if one is still unmatched. */
 void msg_cancel(struct msg_endpoint *endpoint, const void *context);
-
-static inline bool msg_same_endpoint(const struct braid_address *a, const struct braid_address *b)
-{
-	return a->nonce == b->nonce && a->qp == b->qp && a->port == b->port &&
-	       !memcmp(a->ip, b->ip, sizeof(a->ip));
-}
-
-static inline uint64_t msg_address_hash(const struct braid_address *address, uint64_t seed)
-{
-	uint64_t host;
-
-	/* Peers choose their own nonces, which therefore need not differ. */
-	memcpy(&host, address->ip + sizeof(address->ip) - sizeof(host), sizeof(host));
-	return mix64((address->nonce ^ seed) + host) + address->port + address->qp;
-}
-
-static inline struct braid_host msg_host(const struct braid_address *address)
-{
-	struct braid_host host = { .port = le16toh(address->port) };
-
-	memcpy(host.ip.bytes, address->ip, sizeof(host.ip.bytes));
-	return host;
-}
 
 #endif

@@ -16,9 +16,15 @@ static void start_sending(struct port *port, struct datagram *datagram)
 	timer_set(&world->timers, &port->sent, world->now + time);
 }
 
+void fabric_join(struct station *one, struct station *other)
+{
+	one->facing = other;
+	other->facing = one;
+}
+
 void fabric_inject(struct fabric *fabric, struct datagram *datagram)
 {
-	struct port *port = fabric_port(fabric, HOST_TO_EDGE, datagram->source);
+	struct port *port = &fabric->ports[datagram->source];
 
 	fabric->injected++;
 	if (port->sending)
@@ -68,7 +74,7 @@ static void finish_sending(struct timer *timer)
 
 	take_off(fabric, port, port->sending);
 	port->sending = NULL;
-	if (tree_stage(&fabric->tree, number) != HOST_TO_EDGE)
+	if (!fabric->stations[number])
 		start_sending(port, egress_next(&fabric->switching, &port->egress));
 	else if (port->egress.data.first)
 		start_sending(port, datagram_pop(&port->egress.data));
@@ -104,7 +110,8 @@ static void land(struct timer *timer)
 	struct fabric *fabric = container_of(timer, struct fabric, landing);
 	struct datagram *datagram = datagram_pop(&fabric->flying);
 
-	if (tree_stage(&fabric->tree, datagram->port) == EDGE_TO_HOST)
+	if (fabric->stations[datagram->source]->facing ||
+	    tree_stage(&fabric->tree, datagram->port) == EDGE_TO_HOST)
 		deliver(fabric, datagram);
 	else
 		forward(fabric, datagram);
@@ -129,7 +136,7 @@ void fabric_init(struct fabric *fabric, struct world *world, const struct tree *
 		.tree = *tree,
 		.switching = { .world = world, .trims = config->trims, .depth = SERIES_OF_PEAKS },
 		.ports = allocate(STAGES * tree->slots, sizeof(struct port)),
-		.stations = allocate(tree->slots, sizeof(struct station *)),
+		.stations = allocate(STAGES * tree->slots, sizeof(struct station *)),
 		.dead_link.since = NEVER,
 	};
 	fabric->tree.salt = seeded_random(&world->random);

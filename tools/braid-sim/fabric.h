@@ -27,9 +27,10 @@ struct fabric_config {
 	uint64_t fail_at; /* or NEVER */
 };
 
-/* What is plugged into a slot. */
+/* What sends on a port: a host in a slot, or a switch that takes part in collectives. */
 struct station {
-	uint32_t slot;
+	uint32_t slot; /* its port's number, which for a host is also its slot's */
+	struct station *facing; /* at the link's other end, if that is one too */
 	void (*receive)(struct station *station, const struct datagram *datagram);
 	/* Its link has sent all that it was given. */
 	void (*drained)(struct station *station);
@@ -51,7 +52,7 @@ struct fabric {
 	struct tree tree;
 	struct switching switching;
 	struct port *ports;
-	struct station **stations; /* by slot */
+	struct station **stations; /* by port */
 
 	/* All links are as long, so packets land in the order that they left, and need no heap. */
 	struct datagram_queue flying;
@@ -82,6 +83,8 @@ static inline uint64_t port_busy_time(const struct port *port)
 	return port->busy_time - (port->sending ? port->sent.due - port->fabric->world->now : 0);
 }
 
+/* Each then hears only the other. */
+void fabric_join(struct station *one, struct station *other);
 /* Queues a datagram on its source's link, which neither drops nor marks. */
 void fabric_inject(struct fabric *fabric, struct datagram *datagram);
 

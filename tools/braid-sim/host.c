@@ -64,7 +64,7 @@ static uint64_t clock_of(const struct host *host)
 
 static bool link_is_busy(const struct host *host)
 {
-	return fabric_port(host->fabric, HOST_TO_EDGE, host->station.slot)->sending;
+	return host->fabric->ports[host->station.slot].sending;
 }
 
 static bool reaches(struct braid_network *network, const struct braid_host *to)
@@ -72,7 +72,7 @@ static bool reaches(struct braid_network *network, const struct braid_host *to)
 	const struct fabric *fabric = container_of(network, struct host, network)->fabric;
 	uint32_t slot = slot_of(&to->ip);
 
-	return slot < fabric->tree.slots && fabric->stations[slot];
+	return slot < STAGES * fabric->tree.slots && fabric->stations[slot];
 }
 
 /* An idle link takes one burst, all at one instant, and then nothing until that has left. */
@@ -190,6 +190,11 @@ void host_init(struct host *host, struct fabric *fabric, uint32_t slot,
 void host_free(struct host *host)
 {
 	braid_transport_destroy(host->transport);
+}
+
+struct host *host_at(const struct fabric *fabric, const struct braid_host *address)
+{
+	return container_of(fabric->stations[slot_of(&address->ip)], struct host, station);
 }
 
 void host_submit(struct host *host, struct braid_message *message, const struct host *to)

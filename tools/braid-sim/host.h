@@ -32,6 +32,13 @@ void host_init(struct host *host, struct fabric *fabric, uint32_t slot,
 	       const struct host_config *config);
 void host_free(struct host *host);
 
+struct host *host_at(const struct fabric *fabric, const struct braid_host *address);
+
+static inline struct host *host_facing(const struct host *host)
+{
+	return container_of(host->station.facing, struct host, station);
+}
+
 /* The message needs only its operation and timeout. */
 void host_submit(struct host *host, struct braid_message *message, const struct host *to);
 

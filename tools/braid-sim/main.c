@@ -21,13 +21,15 @@ static int cannot_write(const char *name)
 
 static int simulate(const struct options *options, FILE *svg)
 {
+	static bool (*const runs[SCENARIOS])(struct simulation *, struct report *, FILE *) = {
+		[SHARING] = run_sharing, [ALLREDUCE] = run_allreduce, [DOUBLING] = run_doubling
+	};
 	struct report report = { .json = options->json };
 	struct simulation simulation;
 	int status = EXIT_SUCCESS;
 
 	simulation_init(&simulation, options);
-	if ((options->scenario == SHARING ? run_sharing : run_completion)(&simulation, &report,
-									  svg))
+	if ((runs[options->scenario] ?: run_completion)(&simulation, &report, svg))
 		report_end(&report);
 	else
 		status = complain(&simulation.world.error, EXIT_FAILURE);

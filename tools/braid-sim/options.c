@@ -21,7 +21,8 @@
 /* What getopt_long() returns for a bare word. */
 #define NOT_AN_OPTION 1
 
-const char *const scenario_names[SCENARIOS] = { "incast", "permutation", "ring", "sharing" };
+const char *const scenario_names[SCENARIOS] = { "incast",  "permutation", "ring",
+						"sharing", "allreduce",	  "doubling" };
 
 static const char help[] =
 	"Usage: braid-sim SCENARIO [OPTION]...\n"
@@ -32,6 +33,8 @@ static const char help[] =
 	"  permutation --hosts N  each host writes to one, and hears from one (up to 8192)\n"
 	"  ring --hosts N         a pipelined ring allreduce (up to 8192)\n"
 	"  sharing [--senders N]  long-lived flows share a link (default: 6; up to 32)\n"
+	"  allreduce --hosts N    a float32 allreduce in the switches (up to 8192)\n"
+	"  doubling --hosts N     the same among hosts, by recursive doubling (a power of 2)\n"
 	"\n"
 	"Traffic:\n"
 	"  --size BYTES           of each flow, or of the allreduce (default: 2000000);\n"
@@ -196,7 +199,7 @@ static int take_option(struct options *options, struct deferred *deferred, int o
 
 static int take_scenario(struct options *options, const char *name, struct braid_error *error)
 {
-	static const char choices[] = "incast, permutation, ring or sharing";
+	static const char choices[] = "incast, permutation, ring, sharing, allreduce or doubling";
 
 	if (!name)
 		return braid_fail(error, -EINVAL, "name a scenario: %s (see --help)", choices);
@@ -207,9 +210,11 @@ static int take_scenario(struct options *options, const char *name, struct braid
 	return braid_fail(error, -EINVAL, "unknown scenario \"%.80s\" (choose %s)", name, choices);
 }
 
-static int check_relevance(enum scenario scenario, const struct deferred *deferred,
+static int check_relevance(const struct options *options, const struct deferred *deferred,
 			   struct braid_error *error)
 {
+	enum scenario scenario = options->scenario;
+	bool in_network = scenario == ALLREDUCE;
 	bool sharing = scenario == SHARING, has_senders = sharing || scenario == INCAST;
 	const struct {
 		const char *name, *value;
@@ -218,7 +223,9 @@ static int check_relevance(enum scenario scenario, const struct deferred *deferr
 		{ "--senders", deferred->senders, has_senders, scenario == INCAST },
 		{ "--hosts", deferred->hosts, !has_senders, !has_senders },
 		{ "--size", deferred->size, !sharing, false },
-		{ "--oversubscribe", deferred->oversubscribe, !sharing, false },
+		{ "--oversubscribe", deferred->oversubscribe, !sharing && !in_network, false },
+		{ "--fail-link", options->fabric.fail_at == NEVER ? NULL : "", !in_network, false },
+		{ "--svg", options->svg, !in_network && scenario != DOUBLING, false },
 		{ "--link", deferred->link, sharing, false },
 		{ "--interval", deferred->interval, sharing, false },
 	};
@@ -254,6 +261,14 @@ static int settle_completion(struct options *options, const struct deferred *def
 				  MOST_GIB, deferred->size);
 	options->hosts = options->streams + (options->scenario == INCAST);
 	options->tree = tree_for(options->hosts, oversubscription);
+	if (options->scenario == ALLREDUCE &&
+	    (options->size % sizeof(float) || options->size > GIB))
+		return braid_fail(error, -EINVAL,
+				  "allreduce takes a --size that is a multiple of 4, up to 1 GiB");
+	if (options->scenario == DOUBLING && !is_power_of_two(options->hosts))
+		return braid_fail(error, -EINVAL, "doubling takes a power of two for --hosts");
+	if (options->scenario == DOUBLING)
+		options->streams *= __builtin_ctz(options->hosts);
 	return 0;
 }
 
@@ -283,7 +298,7 @@ static int settle(struct options *options, const struct deferred *deferred,
 		  struct braid_error *error)
 {
 	if (take_scenario(options, deferred->scenario, error) ||
-	    check_relevance(options->scenario, deferred, error))
+	    check_relevance(options, deferred, error))
 		return -EINVAL;
 	if (options->scenario == SHARING ? settle_sharing(options, deferred, error) :
 					   settle_completion(options, deferred, error))

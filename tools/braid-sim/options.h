@@ -11,6 +11,8 @@ enum scenario {
 	PERMUTATION,
 	RING,
 	SHARING,
+	ALLREDUCE,
+	DOUBLING,
 	SCENARIOS
 };
 

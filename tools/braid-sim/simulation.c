@@ -13,7 +13,9 @@ void simulation_init(struct simulation *simulation, const struct options *option
 	*simulation = (struct simulation){
 		.options = options,
 		.world.random = mix64(options->seed),
-		.hosts = allocate(options->hosts, sizeof(struct host)),
+		/* In the network, each link of the tree has a transport at both ends. */
+		.hosts = allocate((options->scenario == ALLREDUCE ? 4UL : 1) * options->hosts,
+				  sizeof(struct host)),
 		.streams = allocate(options->streams, sizeof(struct stream)),
 	};
 	for (uint32_t i = 0; i < options->streams; i++)
@@ -21,28 +23,38 @@ void simulation_init(struct simulation *simulation, const struct options *option
 	traffic_init(&simulation->traffic, &simulation->world);
 }
 
+struct host *simulation_add_host(struct simulation *simulation, uint32_t port,
+				 const struct braid_transport_user *callbacks, void *user)
+{
+	const struct options *options = simulation->options;
+	struct host *host = &simulation->hosts[simulation->host_count++];
+	const struct host_config config = {
+		.burst = options->burst,
+		.paths = options->paths,
+		.untold = options->untold,
+		.callbacks = callbacks,
+		.user = user,
+	};
+
+	host_init(host, &simulation->fabric, port, &config);
+	return host;
+}
+
 void simulation_populate(struct simulation *simulation, const uint32_t *slots)
 {
 	const struct options *options = simulation->options;
 	struct fabric_config fabric = options->fabric;
-	struct host_config host = {
-		.burst = options->burst,
-		.paths = options->paths,
-		.untold = options->untold,
-		.callbacks = &traffic_callbacks,
-		.user = &simulation->traffic,
-	};
 
 	fabric.slow_pod = slots[0] / options->tree.pod_slots;
 	fabric_init(&simulation->fabric, &simulation->world, &options->tree, &fabric);
 	for (uint32_t i = 0; i < options->hosts; i++)
-		host_init(&simulation->hosts[i], &simulation->fabric, slots[i], &host);
+		simulation_add_host(simulation, slots[i], &traffic_callbacks, &simulation->traffic);
 }
 
 void simulation_free(struct simulation *simulation)
 {
 	traffic_cancel(&simulation->traffic);
-	for (uint32_t i = 0; i < simulation->options->hosts; i++)
+	for (uint32_t i = 0; i < simulation->host_count; i++)
 		host_free(&simulation->hosts[i]);
 	traffic_free(&simulation->traffic);
 	fabric_free(&simulation->fabric);
@@ -98,7 +110,7 @@ void simulation_report_counters(const struct simulation *simulation, struct repo
 	const struct fabric *fabric = &simulation->fabric;
 	struct braid_transport_counters sum = { 0 };
 
-	for (uint32_t i = 0; i < simulation->options->hosts; i++) {
+	for (uint32_t i = 0; i < simulation->host_count; i++) {
 		const struct braid_transport_counters *counters =
 			braid_transport_counters(simulation->hosts[i].transport);
 

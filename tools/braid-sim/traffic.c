@@ -150,14 +150,15 @@ const struct braid_transport_user traffic_callbacks = {
 };
 
 /* Every frame but the last is cut at an aligned address, and each has a packet to itself. */
-static uint64_t wire_bytes(const struct braid_operation *operation)
+uint64_t traffic_wire_bytes(uint64_t size)
 {
-	uint64_t headers = sizeof(struct wire_header) + wire_frame_overhead(operation);
+	const struct braid_operation write = { .type = WIRE_WRITE, .total = size };
+	uint64_t headers = sizeof(struct wire_header) + wire_frame_overhead(&write);
 	uint64_t room = DATAGRAM_MAX_LENGTH - headers, frames = 1;
 
-	if (operation->total > room)
-		frames += divide_up(operation->total - room, room - room % WIRE_WRITE_ALIGNMENT);
-	return operation->total + frames * (headers + DATAGRAM_OVERHEAD);
+	if (size > room)
+		frames += divide_up(size - room, room - room % WIRE_WRITE_ALIGNMENT);
+	return size + frames * (headers + DATAGRAM_OVERHEAD);
 }
 
 void traffic_write(struct traffic *traffic, struct stream *stream, uint64_t size, uint32_t step)
@@ -175,7 +176,7 @@ void traffic_write(struct traffic *traffic, struct stream *stream, uint64_t size
 	write->step = step;
 	hash_insert(&traffic->writes_by_key, &write->by_key, mix64(traffic->last_key));
 	list_append(&traffic->writes, &write->in_traffic);
-	stream->wire_bytes += wire_bytes(&write->message.operation);
+	stream->wire_bytes += traffic_wire_bytes(size);
 	host_submit(stream->from, &write->message, stream->to);
 }
 

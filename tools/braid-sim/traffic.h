@@ -44,6 +44,8 @@ void traffic_cancel(struct traffic *traffic);
 /* Only after the transports are destroyed, which finishes their arrivals. */
 void traffic_free(struct traffic *traffic);
 
+/* What a write of this size takes on a link, if nothing is resent. */
+uint64_t traffic_wire_bytes(uint64_t size);
 void traffic_write(struct traffic *traffic, struct stream *stream, uint64_t size, uint32_t step);
 
 #endif

@@ -33,11 +33,6 @@ static inline uint64_t multiply_divide(uint64_t a, uint64_t b, uint64_t c)
 	return (uint64_t)((unsigned __int128)a * b / c);
 }
 
-static inline uint64_t divide_up(uint64_t a, uint64_t b)
-{
-	return (a + b - 1) / b;
-}
-
 static inline uint64_t world_random_below(struct world *world, uint64_t bound)
 {
 	return seeded_random(&world->random) % bound;

@@ -7,15 +7,16 @@ from collections.abc import Sequence
 
 from . import host, kernel, sandbox, workdir
 from .layout import CHECKOUT
+from .software import Software
 
 
-def execute(series: str, argv: Sequence[str]) -> int:
+def execute(software: Software, argv: Sequence[str]) -> int:
     host.check_sandbox()
-    system = kernel.obtain(series)
+    system = kernel.obtain(software.kernel, software.packages)
     folder = workdir.current(system.root)
-    mounts = [sandbox.writable(folder, folder)]
+    mounts = [sandbox.writable(folder, folder), *workdir.check(system.root, software.mounts)]
     if not CHECKOUT.is_relative_to(folder):
         mounts.append(sandbox.Mount(CHECKOUT, CHECKOUT))
     environment = {"KDIR": f"/lib/modules/{system.release}/build",
-                   "TERM": os.environ.get("TERM", "dumb")}
+                   "TERM": os.environ.get("TERM", "dumb"), **software.environment}
     return subprocess.call(sandbox.command(system.root, mounts, argv, folder, environment))

@@ -33,7 +33,7 @@ def describe(parser: argparse.ArgumentParser) -> None:
                           "from any\nof its guests. Returns once the fault is in force.")
     parser.epilog = "faults:\n" + "\n".join(f"  {name:14}{meaning}"
                                             for name, meaning in FAULTS.items())
-    parser.add_argument("node", type=_node, metavar="NODE", help="node0, node1, ...")
+    parser.add_argument("node", type=node_index, metavar="NODE", help="node0, node1, ...")
     parser.add_argument("fault", type=_fault, metavar="FAULT", help="one of those below")
     parser.add_argument("--nic", type=_nic, metavar="NIC",
                         help="only this NIC of the node: braid0, braid1, ... (default: all)")
@@ -46,7 +46,7 @@ def _number(prefix: str, text: str) -> int:
     return int(digits)
 
 
-def _node(text: str) -> int:
+def node_index(text: str) -> int:
     return _number("node", text)
 
 

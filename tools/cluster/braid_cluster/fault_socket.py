@@ -38,6 +38,12 @@ def connect(logs: Path | None) -> socket.socket:
     return run
 
 
+def find_logs(logs: Path | None) -> Path:
+    """The log folder of that same run."""
+    name = Path(_find(logs)).name
+    return logs if logs and logs.is_dir() else cache.area("logs") / name
+
+
 def is_ours(peer: socket.socket) -> bool:
     _, user, _ = _CREDENTIALS.unpack(
         peer.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size))

@@ -28,8 +28,8 @@ class System:
     toolchain: str  # the same for systems whose user space is the same
 
 
-def obtain(series: str) -> System:
-    base = root.obtain()
+def obtain(series: str, packages: Sequence[str]) -> System:
+    base = root.obtain(packages)
     if series == DEBUG:
         built = debug_kernel.obtain(base)
         origin, add = [built.name], partial(_link, [base, built])

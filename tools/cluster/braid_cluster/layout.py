@@ -15,7 +15,14 @@ SHARE = Path("/run/share")
 SHARED_ROOT = SHARE / "root"
 SHARED_STACK = SHARE / "stack"
 SHARED_SETTINGS = SHARE / "settings"
+MOUNTS = Path("/run/mounts")  # 0, 1, ...: what --mount gave
 WORK = Path("/run/work")
+PYTHON = Path("/run/python")  # TOOL
 BOOT = Path("/run/boot")
 LOGS = Path("/run/logs")
 SOCKETS = Path("/run/sockets")
+
+
+def shell_socket(node: str) -> Path:
+    """It is among the logs, since only their owner can reach that folder."""
+    return LOGS / f"{node}.shell"

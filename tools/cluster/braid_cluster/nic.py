@@ -39,11 +39,12 @@ class Nic:
 
     def start(self) -> None:
         argv = [str(layout.SHARED_STACK / "bin/braid-nic"), "--socket", str(self.socket),
-                "--commands"]
-        if self._plan.ipv6:
-            argv += ["--listen", "::1"]
-        if self._plan.faults is not None:
-            argv += ["--faults", self._plan.faults]
+                "--commands", "--listen", self._plan.machines.listen]
+        argv += [f"--allow={subnet}" for subnet in self._plan.machines.allow]
+        if self._plan.machines.pcap:
+            argv += ["--pcap", str(self._log.path.with_suffix(".pcap"))]
+        if self._plan.machines.faults is not None:
+            argv += ["--faults", self._plan.machines.faults]
         self._lines = Lines()
         with self._log.path.open("ab") as log, self._lines.theirs as theirs:
             process = subprocess.Popen(argv, stdin=theirs.fileno(), stdout=theirs.fileno(),

@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 """One node: a guest, its NICs and its file servers."""
 
+import base64
 import itertools
 import os
 import socket
@@ -23,13 +24,14 @@ BOOT_SECONDS = 300  # the debug kernel takes 90 s on a busy host
 _CHORE_SECONDS = 120
 _GUEST_USER = 1000
 _ALL_IDS = 2**32 - 1
+_UNCACHED = ("--cache=never", "--allow-mmap")
 
 
 class Node:
     def __init__(self, plan: Plan, index: int, inbox: Inbox) -> None:
         self.name = settings.node_name(index)
         self.index = index
-        self.nics = [Nic(plan, self.name, number, inbox) for number in range(plan.nics)]
+        self.nics = [Nic(plan, self.name, number, inbox) for number in range(plan.machines.nics)]
         self.monitor = Monitor()
         self.killed = False  # on purpose
         self.requests, self._guest_requests = socket.socketpair()  # of its `braid-cluster fault`
@@ -49,11 +51,13 @@ class Node:
             "system": self._serve("system", layout.SHARE, 0, ["--cache=always", "--readonly"]),
             # Uncached, so that every guest and the host see each other's writes at once.
             # As its owner, the ordinary user can write there as well as root.
-            "work": self._serve("work", layout.WORK, _GUEST_USER,
-                                ["--cache=never", "--allow-mmap"]),
+            "work": self._serve("work", layout.WORK, _GUEST_USER, _UNCACHED),
         }
+        if self._plan.mounts:
+            shares["mounts"] = self._serve("mounts", layout.MOUNTS, _GUEST_USER, _UNCACHED)
         ports = [self._guest_control, self._guest_requests, self._chores.theirs, *streams]
         wiring = qemu.Wiring(self.index, self.console, [nic.socket for nic in self.nics], shares,
+                             shell=layout.shell_socket(self.name),
                              monitor=self.monitor.theirs.fileno(),
                              ports=[end.fileno() for end in ports],
                              cables=[end.fileno() for end in cables])
@@ -70,13 +74,20 @@ class Node:
 
     def have_done(self, chore: str) -> None:
         """Has the guest's agent act on a NIC or its driver."""
+        if problem := self._ask(chore):
+            raise Failure(f"{self.name}: {problem}")
+
+    def examine(self, subject: str) -> str:
+        """What the guest's `examine` says of its processes."""
+        return base64.b64decode(self._ask(f"examine {subject}")).decode(errors="replace")
+
+    def _ask(self, chore: str) -> str:
         number = str(next(self._chore_numbers))
         self._chores.send(f"{number} {chore}")
-        answered = problem = ""
+        answered = answer = ""
         while answered != number:  # an earlier answer may have come too late
-            answered, _, problem = self._chores.receive(_CHORE_SECONDS).partition(" ")
-        if problem:
-            raise Failure(f"{self.name}: {problem}")
+            answered, _, answer = self._chores.receive(_CHORE_SECONDS).partition(" ")
+        return answer
 
     def reboot(self) -> None:
         """At any other time a reset is a crash, which must end QEMU."""

@@ -6,15 +6,27 @@ from dataclasses import asdict, dataclass
 
 
 @dataclass(frozen=True)
+class Machines:
+    nodes: int
+    nics: int  # of each node
+    cpus: int
+    memory: int  # MiB
+    iommu: bool
+    listen: str  # the NICs' IP address
+    allow: list[str]
+    faults: str | None
+    switch: bool
+    pcap: bool
+
+
+@dataclass(frozen=True)
 class Plan:
     command: list[str]
     folder: str
-    nodes: int
-    nics: int  # of each node
-    ipv6: bool
+    environment: dict[str, str]
+    mounts: list[str]  # where in the guests each of layout.MOUNTS goes
+    machines: Machines
     accelerator: str
-    iommu: bool
-    faults: str | None
     timeout: float | None
     logs: str  # the host's path, for messages
     fault_socket: str
@@ -24,4 +36,5 @@ class Plan:
 
     @staticmethod
     def decode(text: str) -> "Plan":
-        return Plan(**json.loads(text))
+        fields = json.loads(text)
+        return Plan(**{**fields, "machines": Machines(**fields["machines"])})

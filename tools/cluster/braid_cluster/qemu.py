@@ -11,7 +11,8 @@ from .plan import Plan
 
 TRIAL_PASSED = "Unable to mount root fs"
 
-_MEMORY = "2G"
+_TRIAL_MIB = 256
+_SHELL_PORT = 6
 
 # QEMU connects to a braid-nic only as it adds the device, and aborts if asked to delete one.
 # So each new braid-nic needs an empty port.
@@ -44,6 +45,7 @@ class Wiring:
     console: Path
     nics: Sequence[Path]
     shares: Mapping[str, Path]  # by virtiofs tag
+    shell: Path
     monitor: int
     ports: Sequence[int]  # virtio serial ports 1, 2, ...
     cables: Sequence[int]  # Ethernet; a guest with several is the hub for the others
@@ -51,26 +53,27 @@ class Wiring:
 
 def trial_command(accelerator: str) -> list[str]:
     """Boots a kernel with no root, which prints TRIAL_PASSED and ends."""
-    return [*_machine(accelerator, []), "-serial", "stdio"]
+    return [*_machine(accelerator, _TRIAL_MIB, []), "-serial", "stdio"]
 
 
 def command(plan: Plan, wiring: Wiring) -> list[str]:
     kernel_options = [f"BRAID_NODE={wiring.index}"]
     iommu = []
-    if plan.iommu:
+    if plan.machines.iommu:
         kernel_options.append("intel_iommu=on")
         iommu = ["-device", "intel-iommu,caching-mode=on,intremap=off"]
     return [
         # A guest that polls must not keep a shared processor from the NIC that it waits for.
         "nice", "--adjustment=5",
-        *_machine(plan.accelerator, kernel_options),
+        *_machine(plan.accelerator, plan.machines.memory, kernel_options),
+        "-smp", str(plan.machines.cpus),
         "-initrd", str(BOOT / "initramfs"),
         "-serial", f"file:{wiring.console}",
         "-chardev", f"socket,id=monitor,fd={wiring.monitor}", "-qmp", "chardev:monitor",
         *iommu,  # before the devices that it serves
         *_nics(wiring.nics),
         *_shares(wiring.shares),
-        *_ports(wiring.ports),
+        *_ports(wiring.ports, wiring.shell),
         *_ethernet(wiring.index, wiring.cables),
     ]
 
@@ -90,13 +93,13 @@ def nic_slot(port: int) -> str:
     return f"0000:{port + 1:02x}:00.0"
 
 
-def _machine(accelerator: str, kernel_options: Sequence[str]) -> list[str]:
+def _machine(accelerator: str, mib: int, kernel_options: Sequence[str]) -> list[str]:
     return [
         "qemu-system-x86_64", "-nodefaults", "-no-user-config", "-display", "none", "-no-reboot",
         "-machine", "q35,memory-backend=ram,sata=off,smbus=off,i8042=off,vmport=off,smm=off",
-        "-accel", accelerator, "-cpu", _CPUS[accelerator], "-m", _MEMORY,
+        "-accel", accelerator, "-cpu", _CPUS[accelerator], "-m", f"{mib}M",
         # braid-nic and virtiofsd map the guest's memory, so it must be shared.
-        "-object", f"memory-backend-memfd,id=ram,size={_MEMORY},share=on",
+        "-object", f"memory-backend-memfd,id=ram,size={mib}M,share=on",
         "-kernel", str(BOOT / "vmlinux"),
         "-append", " ".join([*_KERNEL_OPTIONS, *kernel_options]),
     ]
@@ -119,8 +122,10 @@ def _shares(shares: Mapping[str, Path]) -> list[str]:
     return words
 
 
-def _ports(ports: Sequence[int]) -> list[str]:
-    words = ["-device", f"virtio-serial-pci,max_ports={len(ports) + 1}"]
+def _ports(ports: Sequence[int], shell: Path) -> list[str]:
+    words = ["-device", f"virtio-serial-pci,max_ports={_SHELL_PORT + 1}",
+             "-chardev", f"socket,id=shell,path={shell},server=on,wait=off",
+             "-device", f"virtserialport,chardev=shell,nr={_SHELL_PORT}"]
     for number, descriptor in enumerate(ports, start=1):
         words += ["-chardev", f"socket,id=port{number},fd={descriptor}",
                   "-device", f"virtserialport,chardev=port{number},nr={number}"]

@@ -2,6 +2,8 @@
 """The Debian root that holds the guests' files, the compilers and QEMU."""
 
 import subprocess
+from collections.abc import Iterable, Sequence
+from functools import partial
 from pathlib import Path
 
 from . import cache, host
@@ -11,13 +13,15 @@ SUITE = "trixie"
 
 PACKAGES = (
     # Building
-    "gcc", "g++", "make", "pkg-config", "sparse", "libjson-c-dev", "libcmocka-dev",
+    "gcc", "g++", "gfortran", "make", "pkg-config", "sparse", "libjson-c-dev", "libcmocka-dev",
+    "libnl-3-dev", "libpci-dev",
     # Fabric and MPI
     "libfabric-dev", "libfabric-bin", "openmpi-bin", "libopenmpi-dev", "rdma-core",
     "python3", "python3-mpi4py", "hpcc", "libjemalloc2",
     # Running a guest, and looking into it
     "busybox-static", "kmod", "mount", "netbase", "passwd", "iproute2", "pciutils", "procps",
-    "strace", "openssh-client", "openssh-server", "virtiofsd", "xz-utils", "zstd",
+    "strace", "gdb", "elfutils", "openssh-client", "openssh-server", "virtiofsd", "xz-utils",
+    "zstd",
 )
 
 # Shell commands run on the host, with the new root as $1.
@@ -37,7 +41,6 @@ _OPTIONS = (
     "--variant=apt",
     "--architectures=amd64",
     "--format=tar",
-    f"--include={','.join(PACKAGES)}",
     "--dpkgopt=path-exclude=/usr/share/doc/*",
     "--dpkgopt=path-exclude=/usr/share/locale/*",
     *(f"--customize-hook={hook}" for hook in _HOOKS),
@@ -47,12 +50,19 @@ _OPTIONS = (
 _ENDS_WITH_US = ("setpriv", "--pdeathsig", "TERM")
 
 
-def obtain() -> Path:
-    entry = cache.area("bases") / cache.digest(*_OPTIONS)
-    return cache.obtain(entry, "building the guests' root", _bootstrap, keep=2)
+def obtain(more_packages: Iterable[str] = ()) -> Path:
+    options = [f"--include={','.join(sorted({*PACKAGES, *more_packages}))}", *_OPTIONS]
+    entry = cache.area("bases") / cache.digest(*options)
+    return cache.obtain(entry, "building the guests' root", partial(_bootstrap, options), keep=4)
 
 
-def _bootstrap(folder: Path) -> None:
+def any_built() -> Path:
+    """For a program that every root has, so that none need be built for it."""
+    built = sorted(cache.area("bases").glob("[!.]*"))
+    return cache.hold(built[0]) if built else obtain()
+
+
+def _bootstrap(options: Sequence[str], folder: Path) -> None:
     host.check_bootstrap()
     say(f"building the guests' root in {folder.parent}; this takes a few minutes, once")
     # Going through tar leaves every file the caller's own, with no device or setuid bit,
@@ -60,7 +70,7 @@ def _bootstrap(folder: Path) -> None:
     unpack = [*_ENDS_WITH_US, "tar", "--extract", "--no-same-owner", "--no-same-permissions",
               "--exclude=./dev/*", f"--directory={folder}"]
     # mmdebstrap stops only if its children are signalled too, which a timeout of 0 sees to.
-    bootstrap = [*_ENDS_WITH_US, "timeout", "0", "mmdebstrap", *_OPTIONS, "-"]
+    bootstrap = [*_ENDS_WITH_US, "timeout", "0", "mmdebstrap", *options, "-"]
     with subprocess.Popen(bootstrap, cwd="/", stdin=subprocess.DEVNULL, stdout=subprocess.PIPE,
                           start_new_session=True) as mmdebstrap:
         try:
@@ -70,4 +80,5 @@ def _bootstrap(folder: Path) -> None:
             raise
     if mmdebstrap.returncode or unpacked.returncode:
         raise Failure("cannot build the guests' root, for the reason above (it needs a Debian "
-                      f"mirror, and 3 GB free in both the temporary folder and {folder.parent})")
+                      f"mirror that has each --package in {SUITE}, and 3 GB free in both the "
+                      f"temporary folder and {folder.parent})")

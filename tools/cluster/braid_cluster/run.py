@@ -5,55 +5,44 @@ import os
 import subprocess
 import tempfile
 import time
-from dataclasses import dataclass
+from dataclasses import replace
 from pathlib import Path
 
 from . import accelerator, boot, cache, fault_socket, host, kernel, layout, sandbox, stack, workdir
 from .messages import say
-from .plan import Plan
+from .plan import Machines, Plan
+from .software import Software
 
 LOGS_KEPT = 20
 
-_PACKAGES = Path("/run/python")
 
-
-@dataclass(frozen=True)
-class Request:
-    command: list[str]
-    nodes: int
-    nics: int
-    ipv6: bool
-    kernel: str
-    accelerator: str | None
-    iommu: bool
-    faults: str | None
-    timeout: float | None
-
-
-def run(request: Request) -> int:
+def run(software: Software, machines: Machines, command: list[str], preferred: str | None,
+        timeout: float | None) -> int:
     host.check_sandbox()
-    system = kernel.obtain(request.kernel)
+    system = kernel.obtain(software.kernel, software.packages)
     folder = workdir.current(system.root)
+    shared = workdir.check(system.root, software.mounts)
     boot_files = boot.obtain(system)
-    chosen = accelerator.choose(request.accelerator, system.root, boot_files)
+    chosen = accelerator.choose(preferred, system.root, boot_files)
     installed = stack.obtain(system)
     logs = _new_logs()
-    plan = Plan(command=request.command, folder=str(folder), nodes=request.nodes,
-                nics=request.nics, ipv6=request.ipv6, accelerator=chosen, iommu=request.iommu,
-                faults=request.faults, timeout=request.timeout, logs=str(logs),
+    plan = Plan(command=command, folder=str(folder), environment=software.environment,
+                mounts=[str(mount.target) for mount in shared], machines=machines,
+                accelerator=chosen, timeout=timeout, logs=str(logs),
                 fault_socket=fault_socket.address(folder, logs))
     mounts = [
-        sandbox.Mount(layout.TOOL, _PACKAGES),
+        sandbox.Mount(layout.TOOL, layout.PYTHON),
         sandbox.Mount(system.root, layout.SHARED_ROOT),
         sandbox.Mount(installed, layout.SHARED_STACK),
         sandbox.Mount(boot_files, layout.BOOT),
         sandbox.writable(folder, layout.WORK),
         sandbox.writable(logs, layout.LOGS),
         *accelerator.mounts(chosen),
+        *(replace(mount, target=layout.MOUNTS / str(index)) for index, mount in enumerate(shared)),
     ]
-    say(f"{plan.nodes} x Linux {system.release} on {chosen}; logs in {logs}")
+    say(f"{plan.machines.nodes} x Linux {system.release} on {chosen}; logs in {logs}")
     supervisor = ["python3", "-B", "-m", f"{__package__}.supervisor", plan.encode()]
-    return _supervise(sandbox.command(system.root, mounts, supervisor, _PACKAGES))
+    return _supervise(sandbox.command(system.root, mounts, supervisor, layout.PYTHON))
 
 
 def _new_logs() -> Path:

@@ -34,9 +34,11 @@ def writable(source: Path, target: Path) -> Mount:
 
 
 def command(root: Path, mounts: Sequence[Mount], argv: Sequence[str], folder: Path = Path("/"),
-            environment: Mapping[str, str] | None = None) -> list[str]:
+            environment: Mapping[str, str] | None = None, as_root: bool = False) -> list[str]:
     """The host command that runs argv in folder, seeing root read-only, and the mounts."""
     words = ["bwrap", "--die-with-parent", "--unshare-pid", "--unshare-ipc", "--clearenv"]
+    if as_root and os.getuid():
+        words += ["--unshare-user", "--uid", "0"]
     for name, value in {**_ENVIRONMENT, **(environment or {})}.items():
         words += ["--setenv", name, value]
     absent = [mount.target for mount in mounts if not inside(root, mount.target).exists()]

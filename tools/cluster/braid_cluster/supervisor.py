@@ -7,13 +7,14 @@ import sys
 import time
 from collections.abc import Sequence
 
-from . import console, layout, settings
+from . import console, hang, layout, settings
 from .events import Inbox
 from .fault_server import FaultServer
 from .messages import STATUS_FAILURE, STATUS_TIMEOUT, Failure, say
 from .node import BOOT_SECONDS, Node
 from .plan import Plan
 from .relay import Relay
+from .switch import Switch
 
 _STOP_SECONDS = 60
 
@@ -26,8 +27,9 @@ class Cluster:
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
         self._inbox = Inbox()
-        self._nodes = [Node(plan, index, self._inbox) for index in range(plan.nodes)]
+        self._nodes = [Node(plan, index, self._inbox) for index in range(plan.machines.nodes)]
         self._nics = [nic for node in self._nodes for nic in node.nics]
+        self._switch = Switch(plan, self._inbox)
         self._faults = FaultServer(plan.fault_socket, self._nodes, self._inbox)
         self._inbox.watch(_wait_for_abandonment)
 
@@ -39,6 +41,7 @@ class Cluster:
             finally:
                 for node in self._nodes:
                     node.destroy()
+                self._switch.end()
             for nic in self._nics:
                 nic.check_ended_well()
         except Failure as failure:
@@ -48,9 +51,9 @@ class Cluster:
 
     def _boot(self) -> list[Relay]:
         layout.SOCKETS.mkdir()
-        settings.write(self._plan)
         for nic in self._nics:
             nic.start()
+        settings.write(self._plan, self._switch.start() if self._plan.machines.switch else {})
         first, *others = self._nodes
         cables = [socket.socketpair() for _ in others]
         (stdout, guest_stdout), (stderr, guest_stderr) = socket.socketpair(), socket.socketpair()
@@ -69,7 +72,14 @@ class Cluster:
                        "if it needs longer)", STATUS_TIMEOUT)
         first = self._nodes[0]
         first.tell("run")
-        status, *totals = map(int, self._inbox.expect(first.name, "exited", deadline, late).split())
+        try:
+            ending = self._inbox.expect(first.name, "exited", deadline, late)
+        except Failure as failure:
+            if failure is late:
+                self._faults.close()
+                hang.explain(self._survivors(), self._plan.logs)
+            raise
+        status, *totals = map(int, ending.split())
         for relay, total in zip(relays, totals):
             relay.report_when_copied(total)
             self._inbox.expect(relay.name, "copied", None, late)

@@ -1,10 +1,11 @@
 # SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-"""The current folder, which commands see at the path that it has on the host."""
+"""The host's folders that commands see: the current one at its own path, and mounts."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from . import sandbox
-from .messages import Failure
+from .messages import STATUS_USAGE, Failure
 
 _KERNEL_FOLDERS = ("/dev", "/proc", "/run", "/sys")
 _SYSTEM_TREES = ("/etc", "/usr", "/var")
@@ -19,6 +20,15 @@ def current(root: Path) -> Path:
         raise Failure(f"cannot share {folder}: it would hide the guests' own {folder} "
                       "(run from another folder)")
     return folder
+
+
+def check(root: Path, mounts: Sequence[sandbox.Mount]) -> list[sandbox.Mount]:
+    """Returns them outermost first."""
+    for mount in mounts:
+        if _hides_system(root, mount.target):
+            raise Failure(f"cannot mount {mount.source} on {mount.target}: it would hide the "
+                          "guests' own (give another place, as in FOLDER:/opt/NAME)", STATUS_USAGE)
+    return sorted(mounts, key=lambda mount: len(str(mount.target)))
 
 
 def _hides_system(root: Path, folder: Path) -> bool:

@@ -1,0 +1,53 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+#include "provider/device/describe.h"
+
+#include <endian.h>
+
+#define MOST_PEERS 1024
+
+const char *const braid_counter_names[BRAID_COUNTER_COUNT] = {
+#define COUNTER_NAME(name) #name,
+	BRAID_COUNTERS(COUNTER_NAME)
+#undef COUNTER_NAME
+};
+
+void device_describe_peer(const struct braid_peer *peer, struct json *json)
+{
+	struct braid_host host = { .port = le16toh(peer->port) };
+	char text[BRAID_HOST_TEXT];
+
+	memcpy(&host.ip, peer->ip, sizeof(host.ip));
+	json_open(json, NULL, '{');
+	json_text(json, "address", braid_format_host(&host, text));
+	json_number(json, "paths", peer->paths);
+	json_number(json, "paths_working", peer->paths_working);
+	json_number(json, "paths_failing", peer->paths_failing);
+	json_number(json, "round_trip_ns", le64toh(peer->round_trip_ns));
+	json_number(json, "bytes_in_flight", le64toh(peer->bytes_in_flight));
+	json_number(json, "bytes_sent", le64toh(peer->bytes_sent));
+	json_number(json, "packets_sent", le64toh(peer->packets_sent));
+	json_number(json, "packets_resent", le64toh(peer->packets_resent));
+	json_close(json, '}');
+}
+
+void device_describe(struct braid_device *device, struct json *json)
+{
+	struct braid_peer peers[BRAID_PEER_ROOM];
+	uint64_t counters[BRAID_COUNTER_COUNT];
+
+	if (!device->backend->read_peers || device->backend->read_counters(device, counters))
+		return;
+	json_open(json, "counters", '{');
+	for (size_t i = 0; i < BRAID_COUNTER_COUNT; i++)
+		json_number(json, braid_counter_names[i], counters[i]);
+	json_close(json, '}');
+
+	json_open(json, "peers", '[');
+	for (uint32_t i = 0; i < MOST_PEERS; i++) {
+		if ((i % BRAID_PEER_ROOM == 0 && device->backend->read_peers(device, i, peers)) ||
+		    !peers[i % BRAID_PEER_ROOM].port)
+			break;
+		device_describe_peer(&peers[i % BRAID_PEER_ROOM], json);
+	}
+	json_close(json, ']');
+}

@@ -1,0 +1,109 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+/* list and pending: the NICs and processes, and what their endpoints are waiting for. */
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "tools/braidctl/braidctl.h"
+
+/* An address that is an endpoint of one of these processes is easier known by its rank. */
+static void show_peer(json_object *result, const char *address)
+{
+	printf("%s", *address ? address : "anybody");
+	for_each_item(process, result, "processes")
+		for_each_item(domain, process, "domains")
+			for_each_item(endpoint, domain, "endpoints")
+				if (!strcmp(get_text(endpoint, "address"), address) &&
+				    json_object_object_get(process, "rank"))
+					printf(" (rank %" PRIu64 ")", get_number(process, "rank"));
+}
+
+static void show_operation(json_object *result, json_object *operation)
+{
+	const char *kind = get_text(operation, "kind"), *tag = get_text(operation, "tag");
+
+	printf("    %s", kind);
+	if (strcmp(kind, "collective") != 0) {
+		printf(strstr(kind, "receive") || strstr(kind, "message") ? " from " : " to ");
+		show_peer(result, get_text(operation, "peer"));
+	}
+	/* MPI libraries keep a program's own tag in the low bits. */
+	if (*tag)
+		printf(", tag %s (low bits: %llu)", tag, strtoull(tag, NULL, 16) & INT32_MAX);
+	if (*get_text(operation, "ignore"))
+		printf(", ignoring %s", get_text(operation, "ignore"));
+	if (*get_text(operation, "data"))
+		printf(", data %s", get_text(operation, "data"));
+	if (json_object_object_get(operation, "count"))
+		printf(": %" PRIu64 "\n", get_number(operation, "count"));
+	else
+		printf(", %" PRIu64 " bytes\n", get_number(operation, "bytes"));
+}
+
+static void show_endpoint(json_object *result, json_object *domain, json_object *endpoint)
+{
+	bool idle = json_object_object_get(endpoint, "pending") &&
+		    !get_item(endpoint, "pending", 0);
+
+	printf("  endpoint %s on %s%s\n", get_text(endpoint, "address"), get_text(domain, "nic"),
+	       idle ? ": nothing is pending" : "");
+	for_each_item(operation, endpoint, "pending")
+		show_operation(result, operation);
+	if (get_number(endpoint, "unlisted"))
+		printf("    and %" PRIu64 " more\n", get_number(endpoint, "unlisted"));
+}
+
+static void show_domain(json_object *result, json_object *domain)
+{
+	if (!get_item(domain, "endpoints", 0))
+		printf("  %s: %s\n", get_text(domain, "nic"),
+		       *get_text(domain, "error") ? get_text(domain, "error") : "no endpoint");
+	for_each_item(endpoint, domain, "endpoints")
+		show_endpoint(result, domain, endpoint);
+	if (get_number(domain, "unread_events"))
+		printf("  %s has %" PRIu64 " events that the process has yet to poll for\n",
+		       get_text(domain, "nic"), get_number(domain, "unread_events"));
+}
+
+static void show(json_object *result)
+{
+	for_each_item(device, result, "devices")
+		printf("%s  PCI %s  %s  %s\n", get_text(device, "nic"), get_text(device, "slot"),
+		       get_text(device, "state"), get_text(device, "address"));
+	if (!get_item(result, "processes", 0))
+		puts("No process of yours has Braid open.");
+	for_each_item(process, result, "processes") {
+		show_process(process);
+		for_each_item(domain, process, "domains")
+			show_domain(result, domain);
+	}
+}
+
+static int run(const struct request *request, enum inspection_request what)
+{
+	json_object *result = json_object_new_object();
+	bool found;
+
+	if (what == INSPECT_NICS)
+		add_devices(result, false);
+	add_processes(result, request->pid, what);
+	found = !request->pid || get_item(result, "processes", 0);
+	if (found) {
+		present(request, result, show);
+		return EXIT_SUCCESS;
+	}
+	fprintf(stderr, "braidctl: process %d is not yours, or does not have Braid open\n",
+		request->pid);
+	json_object_put(result);
+	return EXIT_FAILURE;
+}
+
+int run_list(const struct request *request)
+{
+	return run(request, INSPECT_NICS);
+}
+
+int run_pending(const struct request *request)
+{
+	return run(request, INSPECT_PENDING);
+}

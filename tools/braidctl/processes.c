@@ -1,0 +1,135 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+/* Finds the user's processes that have Braid open, and asks each about itself. */
+#include <ctype.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#include "lib/system.h"
+#include "tools/braidctl/braidctl.h"
+
+#define PATIENCE (5 * SEC)
+#define LONGEST_ANSWER (64 * MIB)
+#define LISTENING " 00010000 "
+
+/* Returns NULL if no whole answer comes in time. */
+static json_object *read_answer(int process)
+{
+	struct pollfd readable = { .fd = process, .events = POLLIN };
+	uint64_t deadline = braid_now() + PATIENCE;
+	json_tokener *parser = json_tokener_new();
+	json_object *answer = NULL;
+	char bytes[16 * KIB];
+	ssize_t length;
+
+	for (size_t total = 0; parser && !answer && total < LONGEST_ANSWER; total += length) {
+		if (braid_poll_until(&readable, 1, deadline) <= 0)
+			break;
+		length = read(process, bytes, sizeof(bytes));
+		if (length <= 0)
+			break;
+		answer = json_tokener_parse_ex(parser, bytes, (int)length);
+	}
+	json_tokener_free(parser);
+	return answer;
+}
+
+static void add_rank(json_object *process, pid_t pid)
+{
+	static const char *const names[] = { "PMIX_RANK=", "PMI_RANK=", "SLURM_PROCID=", "RANK=" };
+	size_t size = 0, best = ARRAY_SIZE(names);
+	char path[64], *variable = NULL;
+	FILE *file;
+
+	snprintf(path, sizeof(path), "/proc/%d/environ", pid);
+	file = fopen(path, "re");
+	while (file && getdelim(&variable, &size, '\0', file) > 0) {
+		for (size_t i = 0; i < best; i++) {
+			if (!strncmp(variable, names[i], strlen(names[i]))) {
+				put_number(process, "rank",
+					   strtoull(variable + strlen(names[i]), NULL, 10));
+				best = i;
+			}
+		}
+	}
+	free(variable);
+	if (file)
+		fclose(file);
+}
+
+static void interview(json_object *process, int socket, pid_t pid, enum inspection_request what)
+{
+	json_object *answer = send(socket, &(char){ (char)what }, 1, MSG_NOSIGNAL) == 1 ?
+				      read_answer(socket) :
+				      NULL;
+
+	put_number(process, "pid", pid);
+	put_text(process, "command", read_line("/proc/%d/comm", pid));
+	add_rank(process, pid);
+	if (!answer) {
+		put_text(process, "error", "it does not answer (is it stopped, or in a debugger?)");
+	} else if (get_number(answer, "inspection") != INSPECTION_VERSION) {
+		put_text(process, "error",
+			 "it runs another release of Braid (use that one's braidctl)");
+	} else {
+		put_text(process, "version", get_text(answer, "version"));
+		json_object_object_add(process, "domains",
+				       json_object_get(json_object_object_get(answer, "domains")));
+	}
+	json_object_put(answer);
+}
+
+/* The kernel says whose the socket is. Its name could be anybody's. */
+static void visit(json_object *processes, const char *name, pid_t pid, enum inspection_request what)
+{
+	struct sockaddr_un address = { .sun_family = AF_UNIX };
+	size_t length = min_u64(strcspn(name, "\n"), sizeof(address.sun_path) - 1);
+	int process = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+	struct ucred owner;
+
+	if (process < 0)
+		return;
+	memcpy(address.sun_path + 1, name, length);
+	if (!connect(process, (struct sockaddr *)&address,
+		     offsetof(struct sockaddr_un, sun_path) + 1 + length) &&
+	    !getsockopt(process, SOL_SOCKET, SO_PEERCRED, &owner, &(socklen_t){ sizeof(owner) }) &&
+	    (!geteuid() || owner.uid == geteuid()) && (!pid || owner.pid == pid))
+		interview(append_object(processes), process, owner.pid, what);
+	close(process);
+}
+
+static int by_pid(const void *left, const void *right)
+{
+	return (int)get_number(*(json_object *const *)left, "pid") -
+	       (int)get_number(*(json_object *const *)right, "pid");
+}
+
+void add_processes(json_object *object, pid_t pid, enum inspection_request what)
+{
+	json_object *processes = put_list(object, "processes");
+	FILE *sockets = fopen("/proc/net/unix", "re");
+	char line[512];
+
+	while (sockets && fgets(line, sizeof(line), sockets)) {
+		const char *name = strstr(line, " @" INSPECTION_PREFIX);
+
+		if (name && strstr(line, LISTENING))
+			visit(processes, name + strlen(" @"), pid, what);
+	}
+	if (sockets)
+		fclose(sockets);
+	json_object_array_sort(processes, by_pid);
+}
+
+void show_process(json_object *process)
+{
+	printf("process %" PRIu64 " (", get_number(process, "pid"));
+	for (const char *at = get_text(process, "command"); *at; at++)
+		putchar(isprint((unsigned char)*at) ? *at : '?');
+	if (json_object_object_get(process, "rank"))
+		printf(", rank %" PRIu64, get_number(process, "rank"));
+	printf(")%s%s\n", *get_text(process, "error") ? ": " : "", get_text(process, "error"));
+}

@@ -1,0 +1,159 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+/* stats: each NIC's counters and peers, once or as rates. */
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "lib/system.h"
+#include "tools/braidctl/braidctl.h"
+
+#define CLEAR_SCREEN "\033[H\033[2J"
+
+static const char *const rated[] = { "bytes_sent", "bytes_received", "packets_sent",
+				     "packets_resent" };
+
+/* One list of PCI and soft NICs alike, each with an id that the next sample has too. */
+static json_object *take_sample(pid_t pid)
+{
+	json_object *found = json_object_new_object(), *sample = json_object_new_object();
+	json_object *nics = put_list(sample, "nics");
+	char id[64];
+
+	add_devices(found, true);
+	add_processes(found, pid, INSPECT_NICS);
+	put_number(sample, "time_ns", braid_now());
+	for_each_item(device, found, "devices") {
+		put_text(device, "id", get_text(device, "slot"));
+		json_object_array_add(nics, json_object_get(device));
+	}
+	for_each_item(process, found, "processes") {
+		for_each_item(domain, process, "domains") {
+			if (!json_object_object_get(domain, "counters"))
+				continue;
+			snprintf(id, sizeof(id), "process %" PRIu64 ", domain %zu",
+				 get_number(process, "pid"), domain_at);
+			put_text(domain, "id", id);
+			put_number(domain, "pid", get_number(process, "pid"));
+			json_object_array_add(nics, json_object_get(domain));
+		}
+	}
+	json_object_put(found);
+	return sample;
+}
+
+static json_object *find(json_object *object, const char *list, const char *key, json_object *like)
+{
+	for_each_item(item, object, list)
+		if (!strcmp(get_text(item, key), get_text(like, key)))
+			return item;
+	return NULL;
+}
+
+/* What is new, or has started again from zero, has grown by all that it has. */
+static void add_rates(json_object *to, json_object *now, json_object *before, uint64_t time)
+{
+	json_object *rates = json_object_new_object();
+
+	for (size_t i = 0; i < ARRAY_SIZE(rated); i++) {
+		uint64_t new = get_number(now, rated[i]), old = get_number(before, rated[i]);
+
+		if (json_object_object_get(now, rated[i]))
+			put_number(rates, rated[i],
+				   (uint64_t)((double)(new >= old ? new - old : new) * SEC /
+					      (double)time));
+	}
+	json_object_object_add(to, "per_second", rates);
+}
+
+static void compare(json_object *sample, json_object *last)
+{
+	uint64_t time = get_number(sample, "time_ns") - get_number(last, "time_ns");
+
+	for_each_item(nic, sample, "nics") {
+		json_object *former = find(last, "nics", "id", nic);
+
+		add_rates(nic, json_object_object_get(nic, "counters"),
+			  json_object_object_get(former, "counters"), time);
+		for_each_item(peer, nic, "peers")
+			add_rates(peer, peer, find(former, "peers", "address", peer), time);
+	}
+}
+
+static void show_peers(json_object *nic, bool live)
+{
+	if (!json_object_object_get(nic, "peers"))
+		puts("  its peers are shown only to root, with debugfs mounted");
+	if (get_item(nic, "peers", 0))
+		printf("  %-24s %10s %10s %10s %9s  %s\n", "peer", live ? "MB/s" : "MB sent",
+		       live ? "packets/s" : "packets", live ? "resent/s" : "resent", "RTT, us",
+		       "paths working, failing, in all");
+	for_each_item(peer, nic, "peers") {
+		json_object *counts = live ? json_object_object_get(peer, "per_second") : peer;
+
+		printf("  %-24s %10.2f %10" PRIu64 " %10" PRIu64 " %9.1f  %" PRIu64 ", %" PRIu64
+		       ", %" PRIu64 "\n",
+		       get_text(peer, "address"), (double)get_number(counts, "bytes_sent") / 1e6,
+		       get_number(counts, "packets_sent"), get_number(counts, "packets_resent"),
+		       (double)get_number(peer, "round_trip_ns") / USEC,
+		       get_number(peer, "paths_working"), get_number(peer, "paths_failing"),
+		       get_number(peer, "paths"));
+	}
+}
+
+static void show_nic(json_object *nic)
+{
+	json_object *rates = json_object_object_get(nic, "per_second");
+	json_object *counters = json_object_object_get(nic, "counters");
+
+	printf("%s (%s)\n", get_text(nic, "nic"), get_text(nic, "id"));
+	if (!json_object_is_type(counters, json_type_object)) {
+		printf("  %s\n",
+		       *get_text(nic, "error") ? get_text(nic, "error") : get_text(nic, "state"));
+		return;
+	}
+	if (rates) {
+		printf("  %.2f MB/s out, %.2f MB/s in, %" PRIu64 " packets/s, %" PRIu64
+		       " resent/s\n",
+		       (double)get_number(rates, "bytes_sent") / 1e6,
+		       (double)get_number(rates, "bytes_received") / 1e6,
+		       get_number(rates, "packets_sent"), get_number(rates, "packets_resent"));
+	} else {
+		json_object_object_foreach(counters, name, value)
+			printf("  %-24s %10" PRIu64 "\n", name, json_object_get_uint64(value));
+	}
+	show_peers(nic, rates);
+}
+
+static void show(json_object *sample)
+{
+	if (!get_item(sample, "nics", 0))
+		puts("There is no PCI NIC, and no process of yours has a soft one.");
+	for_each_item(nic, sample, "nics")
+		show_nic(nic);
+}
+
+int run_stats(const struct request *request)
+{
+	json_object *last = take_sample(request->pid);
+
+	if (!request->interval) {
+		present(request, last, show);
+		return EXIT_SUCCESS;
+	}
+	for (uint64_t shown = 0; !ferror(stdout) && (!request->count || shown < request->count);
+	     shown++) {
+		json_object *sample;
+
+		braid_poll_until(NULL, 0, get_number(last, "time_ns") + request->interval);
+		sample = take_sample(request->pid);
+		compare(sample, last);
+		json_object_put(last);
+		last = json_object_get(sample);
+		if (!request->json)
+			fputs(isatty(STDOUT_FILENO) ? CLEAR_SCREEN : shown ? "\n" : "", stdout);
+		present(request, sample, show);
+	}
+	json_object_put(last);
+	return EXIT_SUCCESS;
+}

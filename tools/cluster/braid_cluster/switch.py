@@ -1,0 +1,48 @@
+# SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+"""The braid-switch of `braid-cluster run --switch`."""
+
+import subprocess
+
+from . import layout
+from .events import Inbox
+from .logs import Log
+from .plan import Plan
+
+
+class Switch:
+    def __init__(self, plan: Plan, inbox: Inbox) -> None:
+        self._machines = plan.machines
+        self._inbox = inbox
+        self._log = Log("cluster", "switch", plan.logs)
+        self._process: subprocess.Popen[str] | None = None
+
+    def start(self) -> dict[str, str]:
+        """Returns the environment by which programs use it."""
+        host = self._machines.listen
+        argv = [str(layout.SHARED_STACK / "bin/braid-switch"), "--listen",
+                f"[{host}]:0" if ":" in host else f"{host}:0"]
+        if self._machines.faults is not None:
+            argv += ["--faults", self._machines.faults]
+        with self._log.path.open("ab") as log:
+            process = subprocess.Popen(argv, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE,
+                                       stderr=log, text=True)
+        self._process = process
+        assert process.stdout
+        greeting = process.stdout.readline()
+        if not greeting:
+            raise self._log.death("braid-switch", process.wait())
+
+        def watch() -> None:
+            status = process.wait()
+            if self._process:
+                raise self._log.death("braid-switch", status)
+
+        self._inbox.watch(watch)
+        return {"FI_BRAID_SWITCH": greeting.split()[-1],
+                "LD_PRELOAD": str(layout.STACK / "lib/libbraid-mpi.so")}
+
+    def end(self) -> None:
+        process, self._process = self._process, None
+        if process:
+            process.kill()
+            process.wait()
