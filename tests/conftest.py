@@ -24,6 +24,7 @@ from harness import build, checkers, cmocka, limits, namespaces, tally
 from harness.cluster import Clusters, Fabric, Guest
 from harness.machine import Host
 from harness.sites import Site
+from harness.switches import switches
 
 
 def pytest_configure(config):
@@ -54,6 +55,12 @@ def namespaces_work():
 def make_site(namespaces_work, tmp_path):
     with contextlib.ExitStack() as stack:
         yield lambda **layout: Site(stack, tmp_path, namespaces.Layout(**layout))
+
+
+@pytest.fixture
+def start_switch(fabric, tmp_path):
+    with switches(tmp_path, fabric.faults) as start:
+        yield start
 
 
 @pytest.fixture(scope="session")

@@ -44,6 +44,16 @@ def test_users_program_runs_in_guests_from_any_folder_with_no_setting(guest_root
     assert_allreduce_is_right(result.check().stdout, 4)
 
 
+def test_switch_option_offloads_an_unmodified_program(guest_root, tmp_path):
+    shutil.copy(ALLREDUCE, tmp_path / "app.c")
+    build.run(build.BRAID_CLUSTER, *"exec -- mpicc -o app app.c".split(), folder=tmp_path).check()
+    result = build.run(build.BRAID_CLUSTER, "run", "--switch", "--env=FI_BRAID_STATS=1", "--",
+                       *"mpirun -np 2 ./app".split(), folder=tmp_path).check()
+    assert_allreduce_is_right(result.stdout, 2)
+    assert result.stderr.count("braid: collectives_offloaded=2\n") == 2
+    assert min(map(int, re.findall(r"bytes_sent=(\d+)", result.stderr))) >= 16 * MIB
+
+
 def test_same_program_runs_on_the_host_with_the_installed_soft_nic(hosts):
     host = hosts[0]
     host.run("mpicc", "-Wall", "-Wextra", "-Werror", "-o", "app", ALLREDUCE).check()

@@ -118,6 +118,20 @@ def test_three_ranks_pass_every_pattern(fabtests, machines, method):
     assert_the_nics_carried_it(machines)
 
 
+@pytest.mark.parametrize("kind, ranks", on_both([4], quick=[4]))
+def test_collectives_pass(fabtests, machines, ranks, start_switch):
+    """It passes over what is not offered, so the switch counts its calls."""
+    switch = start_switch()
+    env = {"FI_BRAID_SWITCH": switch.address}
+    argv = [fabtests / "fi_multinode_coll", "-p", "braid", "-n", ranks, "-s", machines[0].address]
+    outputs = finish(serve(machines[0], MULTINODE_PORT, *argv, env=env),
+                     *(machines[rank % 2].start(*argv, env=env, timeout=TIMEOUT)
+                       for rank in range(1, ranks)))
+    assert all("passed" in output for output in outputs), outputs
+    assert switch.await_empty()["calls"] == 6
+    assert_the_nics_carried_it(machines)
+
+
 @pytest.mark.parametrize("kind, suite", on_both(uber.SUITES, quick=["one_call_of_each_kind"]))
 def test_ubertest_passes(fabtests, machines, tmp_path, suite):
     first, second = machines
@@ -134,7 +148,7 @@ def test_ubertest_passes(fabtests, machines, tmp_path, suite):
 
 def programs_that_run():
     commands = [*cases.UNITS, *cases.QUICK_PAIRS, *cases.LONG_PAIRS,
-                "fi_rdm_atomic", "fi_multinode", "fi_ubertest"]
+                "fi_rdm_atomic", "fi_multinode", "fi_multinode_coll", "fi_ubertest"]
     return {command.split()[0] for command in commands}
 
 

@@ -6,7 +6,8 @@ import pytest
 from fuzz import campaign
 from harness import build
 
-RUNS = {"wire": 500, "protocol": 500, "device": 500, "vfio": 1000, "settings": 5000}
+RUNS = {"wire": 500, "protocol": 500, "device": 500, "vfio": 1000, "switch": 500,
+        "settings": 5000}
 
 # A target whose input no longer gets past the first checks would pass for ever.
 LEAST_COVERAGE = 0.65

@@ -68,6 +68,11 @@ def test_shellcheck():
     build.run("shellcheck", *shell_files()).check()
 
 
+def test_luacheck():
+    build.run("luacheck", "--max-line-length=100", "--read-globals", "Proto", "ProtoExpert",
+              "ProtoField", "base", "expert", "--", *written_in(".lua")).check()
+
+
 def test_flake8():
     build.run(sys.executable, "-m", "flake8", *python_files()).check()
 

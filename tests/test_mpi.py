@@ -4,6 +4,7 @@
 import os
 import re
 import shutil
+import socket
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -169,6 +170,53 @@ def test_results_are_exact_on_a_bad_network(hosts, mpi):
     assert traffic["packets_resent"] > 0 and traffic["frames_duplicate"] > 0
 
 
+def offloaded(result):
+    return [int(count) for count in re.findall(r"collectives_offloaded=(\d+)", result.stderr)]
+
+
+def preloading(host, mpi, line, **settings):
+    """Builds the library with this MPI's own compiler."""
+    build.run(*mpi.enter, "make", "--silent", f"--directory={build.ROOT}", f"O={host.folder}",
+              "CFLAGS=-O2 -Werror", host.folder / "lib/libbraid-mpi.so", folder=host.folder).check()
+    line[-1] = line[-1].replace("./app", f"env LD_PRELOAD={host.folder}/lib/libbraid-mpi.so ./app")
+    return launch(host, mpi, line, **settings)
+
+
+def test_preloaded_library_offloads_what_it_can_and_leaves_the_rest(hosts, mpi, start_switch):
+    build_app(hosts[0].folder, "offloaded.c", *mpi.enter, "mpicc")
+    switch = start_switch()
+    result = preloading(hosts[0], mpi, mpi.launch_line(), FI_BRAID_SWITCH=switch.address).check()
+    assert result.stdout.count("checked") == RANKS and offloaded(result) == [40] * RANKS
+    assert switch.await_empty()["calls"] == 2 * 13 + 2 + 1 + 2 * 13
+
+
+@pytest.mark.parametrize("trouble", ["none_named", "one_rank_names_none", "none_there"])
+def test_preloaded_library_leaves_all_to_mpi_without_a_switch(hosts, open_mpi_4, start_switch,
+                                                              trouble):
+    build_app(hosts[0].folder, "offloaded.c", "mpicc")
+    switch, line = start_switch(), open_mpi_4.launch_line()
+    if trouble == "one_rank_names_none":
+        line[-1] = line[-1].replace(
+            "./app", "sh -c '[ $PMIX_RANK -gt 1 ] && unset FI_BRAID_SWITCH; exec $0 \"$@\"' ./app")
+    with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as silent:
+        silent.bind(("127.0.0.1", 0))
+        address = {"none_named": "", "one_rank_names_none": switch.address,
+                   "none_there": f"127.0.0.1:{silent.getsockname()[1]}"}[trouble]
+        result = preloading(hosts[0], open_mpi_4, line, FI_BRAID_SWITCH=address,
+                            FI_BRAID_TIMEOUT="3s").check()
+    assert result.stdout.count("checked") == RANKS and offloaded(result) == [0] * RANKS
+    assert ("left to MPI" in result.stderr) == (trouble != "none_named")
+
+
+@pytest.mark.long
+def test_preloaded_library_passes_the_suite(hosts, mpi, start_switch):
+    shutil.copy(mpi.suite, hosts[0].folder)
+    result = preloading(hosts[0], mpi, mpi.launch_line(*ALL_GROUPS),
+                        FI_BRAID_SWITCH=start_switch().address)
+    assert_passed(result, mpi, ALL_GROUPS)
+    assert min(offloaded(result)) > 0
+
+
 def test_shared_memory_line_leaves_braid_only_what_crosses_machines(hosts, mpi, namespaces_work):
     host = hosts[0]
     build_app(host.folder, "all_pairs.c", *mpi.enter, "mpicc")
@@ -252,7 +300,15 @@ def test_mpi4py_runs_across_guests(cluster, tmp_path):
 def test_hpc_challenge_verifies_across_guests(cluster, fabric, tmp_path):
     shutil.copy(SOURCES / "hpccinf.txt", tmp_path)
     cluster[0].run("mpirun", "-np", RANKS, "hpcc", timeout=GUEST_SECONDS).check()
-    report = (tmp_path / "hpccoutf.txt").read_text()
+    assert_hpcc_verified(tmp_path)
+    for guest in cluster:
+        traffic = guest.traffic()
+        assert traffic["bytes_received"] > MIB
+        assert traffic["packets_resent"] > 0 or not fabric.faults
+
+
+def assert_hpcc_verified(folder):
+    report = (folder / "hpccoutf.txt").read_text()
     summary = dict(re.findall(r"^(\w+)=(.*)$", report, re.MULTILINE))
     assert (summary["Success"], summary["CommWorldProcs"]) == ("1", str(RANKS))
     assert "PASSED" in report and "FAILED" not in report
@@ -260,10 +316,16 @@ def test_hpc_challenge_verifies_across_guests(cluster, fabric, tmp_path):
     assert summary["MPIRandomAccess_Errors"] == summary["MPIRandomAccess_LCG_Errors"] == "0"
     assert float(summary["PTRANS_residual"]) == 0
     assert 0 <= float(summary["MPIFFT_maxErr"]) < 1e-12
-    for guest in cluster:
-        traffic = guest.traffic()
-        assert traffic["bytes_received"] > MIB
-        assert traffic["packets_resent"] > 0 or not fabric.faults
+
+
+@pytest.mark.long
+@pytest.mark.deadline(2 * GUEST_SECONDS)
+def test_hpc_challenge_verifies_with_its_collectives_offloaded(guest_root, tmp_path):
+    shutil.copy(SOURCES / "hpccinf.txt", tmp_path)
+    result = build.run(build.BRAID_CLUSTER, "run", "--switch", "--env=FI_BRAID_STATS=1", "--",
+                       "mpirun", "-np", RANKS, "hpcc", folder=tmp_path).check()
+    assert_hpcc_verified(tmp_path)
+    assert len(offloaded(result)) == RANKS and min(offloaded(result)) > 100
 
 
 def test_manuals_table_is_what_fi_info_shows(hosts):

@@ -228,3 +228,24 @@ def test_benchmark_prints_the_simulators_figures_and_draws(tmp_path):
     benchmark("incast-48", "--plots", tmp_path / "plots").check()
     assert [plot.name for plot in (tmp_path / "plots").iterdir()] == ["incast-48.svg"]
     assert 'no scenario has "outcast"' in benchmark("outcast").stderr
+
+
+def test_small_allreduce_in_the_network_is_twice_as_fast_as_doubling():
+    in_network, among_hosts = (simulate(f"{scenario} --hosts 128 --size 8")
+                               for scenario in ("allreduce", "doubling"))
+    assert in_network["switches"] == 32 + 8 + 1
+    assert 6 < in_network["slowest_us"] <= among_hosts["slowest_us"] / 2
+
+
+@pytest.mark.parametrize("hosts, switches", [(2, 1), (5, 3), (21, 9)])
+def test_allreduce_in_the_network_is_exact_under_loss(hosts, switches):
+    result = simulate(f"allreduce --hosts {hosts} --size 1M --loss 2%")
+    assert result["switches"] == switches and result["packets_resent"] > 0
+
+
+@pytest.mark.long
+def test_large_allreduce_in_the_network_takes_the_wire_time_of_one_buffer():
+    result = json.loads(build.run(build.installed() / "bin/braid-sim", "allreduce", "--hosts=128",
+                                  "--size=64MB", "--json", timeout=280).check().stdout)
+    assert result["ideal_us"] == pytest.approx(wire_time(64 << 20), rel=0.001)
+    assert 1 < result["ratio"] <= 1.10

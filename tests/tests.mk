@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 # The tests build what they need as they need it (tests/harness/build.py), with these rules.
 
-TEST_PACKAGES := gcc libc6-dev libfabric-dev libfabric-bin libjson-c-dev libcmocka-dev \
+TEST_PACKAGES := $(BUILD_PACKAGES) libfabric-bin libcmocka-dev tshark lua-check \
 	openmpi-bin libopenmpi-dev python3-pytest flake8 mypy clang-format clang-tidy shellcheck \
 	groff-base strace iproute2 autoconf automake libtool clang libclang-rt-dev llvm \
 	$(CLUSTER_PACKAGES)
@@ -29,12 +29,13 @@ bench-nccl:
 test-packages:
 	@scripts/install-packages $(TEST_PACKAGES)
 
-UNIT_HELPERS := $(call objects,$(filter-out %_test.c,$(wildcard tests/unit/*.c)))
+UNIT_HELPERS := $(call objects,$(filter-out %_test.c,$(wildcard tests/unit/*.c)) \
+	tests/programs/harness/reference.c)
 PROGRAM_HELPERS := $(call objects,tests/programs/harness/*.c provider/device/*.c)
 TEST_OBJECTS := $(call objects,tests/unit/*.c tests/programs/*.c tests/programs/harness/*.c)
 
 # Archives, so that a program takes only what it uses, and may have a main() of its own.
-$(O)/tests/unit.a: $(UNIT_HELPERS) $(PROVIDER) $(NIC)
+$(O)/tests/unit.a: $(UNIT_HELPERS) $(PROVIDER) $(SWITCH_CORE) $(NIC)
 $(O)/tests/programs.a: $(PROGRAM_HELPERS) $(NIC)
 $(O)/tests/%.a:
 	@mkdir -p $(@D)
@@ -43,7 +44,7 @@ $(O)/tests/%.a:
 
 $(O)/tests/unit/%: $(O)/obj/tests/unit/%.o $(O)/tests/unit.a
 	@mkdir -p $(@D)
-	$(CC) -pthread $(CFLAGS) $(LDFLAGS) -o $@ $^ -lcmocka
+	$(CC) -pthread $(CFLAGS) $(LDFLAGS) -o $@ $^ -lcmocka -lm
 
 $(O)/tests/unit/simulator_test: $(O)/obj/tests/unit/simulator_test.o \
 		$(filter-out %/main.o,$(SIMULATOR))
@@ -56,7 +57,7 @@ $(O)/tests/programs/confined: $(O)/obj/tests/programs/confined.o $(O)/obj/qemu-d
 
 $(O)/tests/programs/%: $(O)/obj/tests/programs/%.o $(O)/tests/programs.a
 	@mkdir -p $(@D)
-	$(CC) -pthread $(CFLAGS) $(LDFLAGS) -o $@ $^ -Wl,--as-needed -lfabric -lcmocka
+	$(CC) -pthread $(CFLAGS) $(LDFLAGS) -o $@ $^ -Wl,--as-needed -lfabric -lcmocka -lm
 
 # Each user-space file is checked again only when it, or a header of its, has changed.
 USER_SPACE := $(filter-out kernel/% tests/module/% build/%,$(wildcard */*.c */*/*.c */*/*/*.c))
@@ -64,7 +65,8 @@ TIDY := $(USER_SPACE:%.c=$(O)/tidy/%.ok)
 
 tidy: $(TIDY)
 
-$(O)/tidy/examples/%.ok $(O)/tidy/tests/programs/mpi/%.ok $(O)/tidy/benchmarks/speed/%.ok: \
+$(O)/tidy/examples/%.ok $(O)/tidy/tests/programs/mpi/%.ok $(O)/tidy/benchmarks/speed/%.ok \
+	$(O)/tidy/tools/braid-mpi/%.ok: \
 	CPPFLAGS += $(MPI_INCLUDES)
 $(O)/tidy/%.ok: %.c .clang-tidy
 	@mkdir -p $(@D)

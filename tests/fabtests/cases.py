@@ -94,7 +94,6 @@ EXCLUDED = {
     "fi_scalable_ep": Lacks("FI_NAMED_RX_CTX"),
     "fi_shared_ctx": Lacks("max_ep_s[tr]x_ctx: [1-9]"),
     "fi_rdm_shared_av": Lacks("FI_SHARED_AV"),
-    "fi_multinode_coll": Lacks("FI_COLLECTIVE"),
     **dict.fromkeys(["check_hmem", "fi_setopt_test"],
                     Unfit("they ask for FI_HMEM in order to use a GPU's runtime",
                           "dmabuf_is_the_source_and_target_of_messages")),

@@ -26,6 +26,7 @@ SUBJECTS = {
     "device": ["qemu-device/function.c", "qemu-device/config_space.c",
                *(f"nic/{name}.c" for name in ("admin", "cq", "qp", "region", "request"))],
     "vfio": ["qemu-device/vfio_*.c", "qemu-device/dma.c"],
+    "switch": ["collective/*.c"],
     "settings": ["lib/parse.c", "lib/inet.c", "nic/link/fault_spec.c", "*/options.c",
                  "provider/fabric/settings.c", "provider/device/select.c",
                  "provider/device/soft_list.c"],

@@ -24,9 +24,10 @@ FUZZ_FUNCTION := $(FUZZ_NIC) $(call fuzz_objects,tests/fuzz/guest.c \
 
 $(O)/fuzz/wire: $(FUZZ_NIC) $(call fuzz_objects,tests/fuzz/wire_*.c nic/link/fault*.c \
 	tests/unit/nic_host.c tests/unit/virtual_network.c)
-$(O)/fuzz/protocol: $(call fuzz_objects,provider/protocol/*.c provider/warn.c \
-	$(addprefix provider/device/,cache.c copier.c dmabuf.c memory.c pin.c ring.c) \
+$(O)/fuzz/protocol: $(call fuzz_objects,provider/protocol/*.c provider/warn.c collective/*.c \
+	$(addprefix provider/device/,cache.c copier.c describe.c dmabuf.c memory.c pin.c port.c ring.c) \
 	tests/unit/fake_device.c)
+$(O)/fuzz/switch: $(call fuzz_objects,collective/*.c collective/switch/*.c)
 $(O)/fuzz/device: $(FUZZ_FUNCTION)
 $(O)/fuzz/vfio: $(FUZZ_FUNCTION) $(call fuzz_objects,qemu-device/vfio_*.c)
 $(O)/fuzz/settings: $(call fuzz_objects,tests/fuzz/settings_*.c nic/link/fault_spec.c \

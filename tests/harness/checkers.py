@@ -76,6 +76,6 @@ def checked_kernel(request):
     guests = request.getfixturevalue("cluster")
     yield
     for guest in guests:
-        found = (leaks(guest) if request.node.stash[_is_last] else "") + reports(guest)
+        found = (leaks(guest) if request.node.stash.get(_is_last, False) else "") + reports(guest)
         if found:
             pytest.fail(f"{guest.name}: {found}", pytrace=False)

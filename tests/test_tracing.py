@@ -1,0 +1,77 @@
+# SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+"""Packets can be read, with tshark, and the driver's work can be traced."""
+
+import re
+import stat
+from collections import Counter
+
+import pytest
+
+from harness import build
+from harness.promises import keep
+
+WRITES = ("rma", "remote_data_comes_once_after_all_the_bytes_and_takes_no_receive")
+WRITE, WRITE_WITH_IMMEDIATE = "2", "3"
+
+
+def dissect(capture, *fields):
+    """Gives each packet's values of these fields, as lists."""
+    script = build.installed() / "share/braid/braid.lua"
+    lines = build.run("tshark", "-n", "-X", f"lua_script:{script}", "-r", capture, "-T", "fields",
+                      "-o", "udp.try_heuristic_first:TRUE", "-E", "aggregator=|",
+                      *(f"-e{field}" for field in fields)).check().stdout.splitlines()
+    return [[value.split("|") if value else [] for value in line.split("\t")] for line in lines]
+
+
+@pytest.mark.parametrize("device", ["soft:lo", "soft:::1"], ids=["ipv4", "ipv6"])
+def test_every_captured_packet_is_decoded_and_they_add_up(hosts, tmp_path, device):
+    capture = tmp_path / "both.pcap"
+    keep(WRITES, hosts[0], env={"FI_BRAID_PCAP": str(capture), "FI_BRAID_DEVICE": device})
+    traffic = hosts[0].traffic()
+    packets = dissect(capture, "braid.version", "braid.malformed", "braid.frame.type",
+                      "braid.frame.length", "braid.ack.cumulative")
+    assert len(packets) == traffic["packets_sent"] + traffic["packets_received"]
+    assert all(version == ["1"] and not malformed for version, malformed, *_ in packets)
+    written = Counter()
+    for _, _, kinds, lengths, _ in packets:
+        for kind, length in zip(kinds, lengths, strict=True):
+            written[kind] += int(length)
+    assert written[WRITE] and written[WRITE_WITH_IMMEDIATE] and any(ack for *_, ack in packets)
+    assert sum(written.values()) >= 2 * traffic["bytes_sent"]  # as it left, and as it came
+    assert stat.S_IMODE(capture.stat().st_mode) == 0o600
+
+
+def test_another_file_is_not_written_over(hosts, tmp_path):
+    (tmp_path / "notes").write_text("mine\n")
+    result = hosts[0].run(hosts[0].program(WRITES[0]), WRITES[1], env={"FI_BRAID_PCAP": "notes"})
+    assert result.status != 0 and "is not a capture of Braid's" in result.stderr
+    assert (tmp_path / "notes").read_text() == "mine\n"
+
+
+def test_braid_cluster_captures_the_pci_nics_packets(guest_root, tmp_path):
+    result = build.run(build.BRAID_CLUSTER, "run", "--pcap", "--", "sh", "-c",
+                       "ssh node1 braidctl ping --listen | { read -r _; braidctl ping node1; }",
+                       folder=tmp_path).check()
+    logs = re.search(r"logs in (.*)", result.stderr)[1]
+    build.run("sh", "-c", 'head -c 4096 "$0/node0-nic.pcap" > start.pcap; rm "$0"/*.pcap; '
+              "editcap start.pcap whole.pcap || true", logs, folder=tmp_path).check()
+    assert [["6"]] in dissect(tmp_path / "whole.pcap", "braid.frame.type")  # a probe
+
+
+def test_driver_has_tracepoints(cluster):
+    guest = cluster[0]
+    trace = guest.run("unshare", "--mount", "sh", "-ec", """
+        mount -t tracefs trace /sys/kernel/tracing
+        cd /sys/kernel/tracing
+        echo > trace
+        echo 1 > events/braid/enable
+        "$@" || true
+        echo 0 > events/braid/enable
+        cat trace""", "sh", guest.program("pinned_regions"),
+        "unmapped_page_refuses_remote_access_while_the_rest_works").check().stdout
+    assert re.search(r"braid_admin_command: nic=\S+ (serial=\d+ opcode=7)\n(?s:.*)"
+                     r"braid_admin_response: nic=\S+ \1 status=0", trace)
+    region, start = re.search(r"braid_register: region=(\d+) start=(\w+) length=12288", trace).groups()
+    middle = int(start, 16) + 4096
+    assert f"braid_invalidate: start={start} changed={middle:#x}-{middle + 4095:#x} revokes=1" in trace
+    assert f"braid_deregister: region={region} start={start}" in trace
