@@ -4,10 +4,12 @@ VERSION := 0.1.0
 
 O ?= build
 PREFIX ?= /usr/local
+LIBDIR ?= $(PREFIX)/lib
+MPI_LIBDIR ?= $(LIBDIR)
 KDIR ?= /lib/modules/$(shell uname -r)/build
 CFLAGS ?= -O2 -g
 # Unless CFLAGS is given, the provider is optimised as a whole: emulated guests pay for every call.
-WHOLE_PROGRAM := $(if $(filter file,$(origin CFLAGS)),-O3 -flto=auto -fno-plt)
+WHOLE_PROGRAM ?= $(if $(filter file,$(origin CFLAGS)),-O3 -flto=auto -fno-plt)
 
 WARNINGS := -Wall -Wextra -Wno-unused-parameter -Wshadow -Wstrict-prototypes \
 	-Wmissing-prototypes -Wvla
@@ -90,14 +92,44 @@ $(O)/benchmarks/%: $(O)/obj/benchmarks/%.o $(NIC) $(SWITCH_CORE) \
 module:
 	$(MAKE) -C kernel KDIR=$(KDIR) BRAID_VERSION=$(VERSION) O=$(abspath $(O))
 
-install: all
-	install -D -t $(DESTDIR)$(PREFIX)/lib/libfabric $(O)/lib/libfabric/libbraid-fi.so
-	install -D -t $(DESTDIR)$(PREFIX)/bin $(PROGRAMS)
-	$(if $(MPI_LIBRARY),install -D -t $(DESTDIR)$(PREFIX)/lib $(MPI_LIBRARY))
-	install -D -m 644 -t $(DESTDIR)$(PREFIX)/share/braid tools/wireshark/braid.lua
-	install -D -m 644 -t $(DESTDIR)$(PREFIX)/include/rdma provider/fi_ext_braid.h
-	install -D -m 644 -t $(DESTDIR)$(PREFIX)/share/man/man1 $(MAN1)
-	install -D -m 644 -t $(DESTDIR)$(PREFIX)/share/man/man7 provider/fi_braid.7
+# braid-cluster builds the guests' stack with their compilers, so it is installed with the source.
+SOURCE := Makefile collective kernel lib nic provider qemu-device tools uapi
+SHARE := $(PREFIX)/share/braid
+staged = '$(DESTDIR)$(1)'
+
+install: install-stack
+	rm -rf $(call staged,$(SHARE)/src)
+	install -d $(call staged,$(SHARE)/src)
+	tar -c --mode=u=rwX,go=rX --exclude='.*' --exclude=__pycache__ $(SOURCE) | \
+		tar -xp --no-same-owner --touch -C $(call staged,$(SHARE)/src)
+	ln -sf ../share/braid/src/tools/braid-cluster $(call staged,$(PREFIX)/bin)
+	install -m 644 tools/cluster/braid-cluster.1 $(call staged,$(PREFIX)/share/man/man1)
+
+install-stack: all
+	install -D -t $(call staged,$(LIBDIR)/libfabric) $(O)/lib/libfabric/libbraid-fi.so
+	install -D -t $(call staged,$(PREFIX)/bin) $(PROGRAMS)
+	$(if $(MPI_LIBRARY),install -D -t $(call staged,$(MPI_LIBDIR)) $(MPI_LIBRARY))
+	install -D -m 644 -t $(call staged,$(SHARE)) tools/wireshark/braid.lua
+	install -D -m 644 -t $(call staged,$(PREFIX)/include/rdma) provider/fi_ext_braid.h
+	install -D -m 644 -t $(call staged,$(PREFIX)/share/man/man1) $(MAN1)
+	install -D -m 644 -t $(call staged,$(PREFIX)/share/man/man7) provider/fi_braid.7
+
+uninstall:
+	rm -rf $(call staged,$(SHARE))
+	rm -f $(call staged,$(LIBDIR)/libfabric/libbraid-fi.so) \
+		$(call staged,$(MPI_LIBDIR)/libbraid-mpi.so) \
+		$(call staged,$(PREFIX)/include/rdma/fi_ext_braid.h) \
+		$(call staged,$(PREFIX)/share/man/man7/fi_braid.7) \
+		$(foreach name,$(notdir $(PROGRAMS)) braid-cluster,$(call staged,$(PREFIX)/bin/$(name)) \
+			$(call staged,$(PREFIX)/share/man/man1/$(name).1))
+
+# dpkg-buildpackage writes beside the source, so it is given a copy.
+deb:
+	@scripts/install-packages $(BUILD_PACKAGES) libopenmpi-dev build-essential debhelper dh-dkms
+	rm -rf $(O)/deb
+	mkdir -p $(O)/deb/braid-$(VERSION)
+	cp -R $(SOURCE) debian Documentation README.md $(O)/deb/braid-$(VERSION)
+	cd $(O)/deb/braid-$(VERSION) && env -u MAKEFLAGS -u O dpkg-buildpackage --build=binary --no-sign
 
 demo:
 	@scripts/install-packages $(CLUSTER_PACKAGES)
@@ -105,8 +137,9 @@ demo:
 
 bench: bench-speed
 	@$(MAKE) --no-print-directory $(O)/benchmarks/registration $(O)/benchmarks/matching \
-		$(O)/tests/programs/flows
+		$(O)/benchmarks/reduction $(O)/tests/programs/flows
 	@$(O)/benchmarks/matching
+	@$(O)/benchmarks/reduction
 	@cd $(O)/benchmarks && $(CURDIR)/tools/braid-cluster run -n 1 --timeout 600 -- ./registration
 	@benchmarks/multipath $(O)
 	@benchmarks/simulate $(O)
@@ -114,10 +147,11 @@ bench: bench-speed
 clean:
 	rm -rf $(O)
 
-.PHONY: all module install demo bench clean
+.PHONY: all module install install-stack uninstall deb demo bench clean
 .SECONDARY: $(BENCHMARKS)
 
-include benchmarks/speed/speed.mk tests/tests.mk
+# An installed or packaged copy of the source has neither.
+-include benchmarks/speed/speed.mk tests/tests.mk
 
 -include $(patsubst %.o,%.d,$(sort $(NIC) $(PROVIDER) $(PLUG_IN) $(QEMU_DEVICE) $(SIMULATOR) \
 	$(SWITCH) $(CONTROL) $(BENCHMARKS)))

@@ -13,6 +13,7 @@ from harness.cluster import Guest
 from harness.promises import Play
 
 AS_USER = ("runuser", "-u", "user", "--")
+VERBS = "/sys/class/infiniband/braid0/device/infiniband_verbs"
 
 
 def tool(machine):
@@ -203,7 +204,7 @@ def hiding(path, text):
 
 @pytest.mark.parametrize("trap, cure, words", [
     ('rmmod braid; "$@"', "modprobe braid", "has no driver.*modprobe braid"),
-    ('rmmod braid ib_uverbs; d=/usr/lib/braid; insmod $d/braid.ko; "$@"', "modprobe ib_uverbs",
+    (f'mount -t tmpfs none {VERBS}; "$@"', f"umount {VERBS}",
      "ib_uverbs module is not loaded.*modprobe ib_uverbs"),
     ('chmod 600 /dev/infiniband/uverbs0; runuser -u user -- "$@"',
      "chmod 666 /dev/infiniband/uverbs0", "Permission denied.*udev"),
@@ -211,7 +212,7 @@ def hiding(path, text):
     (hiding("/proc/sys/net/core/rmem_max", 65536).replace("unshare", "FI_BRAID_DEVICE=soft unshare"),
      "true", "rmem_max is 64 KiB.*sysctl -w"),
     (hiding("/sys/module/braid/version", "9.9.9"), "true", "braid.ko is version 9.9.9.*one release"),
-    (hiding("/sys/class/infiniband_verbs/uverbs0/abi_version", 99), "true",
+    (hiding(f"{VERBS}/uverbs0/abi_version", 99), "true",
      "ABI version 99.*one release"),
 ], ids=["driver", "uverbs", "permission", "memlock", "sockets", "module", "abi"])
 def test_doctor_names_what_is_wrong_in_a_guest(cluster, trap, cure, words):

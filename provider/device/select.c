@@ -28,7 +28,8 @@ static int select_soft(const char *rest, const char *faults, struct braid_device
 
 	if (faults && braid_soft_check_faults(faults, &cause))
 		return braid_fail(error, -EINVAL, "FI_BRAID_FAULTS: %s", cause.text);
-	rest += strspn(rest, ": \t");
+	rest += *rest == ':'; /* only one, since an IPv6 subnet may start with more */
+	rest += strspn(rest, " \t");
 	return braid_soft_list(*rest ? rest : NULL, infos, BRAID_MAX_DEVICES, error);
 }
 

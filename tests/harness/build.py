@@ -54,12 +54,17 @@ def thread_sanitized(target):
     return folder / target
 
 
+def make_plain(*arguments):
+    """Runs make on the build that has no sanitizers."""
+    return make(f"O={OUTPUT / 'plain'}", _PLAIN_FLAGS, *arguments)
+
+
 @functools.cache
 def installed():
     """The prefix of an ordinary `make install`, which other people's programs can load."""
     prefix = OUTPUT / "installed"
     shutil.rmtree(prefix, ignore_errors=True)
-    make(f"O={OUTPUT / 'plain'}", _PLAIN_FLAGS, "install", f"PREFIX={prefix}").check()
+    make_plain("install", f"PREFIX={prefix}").check()
     return prefix
 
 

@@ -7,7 +7,7 @@ TOOL = Path(__file__).resolve().parents[1]
 GUEST_FILES = TOOL / "guest"
 CHECKOUT = TOOL.parents[1]
 
-# Braid as guests see it: `make install`'s tree, and braid.ko.
+# Braid as guests see it: `make install-stack`'s tree, and braid.ko.
 STACK = Path("/usr/lib/braid")
 
 # The supervisor's sandbox. Guests mount SHARE, and guest/init knows its folders by name.

@@ -19,7 +19,10 @@ _WORK = "building the stack"
 
 def obtain(system: System) -> Path:
     """Brings the build up to date, and returns a copy that later builds leave alone."""
-    name = cache.digest(str(CHECKOUT), system.toolchain)
+    # An upgrade can put older dates on newer files, which make would not notice.
+    is_installed = not (CHECKOUT / "tests").exists()
+    source = cache.digest_tree(CHECKOUT) if is_installed else str(CHECKOUT)
+    name = cache.digest(source, system.toolchain)
     build = cache.obtain(cache.area("builds") / name, _WORK, lambda _: None, keep=8)
     with cache.locked(build, _WORK):
         installed = _build(system, build)
@@ -43,7 +46,7 @@ def _build(system: System, build: Path) -> Path:
     mounts = [sandbox.Mount(CHECKOUT, _SOURCE), sandbox.writable(objects, _OBJECTS),
               sandbox.writable(installed, STACK)]
     make = ["make", "--silent", f"--jobs={len(os.sched_getaffinity(0))}", f"O={_OBJECTS}"]
-    for goal in (["install", f"PREFIX={STACK}"],
+    for goal in (["install-stack", f"PREFIX={STACK}"],
                  ["module", f"KDIR=/lib/modules/{system.release}/build"]):
         sandbox.run_quietly(sandbox.command(system.root, mounts, make + goal, _SOURCE),
                             build / "make.log", f"`make {goal[0]}` failed in {CHECKOUT}")
