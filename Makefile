@@ -95,7 +95,8 @@ module:
 # braid-cluster builds the guests' stack with their compilers, so it is installed with the source.
 SOURCE := Makefile collective kernel lib nic provider qemu-device tools uapi
 SHARE := $(PREFIX)/share/braid
-staged = '$(DESTDIR)$(1)'
+# Quoted for spaces, and so with ~ expanded here.
+staged = '$(subst <,,$(subst <~/,$(HOME)/,<$(DESTDIR)$(1)))'
 
 install: install-stack
 	rm -rf $(call staged,$(SHARE)/src)

@@ -18,7 +18,7 @@ static _Alignas(64) float sums[COUNT];
 
 /* The input is read round and round. With no kernel, it is copied to where the sums would go. */
 static uint64_t time_sample(__typeof__(sums_fastest()->add_f32) add, size_t part,
-			  const uint8_t *input, size_t size)
+			    const uint8_t *input, size_t size)
 {
 	uint64_t start = braid_now();
 	size_t at = 0;
@@ -46,7 +46,8 @@ static void compare(const struct sums_kernels *kernels, bool halves, const uint8
 	uint64_t ours[SAMPLES], copies[SAMPLES];
 
 	for (size_t i = 0; i < SAMPLES; i++) {
-		ours[i] = time_sample(halves ? kernels->add_bf16 : kernels->add_f32, part, input, size);
+		ours[i] = time_sample(halves ? kernels->add_bf16 : kernels->add_f32, part, input,
+				      size);
 		copies[i] = time_sample(NULL, part, input, size);
 	}
 	printf("| %s | %s | %s | %.1f | %.2f |\n", kernels->name, halves ? "bfloat16" : "float32",

@@ -68,7 +68,7 @@ static inline uint64_t coll_member_deadline(const struct coll_member *member)
 
 /* Returns 0, -ENOMEM, -ENOSPC, or -EALREADY if the member has a group with that id. */
 int coll_join(struct coll_member *member, const struct coll_join *join, uint64_t now,
-	      struct coll_group **group);
+	      struct coll_group **joining);
 /* Fails its calls, here and at the other members. */
 void coll_leave(struct coll_group *group);
 

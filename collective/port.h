@@ -15,7 +15,8 @@ struct coll_transfer {
 	size_t length;
 	struct coll_window remote;
 	void (*done)(struct coll_transfer *transfer, enum braid_status status);
-	struct list link; /* the port's */
+	struct list link; /* these two are the port's */
+	void *lane;
 };
 
 struct coll_port {

@@ -12,7 +12,7 @@ static int peers_show(struct seq_file *file, void *unused)
 	struct braid_dev *dev = file->private;
 	struct braid_response response;
 
-	for (u32 i = 0; i < MOST_PEERS; i++) {
+	for (u32 i = 0; i < MOST_PEERS && !seq_has_overflowed(file); i++) {
 		const struct braid_peer *peer = &response.peers[i % BRAID_PEER_ROOM];
 		int err = i % BRAID_PEER_ROOM ?
 				  0 :

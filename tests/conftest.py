@@ -27,6 +27,10 @@ from harness.sites import Site
 from harness.switches import switches
 
 
+def pytest_addoption(parser):
+    parser.addoption("--kernel", help="for the guests of tests that name none: 6.1, 7 or debug")
+
+
 def pytest_configure(config):
     for plugin in checkers, cmocka, limits, tally:
         config.pluginmanager.register(plugin)
@@ -35,7 +39,7 @@ def pytest_configure(config):
 @pytest.fixture
 def fabric(request):
     mark = request.node.get_closest_marker("fabric")
-    return Fabric(**mark.kwargs) if mark else Fabric()
+    return Fabric(**{"kernel": request.config.getoption("kernel"), **(mark.kwargs if mark else {})})
 
 
 @pytest.fixture

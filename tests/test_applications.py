@@ -44,6 +44,17 @@ def test_users_program_runs_in_guests_from_any_folder_with_no_setting(guest_root
     assert_allreduce_is_right(result.check().stdout, 4)
 
 
+@pytest.mark.long
+@pytest.mark.parametrize("kernel", ["6.1", "7"])
+def test_main_job_runs_on_the_other_kernels(guest_root, tmp_path, kernel):
+    build.run(build.BRAID_CLUSTER, "exec", "--", "mpicc", "-o", "app", ALLREDUCE,
+              folder=tmp_path).check()
+    result = build.run(build.BRAID_CLUSTER, "run", "--kernel", kernel, "--env=FI_BRAID_STATS=1",
+                       "--", *"mpirun -np 2 ./app".split(), folder=tmp_path).check()
+    assert_allreduce_is_right(result.stdout, 2)
+    assert min(map(int, re.findall(r"bytes_sent=(\d+)", result.stderr))) >= 16 * MIB
+
+
 def test_switch_option_offloads_an_unmodified_program(guest_root, tmp_path):
     shutil.copy(ALLREDUCE, tmp_path / "app.c")
     build.run(build.BRAID_CLUSTER, *"exec -- mpicc -o app app.c".split(), folder=tmp_path).check()

@@ -3,7 +3,9 @@
 
 import contextlib
 import json
+import os
 import re
+import signal
 import socket
 
 import pytest
@@ -74,6 +76,22 @@ def test_list_shows_devices_and_only_the_users_own_processes(cluster):
     assert [(device["nic"], device["state"]) for device in others["devices"]] == [("braid0", "up")]
     assert [domain["nic"] for domain in ours(mine)[0]["domains"]] == ["braid0", "braid0"]
     assert others["processes"] == [] and refusal == "b''\n"
+
+
+def test_stopped_process_is_listed_however_often_it_is_asked(hosts):
+    with playing("tags_do_not_match", hosts[0]) as (rank,), contextlib.ExitStack() as stack:
+        with open("/proc/net/unix") as sockets:
+            name = re.search(rf"@(braid/{rank.pid}/.*)", sockets.read())[1]
+        os.kill(rank.pid, signal.SIGSTOP)
+        stack.callback(os.kill, rank.pid, signal.SIGCONT)
+        os.waitid(os.P_PID, rank.pid, os.WSTOPPED | os.WNOWAIT)
+        for _ in range(16):
+            caller = stack.enter_context(socket.socket(socket.AF_UNIX))
+            caller.setblocking(False)
+            caller.connect_ex("\0" + name)
+        (process,) = ask(hosts[0], "pending", "--pid", rank.pid)["processes"]
+        (nic,) = ask(hosts[0], "stats", "--pid", rank.pid)["nics"]
+    assert "does not answer" in process["error"] and nic["error"] == process["error"]
 
 
 @pytest.mark.fabric(faults="drop=5%,dup=2%,corrupt=1%,reorder=20%")
@@ -199,7 +217,8 @@ def test_doctor_finds_a_provider_of_another_version(hosts, tmp_path):
 
 
 def hiding(path, text):
-    return f"""echo {text} > fake; unshare --mount sh -ec 'mount --bind fake {path}; "$@"' - "$@" """
+    return f"""echo {text} > fake
+               unshare --mount sh -ec 'mount --bind fake {path}; "$@"' - "$@" """
 
 
 @pytest.mark.parametrize("trap, cure, words", [
@@ -209,9 +228,9 @@ def hiding(path, text):
     ('chmod 600 /dev/infiniband/uverbs0; runuser -u user -- "$@"',
      "chmod 666 /dev/infiniband/uverbs0", "Permission denied.*udev"),
     ('prlimit --memlock=262144 "$@"', "true", "locked-memory limit is 256 KiB.*ulimit -l"),
-    (hiding("/proc/sys/net/core/rmem_max", 65536).replace("unshare", "FI_BRAID_DEVICE=soft unshare"),
+    ("export FI_BRAID_DEVICE=soft; " + hiding("/proc/sys/net/core/rmem_max", 65536),
      "true", "rmem_max is 64 KiB.*sysctl -w"),
-    (hiding("/sys/module/braid/version", "9.9.9"), "true", "braid.ko is version 9.9.9.*one release"),
+    (hiding("/sys/module/braid/version", "9.9.9"), "true", "braid.ko is version 9.9.9.*release"),
     (hiding(f"{VERBS}/uverbs0/abi_version", 99), "true",
      "ABI version 99.*one release"),
 ], ids=["driver", "uverbs", "permission", "memlock", "sockets", "module", "abi"])

@@ -14,8 +14,8 @@ FAULTS = "drop=5%,dup=2%,corrupt=1%,reorder=20%"
 TIMEOUT = {"FI_BRAID_TIMEOUT": "2s"}
 
 EXACT = [promise for promise in promises_of("collectives") if "16_mib" not in promise[1]]
-PLAYS = ("death", "join_that", "member_that_computes")
-REFUSALS = [promise for promise in promises_of("groups") if not promise[1].startswith(PLAYS)]
+OWN_TESTS = ("death", "join_that", "member_that_computes", "crowd")
+REFUSALS = [promise for promise in promises_of("groups") if not promise[1].startswith(OWN_TESTS)]
 
 under_faults = pytest.mark.fabric(faults=FAULTS)
 
@@ -88,6 +88,11 @@ def test_each_of_8_members_sends_its_buffer_once(hosts, start_switch):
 @each_of(REFUSALS)
 def test_refusals(hosts, start_switch, promise):
     keep_in_tree(promise, hosts[0], start_switch, "aba")
+
+
+def test_crowd_that_does_not_poll_holds_up_nobody_else(hosts, start_switch):
+    keep_in_tree(("groups", "crowd_that_does_not_poll_holds_up_nobody_else"), hosts[0],
+                 start_switch, "r" * 8)
 
 
 def play(name, machine, addresses):

@@ -45,8 +45,10 @@ def test_fi_info_explains_every_setting_that_the_manual_has(backend):
 def test_soft_nic_is_offered_only_when_braid_is_asked_for_by_name(hosts):
     host = hosts[0]
     assert not domains(host.run("fi_info", env=NO_SETTINGS))
-    assert "soft:lo" in domains(host.run("fi_info", "-p", "braid", env=NO_SETTINGS))
-    assert "soft:lo" in domains(host.run("fi_info", env={**NO_SETTINGS, "FI_PROVIDER": "braid"}))
+    (best,) = domains(host.run("fi_info", "-p", "braid", env=NO_SETTINGS))
+    assert domains(host.run("fi_info", env={**NO_SETTINGS, "FI_PROVIDER": "braid"})) == {best}
+    assert domains(host.run("fi_info", "-p", "braid", "-d", "soft:lo",
+                            env=NO_SETTINGS)) == {"soft:lo"}
 
 
 def test_pci_device_is_offered_unasked_and_no_soft_nic_beside_it(cluster):

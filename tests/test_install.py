@@ -107,18 +107,18 @@ LIFE_OF_THE_PACKAGES = """
     rmmod braid
     rm /usr/lib/x86_64-linux-gnu/libfabric /etc/modprobe.d/braid.conf
     umount /usr/lib/braid
-    ! fi_info -p braid
+    if fi_info -p braid; then exit 1; fi
     ours() { find /usr /etc /var/lib/dkms -name '*braid*' | sort; }
     ours > before
 
-    dpkg --install braid-dkms_*.deb braid-provider_*.deb braid-tools_*.deb
+    dpkg --install braid-*.deb
     modprobe "$(cat /sys/bus/pci/devices/0000:01:00.0/modalias)"
     modinfo --field=filename braid
     braidctl doctor
     FI_BRAID_STATS=1 mpirun -np 2 ./app
 
     rmmod braid
-    dpkg --purge braid-dkms braid-provider braid-tools
+    dpkg --purge braid-dkms braid-mpi braid-provider braid-tools
     ours | diff before -
 """
 

@@ -42,11 +42,14 @@ def test_every_captured_packet_is_decoded_and_they_add_up(hosts, tmp_path, devic
     assert stat.S_IMODE(capture.stat().st_mode) == 0o600
 
 
-def test_another_file_is_not_written_over(hosts, tmp_path):
-    (tmp_path / "notes").write_text("mine\n")
+@pytest.mark.parametrize("text, words", [("mine\n", "is not a capture of Braid's"),
+                                         ("", "yours alone")], ids=["other", "readable"])
+def test_unfit_file_is_left_as_it_is(hosts, tmp_path, text, words):
+    (tmp_path / "notes").write_text(text)
+    (tmp_path / "notes").chmod(0o644)
     result = hosts[0].run(hosts[0].program(WRITES[0]), WRITES[1], env={"FI_BRAID_PCAP": "notes"})
-    assert result.status != 0 and "is not a capture of Braid's" in result.stderr
-    assert (tmp_path / "notes").read_text() == "mine\n"
+    assert result.status != 0 and words in result.stderr
+    assert (tmp_path / "notes").read_text() == text
 
 
 def test_braid_cluster_captures_the_pci_nics_packets(guest_root, tmp_path):
@@ -61,18 +64,22 @@ def test_braid_cluster_captures_the_pci_nics_packets(guest_root, tmp_path):
 
 def test_driver_has_tracepoints(cluster):
     guest = cluster[0]
-    trace = guest.run("unshare", "--mount", "sh", "-ec", """
+    script = """
         mount -t tracefs trace /sys/kernel/tracing
         cd /sys/kernel/tracing
         echo > trace
         echo 1 > events/braid/enable
         "$@" || true
         echo 0 > events/braid/enable
-        cat trace""", "sh", guest.program("pinned_regions"),
-        "unmapped_page_refuses_remote_access_while_the_rest_works").check().stdout
+        cat trace"""
+    trace = guest.run("unshare", "--mount", "sh", "-ec", script, "sh",
+                      guest.program("pinned_regions"),
+                      "unmapped_page_refuses_remote_access_while_the_rest_works").check().stdout
     assert re.search(r"braid_admin_command: nic=\S+ (serial=\d+ opcode=7)\n(?s:.*)"
                      r"braid_admin_response: nic=\S+ \1 status=0", trace)
-    region, start = re.search(r"braid_register: region=(\d+) start=(\w+) length=12288", trace).groups()
+    region, start = re.search(r"braid_register: region=(\d+) start=(\w+) length=12288",
+                              trace).groups()
     middle = int(start, 16) + 4096
-    assert f"braid_invalidate: start={start} changed={middle:#x}-{middle + 4095:#x} revokes=1" in trace
+    changed = f"{middle:#x}-{middle + 4095:#x}"
+    assert f"braid_invalidate: start={start} changed={changed} revokes=1" in trace
     assert f"braid_deregister: region={region} start={start}" in trace

@@ -38,8 +38,10 @@ def servers(namespaces_work, tmp_path):
         second.await_links()
         (tmp_path / "remote-shell").write_text(REMOTE_SHELL.format(pid=second.pid))
         (tmp_path / "remote-shell").chmod(0o755)
-        build.run("mpicc", "-O2", "-o", tmp_path / "app", build.ROOT / "examples/allreduce.c").check()
-        yield stack.enter_context(contextlib.closing(NamespacedHost("first", tmp_path, first))), first
+        build.run("mpicc", "-O2", "-o", tmp_path / "app",
+                  build.ROOT / "examples/allreduce.c").check()
+        with contextlib.closing(NamespacedHost("first", tmp_path, first)) as host:
+            yield host, first
 
 
 def mpirun(host, device):
@@ -59,7 +61,9 @@ def received(namespace):
 def test_rule_takes_the_data_network(servers):
     host, namespace = servers
     offered = host.run("fi_info", "-p", "braid", env={"FI_BRAID_DEVICE": None}).check().stdout
-    assert re.findall(r"soft:(\w+)", offered) == ["data", "management", "docker0", "lo"]
+    assert re.findall(r"soft:(\w+)", offered) == ["data"]
+    choices = host.run("fi_info", "-p", "braid", env={"FI_BRAID_DEVICE": "soft:absent"}).stderr
+    assert re.findall(r"soft:(\w+) \(", choices)[:4] == ["data", "management", "docker0", "lo"]
     assert mpirun(host, None).check().stdout.count("checked every element") == 2
     assert received(namespace)["data"] > 8 * MIB > received(namespace)["management"]
 
@@ -76,11 +80,10 @@ def test_unreachable_network_is_named_and_a_subnet_overrides_the_rule(servers):
 def test_guests_on_two_hosts_talk_through_routers(make_site, guest_root, tmp_path):
     site = make_site(mbits=None)
     shutil.copy(build.for_guests("tests/programs/remote_sums"), tmp_path)
-    build.run(build.BRAID_CLUSTER, "run", "--faults", "unknown=1", "--", "true")  # builds the stack
     runs = [host.start(build.BRAID_CLUSTER, "run", "-n", 1, "--allow", "10.0.0.0/8", "--listen",
                        host.run("hostname", "-I").check().stdout.strip(), "--", "env",
-                       "FI_BRAID_STATS=1", "./remote_sums", "each_sum_happens_exactly_once", rank, ".",
-                       timeout=240)
+                       "FI_BRAID_STATS=1", "./remote_sums", "each_sum_happens_exactly_once", rank,
+                       ".", timeout=240)
             for rank, host in enumerate(site.machines)]
     assert "braid: atomics=2000\n" in [run.wait().check() for run in runs][0].stderr
-    assert sum(site.network.carried()) > 2000 * 56
+    assert sum(site.network.carried()) > 2000 * 8

@@ -22,6 +22,7 @@ SCENES: dict[str, Callable[[Path, Path], AbstractContextManager[Scene]]] = {
     "loss-9000": partial(soft.lossy, mtu=9000),
     "libfabric": soft.without_mpi,
     "crowded": soft.crowded,
+    "switch": soft.switched,
     "pci": pci.between_guests,
 }
 

@@ -2,6 +2,7 @@
 """The soft NIC beside TCP, under Open MPI."""
 
 import contextlib
+import subprocess
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -52,10 +53,11 @@ class Launcher:
         # Open MPI takes two ranks on one named host for a crowd, and would have them yield.
         return self._mpirun(name, "--mca", "mpi_yield_when_idle", 0, *first, ":", *second)
 
-    def crowd(self, name: str, milliseconds: int, tests: Sequence[str]) -> Run:
+    def crowd(self, name: str, milliseconds: int, tests: Sequence[str],
+              settings: Sequence[str] = ()) -> Run:
         two = f"{pinned(0)[-1]},{pinned(1)[-1]}"
         return self._mpirun(name, "--mca", "mpi_yield_when_idle", 1, "-np", CROWD,
-                            "taskset", "--cpu-list", two, *self._environment(name),
+                            "taskset", "--cpu-list", two, *self._environment(name), *settings,
                             self._program("collectives"), milliseconds, *tests)
 
     def alone(self, name: str, milliseconds: int, tests: Sequence[str]) -> Run:
@@ -125,3 +127,24 @@ def crowded(build: Path, folder: Path) -> Iterator[Scene]:
                     [Contender(name, partial(launch.crowd, name, 300, list(COLLECTIVES)),
                                name != BRAID) for name in (BRAID, MPI_TCP, FABRIC_TCP)],
                     [Row(title, test, "µs") for test, title in COLLECTIVES.items()])
+
+
+@contextlib.contextmanager
+def switched(build: Path, folder: Path) -> Iterator[Scene]:
+    sizes = {f"allreduce:{size}": title
+             for size, title in ((8, "8 B"), (64 * KIB, "64 KiB"), (4 * MIB, "4 MiB"))}
+    with hosts(folder) as pair, subprocess.Popen(
+            list(map(str, pair.on(0, build / "bin/braid-switch", "--listen", "127.0.0.1:0"))),
+            stdout=subprocess.PIPE, text=True) as switch:
+        try:
+            assert switch.stdout
+            offload = [f"FI_BRAID_SWITCH={switch.stdout.readline().split()[-1]}",
+                       f"LD_PRELOAD={build}/lib/libbraid-mpi.so"]
+            crowd = partial(Launcher(build, pair).crowd, milliseconds=300, tests=list(sizes))
+            yield Scene(f"Allreduce, {CROWD} ranks and the switch on two cores",
+                        [Contender("braid-switch", partial(crowd, BRAID, settings=offload)),
+                         Contender("Open MPI on Braid", partial(crowd, BRAID), True),
+                         Contender(MPI_TCP, partial(crowd, MPI_TCP), True)],
+                        [Row(title, test, "µs") for test, title in sizes.items()])
+        finally:
+            switch.terminate()

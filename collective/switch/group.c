@@ -145,10 +145,28 @@ static void admit(struct group *group, struct link *child, struct coll_join_mess
 		group_establish(group);
 }
 
+static enum coll_outcome remember(struct braid_switch *self, const struct coll_id *id,
+				  enum coll_outcome outcome)
+{
+	self->stillborn[self->stillborn_count++ % ARRAY_SIZE(self->stillborn)] =
+		(struct stillborn){ *id, outcome };
+	return outcome;
+}
+
+static enum coll_outcome recall(const struct braid_switch *self, const struct coll_id *id)
+{
+	for (size_t i = 0; i < min_u64(self->stillborn_count, ARRAY_SIZE(self->stillborn)); i++) {
+		if (coll_same_id(&self->stillborn[i].id, id))
+			return self->stillborn[i].outcome;
+	}
+	return COLL_OK;
+}
+
 enum coll_outcome group_take_join(struct braid_switch *self, struct group *group,
 				  const struct message *message)
 {
 	struct link *link = group ? group_find_link(group, message->from) : NULL;
+	enum coll_outcome former = group ? COLL_OK : recall(self, &message->header.group);
 	struct coll_join_message join = {};
 	uint32_t rank, members;
 
@@ -160,9 +178,13 @@ enum coll_outcome group_take_join(struct braid_switch *self, struct group *group
 		return COLL_MALFORMED;
 	if (self->stopped)
 		return COLL_STOPPED;
+	if (former)
+		return former;
 	group = group ?: group_create(self, &join.header.group, members);
-	if (!group || group->failure.outcome)
-		return group ? group->failure.outcome : COLL_NO_ROOM;
+	if (!group)
+		return remember(self, &join.header.group, COLL_NO_ROOM);
+	if (group->failure.outcome)
+		return group->failure.outcome;
 
 	/* A rank that comes round again from a neighbour may also mean that the tree has a loop. */
 	if (group->children || group->members != members || group->by_rank[rank] ||
@@ -221,6 +243,8 @@ static void group_free(struct group *group)
 		self->counters.links--;
 		free(link);
 	}
+	if (!group->children)
+		remember(self, &group->id, group->failure.outcome);
 	hash_remove(&self->groups_by_id, &group->by_id);
 	list_remove(&group->in_switch);
 	self->counters.groups--;

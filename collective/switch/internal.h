@@ -10,6 +10,12 @@
 #include "lib/hash.h"
 #include "lib/timer.h"
 
+/* A group that failed before all had joined. Those that come later would wait for ever. */
+struct stillborn {
+	struct coll_id id;
+	uint8_t outcome;
+};
+
 struct braid_switch {
 	struct switch_config config;
 	struct braid_address parent;
@@ -23,6 +29,8 @@ struct braid_switch {
 	uint64_t ranks;
 	uint32_t refusals; /* under way */
 	struct timers timers;
+	struct stillborn stillborn[SWITCH_MAX_GROUPS]; /* the latest, in a ring */
+	uint64_t stillborn_count;
 
 	/* Nothing is freed before switch_settle(), so a group may be ended from anywhere. */
 	struct list ending; /* groups that have failed, and have news */

@@ -54,8 +54,8 @@ void switch_stop(struct braid_switch *self);
 /* It must have been stopped, and its transfers be done. */
 void switch_destroy(struct braid_switch *self);
 
-void switch_receive(struct braid_switch *self, const struct braid_address *from,
-		    const void *message, size_t length, uint64_t now);
+void switch_receive(struct braid_switch *self, const struct braid_address *from, const void *bytes,
+		    size_t length, uint64_t now);
 /* Probes its neighbours. Returns when that is next due, or NEVER. */
 uint64_t switch_run(struct braid_switch *self, uint64_t now);
 

@@ -7,6 +7,7 @@
 #include <netinet/ip6.h>
 #include <netinet/udp.h>
 #include <sys/file.h>
+#include <sys/stat.h>
 #include <sys/uio.h>
 #include <time.h>
 #include <unistd.h>
@@ -31,14 +32,18 @@ struct record {
 static const char *begin_file(int fd)
 {
 	char found[sizeof(file_header)];
+	struct stat file;
 	ssize_t length;
 
-	if (flock(fd, LOCK_EX) || (length = pread(fd, found, sizeof(found), 0)) < 0)
+	if (fstat(fd, &file) || flock(fd, LOCK_EX) ||
+	    (length = pread(fd, found, sizeof(found), 0)) < 0)
 		return strerror(errno);
-	if (!length && write(fd, &file_header, sizeof(file_header)) != sizeof(file_header))
-		return "it cannot be written";
 	if (length && (length != sizeof(found) || memcmp(found, &file_header, sizeof(found)) != 0))
 		return "it exists, and is not a capture of Braid's";
+	if (!S_ISREG(file.st_mode) || file.st_uid != geteuid() || file.st_mode & 077)
+		return "it would hold keys and data, so it must be a plain file that is yours alone";
+	if (!length && write(fd, &file_header, sizeof(file_header)) != sizeof(file_header))
+		return "it cannot be written";
 	flock(fd, LOCK_UN);
 	return NULL;
 }
@@ -50,8 +55,7 @@ int capture_open(struct capture *capture, const char *path, struct braid_error *
 	*capture = (struct capture){ .fd = -1 };
 	if (!path)
 		return 0;
-	/* Packets hold keys and data, so the file is its owner's alone. */
-	capture->fd = open(path, O_RDWR | O_APPEND | O_CREAT | O_CLOEXEC, 0600);
+	capture->fd = open(path, O_RDWR | O_APPEND | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600);
 	problem = capture->fd < 0 ? strerror(errno) : begin_file(capture->fd);
 	if (!problem)
 		return 0;

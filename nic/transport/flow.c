@@ -366,13 +366,12 @@ static void flow_fire(struct timer *timer)
 static struct braid_flow_state state_of(const struct flow *flow)
 {
 	const struct flight *flight = flow->flight;
-	struct braid_flow_state state = {
-		.host = flow->host,
-		.round_trip = flight->rtt.epoch_ends ? flight->rtt.smoothed : 0,
-		.in_flight = flight->cost,
-		.sent = flight->sent,
-	};
+	struct braid_flow_state state = { .host = flow->host, .sent = flow->sent };
 
+	if (!flight)
+		return state;
+	state.round_trip = flight->rtt.epoch_ends ? flight->rtt.smoothed : 0;
+	state.in_flight = flight->cost;
 	for (size_t i = 0; i < ARRAY_SIZE(flight->paths.all); i++) {
 		const struct path *path = &flight->paths.all[i];
 
@@ -391,7 +390,7 @@ size_t braid_transport_flows(const struct braid_transport *transport, uint64_t f
 	list_for_each(struct flow, flow, &transport->flows, in_transport) {
 		if (count == room)
 			break;
-		if (flow->flight && passed++ >= first)
+		if (passed++ >= first)
 			states[count++] = state_of(flow);
 	}
 	return count;

@@ -60,7 +60,6 @@ struct flight {
 	uint32_t lost; /* frames */
 	uint64_t first_lost; /* none is before this */
 	uint64_t sent_at; /* the last packet */
-	struct braid_flow_counts sent;
 
 	bool bulk_turn;
 	uint16_t slots_used;
@@ -91,6 +90,7 @@ struct flow {
 	struct list lanes;
 	uint32_t responses; /* among its messages */
 
+	struct braid_flow_counts sent;
 	uint32_t next_serial;
 	uint64_t floor;
 	uint64_t next_psn;

@@ -279,7 +279,7 @@ static void add_frames(struct flow *flow, struct packet *packet, struct choice *
 	}
 	if (resending && packet->header.frames) {
 		flow->transport->counters.packets_resent++;
-		flight->sent.resends++;
+		flow->sent.resends++;
 	}
 	/* An allowance that shortens runs holds the flow back, even if it is never used up. */
 	if (has_backlog(flow) && run_cost(flow) < flow->transport->network->traits.burst)
@@ -346,8 +346,8 @@ static size_t send_packet(struct flow *flow)
 	finish_header(flow, &packet.header);
 
 	flight->sent_at = transport->now;
-	flight->sent.packets++;
-	flight->sent.bytes += packet.length;
+	flow->sent.packets++;
+	flow->sent.bytes += packet.length;
 	flow_fire_by(flow, recovery_probe_time(flow));
 	packet_send(transport, &packet);
 	return packet.length;

@@ -27,6 +27,7 @@ struct braid_device_info {
 		uint16_t domain;
 		uint8_t bus, device, function;
 	} pci;
+	bool is_spare; /* nobody has chosen it, and there is a better one */
 };
 
 /* An open NIC, with one protection domain. Each back end embeds it in its own. */

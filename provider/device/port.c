@@ -2,9 +2,20 @@
 #include "provider/device/port.h"
 
 #include <errno.h>
+#include <stdlib.h>
 #include <sys/mman.h>
 
 #define SEND_DEPTH 256
+
+/* A send keeps its slot for as long as its peer has no receive posted, so one peer gets few. */
+#define LANE_SENDS 32
+
+struct ring_port_lane {
+	struct hash_link by_peer;
+	struct braid_address peer;
+	uint32_t sends; /* that are waiting, or under way */
+	struct list held; /* those beyond LANE_SENDS */
+};
 
 static uint8_t *receive_buffer(const struct ring_port *port, uint32_t index)
 {
@@ -23,9 +34,54 @@ static void post_receive(struct ring_port *port, uint32_t index)
 			     port->pin.region.key, index);
 }
 
-static void post(struct coll_port *port, struct coll_transfer *transfer)
+/* Returns NULL if memory is short. */
+static struct ring_port_lane *lane_to(struct ring_port *port, const struct braid_address *peer)
 {
-	list_append(&container_of(port, struct ring_port, port)->waiting, &transfer->link);
+	uint64_t hash = address_hash(peer, port->qp.address.nonce);
+	struct ring_port_lane *lane;
+
+	hash_for_each_match(link, &port->lanes, hash) {
+		lane = container_of(link, struct ring_port_lane, by_peer);
+		if (same_address(&lane->peer, peer))
+			return lane;
+	}
+	lane = malloc(sizeof(*lane));
+	if (lane) {
+		*lane = (struct ring_port_lane){ .peer = *peer };
+		list_init(&lane->held);
+		hash_insert(&port->lanes, &lane->by_peer, hash);
+	}
+	return lane;
+}
+
+static void post(struct coll_port *coll_port, struct coll_transfer *transfer)
+{
+	struct ring_port *port = container_of(coll_port, struct ring_port, port);
+	struct ring_port_lane *lane = transfer->opcode == BRAID_OP_SEND ?
+					      lane_to(port, &transfer->peer) :
+					      NULL;
+
+	transfer->lane = lane;
+	if (lane && lane->sends == LANE_SENDS) {
+		list_append(&lane->held, &transfer->link);
+		return;
+	}
+	if (lane)
+		lane->sends++;
+	list_append(&port->waiting, &transfer->link);
+}
+
+static void finish(struct ring_port *port, struct coll_transfer *transfer, enum braid_status status)
+{
+	struct ring_port_lane *lane = transfer->lane;
+
+	if (lane && !list_empty(&lane->held)) {
+		list_move_to_end(&port->waiting, lane->held.next);
+	} else if (lane && !--lane->sends) {
+		hash_remove(&port->lanes, &lane->by_peer);
+		free(lane);
+	}
+	transfer->done(transfer, status);
 }
 
 static void *take_copy(struct ring_port *port)
@@ -65,7 +121,7 @@ static void settle_slot(struct ring_port *port, uint32_t index, enum braid_statu
 	*slot = (struct ring_port_slot){ .next_free = port->first_free };
 	port->first_free = index;
 	port->slots_in_use--;
-	transfer->done(transfer, status);
+	finish(port, transfer, status);
 }
 
 static bool hand_over(struct ring_port *port, struct coll_transfer *transfer)
@@ -129,7 +185,7 @@ void ring_port_fail(struct ring_port *port)
 							      struct coll_transfer, link);
 
 		list_remove(&transfer->link);
-		transfer->done(transfer, BRAID_STATUS_UNREACHABLE);
+		finish(port, transfer, BRAID_STATUS_UNREACHABLE);
 	}
 }
 
@@ -167,8 +223,11 @@ int ring_port_open(struct ring_port *port, const struct ring_port_config *config
 			    MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 	if (port->memory == MAP_FAILED)
 		return braid_fail(error, -ENOMEM, "cannot set up collectives: out of memory");
-	err = create_queue_pair(port, error);
+	err = hash_init(&port->lanes) ?
+		      create_queue_pair(port, error) :
+		      braid_fail(error, -ENOMEM, "cannot set up collectives: out of memory");
 	if (err) {
+		hash_free(&port->lanes);
 		munmap(port->memory, memory_size(config));
 		return err;
 	}
@@ -182,6 +241,7 @@ void ring_port_close(struct ring_port *port)
 {
 	qp_ring_destroy(&port->qp);
 	ring_port_fail(port);
+	hash_free(&port->lanes);
 	pin_release(port->config.pinner, &port->pin);
 	munmap(port->memory, memory_size(&port->config));
 }

@@ -4,6 +4,7 @@
 #define BRAID_DEVICE_PORT_H
 
 #include "collective/port.h"
+#include "lib/hash.h"
 #include "provider/device/pin.h"
 #include "provider/device/ring.h"
 
@@ -37,6 +38,7 @@ struct ring_port {
 	void *spare_copies; /* each starts with a pointer to the next */
 	uint32_t copies_ever_used;
 
+	struct hash_table lanes; /* one for each peer that sends are under way to */
 	struct list waiting; /* for a slot, a copy or room in the ring */
 	uint32_t first_free; /* or, past the last of those, slots_ever_used */
 	uint32_t slots_ever_used;

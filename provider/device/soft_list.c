@@ -147,6 +147,8 @@ int braid_soft_list(const char *selector, struct braid_device_info *infos, size_
 	if (count < 0)
 		return count;
 	result = choose(&parsed, interfaces, count, infos, room);
+	for (int i = 1; !selector && i < result; i++)
+		infos[i].is_spare = true;
 	if (!result && room)
 		result = no_match(selector ? selector : "", interfaces, count, error);
 	free(interfaces);

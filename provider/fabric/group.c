@@ -78,19 +78,9 @@ static uint64_t digest_names(const struct braid_fi_group *group, uint64_t digest
 }
 
 /* Every member comes to the same id, and nobody can who lacks a name or the auth_key. */
-static int choose_id(const struct braid_fi_group *group, uint64_t key, struct coll_id *id)
+static struct coll_id choose_id(const struct braid_fi_group *group, uint64_t digest, uint64_t key)
 {
-	uint64_t digest = digest_names(group, group->ep->job_key);
-
-	if (!key) {
-		struct roster *roster = find_roster(group->ep->groups, digest);
-
-		if (!roster)
-			return -FI_ENOSPC;
-		key = ++roster->joins;
-	}
-	*id = (struct coll_id){ { htole64(digest_names(group, digest ^ key)), htole64(digest) } };
-	return 0;
+	return (struct coll_id){ { htole64(digest_names(group, digest ^ key)), htole64(digest) } };
 }
 
 static void end_join(struct braid_fi_group *group)
@@ -155,20 +145,29 @@ static int start_join(struct braid_fi_group *group, const struct braid_fi_av_set
 {
 	struct coll_join join = { .members = group->count, .joined = joined, .owner = group };
 	struct braid_fi_ep *ep = group->ep;
+	struct roster *roster;
+	uint64_t digest;
 	int err;
 
 	group->names = calloc(group->count, sizeof(*group->names));
 	group->event = braid_fi_eq_expect(ep->eq);
 	if (!group->names || !group->event)
 		return -FI_ENOMEM;
-	err = list_members(group, set) ?: choose_id(group, set->key, &join.id);
+	err = list_members(group, set);
 	if (err)
 		return err;
+	digest = digest_names(group, ep->job_key);
+	roster = set->key ? NULL : find_roster(ep->groups, digest);
+	if (!set->key && !roster)
+		return -FI_ENOSPC;
+	join.id = choose_id(group, digest, roster ? roster->joins + 1 : set->key);
 	join.rank = group->rank;
 	join.names = group->names;
 	err = msg_join(ep->endpoint, &join, &group->group);
 	if (err)
 		return err;
+	if (roster)
+		roster->joins++;
 	group->fid.fi_addr = ++ep->groups->last_address;
 	hash_insert(&ep->groups->by_address, &group->by_address, group->fid.fi_addr);
 	return 0;

@@ -287,7 +287,9 @@ static int list_devices(const struct fi_info *offer, const struct fi_info *hints
 	if (offer->caps & FI_COLLECTIVE && settings.device_count &&
 	    !settings_name_switch(&settings))
 		return -FI_ENODATA;
-	for (int i = 0; i < settings.device_count; i++) {
+	/* Open MPI and NCCL spread their ranks over all that is offered, reachable or not. */
+	for (int i = 0; i < settings.device_count && !(first && settings.devices[i].is_spare);
+	     i++) {
 		if (hints && !braid_fi_device_fits(hints, &settings, &settings.devices[i]))
 			continue;
 		*end = describe(offer, &settings.devices[i]);

@@ -94,7 +94,7 @@ static int inject_copy(const struct braid_fi_ep *ep, struct msg_request request,
 int braid_fi_post_translated(const struct braid_fi_ep *ep, struct msg_request request,
 			     void **descriptors, braid_fi_post *post)
 {
-	struct iovec pieces[VECTOR_MAX_PIECES];
+	struct iovec pieces[VECTOR_MAX_PIECES] = {};
 	int err = translate(ep->domain, descriptors, &request, pieces);
 
 	if (err)

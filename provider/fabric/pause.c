@@ -12,7 +12,7 @@
 #include "lib/system.h"
 #include "provider/fabric/objects.h"
 
-#define PATIENCE SEC
+#define PATIENCE_S 1
 #define POLL (100 * USEC)
 
 void braid_fi_give_way(struct braid_fi_domain *domain)
@@ -36,7 +36,7 @@ static bool fence_all_threads(void)
 
 static bool owner_leaves(struct braid_fi_domain *domain)
 {
-	uint64_t deadline = braid_now() + PATIENCE;
+	uint64_t deadline = braid_now() + PATIENCE_S * SEC;
 
 	if (!fence_all_threads())
 		return false;
@@ -53,7 +53,7 @@ bool braid_fi_pause(struct braid_fi_domain *domain)
 	struct timespec deadline;
 
 	clock_gettime(CLOCK_REALTIME, &deadline);
-	deadline.tv_sec += PATIENCE / SEC;
+	deadline.tv_sec += PATIENCE_S;
 	__atomic_store_n(&domain->wanted, true, __ATOMIC_RELAXED);
 	if (pthread_mutex_timedlock(&domain->lock, &deadline)) {
 		__atomic_store_n(&domain->wanted, false, __ATOMIC_RELEASE);

@@ -129,6 +129,13 @@ def test_program_that_needs_another_debian_library(tool: Tool) -> None:
     assert tool("run", "-n", "1", "--package", "libgsl-dev", "--", "./app").stdout == "120\n"
 
 
+def test_environment_is_kept_from_the_process_list(tool: Tool) -> None:
+    tool.environment["TOKEN"] = "hunter2"
+    result = tool("exec", "--env", "TOKEN", "--", "sh", "-c", "echo $TOKEN; cat /proc/1/cmdline")
+    assert result.stdout.startswith("hunter2\nbwrap") and result.stdout.count("hunter2") == 1
+
+
+@pytest.mark.long
 def test_hang_shows_the_receive_beside_the_message_that_came(tool: Tool) -> None:
     shutil.copy(CHECKOUT / "tests/programs/mpi/wrong_tag.c", tool.folder)
     assert tool("exec", "--", "mpicc", "-g", "-o", "app", "wrong_tag.c").returncode == 0
@@ -136,9 +143,9 @@ def test_hang_shows_the_receive_beside_the_message_that_came(tool: Tool) -> None
     assert result.returncode == 124, result.stderr
     assert re.search(r"node1:\n +process \d+ \(app, rank 1\)\n(.*\n)*"
                      r" +posted receive from .*\(low bits: 4242\).*\n"
-                     r" +unexpected message from .*\(low bits: 1717\)", result.stderr), result.stderr
+                     r" +unexpected message from .*\(low bits: 1717\)", result.stderr), result
     logs: Path = logs_of(result.stderr)
     assert "4242" in (logs / "node1-pending.txt").read_text()
-    assert "MPI_Finalize" in (logs / "node0-backtraces.txt").read_text()
+    assert "mpi_finalize" in (logs / "node0-backtraces.txt").read_text()
     assert re.search(r"\(rank 1\)(?s:.*)wait_for_the_wrong_tag\n.*wrong_tag.c:\d+",
                      (logs / "node1-backtraces.txt").read_text())

@@ -43,7 +43,9 @@ struct flying {
 static struct list network;
 static struct coll_id id;
 static uint64_t now;
+static unsigned int joins; /* of the latest group, that ended well */
 static bool honest;
+static bool forged;
 
 static struct braid_address address_of(unsigned int node)
 {
@@ -127,6 +129,7 @@ static void drain(void)
 static void joined(void *owner, struct coll_failure failure)
 {
 	assert(failure.outcome < COLL_OUTCOME_COUNT);
+	joins += !failure.outcome;
 }
 
 static void called(struct coll_call *call, struct coll_failure failure)
@@ -142,6 +145,8 @@ static void called(struct coll_call *call, struct coll_failure failure)
 static void join(void)
 {
 	id.words[0]++;
+	joins = 0;
+	honest &= !forged; /* a stranger may have guessed this id */
 	for (uint32_t rank = 0; rank < MEMBERS; rank++) {
 		struct node *node = &nodes[rank];
 		const struct coll_join request = { id, rank, MEMBERS, .joined = joined };
@@ -226,12 +231,13 @@ static void forge(void)
 	uint8_t bytes[sizeof(struct coll_call_message) + 64] = {};
 	struct coll_header header = coll_header(input_below(COLL_DELIVERED + 2), &id,
 						input_below(4));
-	unsigned int from = input_below(STRANGER + 1);
+	unsigned int from = input_below(STRANGER + 1), to = input_below(STRANGER);
 
-	honest = false;
+	/* Once all have joined, a stranger can do no harm at a switch. */
+	honest &= from == STRANGER && to >= ROOT && joins == MEMBERS;
+	forged = true;
 	memcpy(bytes, &header, sizeof(header));
-	deliver(from, input_below(STRANGER), bytes, 8UL * input_below(sizeof(bytes) / 8),
-		input_below(2));
+	deliver(from, to, bytes, 8UL * input_below(sizeof(bytes) / 8), input_below(2));
 }
 
 static void wait_a_while(void)
@@ -259,6 +265,7 @@ static void set_up(void)
 	id = (struct coll_id){};
 	now = 0;
 	honest = true;
+	forged = false;
 	for (unsigned int i = 0; i < ARRAY_SIZE(nodes); i++)
 		nodes[i] = (struct node){ .port.post = post };
 	for (unsigned int i = ROOT; i <= LEAF; i++)

@@ -293,7 +293,7 @@ PROMISE(lengths_around_each_threshold_are_exact)
 
 PROMISE(barrier_waits_for_the_last)
 {
-	struct op *ops[MAX_PEERS];
+	struct op *ops[MAX_PEERS] = {};
 	struct group other;
 
 	set_up();

@@ -192,6 +192,57 @@ PROMISE(member_that_leaves_spoils_no_finished_call_and_fails_the_next)
 	team_close(&team);
 }
 
+PROMISE(late_member_hears_that_the_group_failed_to_form)
+{
+	struct name names[MAX_PEERS];
+	struct fid_mc *mc;
+	int last = set_up();
+
+	for (int rank = 0; rank < team.size; rank++)
+		names[rank] = team.members[rank].endpoint->name;
+	must(fi_close(&member_join(&team.members[0], names, team.size)->fid));
+	for (int round = 0; round < 10; round++)
+		expect_of_all(usual(PULLED), post_as(last, usual(PULLED)), 0);
+	mc = member_join(&team.members[last], names, team.size);
+	require_equal(member_joined(&team.members[last]), FI_ECONNRESET);
+	must(fi_close(&mc->fid));
+	tear_down();
+}
+
+#define GROUPS 100
+#define DEPTH 8
+
+/* Together they leave more results unread than a switch can have under way. */
+PROMISE(crowd_that_does_not_poll_holds_up_nobody_else)
+{
+	static struct op *ops[MAX_PEERS][GROUPS * DEPTH];
+	static struct group groups[GROUPS];
+	int last = set_up();
+
+	for (int i = 0; i < GROUPS; i++)
+		groups[i] = team_join(&team);
+	for (int rank = 0; rank <= last; rank++) {
+		if (rank == last) {
+			expect_of_all(usual(PULLED), post_as(last, usual(PULLED)), 0);
+			for (int other = 0; other < last; other++)
+				team.members[other].endpoint->polling = POLL_NEVER;
+		}
+		for (int i = 0; i < GROUPS * DEPTH; i++)
+			ops[rank][i] = post_sum(team.members[rank].endpoint,
+						groups[i / DEPTH].mcs[rank], usual(1));
+	}
+	for (int rank = last; rank >= 0; rank--) {
+		team.members[rank].endpoint->polling = POLL_AND_READ;
+		for (int i = 0; i < GROUPS * DEPTH; i++) {
+			must(-op_wait(ops[rank][i]));
+			op_release(ops[rank][i], ops[rank][i]->size);
+		}
+	}
+	for (int i = 0; i < GROUPS; i++)
+		team_leave(&team, &groups[i]);
+	tear_down();
+}
+
 #define PLAYERS 3
 
 static struct fid_mc *join_players(struct member *member, bool joins)

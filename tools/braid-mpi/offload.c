@@ -53,6 +53,8 @@ static struct fid_av *av;
 static struct fid_cq *cq;
 static struct fid_ep *ep;
 static bool ready;
+static atomic_bool switch_is_absent; /* so no later communicator waits for it */
+static atomic_bool has_warned_of_buffers;
 
 static int open_objects(struct fi_info *info)
 {
@@ -201,6 +203,8 @@ static bool join(struct record *record, const struct introduction *everyone)
 		pthread_mutex_unlock(&lock);
 		pause_between(polls);
 	}
+	if (record->join.known && record->join.err == FI_EHOSTUNREACH)
+		switch_is_absent = true;
 	return record->join.known && !record->join.err;
 }
 
@@ -218,7 +222,8 @@ static void form(struct record *record)
 	struct introduction own = { .key = braid_random(NULL) };
 	struct introduction *everyone = calloc(group->size, sizeof(own));
 	size_t size = sizeof(own.name);
-	bool able = everyone && ready && !fi_getname(&ep->fid, own.name, &size);
+	bool able = everyone && ready && !switch_is_absent &&
+		    !fi_getname(&ep->fid, own.name, &size);
 
 	if (all_say(able, group->comm) && able) {
 		PMPI_Allgather(&own, sizeof(own), MPI_BYTE, everyone, sizeof(own), MPI_BYTE,
@@ -352,6 +357,11 @@ bool offload(const struct group *group, const struct call *call, int *status)
 		read_completion();
 		pause_between(polls);
 	}
+	if (outcome.err == FI_EFAULT && !group->rank &&
+	    !atomic_exchange(&has_warned_of_buffers, true))
+		fprintf(stderr,
+			"braid: a collective is left to MPI, as later ones may be: a rank's "
+			"buffer cannot be pinned (check ulimit -l)\n");
 	/* The switch gives these two to all ranks or to none, before any buffer is touched. */
 	if (outcome.err == FI_EINVAL || outcome.err == FI_EFAULT || (spoilt && !outcome.err))
 		return false;

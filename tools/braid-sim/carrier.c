@@ -167,6 +167,7 @@ void carrier_cancel(struct carrier *carrier)
 		struct errand *errand = container_of(carrier->errands.next, struct errand, link);
 
 		braid_transport_cancel(&errand->message);
+		/* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it misses that end() unlinks */
 		end(errand, BRAID_STATUS_UNREACHABLE);
 	}
 }

@@ -222,6 +222,7 @@ int main(int argc, char **argv)
 	local = address_host(&server.port.qp.address);
 	printf("braid-switch: listening on %s\n", braid_format_host(&local, text));
 
+	assert(server.device);
 	serve(&server);
 
 	ring_port_close(&server.port);

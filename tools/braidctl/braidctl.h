@@ -49,7 +49,8 @@ const char *read_line(const char *format, ...) __attribute__((format(printf, 1, 
 
 /* These three add a list to the object: "devices", "processes" and "findings". */
 void add_devices(json_object *object, bool with_counters);
-void add_processes(json_object *object, pid_t pid, enum inspection_request what);
+/* Returns false, and says so, if there is no such pid. Zero stands for all. */
+bool add_processes(json_object *object, pid_t pid, enum inspection_request what);
 /* Returns how many are problems, rather than advice. */
 int add_findings(json_object *object);
 

@@ -82,18 +82,13 @@ static void show(json_object *result)
 static int run(const struct request *request, enum inspection_request what)
 {
 	json_object *result = json_object_new_object();
-	bool found;
 
 	if (what == INSPECT_NICS)
 		add_devices(result, false);
-	add_processes(result, request->pid, what);
-	found = !request->pid || get_item(result, "processes", 0);
-	if (found) {
+	if (add_processes(result, request->pid, what)) {
 		present(request, result, show);
 		return EXIT_SUCCESS;
 	}
-	fprintf(stderr, "braidctl: process %d is not yours, or does not have Braid open\n",
-		request->pid);
 	json_object_put(result);
 	return EXIT_FAILURE;
 }

@@ -160,7 +160,7 @@ static const char *measure_round_trip(struct pinger *self, json_object *result)
 	return NULL;
 }
 
-/* Its packets are of the greatest length that both NICs take, so this proves the MTU too. */
+/* Its packets are of the greatest length that both NICs take. A narrower route fragments them. */
 static const char *measure_bandwidth(struct pinger *self, json_object *result)
 {
 	uint64_t packet = min_u64(le16toh(self->own.address.max_packet),

@@ -1,10 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 /* Finds the user's processes that have Braid open, and asks each about itself. */
 #include <ctype.h>
+#include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <sys/un.h>
 #include <unistd.h>
 
@@ -16,6 +18,18 @@
 #define LISTENING " 00010000 "
 
 /* Returns NULL if no whole answer comes in time. */
+/* Root may be reading another user's answer, which must not drive its terminal. */
+static void make_harmless(char *bytes, size_t length, bool *escaped)
+{
+	for (char *at = bytes; at < bytes + length; at++) {
+		if (*escaped && *at != '"' && *at != '\\')
+			*at = '/';
+		else if (!isprint((unsigned char)*at))
+			*at = ' ';
+		*escaped = !*escaped && *at == '\\';
+	}
+}
+
 static json_object *read_answer(int process)
 {
 	struct pollfd readable = { .fd = process, .events = POLLIN };
@@ -23,6 +37,7 @@ static json_object *read_answer(int process)
 	json_tokener *parser = json_tokener_new();
 	json_object *answer = NULL;
 	char bytes[16 * KIB];
+	bool escaped = false;
 	ssize_t length;
 
 	for (size_t total = 0; parser && !answer && total < LONGEST_ANSWER; total += length) {
@@ -31,6 +46,7 @@ static json_object *read_answer(int process)
 		length = read(process, bytes, sizeof(bytes));
 		if (length <= 0)
 			break;
+		make_harmless(bytes, length, &escaped);
 		answer = json_tokener_parse_ex(parser, bytes, (int)length);
 	}
 	json_tokener_free(parser);
@@ -82,20 +98,41 @@ static void interview(json_object *process, int socket, pid_t pid, enum inspecti
 	json_object_put(answer);
 }
 
-/* The kernel says whose the socket is. Its name could be anybody's. */
+/*
+ * The kernel says whose the socket is, since its name could be anybody's. But that of a
+ * stopped process soon takes no more callers, and then the name is all there is.
+ */
+static bool call_on(int process, const struct sockaddr_un *address, socklen_t size,
+		    struct ucred *owner)
+{
+	struct stat folder;
+	char path[32];
+
+	if (!connect(process, (const struct sockaddr *)address, size))
+		return !getsockopt(process, SOL_SOCKET, SO_PEERCRED, owner,
+				   &(socklen_t){ sizeof(*owner) });
+	if (errno != EAGAIN)
+		return false;
+	owner->pid = (pid_t)strtol(address->sun_path + 1 + strlen(INSPECTION_PREFIX), NULL, 10);
+	snprintf(path, sizeof(path), "/proc/%d", owner->pid);
+	if (stat(path, &folder))
+		return false;
+	owner->uid = folder.st_uid;
+	return true;
+}
+
 static void visit(json_object *processes, const char *name, pid_t pid, enum inspection_request what)
 {
 	struct sockaddr_un address = { .sun_family = AF_UNIX };
-	size_t length = min_u64(strcspn(name, "\n"), sizeof(address.sun_path) - 1);
+	size_t length = min_u64(strcspn(name, "\n"), sizeof(address.sun_path) - 2);
 	int process = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
 	struct ucred owner;
 
 	if (process < 0)
 		return;
 	memcpy(address.sun_path + 1, name, length);
-	if (!connect(process, (struct sockaddr *)&address,
-		     offsetof(struct sockaddr_un, sun_path) + 1 + length) &&
-	    !getsockopt(process, SOL_SOCKET, SO_PEERCRED, &owner, &(socklen_t){ sizeof(owner) }) &&
+	if (call_on(process, &address, offsetof(struct sockaddr_un, sun_path) + 1 + length,
+		    &owner) &&
 	    (!geteuid() || owner.uid == geteuid()) && (!pid || owner.pid == pid))
 		interview(append_object(processes), process, owner.pid, what);
 	close(process);
@@ -107,7 +144,7 @@ static int by_pid(const void *left, const void *right)
 	       (int)get_number(*(json_object *const *)right, "pid");
 }
 
-void add_processes(json_object *object, pid_t pid, enum inspection_request what)
+bool add_processes(json_object *object, pid_t pid, enum inspection_request what)
 {
 	json_object *processes = put_list(object, "processes");
 	FILE *sockets = fopen("/proc/net/unix", "re");
@@ -122,6 +159,10 @@ void add_processes(json_object *object, pid_t pid, enum inspection_request what)
 	if (sockets)
 		fclose(sockets);
 	json_object_array_sort(processes, by_pid);
+	if (!pid || get_item(object, "processes", 0))
+		return true;
+	fprintf(stderr, "braidctl: process %d is not yours, or does not have Braid open\n", pid);
+	return false;
 }
 
 void show_process(json_object *process)

@@ -21,15 +21,23 @@ static json_object *take_sample(pid_t pid)
 	char id[64];
 
 	add_devices(found, true);
-	add_processes(found, pid, INSPECT_NICS);
+	if (!add_processes(found, pid, INSPECT_NICS))
+		exit(EXIT_FAILURE);
 	put_number(sample, "time_ns", braid_now());
 	for_each_item(device, found, "devices") {
 		put_text(device, "id", get_text(device, "slot"));
 		json_object_array_add(nics, json_object_get(device));
 	}
 	for_each_item(process, found, "processes") {
+		if (*get_text(process, "error")) {
+			snprintf(id, sizeof(id), "process %" PRIu64, get_number(process, "pid"));
+			put_text(process, "id", id);
+			put_text(process, "nic", "unknown");
+			json_object_array_add(nics, json_object_get(process));
+		}
 		for_each_item(domain, process, "domains") {
-			if (!json_object_object_get(domain, "counters"))
+			if (!json_object_object_get(domain, "counters") &&
+			    !*get_text(domain, "error"))
 				continue;
 			snprintf(id, sizeof(id), "process %" PRIu64 ", domain %zu",
 				 get_number(process, "pid"), domain_at);
@@ -73,6 +81,8 @@ static void compare(json_object *sample, json_object *last)
 	for_each_item(nic, sample, "nics") {
 		json_object *former = find(last, "nics", "id", nic);
 
+		if (!json_object_object_get(former, "counters"))
+			continue;
 		add_rates(nic, json_object_object_get(nic, "counters"),
 			  json_object_object_get(former, "counters"), time);
 		for_each_item(peer, nic, "peers")

@@ -2,7 +2,6 @@
 """`braid-cluster exec`: a command among the guests' files, with no guest."""
 
 import os
-import subprocess
 from collections.abc import Sequence
 
 from . import host, kernel, sandbox, workdir
@@ -19,4 +18,4 @@ def execute(software: Software, argv: Sequence[str]) -> int:
         mounts.append(sandbox.Mount(CHECKOUT, CHECKOUT))
     environment = {"KDIR": f"/lib/modules/{system.release}/build",
                    "TERM": os.environ.get("TERM", "dumb"), **software.environment}
-    return subprocess.call(sandbox.command(system.root, mounts, argv, folder, environment))
+    return sandbox.call_privately(sandbox.command(system.root, mounts, argv, folder, environment))

@@ -20,6 +20,7 @@ WORK = Path("/run/work")
 PYTHON = Path("/run/python")  # TOOL
 BOOT = Path("/run/boot")
 LOGS = Path("/run/logs")
+PLAN = LOGS / "plan.json"  # not an argument, which would show --env to every user
 SOCKETS = Path("/run/sockets")
 
 

@@ -37,4 +37,4 @@ class Plan:
     @staticmethod
     def decode(text: str) -> "Plan":
         fields = json.loads(text)
-        return Plan(**{**fields, "machines": Machines(**fields["machines"])})
+        return Plan(machines=Machines(**fields.pop("machines")), **fields)

@@ -41,7 +41,8 @@ def run(software: Software, machines: Machines, command: list[str], preferred: s
         *(replace(mount, target=layout.MOUNTS / str(index)) for index, mount in enumerate(shared)),
     ]
     say(f"{plan.machines.nodes} x Linux {system.release} on {chosen}; logs in {logs}")
-    supervisor = ["python3", "-B", "-m", f"{__package__}.supervisor", plan.encode()]
+    supervisor = ["python3", "-B", "-m", f"{__package__}.supervisor"]
+    (logs / layout.PLAN.name).write_text(plan.encode())
     return _supervise(sandbox.command(system.root, mounts, supervisor, layout.PYTHON))
 
 

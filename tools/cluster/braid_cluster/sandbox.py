@@ -50,6 +50,16 @@ def command(root: Path, mounts: Sequence[Mount], argv: Sequence[str], folder: Pa
     return [*words, "--remount-ro", "/", "--chdir", str(folder), "--", "env", "--", *argv]
 
 
+def call_privately(host_command: Sequence[str]) -> int:
+    """Runs what command() gave, with its environment and mounts kept from the process list."""
+    end = host_command.index("--chdir")
+    with open(os.memfd_create("arguments"), "w+b") as file:
+        file.write(b"".join(os.fsencode(word) + b"\0" for word in host_command[1:end]))
+        file.seek(0)
+        return subprocess.call([host_command[0], "--args", str(file.fileno()), *host_command[end:]],
+                               pass_fds=[file.fileno()])
+
+
 def online(root: Path, mounts: Sequence[Mount], argv: Sequence[str]) -> list[str]:
     """Like command(), with the host's name service and proxies, by which apt finds a mirror."""
     names = [Mount(path, path) for path in map(Path, ("/etc/resolv.conf", "/etc/hosts"))

@@ -24,7 +24,10 @@ def _for_sshd(name: str, value: str) -> str:
 
 
 def write(plan: Plan, more_environment: Mapping[str, str]) -> None:
-    environment = _environment({**more_environment, **plan.environment}).items()
+    chosen = {**more_environment, **plan.environment}
+    if "LD_PRELOAD" in more_environment and plan.environment.get("LD_PRELOAD"):
+        chosen["LD_PRELOAD"] += ":" + more_environment["LD_PRELOAD"]
+    environment = _environment(chosen).items()
     names = [node_name(index) for index in range(plan.machines.nodes)]
     addresses = [f"10.0.0.{index + 1}" for index in range(plan.machines.nodes)]
     files = {

@@ -51,7 +51,9 @@ def _mount(text: str) -> sandbox.Mount:
     if place and not place.startswith("/"):
         raise argparse.ArgumentTypeError(f"'{place}' is not an absolute path")
     target = Path(os.path.normpath(place)) if place else source
-    return (sandbox.Mount if text.endswith(":ro") else sandbox.writable)(source, target)
+    if text.endswith(":ro"):
+        return sandbox.Mount(source, target)
+    return sandbox.writable(source, target)
 
 
 def _variable(text: str) -> tuple[str, str]:

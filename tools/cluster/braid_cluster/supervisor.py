@@ -120,8 +120,10 @@ def _wait_for_abandonment() -> None:
 
 def main() -> int:
     os.umask(0o022)  # the guests' ordinary user reads the settings
+    plan = Plan.decode(layout.PLAN.read_text())
+    layout.PLAN.unlink()
     try:
-        return Cluster(Plan.decode(sys.argv[1])).run()
+        return Cluster(plan).run()
     except Abandoned:
         return STATUS_FAILURE
 
