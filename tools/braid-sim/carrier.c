@@ -57,6 +57,7 @@ static void post(struct coll_port *port, struct coll_transfer *transfer)
 
 static void end(struct errand *errand, enum braid_status status)
 {
+	/* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it misses that this unlinks the errand */
 	struct coll_transfer *transfer = errand->transfer;
 
 	list_remove(&errand->link);
@@ -167,7 +168,6 @@ void carrier_cancel(struct carrier *carrier)
 		struct errand *errand = container_of(carrier->errands.next, struct errand, link);
 
 		braid_transport_cancel(&errand->message);
-		/* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it misses that end() unlinks */
 		end(errand, BRAID_STATUS_UNREACHABLE);
 	}
 }
