@@ -90,8 +90,8 @@ struct flow {
 	struct list lanes;
 	uint32_t responses; /* among its messages */
 
-	struct braid_flow_counts sent;
 	uint32_t next_serial;
+	struct braid_flow_counts sent;
 	uint64_t floor;
 	uint64_t next_psn;
 	uint64_t told_floor;

@@ -98,7 +98,8 @@ struct braid_transport_counters {
 };
 
 struct braid_flow_counts {
-	uint64_t bytes, packets, resends;
+	uint64_t bytes;
+	uint32_t packets, resends; /* they wrap: an idle peer has room for no more */
 };
 
 /* uapi/braid_admin.h describes these too. */

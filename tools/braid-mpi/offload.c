@@ -19,6 +19,7 @@
 /* A switch that refuses one rank tells only those who came before it. */
 #define JOIN_PATIENCE (60 * SEC)
 /* Others may be waiting for this rank's messages to move, or for its processor. */
+#define UNLIKELY_TAG 32749
 #define POLLS_FOR_EACH_PAUSE 16
 
 struct introduction {
@@ -42,7 +43,6 @@ static pthread_once_t once = PTHREAD_ONCE_INIT;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* for the records, and the event queue */
 static struct list records = { &records, &records };
 static int keyval = MPI_KEYVAL_INVALID;
-static MPI_Comm quiet; /* never has a message */
 static bool finished;
 static _Atomic uint64_t offloaded;
 
@@ -148,18 +148,18 @@ static void start(void)
 	const char *its_switch = getenv("FI_BRAID_SWITCH");
 
 	PMPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, forget, &keyval, NULL);
-	PMPI_Comm_dup(MPI_COMM_SELF, &quiet);
 	if (its_switch && !braid_is_word(its_switch, ""))
 		open_endpoint();
 }
 
-static void pause_between(unsigned int polls)
+/* A probe that finds nothing has MPI move its messages. On MPI_COMM_SELF, MPICH would not. */
+static void pause_between(const struct group *group, unsigned int polls)
 {
 	int found;
 
 	if (polls % POLLS_FOR_EACH_PAUSE)
 		return;
-	PMPI_Iprobe(MPI_ANY_SOURCE, MPI_ANY_TAG, quiet, &found, MPI_STATUS_IGNORE);
+	PMPI_Iprobe(group->rank, UNLIKELY_TAG, group->comm, &found, MPI_STATUS_IGNORE);
 	sched_yield();
 }
 
@@ -201,7 +201,7 @@ static bool join(struct record *record, const struct introduction *everyone)
 		pthread_mutex_lock(&lock);
 		read_events();
 		pthread_mutex_unlock(&lock);
-		pause_between(polls);
+		pause_between(&record->group, polls);
 	}
 	if (record->join.known && record->join.err == FI_EHOSTUNREACH)
 		switch_is_absent = true;
@@ -355,7 +355,7 @@ bool offload(const struct group *group, const struct call *call, int *status)
 	}
 	for (unsigned int polls = 1; !outcome.known; polls++) {
 		read_completion();
-		pause_between(polls);
+		pause_between(group, polls);
 	}
 	if (outcome.err == FI_EFAULT && !group->rank &&
 	    !atomic_exchange(&has_warned_of_buffers, true))
