@@ -3,9 +3,18 @@
 #ifndef BRAID_LINK_UDP_H
 #define BRAID_LINK_UDP_H
 
+#include <netinet/udp.h>
 #include <time.h>
 
 #include "nic/link/link.h"
+
+/* glibc 2.28 names neither. */
+#ifndef UDP_SEGMENT
+#define UDP_SEGMENT 103
+#endif
+#ifndef UDP_GRO
+#define UDP_GRO 104
+#endif
 
 /*
  * Returns a non-blocking socket that sends ECN-capable packets and has the largest buffers

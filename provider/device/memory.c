@@ -9,6 +9,11 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#ifndef MADV_POPULATE_READ /* before Linux 5.14 */
+#define MADV_POPULATE_READ 22
+#define MADV_POPULATE_WRITE 23
+#endif
+
 /* Has the kernel compare a word, or atomically add nothing to it, as the process itself would. */
 static bool word_usable(uintptr_t word, bool write)
 {
