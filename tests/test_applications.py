@@ -34,6 +34,11 @@ def test_demos_proof_fails_for_a_job_that_avoids_the_nic(cluster, tmp_path):
     assert result.status == 1 and "did not go through" in result.stderr, result
 
 
+def test_guests_do_not_guess_the_rate_of_their_clocks(cluster):
+    log = cluster[0].run("dmesg").check().stdout
+    assert "tsc: Detected" in log and not re.search("tsc: .*(against PIT|deviates|reference)", log)
+
+
 def test_users_program_runs_in_guests_from_any_folder_with_no_setting(guest_root, tmp_path):
     folder = tmp_path / "my work"
     folder.mkdir()

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from . import tsc
 from .layout import BOOT
 from .plan import Plan
 
@@ -58,6 +59,8 @@ def trial_command(accelerator: str) -> list[str]:
 
 def command(plan: Plan, wiring: Wiring) -> list[str]:
     kernel_options = [f"BRAID_NODE={wiring.index}"]
+    if plan.accelerator == "tcg" and tsc.khz():
+        kernel_options.append(f"tsc_early_khz={tsc.khz()}")
     iommu = []
     if plan.machines.iommu:
         kernel_options.append("intel_iommu=on")
