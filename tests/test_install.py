@@ -102,7 +102,8 @@ def test_packaged_braid_cluster_needs_no_checkout(unpacked, guest_root, tmp_path
     run_main_job(unpacked / "usr/bin/braid-cluster", tmp_path / "work")
 
 
-# The guest first loses the stack that braid-cluster gave it.
+# The guest first loses the stack that braid-cluster gave it. braid-mpi is left out, since it
+# needs the Open MPI of the host that built it.
 LIFE_OF_THE_PACKAGES = """
     rmmod braid
     rm /usr/lib/x86_64-linux-gnu/libfabric /etc/modprobe.d/braid.conf
@@ -111,14 +112,15 @@ LIFE_OF_THE_PACKAGES = """
     ours() { find /usr /etc /var/lib/dkms -name '*braid*' | sort; }
     ours > before
 
-    dpkg --install braid-*.deb
+    dpkg --install braid-dkms_*.deb braid-provider_*.deb braid-tools_*.deb ||
+        { cat /var/lib/dkms/braid/*/build/make.log; exit 1; }
     modprobe "$(cat /sys/bus/pci/devices/0000:01:00.0/modalias)"
     modinfo --field=filename braid
     braidctl doctor
     FI_BRAID_STATS=1 mpirun -np 2 ./app
 
     rmmod braid
-    dpkg --purge braid-dkms braid-mpi braid-provider braid-tools
+    dpkg --purge braid-dkms braid-provider braid-tools
     ours | diff before -
 """
 
