@@ -6,9 +6,9 @@
 #include <sys/types.h>
 
 #include "provider/device/uverbs.h"
+#include "tests/programs/harness/pages.h"
 
 #define DEPTH 64
-#define PAGE ((size_t)BRAID_PAGE_SIZE)
 
 static const struct braid_backend *const backend = &braid_uverbs_backend;
 
