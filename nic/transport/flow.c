@@ -53,7 +53,6 @@ static struct flow *flow_create(struct braid_transport *transport, const struct 
 		.next_serial = FIRST_SERIAL,
 		.active_at = transport->now,
 		.expiry_check_at = NEVER,
-		.paced_until = NEVER,
 	};
 	list_init(&flow->in_ready);
 	list_init(&flow->messages);
@@ -86,6 +85,7 @@ bool flow_rouse(struct flow *flow)
 	congestion_init(&flight->congestion, &flight->rtt,
 			network->max_packet + network->traits.packet_overhead);
 	paths_init(&flight->paths, &flight->rtt, seeded_random(&transport->random));
+	flight->paced_until = NEVER;
 	flow->flight = flight;
 	return true;
 }
@@ -353,11 +353,11 @@ static void flow_fire(struct timer *timer)
 		flow_idle(flow);
 		return;
 	}
-	if (flow->paced_until <= flow->transport->now) {
-		flow->paced_until = NEVER;
+	if (flow->flight->paced_until <= flow->transport->now) {
+		flow->flight->paced_until = NEVER;
 		flow_wake(flow);
 	}
-	flow_fire_by(flow, flow->paced_until);
+	flow_fire_by(flow, flow->flight->paced_until);
 	flow_fire_by(flow, lanes_run(flow));
 	flow_fire_by(flow, recovery_run(flow));
 	flow_fire_by(flow, flow->expiry_check_at);

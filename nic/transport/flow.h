@@ -60,6 +60,7 @@ struct flight {
 	uint32_t lost; /* frames */
 	uint64_t first_lost; /* none is before this */
 	uint64_t sent_at; /* the last packet */
+	uint64_t paced_until; /* or NEVER */
 
 	bool bulk_turn;
 	uint16_t slots_used;
@@ -100,7 +101,6 @@ struct flow {
 	uint64_t heard_at; /* the peer has moved our floor with a packet that we sent then */
 	uint64_t active_at; /* when a frame was last sent or settled */
 	uint64_t expiry_check_at;
-	uint64_t paced_until; /* or NEVER */
 	struct timer timer;
 };
 

@@ -155,7 +155,7 @@ static bool may_send(struct flow *flow, const struct choice *choice, bool first)
 
 	if (time <= flow->transport->now)
 		return true;
-	flow->paced_until = time;
+	flight->paced_until = time;
 	flow_fire_by(flow, time);
 	return false;
 }
