@@ -109,7 +109,12 @@ LIFE_OF_THE_PACKAGES = """
     rm /usr/lib/x86_64-linux-gnu/libfabric /etc/modprobe.d/braid.conf
     umount /usr/lib/braid
     if fi_info -p braid; then exit 1; fi
-    ours() { find /usr /etc /var/lib/dkms -name '*braid*' | sort; }
+    ours() {
+        for folder in /etc /var/lib/dkms /usr/*; do
+            find "$folder" -name '*braid*'
+            echo 2 > /proc/sys/vm/drop_caches  # virtiofsd has a descriptor for each cached file
+        done | sort
+    }
     ours > before
 
     dpkg --install braid-dkms_*.deb braid-provider_*.deb braid-tools_*.deb ||

@@ -51,10 +51,11 @@ static struct sum usual(size_t count)
 static void expect_of_all(struct sum others, struct op *odd, int err)
 {
 	struct op *ops[MAX_PEERS] = {};
+	int size = team.size;
 
-	for (int rank = 0; rank < team.size; rank++)
-		ops[rank] = rank < team.size - 1 ? post_as(rank, others) : odd;
-	for (int rank = 0; rank < team.size; rank++) {
+	for (int rank = 0; rank < size; rank++)
+		ops[rank] = rank < size - 1 ? post_as(rank, others) : odd;
+	for (int rank = 0; rank < size; rank++) {
 		require_equal(op_wait(ops[rank]), err);
 		op_release(ops[rank], err ? 0 : ops[rank]->size);
 	}
