@@ -55,8 +55,8 @@ def test_it_is_installed_with_its_manual():
 
 
 @pytest.mark.parametrize("command, culprit, cure", [
-    ("", "scenario", "incast, permutation, ring or sharing"),
-    ("broadcast", '"broadcast"', "incast, permutation, ring or sharing"),
+    ("", "scenario", "incast, permutation, ring, sharing, allreduce or doubling"),
+    ("broadcast", '"broadcast"', "incast, permutation, ring, sharing, allreduce or doubling"),
     ("incast ring", '"ring"', "--help"),
     ("incast", "--senders", "needs"),
     ("ring", "--hosts", "needs"),
@@ -247,5 +247,5 @@ def test_allreduce_in_the_network_is_exact_under_loss(hosts, switches):
 def test_large_allreduce_in_the_network_takes_the_wire_time_of_one_buffer():
     result = json.loads(build.run(build.installed() / "bin/braid-sim", "allreduce", "--hosts=128",
                                   "--size=64MB", "--json", timeout=280).check().stdout)
-    assert (64 << 20) / BYTES_PER_US < result["ideal_us"] <= wire_time(64 << 20)
+    assert result["ideal_us"] == pytest.approx(wire_time(64 << 20), rel=0.001)
     assert 1 < result["ratio"] <= 1.10

@@ -79,7 +79,8 @@ def test_signal_leaves_no_process_or_socket(tool: Tool, number: int, status: int
         assert select.select([handle], [], [], 10)[0], "a process lives on"
         os.close(handle)
     assert list(tool.folder.iterdir()) == []
-    assert {path.suffix for path in logs_of(stderr).iterdir()} == {".log"}
+    assert {path.suffix for path in logs_of(stderr).iterdir()} == {".log", ".shell"}
+    assert tool("shell", "--run", str(logs_of(stderr)), "node0", "--", "true").returncode == 125
 
 
 @pytest.mark.long

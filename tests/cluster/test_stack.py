@@ -8,7 +8,7 @@ import shutil
 from .driver import CACHE, Tool, logs_of
 
 MAKEFILE = """\
-install:
+install-stack:
 \tinstall -D nic $(PREFIX)/bin/braid-nic
 module:
 \tinstall -D Makefile $(O)/kernel/$(notdir $(KDIR:/build=))/braid.ko
@@ -21,10 +21,10 @@ def write_nic(tool: Tool, script: str) -> None:
 
 
 def test_failed_build_shows_its_errors(tool: Tool) -> None:
-    tool.use_scratch_checkout("install:\n\techo 'nic.c:1: error: broken'; false\n")
+    tool.use_scratch_checkout("install-stack:\n\techo 'nic.c:1: error: broken'; false\n")
     result = tool("run", "--", "true")
     assert result.returncode == 125
-    assert "`make install` failed" in result.stderr and "nic.c:1: error" in result.stderr
+    assert "`make install-stack` failed" in result.stderr and "nic.c:1: error" in result.stderr
 
 
 def test_changed_source_is_rebuilt_without_disturbing_a_run(tool: Tool) -> None:

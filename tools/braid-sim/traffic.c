@@ -152,7 +152,9 @@ const struct braid_transport_user traffic_callbacks = {
 /* Every frame but the last is cut at an aligned address, and each has a packet to itself. */
 uint64_t traffic_wire_bytes(uint64_t size)
 {
-	const struct braid_operation write = { .type = WIRE_WRITE, .total = size };
+	const struct braid_operation write = { .type = WIRE_WRITE,
+					       .total = size,
+					       .address = TARGET_ADDRESS };
 	uint64_t headers = sizeof(struct wire_header) + wire_frame_overhead(&write);
 	uint64_t room = DATAGRAM_MAX_LENGTH - headers, frames = 1;
 
