@@ -42,7 +42,8 @@ static void build_fabric(struct fabric_config config)
 	memset(received, 0, sizeof(received));
 	fabric_init(&fabric, &world, &tree, &config);
 	for (uint32_t slot = 0; slot < SLOTS; slot++) {
-		stations[slot] = (struct station){ slot, receive, drained };
+		stations[slot] =
+			(struct station){ .slot = slot, .receive = receive, .drained = drained };
 		fabric.stations[slot] = &stations[slot];
 	}
 }
