@@ -121,7 +121,7 @@ void braid_transport_destroy(struct braid_transport *transport);
 const struct braid_transport_counters *braid_transport_counters(
 	const struct braid_transport *transport);
 
-/* Describes the flows that are in use, but for the first so many. Returns how many. */
+/* Describes the flows, idle ones too, but for the first so many. Returns how many. */
 size_t braid_transport_flows(const struct braid_transport *transport, uint64_t first,
 			     struct braid_flow_state *states, size_t room);
 
