@@ -124,6 +124,18 @@ def test_death_fails_every_member_in_time_and_frees_the_group(hosts, start_switc
         switch.await_empty()
 
 
+def test_death_costs_one_timeout_however_many_groups_wait(hosts, start_switch):
+    switch = start_switch()
+    playing, ranks = play("death_fails_a_crowd_of_groups_in_one_timeout", hosts[0],
+                          [switch.address] * 3)
+    for rank in range(3):
+        playing.expect(rank, "ready")
+    switch.kill()
+    playing.announce("killed")
+    for rank in ranks:
+        rank.wait().check()
+
+
 def test_member_that_never_joins_fails_the_join(hosts, start_switch):
     switch = start_switch("--timeout", "2s")
     _, ranks = play("join_that_cannot_end_well_fails_in_time", hosts[0], [switch.address] * 3)

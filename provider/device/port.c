@@ -84,6 +84,44 @@ static void finish(struct ring_port *port, struct coll_transfer *transfer, enum 
 	transfer->done(transfer, status);
 }
 
+static void finish_all(struct ring_port *port, struct list *transfers, enum braid_status status)
+{
+	while (!list_empty(transfers)) {
+		struct coll_transfer *transfer = container_of(transfers->next, struct coll_transfer,
+							      link);
+
+		list_remove(&transfer->link);
+		finish(port, transfer, status);
+	}
+}
+
+static bool is_timeout(enum braid_status status)
+{
+	return status == BRAID_STATUS_NEVER_ANSWERED || status == BRAID_STATUS_STOPPED_ANSWERING ||
+	       status == BRAID_STATUS_LARGE_LOST;
+}
+
+/*
+ * The NIC fails all that it holds for a silent peer. What it has not been given
+ * must go too, or each batch of that would wait out a timeout of its own.
+ */
+static void take_those_behind(struct ring_port *port, const struct coll_transfer *failed,
+			      struct list *behind)
+{
+	struct ring_port_lane *lane = failed->lane;
+
+	list_for_each(struct coll_transfer, transfer, &port->waiting, link) {
+		if (same_address(&transfer->peer, &failed->peer))
+			list_move_to_end(behind, &transfer->link);
+	}
+	if (!lane)
+		return;
+	list_for_each(struct coll_transfer, transfer, &lane->held, link) {
+		transfer->lane = NULL;
+		list_move_to_end(behind, &transfer->link);
+	}
+}
+
 static void *take_copy(struct ring_port *port)
 {
 	void *copy = port->spare_copies;
@@ -111,6 +149,7 @@ static void settle_slot(struct ring_port *port, uint32_t index, enum braid_statu
 {
 	struct ring_port_slot *slot = &port->slots[index];
 	struct coll_transfer *transfer = slot->transfer;
+	struct list behind;
 
 	if (!transfer)
 		return;
@@ -121,7 +160,12 @@ static void settle_slot(struct ring_port *port, uint32_t index, enum braid_statu
 	*slot = (struct ring_port_slot){ .next_free = port->first_free };
 	port->first_free = index;
 	port->slots_in_use--;
+
+	list_init(&behind);
+	if (is_timeout(status))
+		take_those_behind(port, transfer, &behind);
 	finish(port, transfer, status);
+	finish_all(port, &behind, status);
 }
 
 static bool hand_over(struct ring_port *port, struct coll_transfer *transfer)
@@ -180,13 +224,7 @@ void ring_port_fail(struct ring_port *port)
 {
 	for (uint32_t i = 0; port->slots_in_use; i++)
 		settle_slot(port, i, BRAID_STATUS_UNREACHABLE);
-	while (!list_empty(&port->waiting)) {
-		struct coll_transfer *transfer = container_of(port->waiting.next,
-							      struct coll_transfer, link);
-
-		list_remove(&transfer->link);
-		finish(port, transfer, BRAID_STATUS_UNREACHABLE);
-	}
+	finish_all(port, &port->waiting, BRAID_STATUS_UNREACHABLE);
 }
 
 static int create_queue_pair(struct ring_port *port, struct braid_error *error)

@@ -246,14 +246,19 @@ PROMISE(crowd_that_does_not_poll_holds_up_nobody_else)
 
 #define PLAYERS 3
 
-static struct fid_mc *join_players(struct member *member, bool joins)
+static void meet_players(struct member *member, struct name names[PLAYERS])
 {
-	struct name names[PLAYERS];
-
 	*member = member_open();
 	publish("name", &member->endpoint->name, sizeof(names[0]));
 	for (int rank = 0; rank < PLAYERS; rank++)
 		look_up(rank, "name", &names[rank], sizeof(names[0]));
+}
+
+static struct fid_mc *join_players(struct member *member, bool joins)
+{
+	struct name names[PLAYERS];
+
+	meet_players(member, names);
 	return joins ? member_join(member, names, PLAYERS) : NULL;
 }
 
@@ -280,6 +285,35 @@ PROMISE(death_fails_every_pending_call_in_time)
 	}
 	puts(pulled->result.err ? pulled->why : pushed->why);
 	must(fi_close(&mc->fid));
+	member_close(&member);
+}
+
+/* There are more groups than a port has sends under way to one peer. */
+PROMISE(death_fails_a_crowd_of_groups_in_one_timeout)
+{
+	static struct fid_mc *mcs[GROUPS];
+	static struct op *ops[GROUPS];
+	struct name names[PLAYERS];
+	struct member member;
+	uint64_t died_by;
+
+	meet_players(&member, names);
+	for (int i = 0; i < GROUPS; i++) {
+		mcs[i] = member_join(&member, names, PLAYERS);
+		must(-member_joined(&member));
+	}
+	announce("ready");
+	await(DIRECTOR, "killed");
+	died_by = braid_now();
+	for (int i = 0; i < GROUPS; i++)
+		ops[i] = post_sum(member.endpoint, mcs[i], usual(64));
+	for (int i = 0; i < GROUPS; i++) {
+		for (; !ops[i]->done; progress())
+			require_prompt(died_by);
+		require(ops[i]->result.err);
+	}
+	for (int i = 0; i < GROUPS; i++)
+		must(fi_close(&mcs[i]->fid));
 	member_close(&member);
 }
 

@@ -12,6 +12,8 @@
 
 #define ENTRIES 8
 #define BOXES 400
+/* Enough packets that every kind of fault is certain to strike some, even at 64 KiB a packet. */
+#define ROUNDS 160
 #define CONSUMED 0xee
 
 /* The plugin's control messages: it takes an entry as soon as its last two bytes are right. */
@@ -194,7 +196,7 @@ PROMISE(write_with_data_completes_once_after_its_bytes_and_a_self_read_flushes)
 	look_up(!my_rank(), "region", &target, sizeof(target));
 	if (my_rank())
 		self->polling = POLL_ONLY;
-	for (uint32_t round = 0; round < 3 * ARRAY_SIZE(write_sizes); round++) {
+	for (uint32_t round = 0; round < ROUNDS; round++) {
 		if (my_rank())
 			expect_write_and_flush(self, &region, round);
 		else
