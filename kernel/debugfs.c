@@ -5,14 +5,12 @@
 
 #include "braid.h"
 
-#define MOST_PEERS 1024
-
 static int peers_show(struct seq_file *file, void *unused)
 {
 	struct braid_dev *dev = file->private;
 	struct braid_response response;
 
-	for (u32 i = 0; i < MOST_PEERS && !seq_has_overflowed(file); i++) {
+	for (u32 i = 0; i < BRAID_PEERS_SHOWN && !seq_has_overflowed(file); i++) {
 		const struct braid_peer *peer = &response.peers[i % BRAID_PEER_ROOM];
 		int err = i % BRAID_PEER_ROOM ?
 				  0 :

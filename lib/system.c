@@ -2,6 +2,7 @@
 #include "lib/system.h"
 
 #include <errno.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/random.h>
@@ -37,4 +38,16 @@ uint64_t braid_random(void *unused)
 		}
 	}
 	return value;
+}
+
+int braid_start_thread(pthread_t *thread, void *(*run)(void *), void *argument)
+{
+	sigset_t all, saved;
+	int err;
+
+	sigfillset(&all);
+	pthread_sigmask(SIG_SETMASK, &all, &saved);
+	err = pthread_create(thread, NULL, run, argument);
+	pthread_sigmask(SIG_SETMASK, &saved, NULL);
+	return -err;
 }

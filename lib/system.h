@@ -1,9 +1,10 @@
 /* SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause */
-/* The real clock and real randomness, for the code that hosts a NIC. */
+/* The real clock, randomness and threads, for the code that hosts a NIC. */
 #ifndef BRAID_LIB_SYSTEM_H
 #define BRAID_LIB_SYSTEM_H
 
 #include <poll.h>
+#include <pthread.h>
 #include <stdint.h>
 
 uint64_t braid_now(void);
@@ -13,5 +14,8 @@ int braid_poll_until(struct pollfd *fds, nfds_t count, uint64_t deadline);
 
 /* Fit for keys. The argument is unused; it lets this serve as the NIC's callback. */
 uint64_t braid_random(void *unused);
+
+/* The program's signal handlers never run on it. Returns 0 or a negative errno. */
+int braid_start_thread(pthread_t *thread, void *(*run)(void *), void *argument);
 
 #endif

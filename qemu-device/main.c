@@ -8,14 +8,13 @@
 #include <sys/signalfd.h>
 #include <unistd.h>
 
+#include "lib/command.h"
 #include "qemu-device/keeper.h"
 #include "qemu-device/listener.h"
 #include "qemu-device/loop.h"
 #include "qemu-device/options.h"
 #include "qemu-device/report.h"
 #include "qemu-device/seccomp.h"
-
-#define EXIT_USAGE 2
 
 /* Returns a descriptor that is readable once we are asked to stop, or a negative errno. */
 static int catch_signals(struct braid_error *error)

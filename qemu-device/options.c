@@ -2,7 +2,8 @@
 #include "qemu-device/options.h"
 
 #include <errno.h>
-#include <getopt.h>
+
+#include "lib/command.h"
 
 static const char help[] =
 	"Usage: braid-nic --socket PATH [OPTION]...\n"
@@ -47,25 +48,25 @@ static int allow(struct options *options, const char *text, struct braid_error *
 	return braid_parse_subnet(text, &options->subnets[options->link.allowed_count++], error);
 }
 
-/* The word is the argument at which getopt_long() found the option. */
-static int take_option(struct options *options, int option, const char *word,
-		       struct braid_error *error)
+static int take_option(void *context, int option, const char *value, struct braid_error *error)
 {
+	struct options *options = context;
+
 	switch (option) {
 	case 's':
-		options->socket = optarg;
+		options->socket = value;
 		return 0;
 	case 'l':
-		return braid_parse_host(optarg, &options->link.local, error);
+		return braid_parse_host(value, &options->link.local, error);
 	case 'p':
-		return braid_parse_ports(optarg, &options->link.ports, error);
+		return braid_parse_ports(value, &options->link.ports, error);
 	case 'a':
-		return allow(options, optarg, error);
+		return allow(options, value, error);
 	case 'f':
-		options->link.faults = optarg;
-		return braid_faults_parse(optarg, &options->faults, error);
+		options->link.faults = value;
+		return braid_faults_parse(value, &options->faults, error);
 	case 'w':
-		options->link.capture = optarg;
+		options->link.capture = value;
 		return 0;
 	case 'c':
 		options->commands = true;
@@ -74,18 +75,17 @@ static int take_option(struct options *options, int option, const char *word,
 	case 'n':
 		options->unconfined = true;
 		return 0;
-	case 'h':
-		options->answer = help;
-		return 0;
-	case 'V':
-		options->answer = "braid-nic " BRAID_VERSION "\n";
-		return 0;
-	case ':':
-		return braid_fail(error, -EINVAL, "%s needs a value (see --help)", word);
 	default:
-		return braid_fail(error, -EINVAL, "unknown option \"%.80s\" (see --help)", word);
+		return braid_refuse_word(value, error);
 	}
 }
+
+static const struct braid_program program = {
+	.help = help,
+	.version = "braid-nic " BRAID_VERSION "\n",
+	.options = long_options,
+	.take = take_option,
+};
 
 /* With no subnet of its own family the NIC could reach nobody, which is never what was meant. */
 static int check_subnets(struct options *options, struct braid_error *error)
@@ -120,19 +120,9 @@ int parse_options(int argc, char **argv, struct options *options, struct braid_e
 
 	*options = (struct options){ .link.allowed = options->subnets };
 	err = braid_parse_host("127.0.0.1", &options->link.local, error);
-	while (!err && !options->answer) {
-		const char *word = argv[optind];
-		int option = getopt_long(argc, argv, "+:h", long_options, NULL);
-
-		if (option == -1)
-			break;
-		err = take_option(options, option, word, error);
-	}
+	err = err ?: braid_read_command(&program, argc, argv, options, &options->answer, error);
 	if (err || options->answer)
 		return err;
-	if (optind < argc)
-		return braid_fail(error, -EINVAL, "unexpected argument \"%.80s\" (see --help)",
-				  argv[optind]);
 	if (!options->socket || !*options->socket)
 		return braid_fail(error, -EINVAL, "--socket PATH is required (see --help)");
 	return check_subnets(options, error);

@@ -32,7 +32,8 @@ test-packages:
 UNIT_HELPERS := $(call objects,$(filter-out %_test.c,$(wildcard tests/unit/*.c)) \
 	tests/programs/harness/reference.c)
 PROGRAM_HELPERS := $(call objects,tests/programs/harness/*.c provider/device/*.c)
-TEST_OBJECTS := $(call objects,tests/unit/*.c tests/programs/*.c tests/programs/harness/*.c)
+TEST_OBJECTS := $(call objects,tests/unit/*.c tests/unit/link/*.c tests/programs/*.c \
+	tests/programs/harness/*.c)
 
 # Archives, so that a program takes only what it uses, and may have a main() of its own.
 $(O)/tests/unit.a: $(UNIT_HELPERS) $(PROVIDER) $(SWITCH_CORE) $(NIC)
@@ -44,7 +45,10 @@ $(O)/tests/%.a:
 
 $(O)/tests/unit/%: $(O)/obj/tests/unit/%.o $(O)/tests/unit.a
 	@mkdir -p $(@D)
-	$(CC) -pthread $(CFLAGS) $(LDFLAGS) -o $@ $^ -lcmocka -lm
+	$(CC) -pthread $(CFLAGS) $(LDFLAGS) -o $@ $(filter %.o,$^) $(filter %.a,$^) -lcmocka -lm
+
+# These replace parts of the C library, so they stay out of the archive.
+$(O)/tests/unit/link_test $(O)/tests/unit/link_paths_test: $(call objects,tests/unit/link/*.c)
 
 $(O)/tests/unit/simulator_test: $(O)/obj/tests/unit/simulator_test.o \
 		$(filter-out %/main.o,$(SIMULATOR))

@@ -150,6 +150,7 @@ struct braid_peer {
 static_assert(sizeof(struct braid_peer) == 64, "device ABI");
 
 #define BRAID_PEER_ROOM 7
+#define BRAID_PEERS_SHOWN 1024 /* where a listing stops, since there can be far more */
 
 #define BRAID_RESPONSE_PHASE 0x1 /* set on the first pass over the ring, then alternating */
 

@@ -24,6 +24,7 @@ struct braid_device_info {
 	const char *capture; /* soft: the pcap file, or NULL; needed only to open it */
 	char node[32]; /* PCI: its name in /dev/infiniband */
 	struct {
+		char slot[24]; /* "0000:01:00.0" */
 		uint16_t domain;
 		uint8_t bus, device, function;
 	} pci;

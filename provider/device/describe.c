@@ -3,7 +3,16 @@
 
 #include <endian.h>
 
-#define MOST_PEERS 1024
+const char *device_status_text(int status)
+{
+#define STATUS_TEXT(name, text) text,
+	static const char *const texts[] = { BRAID_STATUSES(STATUS_TEXT) };
+#undef STATUS_TEXT
+
+	if (status < 0 || status >= BRAID_STATUS_COUNT)
+		return "the NIC gave a status that this provider does not know";
+	return texts[status];
+}
 
 const char *const braid_counter_names[BRAID_COUNTER_COUNT] = {
 #define COUNTER_NAME(name) #name,
@@ -43,7 +52,7 @@ void device_describe(struct braid_device *device, struct json *json)
 	json_close(json, '}');
 
 	json_open(json, "peers", '[');
-	for (uint32_t i = 0; i < MOST_PEERS; i++) {
+	for (uint32_t i = 0; i < BRAID_PEERS_SHOWN; i++) {
 		if ((i % BRAID_PEER_ROOM == 0 && device->backend->read_peers(device, i, peers)) ||
 		    !peers[i % BRAID_PEER_ROOM].port)
 			break;

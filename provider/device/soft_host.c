@@ -4,7 +4,6 @@
 #include <endian.h>
 #include <errno.h>
 #include <sched.h>
-#include <signal.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
 
@@ -244,19 +243,11 @@ void soft_host_forget(struct soft_host *host)
 	close_descriptors(host);
 }
 
-/* The thread inherits a full signal mask, so the program's handlers never run on it. */
 static int start_thread(struct soft_host *host)
 {
-	sigset_t all, saved;
-	int err;
-
 	host->lock = (pthread_mutex_t)OWNED_LOCK;
 	host->owner = getpid();
-	sigfillset(&all);
-	pthread_sigmask(SIG_SETMASK, &all, &saved);
-	err = pthread_create(&host->thread, NULL, service_thread, host);
-	pthread_sigmask(SIG_SETMASK, &saved, NULL);
-	return -err;
+	return braid_start_thread(&host->thread, service_thread, host);
 }
 
 static void interrupt(void *context, uint32_t cq)

@@ -144,6 +144,7 @@ static void parse_slot(const char *slot, struct braid_device_info *info)
 {
 	char *end;
 
+	snprintf(info->pci.slot, sizeof(info->pci.slot), "%.23s", slot);
 	info->pci.domain = strtoul(slot, &end, 16);
 	info->pci.bus = strtoul(end + 1, &end, 16);
 	info->pci.device = strtoul(end + 1, &end, 16);

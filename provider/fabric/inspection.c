@@ -3,7 +3,6 @@
 
 #include <errno.h>
 #include <inttypes.h>
-#include <signal.h>
 #include <stdlib.h>
 #include <sys/socket.h>
 #include <sys/un.h>
@@ -95,18 +94,12 @@ static bool listen_and_serve(struct inspector *inspector)
 	struct sockaddr_un address = { .sun_family = AF_UNIX };
 	int length = snprintf(address.sun_path + 1, sizeof(address.sun_path) - 1,
 			      INSPECTION_PREFIX "%d/%" PRIx64, getpid(), braid_random(NULL));
-	sigset_t all, saved;
-	int err;
 
 	if (bind(inspector->listener, (struct sockaddr *)&address,
 		 offsetof(struct sockaddr_un, sun_path) + 1 + length) ||
 	    listen(inspector->listener, BACKLOG))
 		return false;
-	sigfillset(&all);
-	pthread_sigmask(SIG_SETMASK, &all, &saved);
-	err = pthread_create(&inspector->thread, NULL, serve, inspector);
-	pthread_sigmask(SIG_SETMASK, &saved, NULL);
-	return !err;
+	return !braid_start_thread(&inspector->thread, serve, inspector);
 }
 
 struct inspector *inspector_start(void (*describe)(enum inspection_request, struct json *))

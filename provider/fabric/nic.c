@@ -46,13 +46,11 @@ static int nic_control(struct fid *fid, int command, void *argument)
 static int nic_tostr(const struct fid *fid, char *text, size_t size)
 {
 	const struct nic_description *nic = container_of(fid, struct nic_description, fid.fid);
-	const struct fi_pci_attr *pci = &nic->bus_attr.attr.pci;
 	size_t used = strnlen(text, size);
 	char bus[32] = "none";
 
 	if (nic->bus_attr.bus_type == FI_BUS_PCI)
-		snprintf(bus, sizeof(bus), "PCI %04x:%02x:%02x.%x", pci->domain_id, pci->bus_id,
-			 pci->device_id, pci->function_id);
+		snprintf(bus, sizeof(bus), "PCI %s", nic->device.pci.slot);
 	snprintf(text + used, size - used,
 		 "    nic:\n        name: %s\n        device: %s:%s, version %s\n"
 		 "        driver: %s\n        bus: %s\n        address: %s\n"

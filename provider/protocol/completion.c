@@ -1,12 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 #include "collective/wire.h"
+#include "provider/device/describe.h"
 #include "provider/protocol/internal.h"
 
 const char *msg_cause_text(int cause)
 {
-#define STATUS_CASE(name, text)   \
-	case BRAID_STATUS_##name: \
-		return text;
 #define CAUSE_CASE(name, text) \
 	case MSG_CAUSE_##name: \
 		return text;
@@ -15,11 +13,10 @@ const char *msg_cause_text(int cause)
 		return text;
 
 	switch (cause) {
-		BRAID_STATUSES(STATUS_CASE)
 		MSG_CAUSES(CAUSE_CASE)
 		COLL_OUTCOMES(OUTCOME_CASE)
 	default:
-		return "the NIC gave a status that this provider does not know";
+		return device_status_text(cause);
 	}
 }
 

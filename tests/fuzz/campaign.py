@@ -27,8 +27,8 @@ SUBJECTS = {
                *(f"nic/{name}.c" for name in ("admin", "cq", "qp", "region", "request"))],
     "vfio": ["qemu-device/vfio_*.c", "qemu-device/dma.c"],
     "switch": ["collective/*.c"],
-    "settings": ["lib/parse.c", "lib/inet.c", "nic/link/fault_spec.c", "*/options.c",
-                 "provider/fabric/settings.c", "provider/device/select.c",
+    "settings": ["lib/parse.c", "lib/inet.c", "lib/command.c", "nic/link/fault_spec.c",
+                 "*/options.c", "provider/fabric/settings.c", "provider/device/select.c",
                  "provider/device/soft_list.c"],
 }
 

@@ -1,6 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 /* Settings. The input's lines are read as values, as an environment, and as command lines. */
-#include <getopt.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -8,16 +7,6 @@
 #include "tests/fuzz/settings_readers.h"
 
 #define MOST_WORDS 160
-
-/* The option readers are written to be called once, and find their first word by optind. */
-static void restart_getopt(const char *ordering)
-{
-	int option;
-
-	optind = 0;
-	option = getopt(1, (char *[]){ "program", NULL }, ordering);
-	assert(option == -1 && optind == 1);
-}
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
@@ -33,9 +22,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	for (int i = 1; i < argc; i++)
 		read_value(argv[i]);
 	read_environment(argv + 1);
-	restart_getopt("+");
 	read_nic_options(argc, argv);
-	restart_getopt("-");
 	read_sim_options(argc, argv);
 
 	while (--argc)

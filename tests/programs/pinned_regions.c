@@ -4,10 +4,9 @@
 #include <sys/mman.h>
 
 #include "tests/programs/harness/message.h"
+#include "tests/programs/harness/pages.h"
 #include "tests/programs/harness/pattern.h"
 #include "tests/programs/harness/region.h"
-
-#define PAGE (4 * KIB)
 
 PROMISE(unmapped_page_refuses_remote_access_while_the_rest_works)
 {

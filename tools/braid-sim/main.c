@@ -3,15 +3,8 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "lib/command.h"
 #include "tools/braid-sim/simulation.h"
-
-#define EXIT_USAGE 2
-
-static int complain(const struct braid_error *error, int status)
-{
-	fprintf(stderr, "braid-sim: %s\n", error->text);
-	return status;
-}
 
 static int cannot_write(const char *name)
 {
@@ -32,7 +25,7 @@ static int simulate(const struct options *options, FILE *svg)
 	if ((runs[options->scenario] ?: run_completion)(&simulation, &report, svg))
 		report_end(&report);
 	else
-		status = complain(&simulation.world.error, EXIT_FAILURE);
+		status = braid_complain(&simulation.world.error, EXIT_FAILURE);
 	simulation_free(&simulation);
 	return status;
 }
@@ -59,7 +52,7 @@ int main(int argc, char **argv)
 	int status = EXIT_SUCCESS;
 
 	if (parse_sim_options(argc, argv, &options, &error))
-		return complain(&error, EXIT_USAGE);
+		return braid_complain(&error, EXIT_USAGE);
 	if (options.answer)
 		fputs(options.answer, stdout);
 	else

@@ -2,8 +2,8 @@
 #include "tools/braid-sim/options.h"
 
 #include <errno.h>
-#include <getopt.h>
 
+#include "lib/command.h"
 #include "lib/network.h"
 #include "lib/parse.h"
 
@@ -17,9 +17,6 @@
 #define DEFAULT_SIZE 2000000
 #define DEFAULT_SHARERS 6
 #define DEFAULT_INTERVAL (10 * PS_PER_MS)
-
-/* What getopt_long() returns for a bare word. */
-#define NOT_AN_OPTION 1
 
 const char *const scenario_names[SCENARIOS] = { "incast",  "permutation", "ring",
 						"sharing", "allreduce",	  "doubling" };
@@ -126,43 +123,44 @@ static int take_loss(const char *text, uint64_t *loss, struct braid_error *error
 	return 0;
 }
 
-/* The word is the argument at which getopt_long() found the option. */
-static int take_option(struct options *options, struct deferred *deferred, int option,
-		       const char *word, struct braid_error *error)
+struct line {
+	struct options *options;
+	struct deferred deferred;
+};
+
+static int take_option(void *context, int option, const char *value, struct braid_error *error)
 {
+	struct line *line = context;
+	struct options *options = line->options;
+	struct deferred *deferred = &line->deferred;
+
 	switch (option) {
-	case NOT_AN_OPTION:
-		if (deferred->scenario)
-			return braid_fail(error, -EINVAL,
-					  "unexpected argument \"%.80s\" (see --help)", word);
-		deferred->scenario = optarg;
-		return 0;
 	case 'n':
-		deferred->senders = optarg;
+		deferred->senders = value;
 		return 0;
 	case 'N':
-		deferred->hosts = optarg;
+		deferred->hosts = value;
 		return 0;
 	case 's':
-		deferred->size = optarg;
+		deferred->size = value;
 		return 0;
 	case 'l':
-		deferred->link = optarg;
+		deferred->link = value;
 		return 0;
 	case 'i':
-		deferred->interval = optarg;
+		deferred->interval = value;
 		return 0;
 	case 'w':
-		deferred->slow_links = optarg;
+		deferred->slow_links = value;
 		return 0;
 	case 'o':
-		deferred->oversubscribe = optarg;
+		deferred->oversubscribe = value;
 		return 0;
 	case 'r':
-		if (braid_parse_number(optarg, &options->seed))
+		if (braid_parse_number(value, &options->seed))
 			return 0;
 		return braid_fail(error, -EINVAL, "--seed takes a whole number, not \"%.80s\"",
-				  optarg);
+				  value);
 	case '1':
 		options->paths = 1;
 		return 0;
@@ -170,32 +168,34 @@ static int take_option(struct options *options, struct deferred *deferred, int o
 		options->untold = true;
 		return 0;
 	case 'b':
-		return take_count("--burst", optarg, 1, MOST_BURST, &options->burst, error);
+		return take_count("--burst", value, 1, MOST_BURST, &options->burst, error);
 	case 't':
 		options->fabric.trims = false;
 		return 0;
 	case 'p':
-		return take_loss(optarg, &options->fabric.loss, error);
+		return take_loss(value, &options->fabric.loss, error);
 	case 'f':
-		return take_time("--fail-link", optarg, 0, &options->fabric.fail_at, error);
+		return take_time("--fail-link", value, 0, &options->fabric.fail_at, error);
 	case 'j':
 		options->json = true;
 		return 0;
 	case 'g':
-		options->svg = optarg;
+		options->svg = value;
 		return 0;
-	case 'h':
-		options->answer = help;
-		return 0;
-	case 'V':
-		options->answer = "braid-sim " BRAID_VERSION "\n";
-		return 0;
-	case ':':
-		return braid_fail(error, -EINVAL, "%s needs a value (see --help)", word);
 	default:
-		return braid_fail(error, -EINVAL, "unknown option \"%.80s\" (see --help)", word);
+		if (deferred->scenario)
+			return braid_refuse_word(value, error);
+		deferred->scenario = value;
+		return 0;
 	}
 }
+
+static const struct braid_program program = {
+	.help = help,
+	.version = "braid-sim " BRAID_VERSION "\n",
+	.options = long_options,
+	.take = take_option,
+};
 
 static int take_scenario(struct options *options, const char *name, struct braid_error *error)
 {
@@ -309,8 +309,8 @@ static int settle(struct options *options, const struct deferred *deferred,
 
 int parse_sim_options(int argc, char **argv, struct options *options, struct braid_error *error)
 {
-	struct deferred deferred = { 0 };
-	int err = 0;
+	struct line line = { .options = options };
+	int err;
 
 	*options = (struct options){
 		.size = DEFAULT_SIZE,
@@ -320,18 +320,8 @@ int parse_sim_options(int argc, char **argv, struct options *options, struct bra
 		.burst = 1,
 		.paths = BRAID_MAX_PATHS,
 	};
-	while (!err && !options->answer) {
-		const char *word = argv[optind];
-		int option = getopt_long(argc, argv, "-:h", long_options, NULL);
-
-		if (option == -1)
-			break;
-		err = take_option(options, &deferred, option, word, error);
-	}
+	err = braid_read_command(&program, argc, argv, &line, &options->answer, error);
 	if (err || options->answer)
 		return err;
-	if (optind < argc)
-		return braid_fail(error, -EINVAL, "unexpected argument \"%.80s\" (see --help)",
-				  argv[optind]);
-	return settle(options, &deferred, error);
+	return settle(options, &line.deferred, error);
 }

@@ -11,12 +11,12 @@
 #include <unistd.h>
 
 #include "collective/switch/switch.h"
+#include "lib/command.h"
 #include "lib/system.h"
 #include "provider/device/port.h"
 #include "provider/device/soft.h"
 #include "tools/braid-switch/options.h"
 
-#define EXIT_USAGE 2
 #define RECEIVES 256
 
 /* It polls for this long after the last completion, since the next call is often close behind. */
@@ -197,12 +197,6 @@ static int set_up(struct server *server, const struct switch_options *options, s
 	return server->core ? 0 : braid_fail(error, -ENOMEM, "out of memory");
 }
 
-static int complain(const struct braid_error *error, int status)
-{
-	fprintf(stderr, "braid-switch: %s\n", error->text);
-	return status;
-}
-
 int main(int argc, char **argv)
 {
 	static struct server server = { .ends_at = NEVER };
@@ -214,11 +208,11 @@ int main(int argc, char **argv)
 
 	setvbuf(stdout, NULL, _IOLBF, 0);
 	if (parse_switch_options(argc, argv, &options, &error))
-		return complain(&error, EXIT_USAGE);
+		return braid_complain(&error, EXIT_USAGE);
 	if (options.answer)
 		return fputs(options.answer, stdout) < 0 ? EXIT_FAILURE : EXIT_SUCCESS;
 	if (set_up(&server, &options, &pin, &error))
-		return complain(&error, EXIT_FAILURE);
+		return braid_complain(&error, EXIT_FAILURE);
 	local = address_host(&server.port.qp.address);
 	printf("braid-switch: listening on %s\n", braid_format_host(&local, text));
 

@@ -2,8 +2,8 @@
 #include "tools/braid-switch/options.h"
 
 #include <errno.h>
-#include <getopt.h>
 
+#include "lib/command.h"
 #include "lib/parse.h"
 #include "nic/link/faults.h"
 #include "uapi/braid_admin.h"
@@ -45,56 +45,44 @@ static int take_timeout(const char *text, uint32_t *timeout_ms, struct braid_err
 	return 0;
 }
 
-/* The word is the argument at which getopt_long() found the option. */
-static int take_option(struct switch_options *options, int option, const char *word,
-		       struct braid_error *error)
+static int take_option(void *context, int option, const char *value, struct braid_error *error)
 {
+	struct switch_options *options = context;
 	struct braid_fault_spec spec;
 
 	switch (option) {
 	case 'l':
-		return braid_parse_service(optarg, true, &options->listen, error);
+		return braid_parse_service(value, true, &options->listen, error);
 	case 'P':
-		return braid_parse_service(optarg, false, &options->parent, error);
+		return braid_parse_service(value, false, &options->parent, error);
 	case 't':
-		return take_timeout(optarg, &options->timeout_ms, error);
+		return take_timeout(value, &options->timeout_ms, error);
 	case 'p':
-		return braid_parse_ports(optarg, &options->ports, error);
+		return braid_parse_ports(value, &options->ports, error);
 	case 'f':
-		options->faults = optarg;
-		return braid_faults_parse(optarg, &spec, error);
-	case 'h':
-		options->answer = help;
-		return 0;
-	case 'V':
-		options->answer = "braid-switch " BRAID_VERSION "\n";
-		return 0;
-	case ':':
-		return braid_fail(error, -EINVAL, "%s needs a value (see --help)", word);
+		options->faults = value;
+		return braid_faults_parse(value, &spec, error);
 	default:
-		return braid_fail(error, -EINVAL, "unknown option \"%.80s\" (see --help)", word);
+		return braid_refuse_word(value, error);
 	}
 }
+
+static const struct braid_program program = {
+	.help = help,
+	.version = "braid-switch " BRAID_VERSION "\n",
+	.options = long_options,
+	.take = take_option,
+};
 
 int parse_switch_options(int argc, char **argv, struct switch_options *options,
 			 struct braid_error *error)
 {
-	int err = 0;
+	int err;
 
 	*options = (struct switch_options){ .timeout_ms = DEFAULT_TIMEOUT_MS };
-	while (!err && !options->answer) {
-		const char *word = argv[optind];
-		int option = getopt_long(argc, argv, "+:h", long_options, NULL);
-
-		if (option == -1)
-			break;
-		err = take_option(options, option, word, error);
-	}
+	err = braid_read_command(&program, argc, argv, options, &options->answer, error);
 	if (err || options->answer)
 		return err;
-	if (optind < argc)
-		return braid_fail(error, -EINVAL, "unexpected argument \"%.80s\" (see --help)",
-				  argv[optind]);
 	return *options->listen.name ?
 		       0 :
 		       braid_fail(error, -EINVAL, "--listen HOST:PORT is required (see --help)");

@@ -8,8 +8,6 @@
 #include "lib/json.h"
 #include "provider/fabric/inspection.h"
 
-#define EXIT_USAGE 2
-
 struct request {
 	bool json;
 	pid_t pid; /* or zero, for all */

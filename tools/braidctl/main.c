@@ -1,17 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 /* braidctl: looks at Braid's NICs and at the processes that use them. */
 #include <errno.h>
-#include <getopt.h>
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "lib/error.h"
+#include "lib/command.h"
 #include "lib/parse.h"
 #include "tools/braidctl/braidctl.h"
-
-/* What getopt_long() returns for a bare word. */
-#define NOT_AN_OPTION 1
 
 static const char help[] =
 	"Usage: braidctl [--json] COMMAND [OPTION]...\n"
@@ -70,8 +66,7 @@ static int take_word(struct line *line, const char *word, struct braid_error *er
 		return 0;
 	}
 	if (line->command)
-		return braid_fail(error, -EINVAL, "unexpected argument \"%.80s\" (see --help)",
-				  word);
+		return braid_refuse_word(word, error);
 	for (size_t i = 0; i < ARRAY_SIZE(commands); i++) {
 		if (braid_is_word(word, commands[i].name)) {
 			line->command = &commands[i];
@@ -81,61 +76,50 @@ static int take_word(struct line *line, const char *word, struct braid_error *er
 	return braid_fail(error, -EINVAL, "unknown command \"%.80s\" (see --help)", word);
 }
 
-/* The word is the argument at which getopt_long() found the option. */
-static int take_option(struct line *line, int option, const char *word, struct braid_error *error)
+static int take_option(void *context, int option, const char *value, struct braid_error *error)
 {
+	struct line *line = context;
 	struct request *request = &line->request;
 	uint64_t number;
 
 	line->given[option] = true;
 	switch (option) {
-	case NOT_AN_OPTION:
-		return take_word(line, optarg, error);
+	case BRAID_BARE_WORD:
+		return take_word(line, value, error);
 	case 'p':
 	case 'c':
-		if (!braid_parse_number(optarg, &number) || !number || number > INT_MAX)
+		if (!braid_parse_number(value, &number) || !number || number > INT_MAX)
 			return braid_fail(error, -EINVAL,
 					  "%s takes a positive number, not \"%.80s\"",
-					  option == 'p' ? "--pid" : "--count", optarg);
+					  option == 'p' ? "--pid" : "--count", value);
 		if (option == 'p')
 			request->pid = (pid_t)number;
 		else
 			request->count = number;
 		return 0;
 	case 'i':
-		if (braid_parse_duration(optarg, SEC, &request->interval) &&
+		if (braid_parse_duration(value, SEC, &request->interval) &&
 		    request->interval >= 10 * MSEC && request->interval <= 3600 * SEC)
 			return 0;
 		return braid_fail(error, -EINVAL,
 				  "--interval takes a time from 10ms to an hour, not \"%.80s\"",
-				  optarg);
-	case 'h':
-	case 'V':
-		line->answer = option == 'h' ? help : "braidctl " BRAID_VERSION "\n";
-		return 0;
-	case ':':
-		return braid_fail(error, -EINVAL, "%s needs a value (see --help)", word);
-	case '?':
-		return braid_fail(error, -EINVAL, "unknown option \"%.80s\" (see --help)", word);
+				  value);
 	default:
 		return 0;
 	}
 }
 
+static const struct braid_program program = {
+	.help = help,
+	.version = "braidctl " BRAID_VERSION "\n",
+	.options = long_options,
+	.take = take_option,
+};
+
 static int parse(int argc, char **argv, struct line *line, struct braid_error *error)
 {
-	int err = 0;
+	int err = braid_read_command(&program, argc, argv, line, &line->answer, error);
 
-	while (!err && !line->answer && optind < argc) {
-		const char *word = argv[optind];
-		int option = getopt_long(argc, argv, "-:h", long_options, NULL);
-
-		if (option == -1)
-			break;
-		err = take_option(line, option, word, error);
-	}
-	while (!err && !line->answer && optind < argc)
-		err = take_word(line, argv[optind++], error);
 	if (err || line->answer)
 		return err;
 	if (!line->command)
@@ -160,10 +144,8 @@ int main(int argc, char **argv)
 	struct line line = {};
 	int status = EXIT_SUCCESS;
 
-	if (parse(argc, argv, &line, &error)) {
-		fprintf(stderr, "braidctl: %s\n", error.text);
-		return EXIT_USAGE;
-	}
+	if (parse(argc, argv, &line, &error))
+		return braid_complain(&error, EXIT_USAGE);
 	if (line.answer)
 		fputs(line.answer, stdout);
 	else if (line.command)

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "lib/address.h"
+#include "lib/command.h"
 #include "lib/parse.h"
 #include "lib/system.h"
 #include "provider/device/describe.h"
@@ -116,9 +117,6 @@ static void post(struct pinger *self, size_t length)
 /* Waits for a completion. Returns NULL for a success. */
 static const char *complete(struct pinger *self)
 {
-#define STATUS_TEXT(name, text) text,
-	static const char *const texts[] = { BRAID_STATUSES(STATUS_TEXT) };
-#undef STATUS_TEXT
 	const struct braid_backend *backend = self->device->backend;
 	const struct braid_cqe *cqe;
 	uint8_t status;
@@ -131,7 +129,7 @@ static const char *complete(struct pinger *self)
 	}
 	status = cqe->status;
 	cq_ring_consume(&self->cq);
-	return status ? texts[status < ARRAY_SIZE(texts) ? status : BRAID_STATUS_INVALID] : NULL;
+	return status ? device_status_text(status) : NULL;
 }
 
 static int compare_times(const void *left, const void *right)
@@ -193,12 +191,9 @@ static void add_paths(struct pinger *self, json_object *result)
 	static const char *const names[] = { "paths", "paths_working", "paths_failing",
 					     "packets_sent", "packets_resent" };
 	json_object *nic = object_written_by(describe_own_nic, self->device);
-	char slot[32];
 
-	snprintf(slot, sizeof(slot), "%04x:%02x:%02x.%x", self->info.pci.domain, self->info.pci.bus,
-		 self->info.pci.device, self->info.pci.function);
 	if (nic && device_is_pci(&self->info))
-		add_pci_peers(nic, slot);
+		add_pci_peers(nic, self->info.pci.slot);
 	for_each_item(peer, nic, "peers") {
 		if (strcmp(get_text(peer, "address"), get_text(result, "peer")) != 0)
 			continue;
@@ -294,12 +289,6 @@ static int parse_place(const struct request *request, struct braid_service *wher
 	return 0;
 }
 
-static int complain(const struct braid_error *error, int status)
-{
-	fprintf(stderr, "braidctl: %s\n", error->text);
-	return status;
-}
-
 int run_ping(const struct request *request)
 {
 	static struct pinger self;
@@ -308,13 +297,13 @@ int run_ping(const struct request *request)
 	int fd, status = EXIT_SUCCESS;
 
 	if (parse_place(request, &where, &error))
-		return complain(&error, EXIT_USAGE);
+		return braid_complain(&error, EXIT_USAGE);
 	if (set_up(&self, &error))
-		return complain(&error, EXIT_FAILURE);
+		return braid_complain(&error, EXIT_FAILURE);
 	fd = request->listens ? await_caller(&self, request, &where, &error) :
 				meeting_call(&where, &error);
 	if (fd < 0 || introduce(&self, fd, &error))
-		status = complain(&error, EXIT_FAILURE);
+		status = braid_complain(&error, EXIT_FAILURE);
 	else if (request->listens) /* The NIC does all the work, until the caller hangs up. */
 		braid_poll_until(&(struct pollfd){ .fd = fd, .events = POLLIN }, 1,
 				 braid_now() + LONGEST_VISIT);
