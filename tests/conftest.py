@@ -20,15 +20,15 @@ import contextlib
 
 import pytest
 
-from harness import build, checkers, cmocka, limits, namespaces, tally
-from harness.cluster import Clusters, Fabric, Guest
+from harness import build, checkers, cmocka, kernels, limits, namespaces, tally
+from harness.cluster import Clusters, Guest
 from harness.machine import Host
 from harness.sites import Site
 from harness.switches import switches
 
 
-def pytest_addoption(parser):
-    parser.addoption("--kernel", help="for the guests of tests that name none: 6.1, 7 or debug")
+def pytest_addoption(pluginmanager):
+    pluginmanager.register(kernels)
 
 
 def pytest_configure(config):
@@ -38,8 +38,7 @@ def pytest_configure(config):
 
 @pytest.fixture
 def fabric(request):
-    mark = request.node.get_closest_marker("fabric")
-    return Fabric(**{"kernel": request.config.getoption("kernel"), **(mark.kwargs if mark else {})})
+    return kernels.fabric_of(request.node)
 
 
 @pytest.fixture

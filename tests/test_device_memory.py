@@ -4,13 +4,15 @@
 import pytest
 
 from harness import build
+from harness.kernels import need_udmabuf
 from harness.promises import each_promise_of, keep
 
 CURE = "the NIC reaches only RAM (set FI_BRAID_HMEM=0"
 
 
 @each_promise_of("dmabufs")
-def test_dmabufs(cluster, promise):
+def test_dmabufs(cluster, fabric, promise):
+    need_udmabuf(fabric)
     keep(promise, cluster[0])
     assert cluster[0].traffic()["bytes_received"] > 0
 
@@ -18,8 +20,8 @@ def test_dmabufs(cluster, promise):
 @pytest.mark.long
 @pytest.mark.fabric(nodes=1, iommu=True)
 @each_promise_of("dmabufs")
-def test_dmabufs_behind_an_iommu(cluster, promise):
-    test_dmabufs(cluster, promise)
+def test_dmabufs_behind_an_iommu(cluster, fabric, promise):
+    test_dmabufs(cluster, fabric, promise)
 
 
 def test_soft_nic_offers_none(hosts):
@@ -40,9 +42,9 @@ def test_accelerator_address_is_refused_with_the_cure(cluster):
     assert f"it is not a dma-buf, and {CURE}" in result.stderr
 
 
-def test_another_devices_bar_is_refused_with_the_cure(cluster, tmp_path):
+def test_another_devices_bar_is_refused_with_the_cure(cluster, fabric, tmp_path):
     guest = cluster[0]
-    guest.run("insmod", build.kernel_module("bar_exporter", tmp_path)).check()
+    guest.run("insmod", build.kernel_module("bar_exporter", tmp_path, fabric.kernel)).check()
     try:
         (result,) = keep(("device_memory", "dmabuf_in_another_device_is_refused"), guest)
     finally:

@@ -7,6 +7,7 @@ import re
 
 import pytest
 
+from harness.kernels import need_udmabuf
 from harness.promises import each_promise_of, keep
 from harness.shell import ADMIN_TIMEOUT, PINNED, shell, until
 
@@ -58,8 +59,8 @@ def test_back_end(guest, promise):
 
 @each_promise_of("device_regions")
 def test_regions(guest, fabric, promise):
-    if "dmabuf" in promise[1] and fabric.kernel == "6.1":
-        pytest.skip("Debian builds Linux 6.1 without udmabuf")
+    if "dmabuf" in promise[1]:
+        need_udmabuf(fabric)
     keep(promise, guest)
 
 

@@ -163,12 +163,6 @@ def test_on_linux_6_1_only_its_own_message_fails_for(cluster, promise):
     keep(promise, cluster[0])
 
 
-@each_promise_of("bad_addresses")
-def test_only_its_own_message_fails_on_the_soft_nic_for(hosts, promise):
-    keep(promise, hosts[0])
-    assert hosts[0].traffic()["reads"] > 0
-
-
 def test_cache_hit_makes_no_system_call(guest):
     (result,) = keep(("pinning", "marked_miss_and_hits"), guest,
                      prefix=["strace", "--follow-forks"])

@@ -8,7 +8,7 @@ import pytest
 
 from braid_cluster import console
 
-from .cluster import Fabric
+from .kernels import fabric_of
 from .limits import DEFAULT_DEADLINE
 
 # A checker that has run out of room, or has reported once, may turn itself off.
@@ -49,14 +49,9 @@ def leaks(guest):
     return guest.run("sh", "-ec", _LEAKS).check().stdout
 
 
-def _fabric_of(item):
-    mark = item and item.get_closest_marker("fabric")
-    return Fabric(**mark.kwargs) if mark else Fabric()
-
-
 def pytest_collection_modifyitems(items):
     for item in items:
-        if (slowness := _fabric_of(item).slowness) > 1:
+        if (slowness := fabric_of(item).slowness) > 1:
             mark = item.get_closest_marker("deadline")
             seconds = mark.args[0] if mark else DEFAULT_DEADLINE
             item.add_marker(pytest.mark.deadline(seconds * slowness), append=False)
@@ -64,15 +59,16 @@ def pytest_collection_modifyitems(items):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtest_teardown(item, nextitem):
-    item.stash[_is_last] = _fabric_of(item) != _fabric_of(nextitem)
+    item.stash[_is_last] = fabric_of(item) != fabric_of(nextitem)
 
 
 @pytest.fixture(autouse=True)
 def checked_kernel(request):
-    if _fabric_of(request.node).kernel != "debug":
+    if fabric_of(request.node).kernel != "debug":
         yield
         return
-    assert request.node.get_closest_marker("long"), "`make test` has no time to build a kernel"
+    assert request.node.get_closest_marker("long") or request.config.getoption("kernel"), \
+        "`make test` has no time to build a kernel"
     guests = request.getfixturevalue("cluster")
     yield
     for guest in guests:
