@@ -13,7 +13,9 @@ WHOLE_PROGRAM ?= $(if $(filter file,$(origin CFLAGS)),-O3 -flto=auto -fno-plt)
 
 WARNINGS := -Wall -Wextra -Wno-unused-parameter -Wshadow -Wstrict-prototypes \
 	-Wmissing-prototypes -Wvla
-BRAID_CFLAGS := -std=gnu11 -I. -D_GNU_SOURCE -DBRAID_VERSION='"$(VERSION)"' -fPIC \
+VERSION_DEFINES := -DBRAID_VERSION='"$(VERSION)"' \
+	-DBRAID_MAJOR=$(word 1,$(subst ., ,$(VERSION))) -DBRAID_MINOR=$(word 2,$(subst ., ,$(VERSION)))
+BRAID_CFLAGS := -std=gnu11 -I. -D_GNU_SOURCE $(VERSION_DEFINES) -fPIC \
 	-fvisibility=hidden -fno-strict-aliasing -pthread $(WARNINGS)
 
 objects = $(patsubst %.c,$(O)/obj/%.o,$(sort $(wildcard $(1))))
@@ -64,11 +66,11 @@ $(O)/lib/libfabric/libbraid-fi.so: $(PLUG_IN)
 
 $(O)/bin/braid-nic: $(QEMU_DEVICE) $(NIC)
 	@mkdir -p $(@D)
-	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^ -ljson-c
+	$(CC) -pthread $(CFLAGS) $(LDFLAGS) -o $@ $^ -ljson-c
 
 $(O)/bin/braid-sim: $(SIMULATOR)
 	@mkdir -p $(@D)
-	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^
+	$(CC) -pthread $(CFLAGS) $(LDFLAGS) -o $@ $^
 
 $(O)/bin/braid-switch: $(SWITCH) $(NIC)
 	@mkdir -p $(@D)
@@ -77,10 +79,11 @@ $(O)/bin/braid-switch: $(SWITCH) $(NIC)
 $(O)/obj/tools/braidctl/%.o $(O)/tidy/tools/braidctl/%.ok: CPPFLAGS += $(NETLINK_INCLUDES)
 $(O)/bin/braidctl: $(CONTROL) $(NIC)
 	@mkdir -p $(@D)
-	$(CC) -pthread $(CFLAGS) $(LDFLAGS) -o $@ $^ -lfabric -ljson-c -lnl-3 -lpci
+	$(CC) -pthread $(CFLAGS) $(LDFLAGS) -o $@ $^ -lfabric -ljson-c -lnl-3 -lpci -ldl
 
 # It suits only the MPI whose compiler made it.
-$(O)/lib/libbraid-mpi.so: $(wildcard tools/braid-mpi/*.[ch]) lib/parse.c lib/system.c Makefile
+$(O)/lib/libbraid-mpi.so: $(wildcard tools/braid-mpi/*.[ch] lib/*.h uapi/*.h) lib/error.c lib/parse.c \
+		lib/system.c Makefile
 	@mkdir -p $(@D)
 	$(MPICC) $(BRAID_CFLAGS) $(CPPFLAGS) $(CFLAGS) -shared $(LDFLAGS) -o $@ $(filter %.c,$^) -lfabric
 
@@ -93,7 +96,7 @@ module:
 	$(MAKE) -C kernel KDIR=$(KDIR) BRAID_VERSION=$(VERSION) O=$(abspath $(O))
 
 # braid-cluster builds the guests' stack with their compilers, so it is installed with the source.
-SOURCE := Makefile collective kernel lib nic provider qemu-device tools uapi
+SOURCE := LICENSE LICENSES Makefile collective kernel lib nic provider qemu-device tools uapi
 SHARE := $(PREFIX)/share/braid
 # Quoted for spaces, and so with ~ expanded here.
 staged = '$(subst <,,$(subst <~/,$(HOME)/,<$(DESTDIR)$(1)))'

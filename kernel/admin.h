@@ -89,7 +89,7 @@ int braid_admin_run(struct braid_admin *admin, struct braid_request *request,
 /* The errno for the status of an answered request. */
 int braid_request_error(const struct braid_request *request);
 
-/* Runs a command that has no arguments and makes nothing. */
+/* Runs a command that takes one number and makes nothing. */
 int braid_admin_query(struct braid_admin *admin, enum braid_admin_opcode opcode, u64 argument,
 		      struct braid_response *response);
 

@@ -7,14 +7,11 @@
 
 #include "lib/parse.h"
 
-/* Where an IPv4 address starts within its IPv6 form. */
-#define IPV4_AT 12
-
 static const struct braid_ip ipv4_any = { .bytes = { [10] = 0xff, [11] = 0xff } };
 
 bool braid_is_ipv4(const struct braid_ip *ip)
 {
-	return !memcmp(ip->bytes, ipv4_any.bytes, IPV4_AT);
+	return !memcmp(ip->bytes, ipv4_any.bytes, BRAID_IPV4_AT);
 }
 
 bool braid_is_loopback(const struct braid_ip *ip)
@@ -27,8 +24,8 @@ bool braid_is_loopback(const struct braid_ip *ip)
 bool braid_is_unicast(const struct braid_ip *ip)
 {
 	if (braid_is_ipv4(ip))
-		return ip->bytes[IPV4_AT] != 0 && (ip->bytes[IPV4_AT] & 0xf0) != 0xe0 &&
-		       memcmp(&ip->bytes[IPV4_AT], "\xff\xff\xff\xff", 4) != 0;
+		return ip->bytes[BRAID_IPV4_AT] != 0 && (ip->bytes[BRAID_IPV4_AT] & 0xf0) != 0xe0 &&
+		       memcmp(&ip->bytes[BRAID_IPV4_AT], "\xff\xff\xff\xff", 4) != 0;
 	return ip->bytes[0] != 0xff && memcmp(ip->bytes, &in6addr_any, sizeof(ip->bytes)) != 0;
 }
 
@@ -49,7 +46,7 @@ static unsigned int parse_ip(const char *text, size_t length, struct braid_ip *i
 	if (!braid_trim(text, length, copy, sizeof(copy)))
 		return 0;
 	*ip = ipv4_any;
-	if (inet_pton(AF_INET, copy, &ip->bytes[IPV4_AT]) == 1)
+	if (inet_pton(AF_INET, copy, &ip->bytes[BRAID_IPV4_AT]) == 1)
 		return 32;
 	return inet_pton(AF_INET6, copy, ip->bytes) == 1 ? 128 : 0;
 }
@@ -135,7 +132,8 @@ const char *braid_format_host(const struct braid_host *host, char text[BRAID_HOS
 	bool ipv4 = braid_is_ipv4(&host->ip);
 	char ip[INET6_ADDRSTRLEN];
 
-	inet_ntop(ipv4 ? AF_INET : AF_INET6, &host->ip.bytes[ipv4 ? IPV4_AT : 0], ip, sizeof(ip));
+	inet_ntop(ipv4 ? AF_INET : AF_INET6, &host->ip.bytes[ipv4 ? BRAID_IPV4_AT : 0], ip,
+		  sizeof(ip));
 	if (host->port)
 		snprintf(text, BRAID_HOST_TEXT, ipv4 ? "%s:%u" : "[%s]:%u", ip, host->port);
 	else
@@ -149,7 +147,7 @@ bool braid_host_from_sockaddr(const struct sockaddr *address, struct braid_host 
 		const struct sockaddr_in *in = (const void *)address;
 
 		host->ip = ipv4_any;
-		memcpy(&host->ip.bytes[IPV4_AT], &in->sin_addr, sizeof(in->sin_addr));
+		memcpy(&host->ip.bytes[BRAID_IPV4_AT], &in->sin_addr, sizeof(in->sin_addr));
 		host->port = ntohs(in->sin_port);
 		return true;
 	}
@@ -170,7 +168,7 @@ socklen_t braid_host_to_sockaddr(const struct braid_host *host, struct sockaddr_
 
 	if (braid_is_ipv4(&host->ip)) {
 		*in = (struct sockaddr_in){ .sin_family = AF_INET, .sin_port = htons(host->port) };
-		memcpy(&in->sin_addr, &host->ip.bytes[IPV4_AT], sizeof(in->sin_addr));
+		memcpy(&in->sin_addr, &host->ip.bytes[BRAID_IPV4_AT], sizeof(in->sin_addr));
 		return sizeof(*in);
 	}
 	*in6 = (struct sockaddr_in6){ .sin6_family = AF_INET6, .sin6_port = htons(host->port) };

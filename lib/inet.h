@@ -8,6 +8,9 @@
 #include "lib/error.h"
 #include "lib/network.h"
 
+/* Where an IPv4 address lies in the bytes of a struct braid_ip. */
+#define BRAID_IPV4_AT 12
+
 struct braid_subnet {
 	struct braid_ip ip;
 	uint8_t prefix; /* of all 128 bits, so an IPv4 /24 is 120 */

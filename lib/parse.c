@@ -4,6 +4,8 @@
 
 #include <string.h>
 
+#include "uapi/braid_admin.h"
+
 #define SPACES " \t\r\n"
 #define BILLION 1000000000ULL
 
@@ -154,6 +156,17 @@ bool braid_parse_duration(const char *text, uint64_t bare_unit, uint64_t *nanose
 
 	text = take_decimal(text, &value);
 	return text && scale(&value, *skip_spaces(text) ? time_unit(text) : bare_unit, nanoseconds);
+}
+
+bool braid_parse_timeout(const char *text, uint32_t *milliseconds)
+{
+	uint64_t time;
+
+	if (!braid_parse_duration(text, SEC, &time) || time < MSEC ||
+	    time / MSEC > (uint64_t)BRAID_MAX_TIMEOUT_MS)
+		return false;
+	*milliseconds = time / MSEC;
+	return true;
 }
 
 bool braid_parse_size(const char *text, uint64_t *bytes)

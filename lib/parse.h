@@ -14,6 +14,8 @@ bool braid_is_word(const char *text, const char *word);
 bool braid_parse_number(const char *text, uint64_t *number);
 /* "200us", "1.5 s", "2min"; a bare number counts in bare_unit nanoseconds, unless that is 0. */
 bool braid_parse_duration(const char *text, uint64_t bare_unit, uint64_t *nanoseconds);
+/* A duration that a queue pair can have as its timeout: 1 ms to 12 hours. Bare, it is seconds. */
+bool braid_parse_timeout(const char *text, uint32_t *milliseconds);
 /* "4096", "64K", "1.5 GB", "256MiB"; every unit is a power of 1024. */
 bool braid_parse_size(const char *text, uint64_t *bytes);
 /* "0.5%" or "0.005"; from 0 to 1. */

@@ -5,8 +5,11 @@
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/random.h>
+#include <sys/signalfd.h>
 #include <time.h>
+#include <unistd.h>
 
 #include "lib/base.h"
 
@@ -50,4 +53,27 @@ int braid_start_thread(pthread_t *thread, void *(*run)(void *), void *argument)
 	err = pthread_create(thread, NULL, run, argument);
 	pthread_sigmask(SIG_SETMASK, &saved, NULL);
 	return -err;
+}
+
+int braid_catch_signals(int also, struct braid_error *error)
+{
+	sigset_t signals;
+	int fd;
+
+	signal(SIGPIPE, SIG_IGN);
+	sigemptyset(&signals);
+	sigaddset(&signals, SIGINT);
+	sigaddset(&signals, SIGTERM);
+	if (also)
+		sigaddset(&signals, also);
+	sigprocmask(SIG_BLOCK, &signals, NULL);
+	fd = signalfd(-1, &signals, SFD_NONBLOCK | SFD_CLOEXEC);
+	return fd < 0 ? braid_fail(error, -errno, "cannot catch signals: %s", strerror(errno)) : fd;
+}
+
+void descriptor_close(int *fd)
+{
+	if (*fd >= 0)
+		close(*fd);
+	*fd = -1;
 }

@@ -2,36 +2,18 @@
 /* braid-nic: the Braid NIC as a PCI device for QEMU. */
 #include <errno.h>
 #include <json-c/json.h>
-#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/signalfd.h>
 #include <unistd.h>
 
 #include "lib/command.h"
+#include "lib/system.h"
 #include "qemu-device/keeper.h"
 #include "qemu-device/listener.h"
 #include "qemu-device/loop.h"
 #include "qemu-device/options.h"
 #include "qemu-device/report.h"
 #include "qemu-device/seccomp.h"
-
-/* Returns a descriptor that is readable once we are asked to stop, or a negative errno. */
-static int catch_signals(struct braid_error *error)
-{
-	sigset_t stops;
-	int fd;
-
-	signal(SIGPIPE, SIG_IGN);
-	sigemptyset(&stops);
-	sigaddset(&stops, SIGTERM);
-	sigaddset(&stops, SIGINT);
-	sigprocmask(SIG_BLOCK, &stops, NULL);
-	fd = signalfd(-1, &stops, SFD_CLOEXEC);
-	if (fd < 0)
-		return braid_fail(error, -errno, "cannot catch signals: %s", strerror(errno));
-	return fd;
-}
 
 static void greet(const char *path, struct braid_link *link)
 {
@@ -54,7 +36,7 @@ static int serve(struct function *function, struct braid_link *link, const struc
 		.faults = options->faults,
 	};
 	const char *path = options->socket;
-	int stop_fd = catch_signals(error), listener, err;
+	int stop_fd = braid_catch_signals(0, error), listener, err;
 
 	if (stop_fd < 0)
 		return stop_fd;

@@ -53,11 +53,11 @@ $(O)/tests/unit/link_test $(O)/tests/unit/link_paths_test: $(call objects,tests/
 $(O)/tests/unit/simulator_test: $(O)/obj/tests/unit/simulator_test.o \
 		$(filter-out %/main.o,$(SIMULATOR))
 	@mkdir -p $(@D)
-	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^ -lcmocka
+	$(CC) -pthread $(CFLAGS) $(LDFLAGS) -o $@ $^ -lcmocka
 
 $(O)/tests/programs/confined: $(O)/obj/tests/programs/confined.o $(O)/obj/qemu-device/seccomp.o $(NIC)
 	@mkdir -p $(@D)
-	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^
+	$(CC) -pthread $(CFLAGS) $(LDFLAGS) -o $@ $^
 
 $(O)/tests/programs/%: $(O)/obj/tests/programs/%.o $(O)/tests/programs.a
 	@mkdir -p $(@D)

@@ -11,7 +11,7 @@ $(filter-out %/collectives,$(SPEED)): $(call objects,benchmarks/speed/me*.c)
 
 $(SPEED): $(O)/%: $(O)/obj/%.o $(call objects,lib/*.c)
 	@mkdir -p $(@D)
-	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^ $(LDLIBS)
+	$(CC) -pthread $(CFLAGS) $(LDFLAGS) -o $@ $^ $(LDLIBS)
 
 speed-programs: $(SPEED) all
 

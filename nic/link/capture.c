@@ -15,7 +15,6 @@
 #include "lib/inet.h"
 
 #define HOP_LIMIT 64
-#define IPV4_AT 12
 
 /* Times in nanoseconds, and packets that start with their IP header. */
 static const struct {
@@ -94,8 +93,8 @@ void capture_packet(struct capture *capture, const struct braid_host *from,
 	};
 	struct timespec now;
 
-	memcpy(&ipv4.saddr, from->ip.bytes + IPV4_AT, sizeof(ipv4.saddr));
-	memcpy(&ipv4.daddr, to->ip.bytes + IPV4_AT, sizeof(ipv4.daddr));
+	memcpy(&ipv4.saddr, from->ip.bytes + BRAID_IPV4_AT, sizeof(ipv4.saddr));
+	memcpy(&ipv4.daddr, to->ip.bytes + BRAID_IPV4_AT, sizeof(ipv4.daddr));
 	memcpy(&ipv6.ip6_src, &from->ip, sizeof(ipv6.ip6_src));
 	memcpy(&ipv6.ip6_dst, &to->ip, sizeof(ipv6.ip6_dst));
 	clock_gettime(CLOCK_REALTIME, &now);

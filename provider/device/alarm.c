@@ -7,14 +7,9 @@
 #include <sys/timerfd.h>
 #include <unistd.h>
 
-#define SOURCES 3
+#include "lib/system.h"
 
-void descriptor_close(int *fd)
-{
-	if (*fd >= 0)
-		close(*fd);
-	*fd = -1;
-}
+#define SOURCES 3
 
 static int include(int set, int fd)
 {

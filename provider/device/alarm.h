@@ -16,8 +16,6 @@ struct alarm {
 int alarm_open(struct alarm *alarm, int interrupt_fd);
 /* Makes *either a descriptor that is readable whenever one of the two is. */
 int descriptors_join(int first, int second, int *either);
-/* Leaves -1 behind, on which it does nothing. */
-void descriptor_close(int *fd);
 
 /* Async-signal-safe, and a forked child's call does not affect its parent. */
 void alarm_close(struct alarm *alarm);

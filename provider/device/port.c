@@ -5,6 +5,8 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 
+#include "lib/system.h"
+
 #define SEND_DEPTH 256
 
 /* A send keeps its slot for as long as its peer has no receive posted, so one peer gets few. */
@@ -34,22 +36,36 @@ static void post_receive(struct ring_port *port, uint32_t index)
 			     port->pin.region.key, index);
 }
 
-/* Returns NULL if memory is short. */
-static struct ring_port_lane *lane_to(struct ring_port *port, const struct braid_address *peer)
+static uint64_t hash_peer(const struct ring_port *port, const struct braid_address *peer)
 {
-	uint64_t hash = address_hash(peer, port->qp.address.nonce);
-	struct ring_port_lane *lane;
+	return address_hash(peer, port->qp.address.nonce);
+}
+
+static struct ring_port_lane *find_lane(struct ring_port *port, const struct braid_address *peer)
+{
+	uint64_t hash = hash_peer(port, peer);
 
 	hash_for_each_match(link, &port->lanes, hash) {
-		lane = container_of(link, struct ring_port_lane, by_peer);
+		struct ring_port_lane *lane = container_of(link, struct ring_port_lane, by_peer);
+
 		if (same_address(&lane->peer, peer))
 			return lane;
 	}
+	return NULL;
+}
+
+/* Returns NULL if memory is short. */
+static struct ring_port_lane *lane_to(struct ring_port *port, const struct braid_address *peer)
+{
+	struct ring_port_lane *lane = find_lane(port, peer);
+
+	if (lane)
+		return lane;
 	lane = malloc(sizeof(*lane));
 	if (lane) {
 		*lane = (struct ring_port_lane){ .peer = *peer };
 		list_init(&lane->held);
-		hash_insert(&port->lanes, &lane->by_peer, hash);
+		hash_insert(&port->lanes, &lane->by_peer, hash_peer(port, peer));
 	}
 	return lane;
 }
@@ -108,7 +124,7 @@ static bool is_timeout(enum braid_status status)
 static void take_those_behind(struct ring_port *port, const struct coll_transfer *failed,
 			      struct list *behind)
 {
-	struct ring_port_lane *lane = failed->lane;
+	struct ring_port_lane *lane = find_lane(port, &failed->peer);
 
 	list_for_each(struct coll_transfer, transfer, &port->waiting, link) {
 		if (same_address(&transfer->peer, &failed->peer))
@@ -202,6 +218,11 @@ void ring_port_flush(struct ring_port *port)
 		list_remove(&transfer->link);
 	}
 	qp_ring_flush(&port->qp);
+}
+
+uint64_t ring_port_deadline(const struct ring_port *port)
+{
+	return list_empty(&port->waiting) ? NEVER : braid_now() + RING_RETRY;
 }
 
 void ring_port_take(struct ring_port *port, const struct braid_cqe *cqe)

@@ -56,6 +56,8 @@ void ring_port_close(struct ring_port *port);
 void ring_port_take(struct ring_port *port, const struct braid_cqe *cqe);
 /* Hands the NIC what has been posted, as far as there is room. */
 void ring_port_flush(struct ring_port *port);
+/* When to flush again if no completion comes first, or NEVER. */
+uint64_t ring_port_deadline(const struct ring_port *port);
 /* Fails every transfer, and those that this gives rise to. The NIC must be done with them. */
 void ring_port_fail(struct ring_port *port);
 

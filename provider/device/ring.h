@@ -10,6 +10,9 @@
 
 #include "provider/device/backend.h"
 
+/* No interrupt tells of room in a send ring. */
+#define RING_RETRY MSEC
+
 struct cq_ring {
 	struct braid_rings rings;
 	struct braid_cq_control *control;

@@ -43,9 +43,10 @@ static int keep_named(const char *name, struct braid_device_info *infos, int cou
 		}
 	}
 	if (count)
-		return braid_fail(error, -ENODEV,
-				  "FI_BRAID_DEVICE=%s: no such NIC (try %s; rdma link lists all)",
-				  name, infos[0].name);
+		return braid_fail(
+			error, -ENODEV,
+			"FI_BRAID_DEVICE=%s: no such NIC (try %s; braidctl list shows all)", name,
+			infos[0].name);
 	return braid_fail(
 		error, -ENODEV,
 		"FI_BRAID_DEVICE=%s: this machine has no Braid PCI device (use soft, or run under braid-cluster)",

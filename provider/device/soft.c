@@ -7,8 +7,8 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 
+#include "lib/system.h"
 #include "nic/link/faults.h"
-#include "provider/device/alarm.h"
 #include "provider/device/memory.h"
 #include "provider/device/soft_host.h"
 

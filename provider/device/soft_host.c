@@ -8,7 +8,6 @@
 #include <unistd.h>
 
 #include "lib/system.h"
-#include "provider/device/alarm.h"
 #include "provider/device/lock.h"
 
 /* The service thread takes over once a whole period this long has passed without a poll. */

@@ -15,7 +15,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "provider/device/alarm.h"
+#include "lib/system.h"
 #include "provider/device/uverbs_call.h"
 #include "uapi/braid_abi.h"
 

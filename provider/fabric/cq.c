@@ -2,7 +2,6 @@
 /* Completion queues. Reading one is what moves its whole domain along. */
 #include <stdio.h>
 
-#include "collective/wire.h"
 #include "lib/inet.h"
 #include "provider/fabric/objects.h"
 
@@ -75,51 +74,6 @@ static ssize_t cq_read(struct fid_cq *fid, void *entries, size_t count)
 	return cq_readfrom(fid, entries, count, NULL);
 }
 
-int braid_fi_errno(uint8_t cause)
-{
-	switch (cause) {
-	case MSG_CAUSE_TRUNCATED:
-		return FI_ETRUNC;
-	case MSG_CAUSE_CANCELED:
-		return FI_ECANCELED;
-	case MSG_CAUSE_NO_MESSAGE:
-		return FI_ENOMSG;
-	case MSG_CAUSE_DEVICE_GONE:
-		return FI_ENODEV;
-	case MSG_CAUSE_COLLECTIVE + COLL_DISAGREED:
-		return FI_EINVAL;
-	case MSG_CAUSE_COLLECTIVE + COLL_NO_ROOM:
-		return FI_ENOSPC;
-	case MSG_CAUSE_COLLECTIVE + COLL_NOT_LENT:
-	case BRAID_STATUS_LOCAL_ACCESS:
-		return FI_EFAULT;
-	case BRAID_STATUS_UNREACHABLE:
-		return FI_ENETUNREACH;
-	case MSG_CAUSE_COLLECTIVE + COLL_NO_SWITCH:
-	case BRAID_STATUS_NEVER_ANSWERED:
-		return FI_EHOSTUNREACH;
-	case BRAID_STATUS_STOPPED_ANSWERING:
-		return FI_ETIMEDOUT;
-	case BRAID_STATUS_LARGE_LOST:
-		return FI_EMSGSIZE;
-	case MSG_CAUSE_COLLECTIVE + COLL_LEFT:
-	case MSG_CAUSE_COLLECTIVE + COLL_LOST:
-	case MSG_CAUSE_COLLECTIVE + COLL_STOPPED:
-	case MSG_CAUSE_COLLECTIVE + COLL_UNKNOWN:
-	case BRAID_STATUS_REMOTE_GONE:
-		return FI_ECONNRESET;
-	case MSG_CAUSE_COLLECTIVE + COLL_RANK_TAKEN:
-	case MSG_CAUSE_COLLECTIVE + COLL_REVOKED:
-	case BRAID_STATUS_REMOTE_JOB:
-	case BRAID_STATUS_REMOTE_ACCESS:
-		return FI_EACCES;
-	case BRAID_STATUS_REMOTE_ABORTED:
-		return FI_ECONNABORTED;
-	default:
-		return FI_EIO;
-	}
-}
-
 static const char *name_operation(uint64_t label)
 {
 	if (label & FI_COLLECTIVE)
@@ -144,18 +98,6 @@ static const char *explain(struct braid_fi_cq *cq, const struct msg_completion *
 	if (failure->cause != MSG_CAUSE_TRUNCATED)
 		braid_warn("%s", cq->error_text);
 	return cq->error_text;
-}
-
-void braid_fi_give_error_text(uint32_t version, const char *text, void **data, size_t *size)
-{
-	if (version >= FI_VERSION(1, 5) && *size && *data) {
-		*size = strlen(braid_fi_give_text(text, *data, *size)) + 1;
-		return;
-	}
-	/* Lent text has no size, or an entry that is reused would offer it as the caller's own. */
-	*data = (void *)text;
-	if (version >= FI_VERSION(1, 5))
-		*size = 0;
 }
 
 /* Field by field, since the structure has grown, and the caller's may be the shorter. */
@@ -196,18 +138,6 @@ static ssize_t cq_readerr(struct fid_cq *fid, struct fi_cq_err_entry *entry, uin
 	}
 	braid_fi_unlock(cq->domain);
 	return result;
-}
-
-const char *braid_fi_give_text(const char *text, char *buffer, size_t size)
-{
-	size_t length;
-
-	if (!buffer || !size)
-		return text;
-	length = strnlen(text, size - 1);
-	memmove(buffer, text, length);
-	buffer[length] = '\0';
-	return buffer;
 }
 
 static const char *cq_strerror(struct fid_cq *fid, int cause, const void *err_data, char *buffer,

@@ -108,14 +108,16 @@ static int open_parts(struct braid_fi_domain *domain, const struct fi_info *info
 {
 	int err;
 
-	if (info->caps & FI_COLLECTIVE && !settings_find_switch(settings, &domain->its_switch))
-		return -FI_EINVAL;
 	if (!hash_init(&domain->dmabufs))
 		return -FI_ENOMEM;
 	err = open_engine(info, settings, domain);
 	if (err)
 		return err;
-	err = braid_fi_waits_open(domain);
+	if (info->caps & FI_COLLECTIVE &&
+	    !settings_find_switch(settings, &domain->device.ip, &domain->its_switch))
+		err = -FI_EINVAL;
+	else
+		err = braid_fi_waits_open(domain);
 	if (err)
 		msg_engine_close(domain->engine);
 	return err;

@@ -68,7 +68,7 @@ static const struct fi_domain_attr domain_offer = {
 	.mr_iov_limit = 1,
 	.caps = REACH,
 	.max_err_data = BRAID_ERROR_TEXT,
-	.mr_cnt = BRAID_MAX_REGIONS,
+	.mr_cnt = BRAID_MAX_REGIONS - 1,
 	.tclass = FI_TC_BEST_EFFORT,
 };
 

@@ -1,6 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 /* The fid_nic in an fi_info, by which MPI and NCCL pick the NIC nearest to them. */
-#include <arpa/inet.h>
 #include <stdio.h>
 
 #include "lib/inet.h"
@@ -18,7 +17,7 @@ struct nic_description {
 	struct fi_bus_attr bus_attr;
 	struct fi_link_attr link_attr;
 	struct braid_device_info device;
-	char address[INET6_ADDRSTRLEN];
+	char address[BRAID_HOST_TEXT];
 	char vendor_id[8];
 	char device_id[8];
 	char device_version[8];
@@ -99,13 +98,7 @@ static void describe_pci(struct nic_description *nic)
 
 static void describe_link(struct nic_description *nic)
 {
-	const struct braid_ip *ip = &nic->device.ip;
-
-	if (braid_is_ipv4(ip))
-		inet_ntop(AF_INET, ip->bytes + sizeof(*ip) - sizeof(struct in_addr), nic->address,
-			  sizeof(nic->address));
-	else
-		inet_ntop(AF_INET6, ip->bytes, nic->address, sizeof(nic->address));
+	braid_format_host(&(struct braid_host){ .ip = nic->device.ip }, nic->address);
 	nic->link_attr = (struct fi_link_attr){
 		.address = nic->address,
 		.mtu = MSG_MAX_PACKET,

@@ -227,6 +227,8 @@ void braid_fi_eq_joined(struct braid_fi_eq *eq, struct braid_fi_event *event, st
 			uint8_t cause, const struct braid_host *host);
 
 int braid_fi_errno(uint8_t cause);
+/* Copies text to a caller's buffer if there is one, as the strerror calls do. */
+const char *braid_fi_give_text(const char *text, char *buffer, size_t size);
 /* Gives an error entry its text, in the caller's buffer if it has one. */
 void braid_fi_give_error_text(uint32_t version, const char *text, void **data, size_t *size);
 
@@ -246,13 +248,11 @@ typedef int braid_fi_post(struct msg_endpoint *endpoint, const struct msg_reques
 int braid_fi_post_translated(const struct braid_fi_ep *ep, struct msg_request request,
 			     void **descriptors, braid_fi_post *post);
 
-/* Copies text to a caller's buffer if there is one, as the strerror calls do. */
-const char *braid_fi_give_text(const char *text, char *buffer, size_t size);
 /* An endpoint's name is its address, with the protocol's version in the reserved byte. */
 int braid_fi_give_name(const struct braid_address *address, void *name, size_t *size);
 
-/* For a thread that is not the caller's: has the domain to itself, unless it returns false. */
-bool braid_fi_pause(struct braid_fi_domain *domain);
+/* For a thread that is not the caller's: has the domain to itself, or returns why not. */
+const char *braid_fi_pause(struct braid_fi_domain *domain);
 void braid_fi_resume(struct braid_fi_domain *domain);
 void braid_fi_give_way(struct braid_fi_domain *domain);
 

@@ -15,6 +15,9 @@
 #define PATIENCE_S 1
 #define POLL (100 * USEC)
 
+#define STUCK "a call into the provider has not returned for a second"
+#define NO_FENCE "the kernel refuses membarrier(2), without which it cannot be read safely"
+
 void braid_fi_give_way(struct braid_fi_domain *domain)
 {
 	/* Threads that poll take the lock again at once, so it would seldom be found free. */
@@ -34,35 +37,36 @@ static bool fence_all_threads(void)
 	       !syscall(SYS_membarrier, MEMBARRIER_CMD_PRIVATE_EXPEDITED, 0, 0);
 }
 
-static bool owner_leaves(struct braid_fi_domain *domain)
+static const char *await_owner(struct braid_fi_domain *domain)
 {
 	uint64_t deadline = braid_now() + PATIENCE_S * SEC;
 
 	if (!fence_all_threads())
-		return false;
+		return NO_FENCE;
 	while (__atomic_load_n(&domain->inside, __ATOMIC_ACQUIRE)) {
 		if (braid_now() > deadline)
-			return false;
+			return STUCK;
 		braid_poll_until(NULL, 0, braid_now() + POLL);
 	}
-	return true;
+	return NULL;
 }
 
-bool braid_fi_pause(struct braid_fi_domain *domain)
+const char *braid_fi_pause(struct braid_fi_domain *domain)
 {
 	struct timespec deadline;
+	const char *obstacle;
 
 	clock_gettime(CLOCK_REALTIME, &deadline);
 	deadline.tv_sec += PATIENCE_S;
 	__atomic_store_n(&domain->wanted, true, __ATOMIC_RELAXED);
 	if (pthread_mutex_timedlock(&domain->lock, &deadline)) {
 		__atomic_store_n(&domain->wanted, false, __ATOMIC_RELEASE);
-		return false;
+		return STUCK;
 	}
-	if (domain->shared || owner_leaves(domain))
-		return true;
-	braid_fi_resume(domain);
-	return false;
+	obstacle = domain->shared ? NULL : await_owner(domain);
+	if (obstacle)
+		braid_fi_resume(domain);
+	return obstacle;
 }
 
 void braid_fi_resume(struct braid_fi_domain *domain)

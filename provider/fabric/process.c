@@ -87,14 +87,15 @@ static void describe(enum inspection_request request, struct json *json)
 	json_open(json, "domains", '[');
 	lock_domains();
 	list_for_each(struct braid_fi_domain, domain, &domains, link) {
+		const char *obstacle = braid_fi_pause(domain);
+
 		json_open(json, NULL, '{');
 		json_text(json, "nic", domain->device.name);
-		if (braid_fi_pause(domain)) {
+		if (obstacle) {
+			json_text(json, "error", obstacle);
+		} else {
 			msg_engine_describe(domain->engine, request == INSPECT_PENDING, json);
 			braid_fi_resume(domain);
-		} else {
-			json_text(json, "error",
-				  "a call into the provider has not returned for a second");
 		}
 		json_close(json, '}');
 	}

@@ -78,14 +78,6 @@ struct fi_provider braid_provider = {
 	.cleanup = braid_fi_cleanup,
 };
 
-static uint32_t own_version(void)
-{
-	char *rest;
-	uint32_t major = strtoul(BRAID_VERSION, &rest, 10);
-
-	return FI_VERSION(major, strtoul(rest + 1, NULL, 10));
-}
-
 FI_EXT_INI;
 
 FI_EXT_INI
@@ -94,7 +86,7 @@ FI_EXT_INI
 		braid_warn("cannot start the provider: out of memory");
 		return NULL;
 	}
-	braid_provider.version = own_version();
+	braid_provider.version = FI_VERSION(BRAID_MAJOR, BRAID_MINOR);
 	/* The running library's, not the headers': one binary serves them all. */
 	braid_provider.fi_version = min_u64(fi_version(), NEWEST_API);
 	settings_define();

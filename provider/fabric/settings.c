@@ -10,7 +10,7 @@
 #include "provider/fabric/objects.h"
 
 #define PREFIX "FI_BRAID_"
-#define DEFAULT_TIMEOUT (10 * SEC)
+#define DEFAULT_TIMEOUT_MS 10000
 
 static const struct {
 	const char *name;
@@ -92,18 +92,16 @@ static int get(const char *name, char *text, size_t size, struct braid_error *er
 
 static int read_timeout(struct settings *settings, struct braid_error *error)
 {
-	uint64_t timeout = DEFAULT_TIMEOUT;
 	char text[64];
 
+	settings->timeout_ms = DEFAULT_TIMEOUT_MS;
 	if (get("TIMEOUT", text, sizeof(text), error))
 		return -EINVAL;
-	if (*text && (!braid_parse_duration(text, SEC, &timeout) || timeout < MSEC ||
-		      timeout / MSEC > (uint64_t)BRAID_MAX_TIMEOUT_MS))
+	if (*text && !braid_parse_timeout(text, &settings->timeout_ms))
 		return braid_fail(error, -EINVAL,
 				  "FI_BRAID_TIMEOUT=%s: not a time from 1 ms to 12 hours "
 				  "(write it as 30s, 500ms or 2min)",
 				  text);
-	settings->timeout_ms = timeout / MSEC;
 	return 0;
 }
 
@@ -160,14 +158,14 @@ bool settings_name_switch(const struct settings *settings)
 	return settings->its_switch.port;
 }
 
-bool settings_find_switch(const struct settings *settings, struct braid_host *host)
+bool settings_find_switch(const struct settings *settings, const struct braid_ip *own_ip,
+			  struct braid_host *host)
 {
 	struct braid_error error;
 
 	if (!settings_name_switch(settings))
 		return false;
-	if (!braid_resolve(&settings->its_switch, braid_is_ipv4(&settings->devices[0].ip), host,
-			   &error))
+	if (!braid_resolve(&settings->its_switch, braid_is_ipv4(own_ip), host, &error))
 		return true;
 	braid_warn("FI_BRAID_SWITCH: %s", error.text);
 	return false;

@@ -25,8 +25,9 @@ void settings_define(void);
 /* Returns false, having told the user why, if they cannot be honoured. */
 bool settings_read(struct settings *settings, bool soft_welcome);
 
-/* Both say why, if they return false. The second looks the switch's name up. */
+/* Both say why, if they return false. The second looks the switch's name up, in own_ip's family. */
 bool settings_name_switch(const struct settings *settings);
-bool settings_find_switch(const struct settings *settings, struct braid_host *host);
+bool settings_find_switch(const struct settings *settings, const struct braid_ip *own_ip,
+			  struct braid_host *host);
 
 #endif

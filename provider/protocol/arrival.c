@@ -19,6 +19,7 @@ static struct msg_envelope read_envelope(const struct msg_incoming *packet, uint
 	return (struct msg_envelope){
 		.length = le64toh(wire->length),
 		.data = has_data ? le64toh(wire->data) : 0,
+		.tagged = packet->flags & WIRE_TAGGED,
 		.has_data = has_data,
 	};
 }

@@ -93,9 +93,7 @@ void msg_member_tend(struct msg_member *member)
 
 uint64_t msg_member_deadline(const struct msg_member *member)
 {
-	uint64_t due = coll_member_deadline(&member->core);
-
-	return list_empty(&member->port.waiting) ? due : min_u64(due, braid_now() + MSG_RING_RETRY);
+	return min_u64(coll_member_deadline(&member->core), ring_port_deadline(&member->port));
 }
 
 const struct list *msg_member_calls(const struct msg_member *member)

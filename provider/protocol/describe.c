@@ -113,9 +113,10 @@ static void list_peer(struct listing *listing, const struct msg_peer *peer)
 		return;
 	list_for_each(struct msg_send, send, &peer->rendezvous->announced, done.link)
 		list_send(listing, UNMATCHED_SEND, send);
-	list_for_each(struct msg_completion, fetching, &peer->rendezvous->fetching, link)
-		list(listing, (struct entry){ UNFINISHED_RECEIVE, peer, fetching->tag,
-					      .tag = fetching->tag, .size = fetching->length });
+	list_for_each(struct msg_receive, receive, &peer->rendezvous->fetching, done.link)
+		list(listing,
+		     (struct entry){ UNFINISHED_RECEIVE, peer, receive->tagged,
+				     .tag = receive->done.tag, .size = receive->done.length });
 }
 
 static void describe_pending(const struct msg_endpoint *endpoint, struct json *json)

@@ -227,7 +227,7 @@ static uint64_t next_tending(const struct msg_endpoint *endpoint)
 		due = min_u64(due, msg_member_deadline(endpoint->member));
 	if (list_empty(&endpoint->scheduled))
 		return due;
-	return min_u64(due, braid_now() + (qp_ring_seemed_full(&endpoint->qp) ? MSG_RING_RETRY :
+	return min_u64(due, braid_now() + (qp_ring_seemed_full(&endpoint->qp) ? RING_RETRY :
 										OTHER_RETRY));
 }
 

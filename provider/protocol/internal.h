@@ -23,8 +23,6 @@
 #define MSG_MAX_COPIED MIB
 /* Bytes, records included, of one peer's messages that are fetched before they are matched. */
 #define MSG_MAX_PREFETCHED MIB
-/* No interrupt tells of room in a send ring. */
-#define MSG_RING_RETRY MSEC
 
 struct msg_engine {
 	struct braid_device *device;
@@ -214,6 +212,7 @@ struct msg_send {
 	bool offered; /* the window rode on the announcement, and no pull has come */
 	struct pin window;
 };
+static_assert(sizeof(struct msg_send) <= 328, "the documented cost of a send");
 
 struct msg_rma {
 	struct msg_completion done; /* linked on peer.backlog, or nowhere */
@@ -231,6 +230,7 @@ struct msg_rma {
 	uint8_t opcode;
 	bool reads; /* bytes come back */
 };
+static_assert(sizeof(struct msg_rma) <= 368, "the documented cost of an RMA operation");
 
 enum msg_fetch_state {
 	MSG_FETCH_DUE,
@@ -253,6 +253,7 @@ struct msg_receive {
 	struct msg_peer *peer; /* once matched */
 	struct msg_receive *carved_from;
 	enum msg_receive_kind kind;
+	bool tagged; /* once matched */
 	union {
 		struct {
 			struct match_receive match;
@@ -275,6 +276,7 @@ struct msg_receive {
 		} fetch;
 	};
 };
+static_assert(sizeof(struct msg_receive) <= 360, "the documented cost of a receive");
 
 enum msg_prefetch_stage {
 	MSG_PREFETCH_NONE,
@@ -292,6 +294,7 @@ struct msg_envelope {
 	uint64_t length;
 	uint64_t data;
 	uint64_t id; /* zero if it is eager */
+	bool tagged;
 	bool has_data;
 	bool has_window;
 	uint8_t cause; /* why an eager one will never be whole */

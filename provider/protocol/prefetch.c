@@ -50,7 +50,7 @@ static bool begin(struct msg_peer *peer, struct msg_arrival *arrival)
 	prefetch->receive.kind = MSG_RECEIVE_PREFETCH;
 	prefetch->receive.capacity = length;
 	prefetch->receive.buffer.pieces[0] = (struct iovec){ prefetch->bytes, length };
-	msg_receive_accept(&prefetch->receive, peer, 0, &arrival->envelope, NULL);
+	msg_receive_accept(&prefetch->receive, peer, arrival->match.tag, &arrival->envelope, NULL);
 	return true;
 }
 

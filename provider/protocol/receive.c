@@ -18,6 +18,7 @@ void msg_receive_accept(struct msg_receive *receive, struct msg_peer *peer, uint
 	struct msg_completion *done = &receive->done;
 
 	receive->peer = peer;
+	receive->tagged = envelope->tagged;
 	describe(done, tag, envelope);
 	if (unlikely(done->length > receive->capacity)) {
 		done->overflow = done->length - receive->capacity;

@@ -98,8 +98,7 @@ static void sleep_until(struct server *server, uint64_t due)
 
 	eventfd_read(server->device->interrupt_fd, &count);
 	cq_ring_arm(&server->cq, server->device);
-	if (!list_empty(&server->port.waiting))
-		due = min_u64(due, server->now + MSEC);
+	due = min_u64(due, ring_port_deadline(&server->port));
 	if (!cq_ring_peek(&server->cq))
 		braid_poll_until(fds, ARRAY_SIZE(fds), min_u64(due, server->ends_at));
 }
@@ -122,23 +121,6 @@ static void serve(struct server *server)
 			take_signals(server);
 		}
 	}
-}
-
-/* Before the NIC's thread starts. */
-static int catch_signals(struct server *server, struct braid_error *error)
-{
-	sigset_t signals;
-
-	sigemptyset(&signals);
-	sigaddset(&signals, SIGINT);
-	sigaddset(&signals, SIGTERM);
-	sigaddset(&signals, SIGUSR1);
-	sigprocmask(SIG_BLOCK, &signals, NULL);
-	signal(SIGPIPE, SIG_IGN);
-	server->signals = signalfd(-1, &signals, SFD_NONBLOCK | SFD_CLOEXEC);
-	return server->signals < 0 ?
-		       braid_fail(error, -errno, "cannot take signals: %s", strerror(errno)) :
-		       0;
 }
 
 static int open_nic(struct server *server, const struct switch_options *options,
@@ -179,8 +161,12 @@ static int set_up(struct server *server, const struct switch_options *options, s
 		.receive = receive,
 		.owner = server,
 	};
-	int err = catch_signals(server, error) ?: open_nic(server, options, &config.parent, error);
+	int err;
 
+	server->signals = braid_catch_signals(SIGUSR1, error);
+	if (server->signals < 0)
+		return server->signals;
+	err = open_nic(server, options, &config.parent, error);
 	if (err)
 		return err;
 	config.memory = mmap(NULL, SWITCH_MEMORY, PROT_READ | PROT_WRITE,

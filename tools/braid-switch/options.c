@@ -34,14 +34,10 @@ static const struct option long_options[] = {
 
 static int take_timeout(const char *text, uint32_t *timeout_ms, struct braid_error *error)
 {
-	uint64_t time;
-
-	if (!braid_parse_duration(text, SEC, &time) || time < MSEC ||
-	    time / MSEC > (uint64_t)BRAID_MAX_TIMEOUT_MS)
+	if (!braid_parse_timeout(text, timeout_ms))
 		return braid_fail(error, -EINVAL,
 				  "--timeout takes a time from 1ms to 12 hours, not \"%.80s\"",
 				  text);
-	*timeout_ms = time / MSEC;
 	return 0;
 }
 

@@ -145,9 +145,6 @@ static void explain_absence(struct doctor *doctor)
 
 static bool is_loaded(struct doctor *doctor)
 {
-	char *rest;
-	unsigned long major = strtoul(BRAID_VERSION, &rest, 10),
-		      minor = strtoul(rest + 1, NULL, 10);
 	struct fi_info *all = NULL;
 	bool loaded = false;
 
@@ -158,7 +155,7 @@ static bool is_loaded(struct doctor *doctor)
 		if (strcmp(each->fabric_attr->prov_name, "braid") != 0)
 			continue;
 		loaded = true;
-		if (version != FI_VERSION(major, minor))
+		if (version != FI_VERSION(BRAID_MAJOR, BRAID_MINOR))
 			find(doctor, true,
 			     "the provider is version %u.%u, and braidctl " BRAID_VERSION
 			     " (install one release, and check FI_PROVIDER_PATH)",

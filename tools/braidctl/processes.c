@@ -17,7 +17,6 @@
 #define LONGEST_ANSWER (64 * MIB)
 #define LISTENING " 00010000 "
 
-/* Returns NULL if no whole answer comes in time. */
 /* Root may be reading another user's answer, which must not drive its terminal. */
 static void make_harmless(char *bytes, size_t length, bool *escaped)
 {
@@ -30,6 +29,7 @@ static void make_harmless(char *bytes, size_t length, bool *escaped)
 	}
 }
 
+/* Returns NULL if no whole answer comes in time. */
 static json_object *read_answer(int process)
 {
 	struct pollfd readable = { .fd = process, .events = POLLIN };
