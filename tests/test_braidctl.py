@@ -209,11 +209,10 @@ def test_doctor_says_why_a_provider_does_not_load(hosts, tmp_path):
 
 
 def test_doctor_finds_a_provider_of_another_version(hosts, tmp_path):
-    library = (build.installed() / "lib/libfabric/libbraid-fi.so").read_bytes()
-    version = build.run(tool(hosts[0]), "--version").stdout.split()[1].encode() + b"\0"
-    (tmp_path / "libbraid-fi.so").write_bytes(library.replace(version, b"9" + version[1:]))
-    (problem,) = diagnose(hosts[0], env={"FI_PROVIDER_PATH": str(tmp_path)})
-    assert "the provider is version 9." in problem and "install one release" in problem
+    folder = tmp_path / "lib/libfabric"
+    build.make(f"O={tmp_path}", "CFLAGS=-O0", "VERSION=9.7.0", folder / "libbraid-fi.so").check()
+    (problem,) = diagnose(hosts[0], env={"FI_PROVIDER_PATH": str(folder)})
+    assert "the provider is version 9.7," in problem and "install one release" in problem
 
 
 def hiding(path, text):
