@@ -17,7 +17,7 @@ bool braid_is_ipv4(const struct braid_ip *ip)
 bool braid_is_loopback(const struct braid_ip *ip)
 {
 	if (braid_is_ipv4(ip))
-		return ip->bytes[12] == IN_LOOPBACKNET;
+		return ip->bytes[BRAID_IPV4_AT] == IN_LOOPBACKNET;
 	return !memcmp(ip, &in6addr_loopback, sizeof(*ip));
 }
 

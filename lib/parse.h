@@ -5,6 +5,8 @@
 
 #include "lib/base.h"
 
+#define BRAID_DEFAULT_TIMEOUT_MS 10000
+
 /* Copies length bytes as a string, less the spaces around them. False if that does not fit. */
 bool braid_trim(const char *text, size_t length, char *copy, size_t room);
 /* Whether text is this word, which is given in lower case. */

@@ -12,7 +12,7 @@ import pytest
 
 from harness import build
 from harness.cluster import Guest
-from harness.promises import Play
+from harness.promises import HARSH, Play
 
 AS_USER = ("runuser", "-u", "user", "--")
 VERBS = "/sys/class/infiniband/braid0/device/infiniband_verbs"
@@ -94,7 +94,7 @@ def test_stopped_process_is_listed_however_often_it_is_asked(hosts):
     assert "does not answer" in process["error"] and nic["error"] == process["error"]
 
 
-@pytest.mark.fabric(faults="drop=5%,dup=2%,corrupt=1%,reorder=20%")
+@pytest.mark.fabric(faults=HARSH)
 def test_stats_shows_rates_resends_and_paths_by_peer(hosts):
     with playing("two_ranks_keep_talking", *hosts) as ranks:
         line = [tool(hosts[0]), "stats", "--pid", ranks[0].pid]

@@ -7,17 +7,16 @@ import socket
 import pytest
 
 from harness import build
-from harness.promises import Play, keep, promises_of
+from harness.promises import HARSH, Play, keep, promises_of
 
 MIB = 1 << 20
-FAULTS = "drop=5%,dup=2%,corrupt=1%,reorder=20%"
 TIMEOUT = {"FI_BRAID_TIMEOUT": "2s"}
 
 EXACT = [promise for promise in promises_of("collectives") if "16_mib" not in promise[1]]
 OWN_TESTS = ("death", "join_that", "member_that_computes", "crowd")
 REFUSALS = [promise for promise in promises_of("groups") if not promise[1].startswith(OWN_TESTS)]
 
-under_faults = pytest.mark.fabric(faults=FAULTS)
+under_faults = pytest.mark.fabric(faults=HARSH)
 
 
 def each_of(promises):
@@ -124,14 +123,33 @@ def test_death_fails_every_member_in_time_and_frees_the_group(hosts, start_switc
         switch.await_empty()
 
 
-def test_death_costs_one_timeout_however_many_groups_wait(hosts, start_switch):
-    switch = start_switch()
+@pytest.mark.parametrize("victim", ["switch", "member"])
+def test_death_costs_one_timeout_however_many_groups_wait(hosts, start_switch, victim):
+    switch = start_switch("--timeout", "2s")
     playing, ranks = play("death_fails_a_crowd_of_groups_in_one_timeout", hosts[0],
+                          [switch.address] * 3)
+    for rank in range(3):
+        playing.expect(rank, "ready")
+    (switch if victim == "switch" else ranks.pop()).kill()
+    playing.announce("killed")
+    for rank in ranks:
+        rank.wait().check()
+    if victim == "member":
+        switch.await_empty()
+
+
+def test_join_after_an_unnoticed_outage_succeeds(hosts, start_switch):
+    switch = start_switch()
+    playing, ranks = play("join_that_follows_an_unnoticed_outage_succeeds", hosts[0],
                           [switch.address] * 3)
     for rank in range(3):
         playing.expect(rank, "ready")
     switch.kill()
     playing.announce("killed")
+    for rank in range(3):
+        playing.expect(rank, "computed")
+    start_switch(listen=switch.address)
+    playing.announce("restarted")
     for rank in ranks:
         rank.wait().check()
 

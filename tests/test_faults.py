@@ -5,11 +5,11 @@ from collections import Counter
 
 import pytest
 
-from harness.promises import each_promise_of, keep
+from harness.promises import HARSH, each_promise_of, keep
 
 MIB = 1 << 20
 
-pytestmark = pytest.mark.fabric(faults="drop=5%,dup=2%,corrupt=1%,reorder=20%")
+pytestmark = pytest.mark.fabric(faults=HARSH)
 
 
 def stream(sender, receiver):

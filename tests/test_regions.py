@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from harness.promises import LIMITED, each_promise_of, keep
+from harness.promises import HARSH, LIMITED, each_promise_of, keep
 
 
 def keep_one_sided(promise, machine):
@@ -36,7 +36,7 @@ def test_counting(backend, promise):
     assert backend[0].traffic()["bytes_received"] > 0
 
 
-@pytest.mark.fabric(faults="drop=5%,dup=2%,corrupt=1%,reorder=20%")
+@pytest.mark.fabric(faults=HARSH)
 @pytest.mark.parametrize("promise", [
     ("atomics", "sums_happen_exactly_once"),
     ("counting", "each_access_counts_once_at_both_ends_after_its_bytes"),

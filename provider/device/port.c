@@ -111,10 +111,11 @@ static void finish_all(struct ring_port *port, struct list *transfers, enum brai
 	}
 }
 
-static bool is_timeout(enum braid_status status)
+/* A read's large packets are the peer's, which has then answered to say that they are lost. */
+static bool met_silence(const struct coll_transfer *transfer, enum braid_status status)
 {
 	return status == BRAID_STATUS_NEVER_ANSWERED || status == BRAID_STATUS_STOPPED_ANSWERING ||
-	       status == BRAID_STATUS_LARGE_LOST;
+	       (status == BRAID_STATUS_LARGE_LOST && transfer->opcode != BRAID_OP_READ);
 }
 
 /*
@@ -178,7 +179,7 @@ static void settle_slot(struct ring_port *port, uint32_t index, enum braid_statu
 	port->slots_in_use--;
 
 	list_init(&behind);
-	if (is_timeout(status))
+	if (met_silence(transfer, status))
 		take_those_behind(port, transfer, &behind);
 	finish(port, transfer, status);
 	finish_all(port, &behind, status);

@@ -10,7 +10,6 @@
 #include "provider/fabric/objects.h"
 
 #define PREFIX "FI_BRAID_"
-#define DEFAULT_TIMEOUT_MS 10000
 
 static const struct {
 	const char *name;
@@ -94,7 +93,7 @@ static int read_timeout(struct settings *settings, struct braid_error *error)
 {
 	char text[64];
 
-	settings->timeout_ms = DEFAULT_TIMEOUT_MS;
+	settings->timeout_ms = BRAID_DEFAULT_TIMEOUT_MS;
 	if (get("TIMEOUT", text, sizeof(text), error))
 		return -EINVAL;
 	if (*text && !braid_parse_timeout(text, &settings->timeout_ms))

@@ -127,9 +127,12 @@ static void flush(struct msg_endpoint *endpoint)
 
 int msg_join(struct msg_endpoint *endpoint, const struct coll_join *join, struct coll_group **group)
 {
-	int err = endpoint->refusing ? -ENODEV :
-				       coll_join(&endpoint->member->core, join, braid_now(), group);
+	int err;
 
+	/* A timeout that is still unread would take the join with it, though the switch is back. */
+	msg_engine_progress(endpoint->engine);
+	err = endpoint->refusing ? -ENODEV :
+				   coll_join(&endpoint->member->core, join, braid_now(), group);
 	flush(endpoint);
 	return err;
 }

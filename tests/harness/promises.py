@@ -14,6 +14,9 @@ from .agent import POLL_SECONDS
 # A prefix for keep(): the usual locked-memory limit, which binds even root.
 LIMITED = ("prlimit", "--memlock=8388608", "setpriv", "--bounding-set=-ipc_lock")
 
+# With this seed a NIC loses its very first packet, so that even a short test must resend.
+HARSH = "drop=5%,dup=2%,corrupt=1%,reorder=20%,seed=10"
+
 
 def promises_of(program):
     """Each is (program, name)."""

@@ -77,7 +77,8 @@ enum manner {
 
 static struct message parting_message(int sender)
 {
-	static const size_t sizes[] = { SMALL, 60000, LARGE };
+	/* The last is enough packets for some to be lost. */
+	static const size_t sizes[] = { SMALL, 60000, 6 * LARGE };
 
 	return MESSAGE(.size = sender % MANNERS == INJECTS ? SMALL : sizes[sender / MANNERS],
 		       .seed = sender, .tag = sender);
@@ -134,7 +135,7 @@ PROMISE(sender_that_ends_at_once_still_delivers)
 	self = endpoint_open();
 	publish("name", &self->name, sizeof(self->name));
 	for (int i = 0; i < SENDERS; i++) {
-		if (parting_message(i).size == LARGE)
+		if (parting_message(i).size >= LARGE)
 			receives[i] = post_receive(self, just(parting_message(i)));
 	}
 	await(1, "gone");

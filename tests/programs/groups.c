@@ -289,32 +289,66 @@ PROMISE(death_fails_every_pending_call_in_time)
 }
 
 /* There are more groups than a port has sends under way to one peer. */
-PROMISE(death_fails_a_crowd_of_groups_in_one_timeout)
-{
-	static struct fid_mc *mcs[GROUPS];
-	static struct op *ops[GROUPS];
-	struct name names[PLAYERS];
+struct crowd {
 	struct member member;
+	struct name names[PLAYERS];
+	struct fid_mc *mcs[GROUPS];
+	struct op *ops[GROUPS];
+};
+
+/* Starts a call in each of many groups, once the test has killed something. Returns that time. */
+static uint64_t call_after_a_death(struct crowd *crowd)
+{
 	uint64_t died_by;
 
-	meet_players(&member, names);
+	meet_players(&crowd->member, crowd->names);
 	for (int i = 0; i < GROUPS; i++) {
-		mcs[i] = member_join(&member, names, PLAYERS);
-		must(-member_joined(&member));
+		crowd->mcs[i] = member_join(&crowd->member, crowd->names, PLAYERS);
+		must(-member_joined(&crowd->member));
 	}
 	announce("ready");
 	await(DIRECTOR, "killed");
 	died_by = braid_now();
 	for (int i = 0; i < GROUPS; i++)
-		ops[i] = post_sum(member.endpoint, mcs[i], usual(64));
+		crowd->ops[i] = post_sum(crowd->member.endpoint, crowd->mcs[i], usual(64));
+	return died_by;
+}
+
+static void expect_failures(struct crowd *crowd, uint64_t since)
+{
 	for (int i = 0; i < GROUPS; i++) {
-		for (; !ops[i]->done; progress())
-			require_prompt(died_by);
-		require(ops[i]->result.err);
+		for (; !crowd->ops[i]->done; progress())
+			require_prompt(since);
+		require(crowd->ops[i]->result.err);
 	}
 	for (int i = 0; i < GROUPS; i++)
-		must(fi_close(&mcs[i]->fid));
-	member_close(&member);
+		must(fi_close(&crowd->mcs[i]->fid));
+	member_close(&crowd->member);
+}
+
+PROMISE(death_fails_a_crowd_of_groups_in_one_timeout)
+{
+	static struct crowd crowd;
+
+	expect_failures(&crowd, call_after_a_death(&crowd));
+}
+
+/* The calls time out, and the switch comes back, while the member does not poll. */
+PROMISE(join_that_follows_an_unnoticed_outage_succeeds)
+{
+	static struct crowd crowd;
+	struct fid_mc *mc;
+
+	call_after_a_death(&crowd);
+	usleep(2 * peer_timeout() / USEC);
+	announce("computed");
+	while (!is_published(DIRECTOR, "restarted"))
+		usleep(1000);
+	mc = member_join(&crowd.member, crowd.names, PLAYERS);
+	must(-member_joined(&crowd.member));
+	must(-op_wait(post_sum(crowd.member.endpoint, mc, usual(64))));
+	must(fi_close(&mc->fid));
+	expect_failures(&crowd, braid_now());
 }
 
 /* Rank 2 ends without joining, or there is no switch. */

@@ -24,6 +24,9 @@ static void add_all(struct endpoint *self)
 				     target.address, target.key, FI_UINT64, FI_SUM, fetches[i]));
 		post(fi_atomic(self->ep, &one, 1, NULL, peer, target.address + 8, target.key,
 			       FI_UINT64, FI_SUM, adds[i]));
+		/* Those posted together share a few packets, of which none might be lost. */
+		if (i >= COUNT / 2 && i % 2)
+			op_wait(fetches[i]);
 	}
 	for (size_t i = 0; i < COUNT; i++) {
 		uint64_t former;

@@ -6,9 +6,6 @@
 #include "lib/command.h"
 #include "lib/parse.h"
 #include "nic/link/faults.h"
-#include "uapi/braid_admin.h"
-
-#define DEFAULT_TIMEOUT_MS 10000
 
 static const char help[] =
 	"Usage: braid-switch --listen HOST:PORT [OPTION]...\n"
@@ -75,7 +72,7 @@ int parse_switch_options(int argc, char **argv, struct switch_options *options,
 {
 	int err;
 
-	*options = (struct switch_options){ .timeout_ms = DEFAULT_TIMEOUT_MS };
+	*options = (struct switch_options){ .timeout_ms = BRAID_DEFAULT_TIMEOUT_MS };
 	err = braid_read_command(&program, argc, argv, options, &options->answer, error);
 	if (err || options->answer)
 		return err;
