@@ -291,18 +291,15 @@ PROMISE(lengths_around_each_threshold_are_exact)
 	tear_down();
 }
 
-PROMISE(barrier_waits_for_the_last)
+static void reach_barrier_in_turn(struct group *other)
 {
 	struct op *ops[MAX_PEERS] = {};
-	struct group other;
 
-	set_up();
-	other = team_join(&team);
 	for (int rank = 0; rank < team.size; rank++) {
 		struct call call = { FI_ALLGATHER, { .input = FI_UINT8 }, .count = 2 * KIB };
 
 		/* Time passes, by the measure of another group. */
-		start(&call, &other);
+		start(&call, other);
 		finish(&call);
 		for (int earlier = 0; earlier < rank; earlier++)
 			require(!ops[earlier]->done);
@@ -312,6 +309,17 @@ PROMISE(barrier_waits_for_the_last)
 	}
 	for (int rank = 0; rank < team.size; rank++)
 		must(-op_wait(ops[rank]));
+}
+
+/* Often enough that a lossy link is sure to lose some of it. */
+PROMISE(barrier_waits_for_the_last)
+{
+	struct group other;
+
+	set_up();
+	other = team_join(&team);
+	for (int round = 0; round < 20; round++)
+		reach_barrier_in_turn(&other);
 	team_leave(&team, &other);
 	tear_down();
 }
