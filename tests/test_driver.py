@@ -9,7 +9,7 @@ import pytest
 
 from harness.kernels import need_udmabuf
 from harness.promises import each_promise_of, keep
-from harness.shell import ADMIN_TIMEOUT, PINNED, shell, until
+from harness.shell import ADMIN_TIMEOUT, shell, until, until_pinned
 
 DRIVER = "/sys/bus/pci/drivers/braid"
 
@@ -156,8 +156,8 @@ def test_stopped_nic_delays_no_munmap_or_exit(guest):
     with stopped_nic(guest):
         shell(guest, "touch go")
         owner.wait().check()
-        assert shell(guest, f"echo {PINNED}") == "2\n"
-    until(guest, f"[ {PINNED} = 0 ]")
+        until_pinned(guest, 2)
+    until_pinned(guest, 0)
 
 
 def test_stopped_nic_delays_no_exit_and_keeps_its_pages(guest, slot):
@@ -170,8 +170,8 @@ def test_stopped_nic_delays_no_exit_and_keeps_its_pages(guest, slot):
         assert "ACTIVE" in shell(guest, "rdma link")
         shell(guest, f"echo 3 > {ADMIN_TIMEOUT}")
         until(guest, "rdma link | grep -q DOWN")
-        assert shell(guest, f"echo {PINNED}") == "1\n"
-    until(guest, f"[ {PINNED} = 0 ]")
+        until_pinned(guest, 1)
+    until_pinned(guest, 0)
     assert "stopped answering" in str(guest.run(guest.program("device_test"),
                                                 "region_is_written_in_place"))
     shell(guest, f"echo 30 > {ADMIN_TIMEOUT}; echo 1 > {DRIVER}/{slot}/reset")

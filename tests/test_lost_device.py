@@ -14,7 +14,7 @@ import pytest
 from harness.agent import POLL_SECONDS
 from harness.process import publish
 from harness.promises import keep
-from harness.shell import ADMIN_TIMEOUT, PINNED, shell, until
+from harness.shell import ADMIN_TIMEOUT, PINNED, shell, until, until_pinned
 
 STEP_SECONDS = 120
 JOB_SECONDS = 280
@@ -74,7 +74,7 @@ each_removal = pytest.mark.parametrize("away, back", [
 def take_away_and_bring_back(peer, victim, away, back):
     traffic = Traffic(peer, victim)
     victim.fault(away)
-    assert shell(victim, f"echo {PINNED}") == "0\n"
+    until_pinned(victim, 0)
     traffic.reach("failed", 1, 0)
     if back:
         assert shell(victim, "rdma link") == ""
@@ -105,7 +105,7 @@ def test_nic_that_wakes_writes_to_nothing_that_was_given_back(peer, victim):
     assert int(shell(victim, f"echo {PINNED}")) > 0
     victim.fault("nic-continue")
     victim.fault("reset")
-    assert shell(victim, f"echo {PINNED}") == "0\n"
+    until_pinned(victim, 0)
     traffic.begins_again()
     require_health(peer, victim)
 
@@ -121,7 +121,7 @@ def test_tasks_that_wait_for_a_stopped_nic_can_be_killed(peer, victim):
         assert process.wait().status == -signal.SIGKILL
     assert int(shell(victim, f"echo {PINNED}")) > 0
     victim.fault("nic-continue")
-    until(victim, f"[ {PINNED} = 0 ]")
+    until_pinned(victim, 0)
     shell(victim, f"echo 30 > {ADMIN_TIMEOUT}")
     traffic.reach("failed", 0)
     require_health(peer, victim)
@@ -146,7 +146,7 @@ def test_killed_nic_is_replaced(peer, victim):
     give_up_soon(victim)
     traffic.reach("failed", 1, 0)
     victim.fault("nic-restart")
-    assert shell(victim, f"echo {PINNED}") == "0\n"
+    until_pinned(victim, 0)
     traffic.begins_again()
     require_health(peer, victim)
 
@@ -157,7 +157,7 @@ def test_nic_killed_with_doorbells_unread_is_replaced(peer, victim):
     give_up_soon(victim)  # by now the driver's heartbeat has rung one
     victim.fault("nic-restart")
     traffic.reach("failed", 1, 0)
-    assert shell(victim, f"echo {PINNED}") == "0\n"
+    until_pinned(victim, 0)
     traffic.begins_again()
 
 

@@ -10,7 +10,7 @@ from collections import Counter
 import pytest
 
 from harness.promises import Play
-from harness.shell import PINNED, shell, until
+from harness.shell import shell, until_pinned
 
 SEATS = 4
 FIRST_RANK = 16
@@ -85,7 +85,7 @@ def test_20_minutes_among_guests_and_soft_nics_leak_nothing(cluster, hosts):
     before = [memory_of(guest) for guest in cluster]
     soak([*cluster, *hosts], seconds=20 * 60, lull=10, timeout="20s", disturb=disturb)
     for guest, former in zip(cluster, before):
-        until(guest, f"[ {PINNED} = 0 ]")
+        until_pinned(guest, 0)
         traffic, memory = guest.traffic(), memory_of(guest)
         print(guest.name, dict(traffic), former, memory)
         assert all(memory[holder] - former[holder] < MOST_GROWTH_KIB for holder in memory)

@@ -10,6 +10,7 @@ from braid_cluster import console
 
 from .kernels import fabric_of
 from .limits import DEFAULT_DEADLINE
+from .shell import PINNED
 
 # A checker that has run out of room, or has reported once, may turn itself off.
 _STATE = """
@@ -22,7 +23,7 @@ _STATE = """
 
 # kmemleak passes over what is under 5 s old, or has changed since the scan before. It refuses to
 # scan if it has turned itself off.
-_LEAKS = """
+_LEAKS = f"""
     rmmod braid ib_uverbs ib_core
     cd /sys/kernel/debug
     echo scan > kmemleak
@@ -30,8 +31,7 @@ _LEAKS = """
     echo scan > kmemleak
     cat kmemleak dma-api/dump
     echo clear > kmemleak
-    awk '/foll_pin_acquired/ {n += $2} /foll_pin_released/ {n -= $2}
-         END {if (n) print n, "pages are still pinned"}' /proc/vmstat
+    [ {PINNED} = 0 ] || echo {PINNED} pages are still pinned
     modprobe braid
 """
 

@@ -2,7 +2,10 @@
 """Shell scripts on a machine, and words for them that concern a guest's driver."""
 
 ADMIN_TIMEOUT = "/sys/module/braid/parameters/admin_timeout"
-PINNED = ("$(awk '/foll_pin_acquired/ {n += $2} /foll_pin_released/ {n -= $2} END {print n}' "
+
+# The kernel's two counters each lag by several pages, unless they are refreshed.
+PINNED = ("$(echo 1 > /proc/sys/vm/stat_refresh; "
+          "awk '/foll_pin_acquired/ {n += $2} /foll_pin_released/ {n -= $2} END {print n}' "
           "/proc/vmstat)")
 
 
@@ -14,3 +17,9 @@ def shell(machine, script):
 def until(machine, condition):
     __tracebackhide__ = True
     shell(machine, f"until {condition}; do sleep 0.1; done")
+
+
+def until_pinned(guest, pages):
+    """It waits, since virtiofs pins pages too, for as long as anyone's read or write takes."""
+    __tracebackhide__ = True
+    until(guest, f"[ {PINNED} = {pages} ]")

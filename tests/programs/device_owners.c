@@ -11,6 +11,7 @@
 #include <unistd.h>
 
 #include "tests/programs/harness/bare_device.h"
+#include "tests/programs/harness/pages.h"
 #include "tests/programs/harness/promise.h"
 
 #define WRITABLE (PROT_READ | PROT_WRITE)
@@ -158,23 +159,12 @@ PROMISE(registered_memory_is_unmapped_and_its_owner_exits)
 	require(!*region.fresh && !*device->gone);
 }
 
-static long pinned_pages(void)
+/* The counters lag, so it may be true for a while after the last page has gone. */
+static bool any_page_is_pinned(void)
 {
-	FILE *stream = fopen("/proc/vmstat", "re");
-	char line[128];
-	long pages = 0;
+	uint64_t released = vmstat("nr_foll_pin_released");
 
-	require(stream);
-	while (fgets(line, sizeof(line), stream)) {
-		long value = strtol(line + strcspn(line, " "), NULL, 10);
-
-		if (strstr(line, "foll_pin_acquired"))
-			pages += value;
-		else if (strstr(line, "foll_pin_released"))
-			pages -= value;
-	}
-	fclose(stream);
-	return pages;
+	return vmstat("nr_foll_pin_acquired") != released;
 }
 
 enum ending {
@@ -216,7 +206,7 @@ static void live_one_life(enum ending ending, int started)
 
 PROMISE(closed_and_killed_processes_leave_nothing_behind)
 {
-	long rounds = strtol(getenv("ROUNDS") ?: "45", NULL, 10), pinned = pinned_pages();
+	long rounds = strtol(getenv("ROUNDS") ?: "45", NULL, 10);
 	uint64_t seed = 1;
 
 	open_queues();
@@ -241,6 +231,6 @@ PROMISE(closed_and_killed_processes_leave_nothing_behind)
 	}
 	/* Exit does not wait for the NIC, so this must; the test's time limit ends a leak. */
 	while (counter(BRAID_COUNTER_live_cqs) != 1 || counter(BRAID_COUNTER_live_qps) != 1 ||
-	       counter(BRAID_COUNTER_live_regions) || pinned_pages() > pinned)
+	       counter(BRAID_COUNTER_live_regions) || any_page_is_pinned())
 		usleep(1000);
 }
