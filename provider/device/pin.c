@@ -36,7 +36,7 @@ void pinner_destroy(struct pinner *pinner)
 
 void pinners_before_fork(void)
 {
-	pinners.locked_for_fork = lock_unless_stuck(&pinners.lock);
+	pinners.locked_for_fork = lock_unless_stuck(&pinners.lock, FORK_PATIENCE_SECONDS);
 }
 
 void pinners_after_fork(bool in_child)

@@ -205,7 +205,7 @@ enum braid_status soft_host_command(struct soft_host *host, const struct braid_c
 void soft_host_counters(struct soft_host *host, struct braid_response *response)
 {
 	struct braid_command command = { .bytes = { 0 } };
-	bool locked = lock_unless_stuck(&host->lock);
+	bool locked = lock_unless_stuck(&host->lock, 1);
 
 	command.opcode = htole32(BRAID_ADMIN_READ_COUNTERS);
 	braid_nic_admin(host->nic, &command, response);
@@ -216,7 +216,7 @@ void soft_host_counters(struct soft_host *host, struct braid_response *response)
 void soft_host_hold(struct soft_host *host, bool held)
 {
 	if (held)
-		host->held = lock_unless_stuck(&host->lock);
+		host->held = lock_unless_stuck(&host->lock, FORK_PATIENCE_SECONDS);
 	else if (host->held)
 		pthread_mutex_unlock(&host->lock);
 }

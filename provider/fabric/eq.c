@@ -319,7 +319,7 @@ static int eq_close(struct fid *fid)
 
 void braid_fi_eqs_before_fork(void)
 {
-	locked_for_fork = lock_unless_stuck(&lock);
+	locked_for_fork = lock_unless_stuck(&lock, FORK_PATIENCE_SECONDS);
 }
 
 void braid_fi_eqs_after_fork(bool in_child)

@@ -36,7 +36,7 @@ static void before_fork(void)
 {
 	lock_domains();
 	list_for_each(struct braid_fi_domain, domain, &domains, link) {
-		domain->locked_for_fork = lock_unless_stuck(&domain->lock);
+		domain->locked_for_fork = lock_unless_stuck(&domain->lock, FORK_PATIENCE_SECONDS);
 		msg_engine_hold(domain->engine, true);
 	}
 	pinners_before_fork();

@@ -296,6 +296,28 @@ static void counters_can_be_read_by_the_thread_that_holds_the_nic(void **state)
 	assert_int_equal(counters[BRAID_COUNTER_live_regions], 1);
 }
 
+static void *read_counters(void *counters)
+{
+	soft->read_counters(a->device, counters);
+	return NULL;
+}
+
+/* To a handler that interrupts the taking of the lock, its holder seems to be another thread. */
+static void counters_do_not_wait_for_a_holder_that_never_lets_go(void **state)
+{
+	uint64_t counters[BRAID_COUNTER_COUNT] = { 0 };
+	uint64_t deadline = braid_now() + PATIENCE;
+	pthread_t reader;
+
+	open_node(a, NULL);
+	soft->hold(a->device, true);
+	assert_int_equal(pthread_create(&reader, NULL, read_counters, counters), 0);
+	assert_int_equal(pthread_join(reader, NULL), 0);
+	soft->hold(a->device, false);
+	assert_true(braid_now() < deadline);
+	assert_int_equal(counters[BRAID_COUNTER_live_regions], 1);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -311,6 +333,8 @@ int main(void)
 			burst_shares_packets_and_goes_though_its_sender_never_returns, close_nodes),
 		cmocka_unit_test_teardown(idle_nic_sleeps, close_nodes),
 		cmocka_unit_test_teardown(counters_can_be_read_by_the_thread_that_holds_the_nic,
+					  close_nodes),
+		cmocka_unit_test_teardown(counters_do_not_wait_for_a_holder_that_never_lets_go,
 					  close_nodes),
 		cmocka_unit_test_teardown(service_thread_takes_no_signal, close_nodes),
 		cmocka_unit_test_teardown(forked_child_closes_without_harming_its_parent,
