@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 #include <linux/dma-mapping.h>
 #include <linux/interrupt.h>
+#include <linux/log2.h>
 #include <linux/module.h>
 #include <linux/slab.h>
 
@@ -48,6 +49,11 @@ static void hand_back_finished(struct work_struct *work)
 	}
 }
 
+static void ring_doorbell(struct braid_admin *admin)
+{
+	writel(admin->commands, admin->function->regs + BRAID_REG_ADMIN_DOORBELL);
+}
+
 static void fill_ring(struct braid_admin *admin)
 {
 	u32 before = admin->commands;
@@ -64,7 +70,7 @@ static void fill_ring(struct braid_admin *admin)
 		list_move_tail(&request->link, &admin->posted);
 	}
 	if (admin->commands != before)
-		writel(admin->commands, admin->function->regs + BRAID_REG_ADMIN_DOORBELL);
+		ring_doorbell(admin);
 }
 
 static const struct braid_response *next_response(struct braid_admin *admin)
@@ -279,6 +285,12 @@ static unsigned int count_silence(struct braid_admin *admin)
 	else if (admin->health == BRAID_ALIVE)
 		enqueue(admin, &admin->heartbeat);
 	seconds = admin->silent_seconds;
+	/*
+	 * A failed NIC's interrupt may have been lost, or merged with an answer's, and
+	 * a doorbell gets another. Few are rung, since a stopped NIC reads none.
+	 */
+	if (admin->health == BRAID_ALIVE && is_power_of_2(seconds))
+		ring_doorbell(admin);
 	spin_unlock_irq(&admin->lock);
 	wake_up_all(&admin->progress);
 	return seconds;

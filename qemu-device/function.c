@@ -103,6 +103,8 @@ static void run_command(struct function *function)
 
 static void run_commands(struct function *function, uint32_t posted)
 {
+	if (function->state == BRAID_STATE_FAILED)
+		raise_vector(function, BRAID_VECTOR_ADMIN);
 	if (function->state != BRAID_STATE_RUNNING || posted == function->commands_done)
 		return;
 	if (posted - function->commands_done > BRAID_ADMIN_DEPTH)

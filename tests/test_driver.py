@@ -178,16 +178,16 @@ def test_stopped_nic_delays_no_exit_and_keeps_its_pages(guest, slot):
     run_case(guest, "region_is_written_in_place")
 
 
-def test_nic_that_reports_failure_is_given_up_at_once(guest, slot):
-    """Without bus mastering a command fails the NIC, whose interrupt must wait until it is back."""
+def test_nic_that_reports_failure_is_given_up_though_its_interrupt_is_lost(guest, slot):
+    """Without bus mastering a command fails the NIC, which cannot interrupt either."""
     try:
         with woken_sleeper(guest):
             shell(guest, f"""
                 echo 3600 > {ADMIN_TIMEOUT}
-                setpci -s {slot} CAP_MSIX+2.w=4000:4000 COMMAND=0:4
+                setpci -s {slot} COMMAND=0:4
                 rdma statistic show link braid0/1 > /dev/null 2>&1 &
                 until grep -q braid_admin_run /proc/$!/stack; do sleep 0.1; done
-                setpci -s {slot} COMMAND=4:4 CAP_MSIX+2.w=0:4000""")
+                setpci -s {slot} COMMAND=4:4""")
             until(guest, "rdma link | grep -q DOWN")
     finally:
         shell(guest, f"echo 30 > {ADMIN_TIMEOUT}; echo 1 > {DRIVER}/{slot}/reset")
