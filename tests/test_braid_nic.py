@@ -310,6 +310,8 @@ def test_misused_admin_queue_fails_the_device_until_a_reset(server, misuse, caus
     misuse(driver)
     assert driver.state() == FAILED and cause in server.log()
     driver.await_interrupt(pci.ADMIN_VECTOR)
+    driver.client.write(REGS, pci.ADMIN_DOORBELL, 0)
+    driver.await_interrupt(pci.ADMIN_VECTOR)
     driver.client.write(REGS, pci.CONTROL, pci.DO_RESET)
     assert driver.start() == RUNNING
     driver.execute(pci.IDENTIFY)
@@ -470,7 +472,9 @@ def test_command_cuts_the_link_until_the_next(serve, cut, mend, receives):
     near.start_probe(far.create_queues())
     while near.counters()["packets_sent"] < 3:
         time.sleep(0.01)
-    assert bool(far.counters()["packets_received"]) == receives
+    while receives and not far.counters()["packets_received"]:
+        time.sleep(0.01)
+    assert receives or far.counters()["packets_received"] == 0
     assert near.counters()["packets_received"] == 0
     assert server.command(mend) == "ok"
     assert near.finish_probe() == 0

@@ -1,13 +1,15 @@
 # SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 """However a run ends, it gives the right status and leaves nothing behind."""
 
+import contextlib
 import os
 import select
 import signal
 import subprocess
-from pathlib import Path
 
 import pytest
+
+from harness.process import descendants
 
 from .driver import Tool, logs_of
 
@@ -33,12 +35,6 @@ def start_and_await(tool: Tool, *options: str, script: str) -> "subprocess.Popen
     assert process.stdout
     assert process.stdout.readline() == "started\n", process.communicate()
     return process
-
-
-def descendants(pid: int) -> list[int]:
-    children = [int(child) for listing in Path(f"/proc/{pid}/task").glob("*/children")
-                for child in listing.read_text().split()]
-    return children + [grandchild for child in children for grandchild in descendants(child)]
 
 
 def test_timeout_gives_124_and_keeps_the_output(tool: Tool) -> None:
@@ -67,13 +63,15 @@ def test_kernel_panic_fails_the_run(tool: Tool) -> None:
 def test_signal_leaves_no_process_or_socket(tool: Tool, number: int, status: int) -> None:
     tool.environment["TMPDIR"] = str(tool.folder)
     process = start_and_await(tool, "-n", "1", script="sleep 999")
-    family = descendants(process.pid)
-    names = {Path(f"/proc/{pid}/comm").read_text().strip() for pid in family}
-    handles = [os.pidfd_open(pid) for pid in family]
+    family = dict(descendants(process.pid))
+    handles = []
+    for pid in family:
+        with contextlib.suppress(ProcessLookupError):  # a short-lived one has ended by itself
+            handles.append(os.pidfd_open(pid))
     os.killpg(process.pid, number)
     _, stderr = process.communicate(timeout=60)
 
-    assert names >= {"qemu-system-x86", "virtiofsd", "braid-nic"}
+    assert set(family.values()) >= {"qemu-system-x86", "virtiofsd", "braid-nic"}
     assert process.returncode == status and "Traceback" not in stderr
     for handle in handles:
         assert select.select([handle], [], [], 10)[0], "a process lives on"
