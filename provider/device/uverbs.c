@@ -72,8 +72,9 @@ static int map(struct uverbs *uverbs, const struct braid_abi_mapping *mapping, i
 	void *address = mmap(NULL, mapping->size, protection, MAP_SHARED, uverbs->fd,
 			     (off_t)mapping->offset);
 
+	/* Here EAGAIN is no cgroup's doing: a page table, or memory to lock, could not be had. */
 	if (address == MAP_FAILED)
-		return -errno;
+		return errno == EAGAIN ? -ENOMEM : -errno;
 	*memory = address;
 	return 0;
 }
