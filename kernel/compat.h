@@ -16,6 +16,27 @@ static inline void vm_flags_mod(struct vm_area_struct *vma, vm_flags_t set, vm_f
 }
 #endif
 
+/*
+ * Without pfnmap_track(), x86 warns when remap_pfn_range() cannot allocate a page
+ * table, and a warning may be set to panic. So the tables are allocated beforehand.
+ */
+#ifdef HAVE_PFNMAP_TRACK
+static inline int braid_prepare_remap(struct vm_area_struct *vma)
+{
+	return 0;
+}
+#else
+static inline int braid_leave_pte(pte_t *pte, unsigned long address, void *data)
+{
+	return 0;
+}
+
+static inline int braid_prepare_remap(struct vm_area_struct *vma)
+{
+	return apply_to_page_range(vma->vm_mm, vma->vm_start, PAGE_SIZE, braid_leave_pte, NULL);
+}
+#endif
+
 #ifndef HAVE_UMEM_GET_VA
 #define ib_umem_get_va ib_umem_get
 #endif

@@ -72,7 +72,10 @@ static int map_doorbell(struct braid_context *context, struct vm_area_struct *vm
 {
 	struct pci_dev *pci = to_dev(context->ib.device)->function.pci;
 	unsigned long first = PHYS_PFN(pci_resource_start(pci, BRAID_BAR_DOORBELLS));
+	int err = braid_prepare_remap(vma);
 
+	if (err)
+		return err;
 	return rdma_user_mmap_io(&context->ib, vma, first + context->doorbell_page, PAGE_SIZE,
 				 pgprot_noncached(vma->vm_page_prot), NULL);
 }

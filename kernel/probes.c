@@ -11,6 +11,10 @@
 void (*probe)(struct vm_area_struct *, vm_flags_t, vm_flags_t) = vm_flags_mod;
 #endif
 
+#ifdef PROBE_PFNMAP_TRACK
+int (*probe)(unsigned long, unsigned long, pgprot_t *) = pfnmap_track;
+#endif
+
 #ifdef PROBE_UMEM_GET_VA
 struct ib_umem *(*probe)(struct ib_device *, unsigned long, size_t, int) = ib_umem_get_va;
 #endif

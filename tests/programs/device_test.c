@@ -95,6 +95,18 @@ PROMISE(ordinary_user_pins_up_to_the_limit)
 	backend->close(limited);
 }
 
+PROMISE(mapping_beyond_the_locked_memory_limit_lacks_memory)
+{
+	struct rlimit none = { 0 };
+
+	open_queues();
+	require_equal(mlockall(MCL_FUTURE), 0);
+	require_equal(setrlimit(RLIMIT_MEMLOCK, &none), 0);
+	require_equal(setuid(NOBODY), 0);
+	require_equal(backend->create_cq(device, DEPTH, &cq, &why), -ENOMEM);
+	require(strstr(why.text, "map a completion queue"));
+}
+
 PROMISE(bad_queue_sizes_are_refused)
 {
 	struct braid_qp_params deep = qp_params, timeless = qp_params;
