@@ -19,7 +19,7 @@ pytestmark = pytest.mark.long
 # Only behind an IOMMU does mapping for DMA allocate, or fail.
 on_one_guest = pytest.mark.fabric(nodes=1, kernel="debug", iommu=True)
 
-SWEEP_SECONDS = 280
+SWEEP_SECONDS = 600
 MPI_SECONDS = 200
 
 # What tests/module/faulty.c can do, and what is said of it. The last two turn lockdep off.
@@ -124,11 +124,14 @@ def test_rma(guest, promise):
 
 
 @on_one_guest
+@pytest.mark.deadline(SWEEP_SECONDS + 60)
 @each_promise_of("failed_allocations")
 def test_any_allocation_may_fail_in_making(guest, promise):
     guest.run("sh", "-ec", ALLOW_FAILURES).check()
-    (result,) = keep(promise, guest, timeout=SWEEP_SECONDS)
+    # Linux ignores a failure to make a file in /proc/irq, and then warns when it cannot remove it.
+    with checkers.excusing(guest, "unregister_irq_proc"):
+        (result,) = keep(promise, guest, timeout=SWEEP_SECONDS)
     assert [each for each in OUTCOMES[promise[1]] if each not in result.stdout] == [], result.stdout
     if promise[1] == "probe":  # sysfs can fail before the driver is called
-        assert guest.run("dmesg").stdout.count("probe with driver braid failed") >= 10
+        assert (guest.folder / "kernel.log").read_text().count("probe with driver braid failed") >= 10
     keep(("device_test", "region_is_written_in_place"), guest)

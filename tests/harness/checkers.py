@@ -4,6 +4,9 @@
 After the last of a run of such tests, it also unloads the driver and looks for leaks.
 """
 
+import contextlib
+import re
+
 import pytest
 
 from braid_cluster import console
@@ -35,13 +38,30 @@ _LEAKS = f"""
     modprobe braid
 """
 
+_WARNING = re.compile(r"\[ cut here \].*?\[ end trace ", re.DOTALL)
+
 _is_last = pytest.StashKey[bool]()
 
 
-def reports(guest):
+def reports(guest, excused=None):
     """What the checkers have said since they were last asked, and which of them are off."""
     state = guest.run("sh", "-ec", _STATE).check().stdout
-    return state + (console.complaint(guest.folder / "kernel.log") or "")
+    log = guest.folder / "kernel.log"
+    if excused:
+        log.write_text(_WARNING.sub(lambda each: "" if f"]  {excused}+" in each[0] else each[0],
+                                    log.read_text(errors="replace")))
+    return state + (console.complaint(log) or "")
+
+
+@contextlib.contextmanager
+def excusing(guest, function):
+    """Fails on any report but a warning from within that function. It leaves kernel.log."""
+    guest.run("dmesg", "--console-off").check()  # or braid-cluster would fail the run
+    try:
+        yield
+    finally:
+        guest.run("dmesg", "--console-on").check()
+    assert reports(guest, excused=function) == ""
 
 
 def leaks(guest):
