@@ -133,5 +133,6 @@ def test_any_allocation_may_fail_in_making(guest, promise):
         (result,) = keep(promise, guest, timeout=SWEEP_SECONDS)
     assert [each for each in OUTCOMES[promise[1]] if each not in result.stdout] == [], result.stdout
     if promise[1] == "probe":  # sysfs can fail before the driver is called
-        assert (guest.folder / "kernel.log").read_text().count("probe with driver braid failed") >= 10
+        log = (guest.folder / "kernel.log").read_text()
+        assert log.count("probe with driver braid failed") >= 10
     keep(("device_test", "region_is_written_in_place"), guest)
