@@ -50,6 +50,9 @@ ALLOW_FAILURES = r"""
     echo 0 | tee fail*/verbose
 """
 
+# Linux ignores a failure to make a file in /proc/irq, and then warns when it cannot remove it.
+MISSING_IRQ_FILE = r"\] name '\w+'.*\]  unregister_irq_proc\+"
+
 NO_MEMORY = "Cannot allocate memory"
 
 # Each sweep must have failed in each of these ways.
@@ -128,8 +131,7 @@ def test_rma(guest, promise):
 @each_promise_of("failed_allocations")
 def test_any_allocation_may_fail_in_making(guest, promise):
     guest.run("sh", "-ec", ALLOW_FAILURES).check()
-    # Linux ignores a failure to make a file in /proc/irq, and then warns when it cannot remove it.
-    with checkers.excusing(guest, "unregister_irq_proc"):
+    with checkers.excusing(guest, MISSING_IRQ_FILE):
         (result,) = keep(promise, guest, timeout=SWEEP_SECONDS)
     assert [each for each in OUTCOMES[promise[1]] if each not in result.stdout] == [], result.stdout
     if promise[1] == "probe":  # sysfs can fail before the driver is called

@@ -179,14 +179,15 @@ def test_stopped_nic_delays_no_exit_and_keeps_its_pages(guest, slot):
 
 
 def test_nic_that_reports_failure_is_given_up_though_its_interrupt_is_lost(guest, slot):
-    """Without bus mastering a command fails the NIC, which cannot interrupt either."""
+    """Without bus mastering a command fails the NIC, and an emulated guest gets no interrupt."""
     try:
         with woken_sleeper(guest):
             shell(guest, f"""
                 echo 3600 > {ADMIN_TIMEOUT}
                 setpci -s {slot} COMMAND=0:4
                 rdma statistic show link braid0/1 > /dev/null 2>&1 &
-                until grep -q braid_admin_run /proc/$!/stack; do sleep 0.1; done
+                until grep -q braid_admin_run /proc/$!/stack || rdma link | grep -q DOWN
+                do sleep 0.1; done
                 setpci -s {slot} COMMAND=4:4""")
             until(guest, "rdma link | grep -q DOWN")
     finally:

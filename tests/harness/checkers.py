@@ -34,7 +34,8 @@ _LEAKS = f"""
     echo scan > kmemleak
     cat kmemleak dma-api/dump
     echo clear > kmemleak
-    [ {PINNED} = 0 ] || echo {PINNED} pages are still pinned
+    pinned={PINNED}
+    [ $pinned = 0 ] || echo $pinned pages are still pinned
     modprobe braid
 """
 
@@ -48,20 +49,20 @@ def reports(guest, excused=None):
     state = guest.run("sh", "-ec", _STATE).check().stdout
     log = guest.folder / "kernel.log"
     if excused:
-        log.write_text(_WARNING.sub(lambda each: "" if f"]  {excused}+" in each[0] else each[0],
+        log.write_text(_WARNING.sub(lambda each: "" if excused.search(each[0]) else each[0],
                                     log.read_text(errors="replace")))
     return state + (console.complaint(log) or "")
 
 
 @contextlib.contextmanager
-def excusing(guest, function):
-    """Fails on any report but a warning from within that function. It leaves kernel.log."""
+def excusing(guest, pattern):
+    """Fails on any report but a warning that has the pattern. It leaves kernel.log."""
     guest.run("dmesg", "--console-off").check()  # or braid-cluster would fail the run
     try:
         yield
     finally:
         guest.run("dmesg", "--console-on").check()
-    assert reports(guest, excused=function) == ""
+    assert reports(guest, excused=re.compile(pattern, re.DOTALL)) == ""
 
 
 def leaks(guest):

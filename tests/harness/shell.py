@@ -20,6 +20,7 @@ def until(machine, condition):
 
 
 def until_pinned(guest, pages):
-    """It waits, since virtiofs pins pages too, for as long as anyone's read or write takes."""
+    """It waits while there are more, since virtiofs pins pages during anyone's read or write."""
     __tracebackhide__ = True
-    until(guest, f"[ {PINNED} = {pages} ]")
+    count = shell(guest, f"while n={PINNED}; [ $n -gt {pages} ]; do sleep 0.1; done; echo $n")
+    assert int(count) == pages, f"{int(count)} pages are pinned, not {pages}"
