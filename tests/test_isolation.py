@@ -34,5 +34,7 @@ def test_tenants(cluster, promise):
         keep(promise, guest,
              prefix=["sh", "-ec", f'echo 0 > {limited}/cgroup.procs; exec "$@"', "sh"])
     finally:
-        guest.run("sh", "-ec",
-                  f"rmdir {limited}; echo -rdma > {CGROUPS}/cgroup.subtree_control").check()
+        # Linux uses a cgroup after freeing it, if it is removed with limits in force.
+        guest.run("sh", "-ec", f"""
+            echo braid0 hca_handle=max hca_object=max > {limited}/rdma.max
+            rmdir {limited}; echo -rdma > {CGROUPS}/cgroup.subtree_control""").check()

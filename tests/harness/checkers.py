@@ -41,6 +41,10 @@ _LEAKS = f"""
 
 _WARNING = re.compile(r"\[ cut here \].*?\[ end trace ", re.DOTALL)
 
+# ib_uverbs leaks a radix tree's empty nodes after a failed insertion. An unloaded module's frames
+# have no names, but braid.ko has no radix tree.
+_EMPTY_NODE = re.compile(r" radix_tree_insert\+\S+\n +0x")
+
 _is_last = pytest.StashKey[bool]()
 
 
@@ -67,7 +71,9 @@ def excusing(guest, pattern):
 
 def leaks(guest):
     """The memory, DMA mappings and pins that outlast the driver."""
-    return guest.run("sh", "-ec", _LEAKS).check().stdout
+    found = guest.run("sh", "-ec", _LEAKS).check().stdout
+    return "".join(record for record in re.split(r"^(?=\S)", found, flags=re.MULTILINE)
+                   if not _EMPTY_NODE.search(record))
 
 
 def pytest_collection_modifyitems(items):
