@@ -15,8 +15,7 @@ MIB = 1 << 20
 FABRICS = [
     pytest.param(None, id="direct"),
     pytest.param(None, id="iommu", marks=[pytest.mark.fabric(iommu=True), pytest.mark.long]),
-    pytest.param(None, id="debug", marks=[pytest.mark.fabric(nodes=1, kernel="debug"),
-                                          pytest.mark.long]),
+    pytest.param(None, id="debug", marks=[pytest.mark.fabric(kernel="debug"), pytest.mark.long]),
 ]
 
 # It gives pages back at once, and the same address again.
@@ -30,6 +29,8 @@ NEED_A_GUESTS_KERNEL = {"transparent_huge_pages", "hugetlb_pages",
                         "secret_memory_that_cannot_be_pinned"}
 
 AS_USER = ["setpriv", "--reuid=user", "--regid=user", "--clear-groups"]
+
+IN_A_LOCAL_FOLDER = ["sh", "-ec", 'cd "$(mktemp -d)"; exec "$@"', "sh"]
 
 PRESSED = "/sys/fs/cgroup/pressed"
 
@@ -127,11 +128,12 @@ def test_fork_on_the_soft_nic(hosts, promise):
 
 
 @each_promise_of("unusual_buffers")
-def test_buffer_may_be(guest, promise):
+def test_buffer_may_be(guest, fabric, promise):
     pool = "/proc/sys/vm/nr_hugepages"
     with (changed(guest, f"echo 2 > {pool}", f"echo 0 > {pool}") if promise[1] == "hugetlb_pages"
           else contextlib.nullcontext()):
-        keep(promise, guest)
+        # Linux 6.1 refuses shared mappings of files in the current folder, which is uncached.
+        keep(promise, guest, prefix=IN_A_LOCAL_FOLDER if fabric.kernel == "6.1" else ())
     traffic = guest.traffic()
     assert traffic["bytes_received"] > MIB
     assert (traffic["reads"] == 0) == promise[1].endswith("cannot_be_pinned")

@@ -101,6 +101,7 @@ static void __exit exporter_exit(void)
 }
 module_exit(exporter_exit);
 
-MODULE_IMPORT_NS(DMA_BUF);
+/* MODULE_IMPORT_NS() takes a bare name before Linux 6.13, and a string since. */
+MODULE_INFO(import_ns, "DMA_BUF");
 MODULE_DESCRIPTION("Exports a PCI BAR as a dma-buf, for Braid's tests");
 MODULE_LICENSE("Dual BSD/GPL");

@@ -33,6 +33,8 @@ _KERNEL_OPTIONS = (
     # A busy host holds guests up for long enough to fail these checks. Without the TSC,
     # reading the clock would be a system call.
     "no_timer_check", "nowatchdog", "tsc=reliable",
+    # Linux 6.1 offers memfd_secret() only if asked.
+    "secretmem.enable=1",
     # Time saved at each boot.
     "cryptomgr.notests", "mitigations=off", "audit=0",
 )
