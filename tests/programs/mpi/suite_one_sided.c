@@ -139,6 +139,25 @@ static void no_ticket_is_drawn_twice(const struct window *window)
 	free(drawn);
 }
 
+static int lowest_rank_on_this_host(void)
+{
+	MPI_Comm host;
+	int lowest;
+
+	MPI_Comm_split_type(WORLD, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &host);
+	MPI_Allreduce(&rank, &lowest, 1, MPI_INT, MPI_MIN, host);
+	MPI_Comm_free(&host);
+	return lowest;
+}
+
+static bool spans_hosts(void)
+{
+	int lowest = lowest_rank_on_this_host(), highest;
+
+	MPI_Allreduce(&lowest, &highest, 1, MPI_INT, MPI_MAX, WORLD);
+	return highest;
+}
+
 /*
  * On one host, Open MPI 4 follows a null pointer when a rank is its own target. Across hosts,
  * Open MPI swaps nearby memory in two steps, under a lock that distant ranks do not take.
@@ -146,14 +165,7 @@ static void no_ticket_is_drawn_twice(const struct window *window)
 static bool can_swap_at_rank_0(void)
 {
 #ifdef OPEN_MPI
-	int neighbours, lowest;
-	MPI_Comm host;
-
-	MPI_Comm_split_type(WORLD, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &host);
-	MPI_Comm_size(host, &neighbours);
-	MPI_Allreduce(&rank, &lowest, 1, MPI_INT, MPI_MIN, host);
-	MPI_Comm_free(&host);
-	return neighbours == ranks ? !OPEN_MPI_4 || rank : lowest;
+	return spans_hosts() ? lowest_rank_on_this_host() : !OPEN_MPI_4 || rank;
 #else
 	return true;
 #endif
@@ -264,7 +276,9 @@ void check_one_sided(void)
 	MPI_Win_attach(window.handle, memory, sizeof(*memory));
 	MPI_Get_address(memory, &base);
 	MPI_Allgather(&base, 1, MPI_AINT, window.bases, 1, MPI_AINT, WORLD);
-	check_window(&window);
+	/* Across hosts, Open MPI 4.1.4 waits for a lock that it holds itself. */
+	if (!OPEN_MPI_4 || !spans_hosts())
+		check_window(&window);
 	MPI_Win_detach(window.handle, memory);
 	MPI_Win_free(&window.handle);
 
