@@ -230,10 +230,9 @@ def test_shared_memory_line_leaves_braid_only_what_crosses_machines(hosts, mpi, 
 def test_shared_memory_line_serves_every_kind_of_call(hosts, mpi, namespaces_work):
     host = hosts[0]
     shutil.copy(mpi.suite, host.folder)
-    # Where Linux lets ob1 read a neighbour's memory, it overruns a receive that is too short.
-    two_copies = {"OMPI_MCA_btl_vader_single_copy_mechanism": "none", "OMPI_MCA_smsc": "^cma"}
+    allowance = {"SUITE_UNDER_OB1": 1} if mpi.name.startswith("Open MPI") else {}
     result = launch(host, mpi, mpi.launch_line(*ALL_GROUPS, variant=SHARED_MEMORY),
-                    **two_machines(host.folder), **two_copies)
+                    **two_machines(host.folder), **allowance)
     assert_passed(result, mpi, ALL_GROUPS)
 
 

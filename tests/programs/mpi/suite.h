@@ -11,11 +11,13 @@
 #define WORLD MPI_COMM_WORLD
 
 /* It has faults of its own, which fi_braid(7) lists and the checks avoid. */
-#if defined(OMPI_MAJOR_VERSION) && OMPI_MAJOR_VERSION == 4
-#define OPEN_MPI_4 true
+#ifdef OPEN_MPI
+#define OPEN_MPI_VERSION \
+	(OMPI_MAJOR_VERSION * 10000 + OMPI_MINOR_VERSION * 100 + OMPI_RELEASE_VERSION)
 #else
-#define OPEN_MPI_4 false
+#define OPEN_MPI_VERSION 0
 #endif
+#define OPEN_MPI_4 (OPEN_MPI_VERSION / 10000 == 4)
 
 /* Byte counts: one that is injected, one that is sent eagerly, and one that goes by rendezvous. */
 #define SMALL 21

@@ -164,11 +164,15 @@ static bool spans_hosts(void)
  */
 static bool can_swap_at_rank_0(void)
 {
-#ifdef OPEN_MPI
+	if (!OPEN_MPI_VERSION)
+		return true;
 	return spans_hosts() ? lowest_rank_on_this_host() : !OPEN_MPI_4 || rank;
-#else
-	return true;
-#endif
+}
+
+/* Across hosts, Open MPI before 4.1.5 waits for a lock that it holds itself. */
+static bool can_reach_dynamic_windows(void)
+{
+	return !OPEN_MPI_4 || OPEN_MPI_VERSION >= 40105 || !spans_hosts();
 }
 
 static void one_compare_and_swap_wins(const struct window *window)
@@ -276,8 +280,7 @@ void check_one_sided(void)
 	MPI_Win_attach(window.handle, memory, sizeof(*memory));
 	MPI_Get_address(memory, &base);
 	MPI_Allgather(&base, 1, MPI_AINT, window.bases, 1, MPI_AINT, WORLD);
-	/* Across hosts, Open MPI 4.1.4 waits for a lock that it holds itself. */
-	if (!OPEN_MPI_4 || !spans_hosts())
+	if (can_reach_dynamic_windows())
 		check_window(&window);
 	MPI_Win_detach(window.handle, memory);
 	MPI_Win_free(&window.handle);
