@@ -15,6 +15,12 @@
 /* Up to this much of a round may be lost to bad links, and say nothing of queues. */
 #define TOLERATED_LOSS (WHOLE / 32)
 
+/*
+ * A flow's step is of full size when its round trip is this many of the fabric's. With larger
+ * steps, many small windows hold a queue where nearly all is marked, and near flows get more.
+ */
+#define STEP_ROUND_TRIPS 3
+
 #define SMALLEST_PART 64 /* of a packet */
 
 /* Growth is slow for this many clear rounds, then an eighth, and in the end a doubling. */
@@ -74,7 +80,7 @@ static uint64_t fair_step(const struct congestion *congestion)
 	uint64_t window = congestion->window, packet = congestion->packet;
 
 	if (rtt->link->round_trip)
-		packet = packet * rtt->smoothed / rtt->link->round_trip;
+		packet = packet * rtt->smoothed / (rtt->link->round_trip * STEP_ROUND_TRIPS);
 	return min_u64(square_root(window * packet) / 4, window);
 }
 
