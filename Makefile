@@ -1,4 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+# Builds, installs and packages Braid. All output goes under $(O).
 
 VERSION := 0.1.0
 
@@ -8,8 +9,11 @@ LIBDIR ?= $(PREFIX)/lib
 MPI_LIBDIR ?= $(LIBDIR)
 KDIR ?= /lib/modules/$(shell uname -r)/build
 CFLAGS ?= -O2 -g
-# Unless CFLAGS is given, the provider is optimised as a whole: emulated guests pay for every call.
-WHOLE_PROGRAM ?= $(if $(filter file,$(origin CFLAGS)),-O3 -flto=auto -fno-plt)
+# Unless CFLAGS is given, the provider is built with link-time optimisation, because function calls
+# are slow in emulated guests. SLP vectorisation is off, because it loads as one vector two fields
+# that were just stored one by one, which stalls the CPU several times for each message.
+WHOLE_PROGRAM ?= $(if $(filter file,$(origin CFLAGS)),-O3 -flto=auto -fno-plt \
+	-fno-tree-slp-vectorize)
 
 WARNINGS := -Wall -Wextra -Wno-unused-parameter -Wshadow -Wstrict-prototypes \
 	-Wmissing-prototypes -Wvla
@@ -20,33 +24,45 @@ BRAID_CFLAGS := -std=gnu11 -I. -D_GNU_SOURCE $(VERSION_DEFINES) -fPIC \
 
 objects = $(patsubst %.c,$(O)/obj/%.o,$(sort $(wildcard $(1))))
 
-NIC := $(call objects,lib/*.c nic/*.c nic/*/*.c)
-PROVIDER := $(call objects,provider/*.c provider/*/*.c collective/*.c)
-SWITCH_CORE := $(call objects,collective/plan.c collective/switch/*.c)
-SWITCH := $(SWITCH_CORE) $(call objects,tools/braid-switch/*.c provider/device/*.c)
-PLUG_IN := $(patsubst %.o,%$(if $(WHOLE_PROGRAM),.whole).o,$(PROVIDER) $(NIC))
-CONTROL := $(call objects,tools/braidctl/*.c provider/device/*.c)
+# libbraid is a private archive. It includes the layers below it, so a front end links nothing else.
+LIBBRAID_OBJECTS := $(call objects,util/*.c nic/*/*.c collective/*.c collective/*/*.c libbraid/*/*.c)
+LIBBRAID := $(O)/obj/libbraid.a
+PROVIDER := $(call objects,provider/libfabric/*.c)
+PLUG_IN := $(patsubst %.o,%$(if $(WHOLE_PROGRAM),.whole).o,$(PROVIDER) \
+	$(filter-out $(O)/obj/collective/switch/%,$(LIBBRAID_OBJECTS)))
+SWITCH := $(call objects,tools/braid-switch/*.c)
+CONTROL := $(call objects,tools/braidctl/*.c)
+RUNNER := $(call objects,tools/braid-run/*.c)
 QEMU_DEVICE := $(call objects,qemu-device/*.c)
-SIMULATOR := $(call objects,tools/braid-sim/*.c lib/*.c nic/transport/*.c collective/member.c) \
-	$(SWITCH_CORE)
+SIMULATOR := $(call objects,tools/braid-sim/*.c)
 BENCHMARKS := $(call objects,benchmarks/*.c)
 MAN1 := qemu-device/braid-nic.1 tools/braid-sim/braid-sim.1 tools/braid-switch/braid-switch.1 \
-	tools/braidctl/braidctl.1
-PROGRAMS := $(addprefix $(O)/bin/,braid-nic braid-sim braid-switch braidctl)
+	tools/braid-run/braid-run.1 tools/braidctl/braidctl.1
+PROGRAMS := $(addprefix $(O)/bin/,braid-nic braid-run braid-sim braid-switch braidctl)
 
-# All that braid-cluster needs of a Debian or Ubuntu host.
+# The packages that braid-cluster needs on a Debian or Ubuntu host.
 CLUSTER_PACKAGES := python3 bubblewrap mmdebstrap gpg uidmap debian-archive-keyring
-BUILD_PACKAGES := gcc libc6-dev libfabric-dev libjson-c-dev libnl-3-dev libpci-dev
-BENCH_PACKAGES := $(BUILD_PACKAGES) libcmocka-dev openmpi-bin libopenmpi-dev iproute2 nftables \
-	$(CLUSTER_PACKAGES)
+BUILD_PACKAGES := gcc libc6-dev libfabric-dev libjson-c-dev libnl-3-dev libpci-dev \
+	libseccomp-dev libsystemd-dev pkgconf
+BENCH_PACKAGES := $(BUILD_PACKAGES) libcmocka-dev libisal-dev openmpi-bin libopenmpi-dev iproute2 \
+	nftables $(CLUSTER_PACKAGES)
 
 NETLINK_INCLUDES ?= -isystem /usr/include/libnl3
 MPI_INCLUDES = $(addprefix -isystem ,$(shell mpicc --showme:incdirs))
 
 MPICC ?= mpicc
 MPI_LIBRARY := $(if $(shell command -v $(MPICC)),$(O)/lib/libbraid-mpi.so)
+# The component needs Open MPI 4.1 or 5.0 with its internal headers, which not every build installs.
+OPEN_MPI := $(filter 4.1.% 5.0.%,$(shell $(MPICC) --showme:version 2> /dev/null))
+COMPONENT_DIR := braid/openmpi-$(OPEN_MPI)
+COMPONENT_INCLUDES := $(if $(OPEN_MPI),$(addprefix -isystem ,$(shell $(MPICC) --showme:incdirs) \
+	$(if $(filter 5.%,$(OPEN_MPI)),$(shell pkg-config --variable=includedir pmix 2> /dev/null))))
+COMPONENT := $(if $(OPEN_MPI),$(shell $(MPICC) -I. $(COMPONENT_INCLUDES) -M \
+	provider/mpi/open_mpi/hook.c > /dev/null 2>&1 && echo $(O)/lib/$(COMPONENT_DIR)/mca_hook_braid.so))
 
-all: $(O)/lib/libfabric/libbraid-fi.so $(PROGRAMS) $(MPI_LIBRARY)
+all: $(O)/lib/libfabric/libbraid-fi.so $(PROGRAMS) $(MPI_LIBRARY) component
+
+component: $(COMPONENT)
 
 COMPILE = $(CC) $(BRAID_CFLAGS) $(CPPFLAGS) $(CFLAGS) -MMD -MP -c -o $@ $<
 
@@ -58,47 +74,72 @@ $(O)/obj/%.whole.o: %.c Makefile
 	@mkdir -p $(@D)
 	$(COMPILE) $(WHOLE_PROGRAM)
 
-# libfabric unloads providers at exit, when an unclosed soft NIC's thread may still be running.
+$(LIBBRAID): $(LIBBRAID_OBJECTS)
+$(O)/%.a:
+	@mkdir -p $(@D)
+	$(RM) $@
+	$(AR) qcs $@ $^
+
+# nodelete: libfabric unloads providers at exit, when a soft NIC's thread may still be running.
 $(O)/lib/libfabric/libbraid-fi.so: $(PLUG_IN)
 	@mkdir -p $(@D)
 	$(CC) -shared -pthread -Wl,-z,nodelete $(CFLAGS) $(WHOLE_PROGRAM) \
 		$(LDFLAGS) -o $@ $^ -lfabric
 
-$(O)/bin/braid-nic: $(QEMU_DEVICE) $(NIC)
+$(O)/bin/braid-nic: $(QEMU_DEVICE) $(LIBBRAID)
 	@mkdir -p $(@D)
-	$(CC) -pthread $(CFLAGS) $(LDFLAGS) -o $@ $^ -ljson-c
+	$(CC) -pthread $(CFLAGS) $(LDFLAGS) -o $@ $^ -ljson-c -lseccomp -lsystemd
 
-$(O)/bin/braid-sim: $(SIMULATOR)
+$(O)/bin/braid-run: $(RUNNER) $(LIBBRAID)
+$(O)/bin/braid-sim: $(SIMULATOR) $(LIBBRAID)
+$(O)/bin/braid-run $(O)/bin/braid-sim:
 	@mkdir -p $(@D)
 	$(CC) -pthread $(CFLAGS) $(LDFLAGS) -o $@ $^
 
-$(O)/bin/braid-switch: $(SWITCH) $(NIC)
+$(O)/bin/braid-switch: $(SWITCH) $(LIBBRAID)
 	@mkdir -p $(@D)
-	$(CC) -pthread $(CFLAGS) $(LDFLAGS) -o $@ $^
+	$(CC) -pthread $(CFLAGS) $(LDFLAGS) -o $@ $^ -lsystemd
 
 $(O)/obj/tools/braidctl/%.o $(O)/tidy/tools/braidctl/%.ok: CPPFLAGS += $(NETLINK_INCLUDES)
-$(O)/bin/braidctl: $(CONTROL) $(NIC)
+$(O)/bin/braidctl: $(CONTROL) $(LIBBRAID)
 	@mkdir -p $(@D)
 	$(CC) -pthread $(CFLAGS) $(LDFLAGS) -o $@ $^ -lfabric -ljson-c -lnl-3 -lpci -ldl
 
-# It suits only the MPI whose compiler made it.
-$(O)/lib/libbraid-mpi.so: $(wildcard tools/braid-mpi/*.[ch] lib/*.h uapi/*.h) lib/error.c lib/parse.c \
-		lib/system.c Makefile
+# This library works only with the MPI implementation whose mpicc built it.
+$(O)/lib/libbraid-mpi.so: $(wildcard provider/mpi/*.[ch] provider/libfabric/fi_ext_braid.h) \
+		$(LIBBRAID) $(O)/obj/mpicc-$(firstword $(shell command -v $(MPICC) | cksum))
 	@mkdir -p $(@D)
-	$(MPICC) $(BRAID_CFLAGS) $(CPPFLAGS) $(CFLAGS) -shared $(LDFLAGS) -o $@ $(filter %.c,$^) -lfabric
+	$(MPICC) $(BRAID_CFLAGS) $(CPPFLAGS) $(CFLAGS) -shared $(LDFLAGS) -o $@ $(filter %.c,$^) \
+		$(LIBBRAID) -lfabric -ldl
 
-$(O)/benchmarks/%: $(O)/obj/benchmarks/%.o $(NIC) $(SWITCH_CORE) \
-		$(call objects,provider/*.c provider/device/*.c provider/protocol/*.c collective/*.c)
+# This file is new whenever MPICC names another program than before.
+$(O)/obj/mpicc-%:
 	@mkdir -p $(@D)
-	$(CC) -pthread $(CFLAGS) $(LDFLAGS) -o $@ $^
+	@$(RM) $(O)/obj/mpicc-*
+	@touch $@
+
+# nodelete: Open MPI unloads the component while its tables still point into it.
+# -mcx16: Open MPI's inline free lists use a 128-bit compare-and-swap.
+$(O)/lib/$(COMPONENT_DIR)/mca_hook_braid.so: $(wildcard provider/mpi/open_mpi/*.[ch]) util/list.h
+	@mkdir -p $(@D)
+	$(MPICC) $(BRAID_CFLAGS) $(COMPONENT_INCLUDES) $(CPPFLAGS) $(CFLAGS) \
+		$(if $(filter x86_64-%,$(shell $(MPICC) -dumpmachine)),-mcx16) \
+		-shared -Wl,-z,nodelete $(LDFLAGS) -o $@ $(filter %.c,$^) -ldl
+
+$(O)/benchmarks/checksum: LDLIBS += -lisal
+$(O)/benchmarks/%: $(O)/obj/benchmarks/%.o $(LIBBRAID)
+	@mkdir -p $(@D)
+	$(CC) -pthread $(CFLAGS) $(LDFLAGS) -o $@ $^ $(LDLIBS)
 
 module:
 	$(MAKE) -C kernel KDIR=$(KDIR) BRAID_VERSION=$(VERSION) O=$(abspath $(O))
 
 # braid-cluster builds the guests' stack with their compilers, so it is installed with the source.
-SOURCE := LICENSE LICENSES Makefile collective kernel lib nic provider qemu-device tools uapi
+SOURCE := LICENSE LICENSES Makefile collective kernel libbraid nic provider qemu-device tools uapi \
+	util
 SHARE := $(PREFIX)/share/braid
-# Quoted for spaces, and so with ~ expanded here.
+# A path under DESTDIR, quoted in case it has spaces. Quoting stops the shell from expanding a
+# leading ~, so that is done here.
 staged = '$(subst <,,$(subst <~/,$(HOME)/,<$(DESTDIR)$(1)))'
 
 install: install-stack
@@ -113,13 +154,14 @@ install-stack: all
 	install -D -t $(call staged,$(LIBDIR)/libfabric) $(O)/lib/libfabric/libbraid-fi.so
 	install -D -t $(call staged,$(PREFIX)/bin) $(PROGRAMS)
 	$(if $(MPI_LIBRARY),install -D -t $(call staged,$(MPI_LIBDIR)) $(MPI_LIBRARY))
+	$(if $(COMPONENT),install -D -t $(call staged,$(LIBDIR)/$(COMPONENT_DIR)) $(COMPONENT))
 	install -D -m 644 -t $(call staged,$(SHARE)) tools/wireshark/braid.lua
-	install -D -m 644 -t $(call staged,$(PREFIX)/include/rdma) provider/fi_ext_braid.h
+	install -D -m 644 -t $(call staged,$(PREFIX)/include/rdma) provider/libfabric/fi_ext_braid.h
 	install -D -m 644 -t $(call staged,$(PREFIX)/share/man/man1) $(MAN1)
-	install -D -m 644 -t $(call staged,$(PREFIX)/share/man/man7) provider/fi_braid.7
+	install -D -m 644 -t $(call staged,$(PREFIX)/share/man/man7) provider/libfabric/fi_braid.7
 
 uninstall:
-	rm -rf $(call staged,$(SHARE))
+	rm -rf $(call staged,$(SHARE)) $(call staged,$(LIBDIR)/braid/openmpi-)*
 	rm -f $(call staged,$(LIBDIR)/libfabric/libbraid-fi.so) \
 		$(call staged,$(MPI_LIBDIR)/libbraid-mpi.so) \
 		$(call staged,$(PREFIX)/include/rdma/fi_ext_braid.h) \
@@ -127,23 +169,32 @@ uninstall:
 		$(foreach name,$(notdir $(PROGRAMS)) braid-cluster,$(call staged,$(PREFIX)/bin/$(name)) \
 			$(call staged,$(PREFIX)/share/man/man1/$(name).1))
 
-# dpkg-buildpackage writes beside the source, so it is given a copy.
+# dpkg-buildpackage writes into the source's parent directory, so it is run on a copy.
 deb:
 	@scripts/install-packages $(BUILD_PACKAGES) libopenmpi-dev build-essential debhelper dh-dkms
 	rm -rf $(O)/deb
 	mkdir -p $(O)/deb/braid-$(VERSION)
-	cp -R $(SOURCE) debian Documentation README.md $(O)/deb/braid-$(VERSION)
+	cp -R $(SOURCE) debian Documentation README.md CHANGELOG.md $(O)/deb/braid-$(VERSION)
 	cd $(O)/deb/braid-$(VERSION) && env -u MAKEFLAGS -u O dpkg-buildpackage --build=binary --no-sign
 
 demo:
-	@scripts/install-packages $(CLUSTER_PACKAGES)
-	@examples/demo $(O)/demo
+	@examples/demo $(O)/demo $(CLUSTER_PACKAGES)
+
+soft:
+	@scripts/install-packages $(BUILD_PACKAGES) openmpi-bin libopenmpi-dev
+	@$(MAKE) --silent --no-print-directory all $(O)/allreduce
+	@echo 'Braid is built. Run: $(O)/bin/braid-run mpirun -np 2 $(O)/allreduce'
+
+$(O)/allreduce: examples/allreduce.c
+	@mkdir -p $(@D)
+	$(MPICC) $(CFLAGS) -o $@ $<
 
 bench: bench-speed
 	@$(MAKE) --no-print-directory $(O)/benchmarks/registration $(O)/benchmarks/matching \
-		$(O)/benchmarks/reduction $(O)/tests/programs/flows
+		$(O)/benchmarks/reduction $(O)/benchmarks/checksum $(O)/tests/programs/flows
 	@$(O)/benchmarks/matching
 	@$(O)/benchmarks/reduction
+	@$(O)/benchmarks/checksum
 	@cd $(O)/benchmarks && $(CURDIR)/tools/braid-cluster run -n 1 --timeout 600 -- ./registration
 	@benchmarks/multipath $(O)
 	@benchmarks/simulate $(O)
@@ -151,11 +202,11 @@ bench: bench-speed
 clean:
 	rm -rf $(O)
 
-.PHONY: all module install install-stack uninstall deb demo bench clean
+.PHONY: all component module install install-stack uninstall deb demo soft bench clean
 .SECONDARY: $(BENCHMARKS)
 
-# An installed or packaged copy of the source has neither.
+# These are optional, because an installed or packaged copy of the source lacks them.
 -include benchmarks/speed/speed.mk tests/tests.mk
 
--include $(patsubst %.o,%.d,$(sort $(NIC) $(PROVIDER) $(PLUG_IN) $(QEMU_DEVICE) $(SIMULATOR) \
-	$(SWITCH) $(CONTROL) $(BENCHMARKS)))
+-include $(patsubst %.o,%.d,$(sort $(LIBBRAID_OBJECTS) $(PROVIDER) $(PLUG_IN) $(QEMU_DEVICE) \
+	$(SIMULATOR) $(SWITCH) $(CONTROL) $(RUNNER) $(BENCHMARKS)))

@@ -1,13 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-/* What it costs to match a message among few posted receives, and among many. */
+/* Measures the cost of matching a message among few posted receives, and among many. */
 #include <err.h>
 #include <stdio.h>
 #include <time.h>
 
 #include "benchmarks/median.h"
-#include "provider/device/select.h"
-#include "provider/protocol/match.h"
-#include "provider/protocol/protocol.h"
+#include "libbraid/device/select.h"
+#include "libbraid/msg/match.h"
+#include "libbraid/msg/msg.h"
 
 #define FEW 10
 #define MANY 100000
@@ -18,7 +18,7 @@
 /* An endpoint that sends to itself, and a bare matcher. Each has a receive for every tag. */
 struct setup {
 	uint64_t receives;
-	struct msg_engine *engine;
+	struct msg_worker *worker;
 	struct msg_endpoint *endpoint;
 	struct list completions;
 	struct matcher matcher;
@@ -29,9 +29,9 @@ struct setup {
 
 static void post_receive(struct setup *setup, uint64_t tag)
 {
-	const struct msg_request request = { .tag = tag, .flags = REQUEST_TAGGED | REQUEST_REPORT };
+	const struct msg_op_args args = { .tag = tag, .flags = MSG_OP_TAGGED | MSG_OP_SIGNALED };
 
-	if (msg_receive(setup->endpoint, &request))
+	if (msg_receive(setup->endpoint, &args))
 		errx(1, "cannot post a receive");
 }
 
@@ -51,12 +51,12 @@ static void set_up(struct setup *setup)
 	struct braid_error error = { "there is no loopback interface" };
 
 	if (device_select(&(struct device_request){ .name = "soft:lo" }, infos, &error) < 1 ||
-	    msg_engine_open(infos, NULL, &setup->engine, &error) ||
-	    msg_endpoint_open(setup->engine, 0, TIMEOUT_MS, &setup->endpoint, &error))
+	    msg_worker_open(infos, NULL, &setup->worker, &error) ||
+	    msg_endpoint_open(setup->worker, 0, TIMEOUT_MS, &setup->endpoint, &error))
 		errx(1, "%s", error.text);
 	list_init(&setup->completions);
-	msg_endpoint_report_to(setup->endpoint,
-			       &(struct msg_reports){ .receives = &setup->completions });
+	msg_endpoint_bind(setup->endpoint,
+			  &(struct msg_bindings){ .receives = &setup->completions });
 	for (uint64_t tag = 0; tag < setup->receives; tag++)
 		post_receive(setup, tag);
 	set_up_matcher(setup);
@@ -65,18 +65,18 @@ static void set_up(struct setup *setup)
 /* Sends an empty message, waits for its receive, and posts that again. */
 static void whole_message(struct setup *setup, uint64_t tag)
 {
-	const struct msg_request request = { .peer = msg_endpoint_address(setup->endpoint),
-					     .tag = tag,
-					     .flags = REQUEST_TAGGED };
+	const struct msg_op_args args = { .peer = msg_endpoint_address(setup->endpoint),
+					  .tag = tag,
+					  .flags = MSG_OP_TAGGED };
 	struct msg_completion *done;
 
-	if (msg_send(setup->endpoint, &request))
+	if (msg_send(setup->endpoint, &args))
 		errx(1, "cannot post a send");
 	do
-		msg_engine_progress(setup->engine);
+		msg_worker_progress(setup->worker);
 	while (list_empty(&setup->completions));
-	done = container_of(setup->completions.next, struct msg_completion, link);
-	if (done->cause || done->tag != tag)
+	done = container_of(setup->completions.next, struct msg_completion, entry);
+	if (done->status || done->tag != tag)
 		errx(1, "the wrong receive completed");
 	msg_completion_free(done);
 	post_receive(setup, tag);
@@ -95,20 +95,20 @@ static uint64_t oldest(struct setup *setup)
 	return setup->oldest++ % setup->receives;
 }
 
-/* The worst for a search in order of age. */
+/* This is the worst case for a linear search from the oldest receive. */
 static uint64_t newest(struct setup *setup)
 {
 	return 0;
 }
 
-/* The worst for the processor's caches. */
+/* This is the worst case for the CPU's caches. */
 static uint64_t any(struct setup *setup)
 {
 	return seeded_random(&setup->seed) % setup->receives;
 }
 
 /* The caller's thread runs the NIC too, so this leaves out only other programs. */
-static uint64_t processor_time(void)
+static uint64_t cpu_time(void)
 {
 	struct timespec now;
 
@@ -125,11 +125,11 @@ static void measure(const char *name, void (*match)(struct setup *, uint64_t),
 
 	for (size_t i = 0; i < 2UL * SAMPLES; i++) {
 		struct setup *setup = &setups[i % 2];
-		uint64_t start = processor_time();
+		uint64_t start = cpu_time();
 
 		for (size_t n = 0; n < BATCH; n++)
 			match(setup, pick(setup));
-		samples[i % 2][i / 2] = processor_time() - start;
+		samples[i % 2][i / 2] = cpu_time() - start;
 	}
 	few = median(samples[0], SAMPLES) / BATCH;
 	many = median(samples[1], SAMPLES) / BATCH;

@@ -12,7 +12,7 @@ static inline int compare_samples(const void *a, const void *b)
 	return (first > second) - (first < second);
 }
 
-/* Sorts the samples. Of two middle ones it takes the greater. */
+/* Sorts the samples, and returns their median. Of two middle values it takes the greater. */
 static inline double median(uint64_t *samples, size_t count)
 {
 	size_t middle = count / 2;

@@ -1,26 +1,26 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-/* What the registration cache costs on the PCI device: a hit, a miss and an invalidation. */
+/* Measures the MR cache on the PCI device: a hit, a miss and an invalidation. */
 #include <err.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 
 #include "benchmarks/median.h"
-#include "lib/system.h"
-#include "provider/device/pin.h"
+#include "util/system.h"
+#include "libbraid/device/mr_cache.h"
 
 #define LENGTH MIB
 #define FEW 10
 #define MANY 10000
 #define FILLER_LENGTH (4 * KIB)
 #define SAMPLES 101
-/* A hit is quicker than the clock, so they are timed in batches. */
+/* A hit takes less time than reading the clock, so hits are timed in batches. */
 #define HITS 1000
 
-/* A cache of so many entries: the buffer, and fillers. */
+/* An MR cache with this many entries: the buffer under test, and small fillers for the rest. */
 struct setup {
 	size_t entries;
-	struct pinner pinner;
+	struct mr_cache mr_cache;
 	char *buffer;
 	char *fillers;
 	uint64_t seed;
@@ -36,19 +36,19 @@ static char *map(void *address, size_t length)
 	return memory;
 }
 
-static void use(struct setup *setup, const char *start, size_t length)
+static void get_and_put(struct setup *setup, const char *start, size_t length)
 {
-	struct pin pin;
-	int error = pin_acquire(&setup->pinner, start, length, BRAID_ACCESS_REMOTE_READ, &pin);
+	struct mr_ref ref;
+	int error = mr_get(&setup->mr_cache, start, length, 0, &ref);
 
 	if (error)
 		errx(1, "cannot register %zu bytes: %s", length, strerror(-error));
-	pin_release(&setup->pinner, &pin);
+	mr_put(&setup->mr_cache, &ref);
 }
 
 static void use_filler(struct setup *setup, size_t index)
 {
-	use(setup, setup->fillers + index * FILLER_LENGTH, FILLER_LENGTH);
+	get_and_put(setup, setup->fillers + index * FILLER_LENGTH, FILLER_LENGTH);
 }
 
 static void set_up(struct setup *setup)
@@ -60,15 +60,15 @@ static void set_up(struct setup *setup)
 	if (braid_uverbs_list(&info, 1, &error) < 1 ||
 	    info.backend->open(&info, NULL, &device, &error))
 		errx(1, "%s", error.text);
-	if (!pinner_init(&setup->pinner, device))
+	if (!mr_cache_init(&setup->mr_cache, device))
 		errx(1, "out of memory");
-	setup->pinner.cache.bounds.count = setup->entries;
+	setup->mr_cache.store.limits.count = setup->entries;
 	setup->buffer = map(NULL, LENGTH);
 	setup->fillers = map(NULL, (setup->entries - 1) * FILLER_LENGTH);
 	for (size_t i = 0; i < setup->entries - 1; i++)
 		use_filler(setup, i);
-	use(setup, setup->buffer, LENGTH);
-	if (setup->pinner.cache.idle_count != setup->entries)
+	get_and_put(setup, setup->buffer, LENGTH);
+	if (setup->mr_cache.store.idle_count != setup->entries)
 		errx(1, "cannot keep %zu entries (raise ulimit -l)", setup->entries);
 }
 
@@ -77,7 +77,7 @@ static uint64_t time_hit(struct setup *setup)
 	uint64_t start = braid_now();
 
 	for (int i = 0; i < HITS; i++)
-		use(setup, setup->buffer, LENGTH);
+		get_and_put(setup, setup->buffer, LENGTH);
 	return (braid_now() - start) / HITS;
 }
 
@@ -94,16 +94,16 @@ static uint64_t time_use(struct setup *setup)
 {
 	uint64_t start = braid_now();
 
-	use(setup, setup->buffer, LENGTH);
+	get_and_put(setup, setup->buffer, LENGTH);
 	return braid_now() - start;
 }
 
 static void evict_buffer(struct setup *setup)
 {
-	struct pin pin;
+	struct mr_ref ref;
 
-	if (!pin_acquire(&setup->pinner, setup->buffer, LENGTH, BRAID_ACCESS_REMOTE_READ, &pin))
-		pin_revoke(&setup->pinner, &pin);
+	if (!mr_get(&setup->mr_cache, setup->buffer, LENGTH, 0, &ref))
+		mr_revoke(&setup->mr_cache, &ref);
 }
 
 static uint64_t time_miss(struct setup *setup)
@@ -114,7 +114,7 @@ static uint64_t time_miss(struct setup *setup)
 
 static uint64_t time_stale_miss(struct setup *setup)
 {
-	use(setup, setup->buffer, LENGTH);
+	get_and_put(setup, setup->buffer, LENGTH);
 	map(setup->buffer, LENGTH);
 	return time_use(setup);
 }
@@ -131,7 +131,7 @@ static uint64_t time_unmap(struct setup *setup)
 
 static uint64_t time_cached_unmap(struct setup *setup)
 {
-	use(setup, setup->buffer, LENGTH);
+	get_and_put(setup, setup->buffer, LENGTH);
 	return time_unmap(setup);
 }
 
@@ -145,7 +145,7 @@ struct medians {
 	double of[2];
 };
 
-/* The setups take turns, so that a change in the machine's load falls on both. */
+/* The setups are sampled alternately, so that a change in the machine's load affects both. */
 static struct medians measure(const char *name, uint64_t (*sample)(struct setup *),
 			      struct setup setups[2])
 {

@@ -1,43 +1,28 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-#include "collective/member.h"
+/* A member's groups: joining, keep-alives, failure, and rejoining a switch that has restarted. */
+#include "collective/member_internal.h"
 
 #include <errno.h>
 #include <stdlib.h>
 
-/* No switch can know of a member that dies before it joins, so the others look, by turns. */
-#define MOST_PROBES 16
+/*
+ * After this long without a call, the switch may have died unnoticed. Calls are then sent as
+ * tentative until a RECEIPT arrives, so that they can safely be repeated at a restarted switch.
+ */
+#define IDLE_TIME (10 * MSEC)
 
-struct coll_group {
-	struct coll_member *member;
-	struct hash_link by_id;
-	struct list link;
-	struct coll_join join; /* its callback is NULL once called */
-	struct coll_failure failure;
-	bool switch_knows; /* that it has failed */
-	bool left;
-	bool owes_end; /* and so counts in the member's ends */
+/* How many keep-alive intervals to wait for a switch that crashed, and for one that was stopped. */
+#define CRASH_INTERVALS 2
+#define RESTART_INTERVALS 10
 
-	uint32_t sends; /* under way */
-	uint32_t probes;
-	uint32_t last_probed;
-	struct timer watch;
+static void switch_failed(struct coll_group *group, enum braid_status status);
 
-	uint32_t next_call;
-	uint32_t call_count;
-	struct coll_call *calls[COLL_DEPTH];
-	uint32_t numbers[COLL_DEPTH];
-};
+static bool is_waiting(const struct coll_group *group)
+{
+	return group->join.joined || group->call_count;
+}
 
-struct errand {
-	struct coll_transfer transfer;
-	struct coll_group *group;
-	uint8_t bytes[];
-};
-
-static void fail(struct coll_group *group, struct coll_failure failure);
-static void settle(struct coll_group *group);
-
-static void end_join(struct coll_group *group, struct coll_failure failure)
+static void complete_join(struct coll_group *group, struct coll_failure failure)
 {
 	void (*joined)(void *, struct coll_failure) = group->join.joined;
 
@@ -46,167 +31,335 @@ static void end_join(struct coll_group *group, struct coll_failure failure)
 		joined(group->join.owner, failure);
 }
 
-static void end_call(struct coll_group *group, uint32_t place, struct coll_failure failure)
+static struct coll_failure switch_failure(const struct coll_group *group, enum coll_status status)
 {
-	struct coll_call *call = group->calls[place];
-
-	group->calls[place] = NULL;
-	group->call_count--;
-	call->done(call, failure);
+	return (struct coll_failure){ status, address_sockaddr(&group->member->to_switch) };
 }
 
-static struct coll_failure at_switch(const struct coll_group *group, enum coll_outcome outcome)
+static void send_done(struct coll_xfer *xfer, enum braid_status status)
 {
-	return (struct coll_failure){ outcome, address_host(&group->member->to_switch) };
+	struct member_send *send = container_of(xfer, struct member_send, xfer);
+	struct coll_group *group = send->group;
+
+	free(send);
+	group->sends--;
+	group->member->switch_is_responsive |= !status;
+	if (status)
+		switch_failed(group, status);
+	coll_group_progress(group);
 }
 
-static void errand_done(struct coll_transfer *transfer, enum braid_status status)
+struct member_send *coll_send_alloc(struct coll_group *group, size_t length)
 {
-	struct errand *errand = container_of(transfer, struct errand, transfer);
-	struct coll_group *group = errand->group;
+	struct member_send *send = calloc(1, sizeof(*send) + length);
 
-	if (transfer->opcode == BRAID_OP_SEND) {
-		group->sends--;
-		group->switch_knows |= status;
-		if (status)
-			fail(group, at_switch(group, status == BRAID_STATUS_WRONG_VERSION ?
-							     COLL_WRONG_VERSION :
-							     COLL_NO_SWITCH));
-	} else {
-		group->probes--;
-		/* Any other refusal shows it alive, or says nothing. */
-		if (group->join.joined &&
-		    (status == BRAID_STATUS_REMOTE_GONE || status == BRAID_STATUS_NEVER_ANSWERED ||
-		     status == BRAID_STATUS_STOPPED_ANSWERING))
-			fail(group,
-			     (struct coll_failure){ COLL_LOST, address_host(&transfer->peer) });
-	}
-	free(errand);
-	settle(group);
-}
-
-/* Its bytes are zeroes. Returns NULL if memory is short. */
-static struct errand *errand_new(struct coll_group *group, size_t length)
-{
-	struct errand *errand = calloc(1, sizeof(*errand) + length);
-
-	if (!errand)
+	if (!send)
 		return NULL;
-	errand->group = group;
-	errand->transfer = (struct coll_transfer){
+	send->group = group;
+	send->xfer = (struct coll_xfer){
 		.opcode = BRAID_OP_SEND,
 		.peer = group->member->to_switch,
-		.bytes = errand->bytes,
+		.bytes = send->bytes,
 		.length = length,
-		.done = errand_done,
+		.done = send_done,
 	};
-	return errand;
+	return send;
 }
 
-static void errand_post(struct errand *errand)
+void coll_send_post(struct member_send *send)
 {
-	struct coll_group *group = errand->group;
+	struct coll_group *group = send->group;
 
-	++*(errand->transfer.opcode == BRAID_OP_SEND ? &group->sends : &group->probes);
-	group->member->port->post(group->member->port, &errand->transfer);
+	group->sends++;
+	group->member->transport->post(group->member->transport, &send->xfer);
 }
 
 static bool send_message(struct coll_group *group, const void *message, size_t length)
 {
-	struct errand *errand = errand_new(group, length);
+	struct member_send *send = coll_send_alloc(group, length);
 
-	if (!errand)
+	if (!send)
 		return false;
-	memcpy(errand->bytes, message, length);
-	errand_post(errand);
+	memcpy(send->bytes, message, length);
+	coll_send_post(send);
 	return true;
 }
 
-static void fail(struct coll_group *group, struct coll_failure failure)
+static void successor_notified(struct coll_xfer *xfer, enum braid_status status)
 {
-	if (group->failure.outcome)
-		return;
-	group->failure = failure;
-	timer_cancel(&group->member->timers, &group->watch);
-	end_join(group, failure);
-	for (uint32_t i = 0; i < COLL_DEPTH; i++) {
-		uint32_t place = (group->next_call + i) % COLL_DEPTH;
+	struct member_send *send = container_of(xfer, struct member_send, xfer);
+	struct coll_group *group = send->group;
 
-		if (group->calls[place])
-			end_call(group, place, failure);
+	free(send);
+	group->stop_in_flight = false;
+	coll_group_progress(group);
+}
+
+/*
+ * A switch that is down cannot tell the other members that this one has failed, and after a restart
+ * it would let them wait for this one for ever. So the failure also travels round the ring of
+ * members.
+ */
+static void notify_successor(struct coll_group *group)
+{
+	const struct coll_end_message stop = coll_end_message(COLL_STOP, &group->join.id, 0,
+							      group->failure);
+	struct member_send *send = group->successor.port && group->join.members > 1 ?
+					   coll_send_alloc(group, sizeof(stop)) :
+					   NULL;
+
+	if (!send)
+		return;
+	memcpy(send->bytes, &stop, sizeof(stop));
+	send->xfer.peer = group->successor;
+	send->xfer.done = successor_notified;
+	group->stop_in_flight = true;
+	group->member->transport->post(group->member->transport, &send->xfer);
+}
+
+/*
+ * Chooses the status that the application sees. NO_SWITCH and NOT_REJOINED guarantee that no
+ * pending call has had an effect at any member, so they become INTERRUPTED if a call has been sent.
+ */
+static enum coll_status final_status(const struct coll_group *group, enum coll_status status)
+{
+	bool has_sent = coll_has_call(group, CALL_TENTATIVE) ||
+			coll_has_call(group, CALL_COMMITTED);
+
+	if (coll_is_recoverable(status))
+		status = group->successor.port ? COLL_NOT_REJOINED : COLL_NO_SWITCH;
+	if (status == COLL_NO_SWITCH || status == COLL_NOT_REJOINED)
+		return has_sent ? COLL_INTERRUPTED : status;
+	if (group->state == JOINING && group->successor.port &&
+	    (status == COLL_NO_RESOURCES || status == COLL_WRONG_VERSION))
+		return COLL_NOT_REJOINED;
+	return status;
+}
+
+void coll_group_fail(struct coll_group *group, struct coll_failure failure)
+{
+	if (group->failure.status)
+		return;
+	failure.status = final_status(group, failure.status);
+	group->failure = failure;
+	group->switch_notified |= group->state == DETACHED;
+	for (uint32_t i = 0; i < MAX_KEEPALIVES; i++)
+		coll_keepalive_cancel(&group->keepalives[i].xfer);
+	notify_successor(group);
+	complete_join(group, failure);
+	coll_calls_fail(group, failure);
+}
+
+/*
+ * Handles the loss of another member. That member may have completed a call or a join whose result
+ * is still on its way here. So this member sends STOP and fails on the switch's END, which follows
+ * the result.
+ */
+static void fail_in_order(struct coll_group *group, struct coll_failure failure)
+{
+	if (group->state == DETACHED) {
+		coll_group_fail(group, failure);
+	} else if (!group->deferred.status) {
+		group->deferred = failure;
+		group->query_is_due = true;
 	}
 }
 
-/* An END waits for all before it, or it could overtake the JOIN and leave a ghost behind. */
-static void settle(struct coll_group *group)
+static bool restart_wait_is_over(const struct coll_member *member)
 {
-	if (group->failure.outcome && !group->switch_knows && !group->sends) {
-		const struct coll_end_message end = coll_end_message(&group->join.id,
-								     group->failure);
+	return member->down_intervals >= member->max_down_intervals;
+}
 
-		group->switch_knows = true;
+/*
+ * The switches have lost the group. The member can rejoin and repeat its pending calls only if none
+ * of them can have had an effect. is_clean means that the switch has said so.
+ */
+static void detach(struct coll_group *group, struct coll_failure failure, bool is_clean)
+{
+	struct coll_member *member = group->member;
+	bool had_joined = group->state == JOINED;
+
+	group->state = DETACHED;
+	if (!is_clean && coll_has_call(group, CALL_COMMITTED)) {
+		coll_group_fail(group, (struct coll_failure){ COLL_INTERRUPTED, failure.host });
+		return;
+	}
+	coll_calls_requeue(group);
+	/* The first new JOIN is sent at once. Retries wait for the next keep-alive. */
+	group->query_is_due = had_joined;
+	if (failure.status == COLL_STOPPED)
+		member->max_down_intervals = RESTART_INTERVALS;
+	if (group->deferred.status) {
+		coll_group_fail(group, group->deferred);
+	} else if (!had_joined && failure.status == COLL_SWITCH_DIED) {
+		member->tree_is_down = true;
+		if (restart_wait_is_over(member))
+			coll_group_fail(group, failure);
+	}
+}
+
+/* A send or a keep-alive to the switch has failed. Only a switch that is gone may be rejoined. */
+static void switch_failed(struct coll_group *group, enum braid_status status)
+{
+	if (group->failure.status || !coll_peer_is_gone(status)) {
+		group->switch_notified = true;
+		coll_group_fail(group, switch_failure(group, status == BRAID_STATUS_WRONG_VERSION ?
+								     COLL_WRONG_VERSION :
+								     COLL_NO_SWITCH));
+	} else if (group->state != DETACHED) {
+		detach(group, switch_failure(group, COLL_SWITCH_DIED), false);
+	}
+}
+
+static bool send_join(struct coll_group *group)
+{
+	const struct coll_join_message message = {
+		.header = coll_header(COLL_JOIN, &group->join.id, ++group->epoch),
+		.rank = htole32(group->join.rank),
+		.members = htole32(group->join.members),
+		.calls_done = htole64(group->calls_done),
+	};
+
+	if (!send_message(group, &message, sizeof(message)))
+		return false;
+	group->state = JOINING;
+	return true;
+}
+
+/*
+ * Sends the JOIN, STOP or PING that is due. PING is needed because a restarted switch has the same
+ * address, and so answers keep-alives though it has lost the group.
+ */
+static bool query_switch(struct coll_group *group)
+{
+	const struct coll_header ping = coll_header(COLL_PING, &group->join.id, group->epoch);
+	const struct coll_end_message stop = coll_end_message(COLL_STOP, &group->join.id,
+							      group->epoch, group->deferred);
+
+	if (group->state == DETACHED)
+		return send_join(group);
+	return group->deferred.status ? send_message(group, &stop, sizeof(stop)) :
+					send_message(group, &ping, sizeof(ping));
+}
+
+/*
+ * Sends are unordered, so control messages wait for earlier sends, or they could overtake a JOIN.
+ */
+void coll_group_progress(struct coll_group *group)
+{
+	if (group->query_is_due && !group->sends && is_waiting(group))
+		group->query_is_due = !query_switch(group);
+	if (group->failure.status && !group->switch_notified && !group->sends) {
+		const struct coll_end_message end = coll_end_message(COLL_END, &group->join.id,
+								     group->epoch, group->failure);
+
+		group->switch_notified = true;
 		send_message(group, &end, sizeof(end));
 	}
-	if (group->owes_end && !group->sends) {
-		group->owes_end = false;
-		group->member->ends--;
+	if (group->end_is_pending && !group->sends) {
+		group->end_is_pending = false;
+		group->member->pending_ends--;
 	}
-	if (group->left && !group->sends && !group->probes) {
-		hash_remove(&group->member->by_id, &group->by_id);
-		list_remove(&group->link);
+	if (group->left && !group->sends && !group->stop_in_flight) {
+		hash_remove(&group->member->groups_by_id, &group->node);
+		list_remove(&group->entry);
 		free(group);
 	}
 }
 
-static void probe_members(struct coll_group *group)
+/*
+ * After the join, the switches send keep-alives to every member. Each member still sends one to the
+ * next rank, because the members' timeout may be shorter than the switch's.
+ */
+static void post_member_keepalives(struct coll_group *group)
 {
-	uint32_t most = min_u64(MOST_PROBES, group->join.members - 1);
+	const struct coll_join *join = &group->join;
+	uint32_t count = min_u64(group->state == JOINED ? 1 : MAX_KEEPALIVES, join->members - 1);
 
-	while (group->probes < most) {
-		struct errand *errand = errand_new(group, 0);
+	if (group->state == JOINED)
+		group->last_keepalive_rank = join->rank;
+	for (uint32_t i = 0; join->names && i < count; i++) {
+		struct coll_xfer *keepalive = &group->keepalives[i].xfer;
 
-		if (!errand)
-			return;
+		if (coll_keepalive_is_posted(keepalive))
+			continue;
 		do
-			group->last_probed = (group->last_probed + 1) % group->join.members;
-		while (group->last_probed == group->join.rank);
-		errand->transfer.opcode = BRAID_OP_PROBE;
-		errand->transfer.peer = group->join.names[group->last_probed];
-		errand_post(errand);
+			group->last_keepalive_rank = (group->last_keepalive_rank + 1) %
+						     join->members;
+		while (group->last_keepalive_rank == join->rank);
+		coll_keepalive_post(group->member->transport, keepalive,
+				    &join->names[group->last_keepalive_rank]);
 	}
 }
 
-static void watch_from(struct coll_group *group, uint64_t now)
+static void member_keepalive_done(struct coll_xfer *xfer, enum braid_status status)
 {
-	timer_fire_by(&group->member->timers, &group->watch,
-		      now + coll_probe_interval(group->member->timeout));
-}
+	struct coll_group *group = container_of(xfer, struct keepalive, xfer)->group;
+	struct braid_sockaddr host = address_sockaddr(&xfer->peer);
 
-static void watch(struct timer *timer)
-{
-	struct coll_group *group = container_of(timer, struct coll_group, watch);
-	const struct coll_header ping = coll_header(COLL_PING, &group->join.id, 0);
-
-	if (!group->join.joined && !group->call_count)
+	if (!is_waiting(group))
 		return;
-	/* A send under way does as well. */
-	if (!group->sends)
-		send_message(group, &ping, sizeof(ping));
-	if (group->join.joined && group->join.names)
-		probe_members(group);
-	watch_from(group, group->member->now);
+	if (status == BRAID_STATUS_REMOTE_CLOSED)
+		fail_in_order(group, (struct coll_failure){ COLL_LEFT, host });
+	else if (status == BRAID_STATUS_REMOTE_GONE || status == BRAID_STATUS_NEVER_ANSWERED ||
+		 status == BRAID_STATUS_STOPPED_ANSWERING)
+		fail_in_order(group, (struct coll_failure){ COLL_LOST, host });
+	/*
+	 * Keep-alives come from a QP with no job key, so a job-key NAK also proves that the peer
+	 * lives.
+	 */
+	else if (status == BRAID_STATUS_OK || status == BRAID_STATUS_REMOTE_JOB)
+		post_member_keepalives(group);
+	coll_group_progress(group);
 }
 
-void coll_member_run(struct coll_member *member, uint64_t now)
+static void post_switch_keepalive(struct coll_member *member)
 {
-	member->now = now;
-	timers_run(&member->timers, now);
+	coll_keepalive_post(member->transport, &member->keepalive, &member->to_switch);
+}
+
+/*
+ * Runs once in each keep-alive interval while a group waits, and so serves as the member's timer.
+ */
+static void switch_keepalive_done(struct coll_xfer *xfer, enum braid_status status)
+{
+	struct coll_member *member = container_of(xfer, struct coll_member, keepalive);
+	bool is_gone = coll_peer_is_gone(status);
+
+	member->down_intervals += is_gone || member->tree_is_down;
+	member->tree_is_down = false;
+	list_for_each(struct coll_group, group, &member->groups, entry) {
+		if (!is_waiting(group))
+			continue;
+		/*
+		 * The group may have joined a restarted switch since this keep-alive failed. A PING
+		 * tells.
+		 */
+		if (!status || (is_gone && group->state != DETACHED))
+			group->query_is_due = true;
+		else if (!is_gone)
+			switch_failed(group, status);
+		else if (restart_wait_is_over(member))
+			coll_group_fail(group, switch_failure(group, COLL_SWITCH_DIED));
+		if (is_waiting(group)) {
+			post_member_keepalives(group);
+			post_switch_keepalive(member);
+		}
+		coll_group_progress(group);
+	}
+}
+
+void coll_note_activity(struct coll_member *member, uint64_t now)
+{
+	member->idle_periods += now - member->active_at > IDLE_TIME;
+	member->active_at = now;
+	post_switch_keepalive(member);
 }
 
 static struct coll_group *find_group(const struct coll_member *member, const struct coll_id *id)
 {
-	hash_for_each_match(link, &member->by_id, id->words[0]) {
-		struct coll_group *group = container_of(link, struct coll_group, by_id);
+	hash_for_each_match(node, &member->groups_by_id, id->words[0]) {
+		struct coll_group *group = container_of(node, struct coll_group, node);
 
 		if (coll_same_id(&group->join.id, id))
 			return group;
@@ -217,30 +370,30 @@ static struct coll_group *find_group(const struct coll_member *member, const str
 int coll_join(struct coll_member *member, const struct coll_join *join, uint64_t now,
 	      struct coll_group **joining)
 {
-	const struct coll_join_message message = {
-		.header = coll_header(COLL_JOIN, &join->id, 0),
-		.rank = htole32(join->rank),
-		.members = htole32(join->members),
-		.timeout_ms = htole32(member->timeout / MSEC),
-	};
 	struct coll_group *group;
 
-	if (member->by_id.count == COLL_MAX_JOINED)
+	if (member->groups_by_id.count == COLL_MAX_JOINED)
 		return -ENOSPC;
 	if (find_group(member, &join->id))
 		return -EALREADY;
 	group = malloc(sizeof(*group));
 	if (!group)
 		return -ENOMEM;
-	*group = (struct coll_group){ .member = member, .join = *join, .last_probed = join->rank };
-	if (!send_message(group, &message, sizeof(message))) {
+	*group = (struct coll_group){ .member = member,
+				      .join = *join,
+				      .last_keepalive_rank = join->rank };
+	if (!send_join(group)) {
 		free(group);
 		return -ENOMEM;
 	}
-	hash_insert(&member->by_id, &group->by_id, join->id.words[0]);
-	list_append(&member->groups, &group->link);
-	timer_init(&group->watch, watch);
-	watch_from(group, now);
+	hash_insert(&member->groups_by_id, &group->node, join->id.words[0]);
+	list_append(&member->groups, &group->entry);
+	for (uint32_t i = 0; i < MAX_KEEPALIVES; i++) {
+		group->keepalives[i].group = group;
+		coll_keepalive_init(&group->keepalives[i].xfer, member_keepalive_done);
+	}
+	coll_note_activity(member, now);
+	group->idle_periods = member->idle_periods;
 	*joining = group;
 	return 0;
 }
@@ -249,95 +402,80 @@ void coll_leave(struct coll_group *group)
 {
 	group->join.joined = NULL;
 	group->left = true;
-	group->owes_end = !group->switch_knows;
-	group->member->ends += group->owes_end;
-	fail(group, (struct coll_failure){ .outcome = COLL_LEFT });
-	settle(group);
+	coll_group_fail(group, (struct coll_failure){ .status = COLL_LEFT });
+	group->end_is_pending = !group->switch_notified;
+	group->member->pending_ends += group->end_is_pending;
+	coll_group_progress(group);
 }
 
-int coll_may_call(const struct coll_group *group)
+static bool handle_joined(struct coll_group *group, const void *message, size_t length)
 {
-	if (group->join.joined)
-		return -ENOTCONN;
-	return group->calls[group->next_call % COLL_DEPTH] ? -EAGAIN : 0;
-}
+	struct coll_joined_message joined;
 
-static void pack(const struct coll_call *call, uint32_t rank, uint8_t *operand)
-{
-	size_t size = call->plan.count * call->plan.input_size;
-
-	for (uint64_t block = 0; block < call->plan.blocks; block++) {
-		struct coll_leg leg = coll_plan_block(&call->plan, block);
-
-		if (coll_includes(leg.from, rank))
-			memcpy(operand + block * size, call->source + leg.source_offset, size);
-	}
-}
-
-static void unpack(const struct coll_call *call, uint32_t rank, const uint8_t *result)
-{
-	size_t size = call->plan.count * call->plan.result_size;
-
-	for (uint64_t block = 0; block < call->plan.blocks; block++) {
-		struct coll_leg leg = coll_plan_block(&call->plan, block);
-
-		if (coll_receives(&call->plan, &leg, rank))
-			memcpy(call->result + leg.result_offset, result + block * size, size);
-	}
-}
-
-bool coll_start(struct coll_group *group, struct coll_call *call, uint64_t now)
-{
-	struct coll_call_message message = {
-		.header = coll_header(COLL_CALL, &group->join.id, group->next_call),
-		.shape = call->shape,
-		.source = call->source_window,
-		.result = call->result_window,
-	};
-	size_t pushed = (size_t)call->plan.pushed_count * call->plan.reduction.input_size;
-	uint32_t place = group->next_call % COLL_DEPTH;
-	struct errand *errand;
-
-	if (group->failure.outcome) {
-		call->done(call, group->failure);
+	if (length != sizeof(joined))
+		return false;
+	memcpy(&joined, message, sizeof(joined));
+	if (group->state != JOINING || le32toh(joined.header.epoch) != group->epoch)
 		return true;
-	}
-	errand = errand_new(group, sizeof(message) + pushed);
-	if (!errand)
-		return false;
-	message.header.outcome = call->not_lent ? COLL_NOT_LENT : COLL_OK;
-	memcpy(errand->bytes, &message, sizeof(message));
-	if (call->plan.pushed)
-		pack(call, group->join.rank, errand->bytes + sizeof(message));
-	errand_post(errand);
-
-	group->calls[place] = call;
-	group->numbers[place] = group->next_call++;
-	group->call_count++;
-	watch_from(group, now);
+	group->state = JOINED;
+	group->successor = joined.successor;
+	group->is_unconfirmed = false;
+	group->member->down_intervals = 0;
+	group->member->max_down_intervals = CRASH_INTERVALS;
+	complete_join(group, (struct coll_failure){ .status = COLL_OK });
+	coll_calls_send(group);
 	return true;
 }
 
-static bool take_done(struct coll_group *group, const struct coll_header *header,
-		      const uint8_t *result, size_t length)
+static void handle_end(struct coll_group *group, const struct coll_header *header,
+		       struct coll_failure failure)
 {
-	uint32_t place = le32toh(header->call) % COLL_DEPTH;
-	const struct coll_call *call = group->calls[place];
-
-	if (!call || group->numbers[place] != le32toh(header->call) ||
-	    header->outcome >= COLL_OUTCOME_COUNT)
-		return false;
-	if (!header->outcome && call->plan.pushed) {
-		if (length != (size_t)call->plan.pushed_count * call->plan.reduction.result_size)
-			return false;
-		unpack(call, group->join.rank, result);
+	if (!failure.host.port)
+		failure = switch_failure(group, failure.status);
+	/*
+	 * A fatal END applies whatever its epoch. A recoverable one applies only to the current
+	 * join.
+	 */
+	if (!coll_is_recoverable(failure.status)) {
+		group->switch_notified = le32toh(header->epoch) == group->epoch;
+		coll_group_fail(group, failure);
+	} else if (group->state != DETACHED && le32toh(header->epoch) == group->epoch) {
+		detach(group, failure, header->flags & COLL_CLEAN);
 	}
-	end_call(group, place, (struct coll_failure){ .outcome = header->outcome });
-	return true;
 }
 
-/* Only the switch has the address, so there is no need to ask who sent it. */
-void coll_member_receive(struct coll_member *member, const void *message, size_t length)
+/* Returns false on a protocol violation. */
+static bool handle_message(struct coll_group *group, const struct braid_address *from,
+			   const struct coll_header *header, const void *message, size_t length)
+{
+	struct coll_failure failure;
+
+	switch (header->type) {
+	case COLL_END:
+		handle_end(group, header, coll_end_failure(message, length));
+		return true;
+	case COLL_STOP:
+		failure = coll_end_failure(message, length);
+		if (!failure.host.port)
+			failure.host = address_sockaddr(from);
+		fail_in_order(group, failure);
+		return true;
+	case COLL_JOINED:
+		return handle_joined(group, message, length);
+	case COLL_RECEIPT:
+	case COLL_DONE:
+		return coll_handle_reply(group, header, message + sizeof(*header),
+					 length - sizeof(*header));
+	default:
+		return false;
+	}
+}
+
+/*
+ * The sender is not checked: only switches and members know both this address and the group's id.
+ */
+void coll_member_receive(struct coll_member *member, const struct braid_address *from,
+			 const void *message, size_t length)
 {
 	struct coll_header header;
 	struct coll_group *group;
@@ -346,46 +484,46 @@ void coll_member_receive(struct coll_member *member, const void *message, size_t
 		return;
 	memcpy(&header, message, sizeof(header));
 	group = find_group(member, &header.group);
-	if (!group || group->failure.outcome)
+	if (!group || group->failure.status)
 		return;
 	if (header.version != COLL_VERSION) {
-		group->switch_knows = true;
-		fail(group, at_switch(group, COLL_WRONG_VERSION));
-	} else if (header.type == COLL_END) {
-		struct coll_failure failure = coll_end_failure(message, length);
-
-		group->switch_knows = true;
-		fail(group, failure.host.port ? failure : at_switch(group, failure.outcome));
-	} else if (header.type == COLL_JOINED) {
-		end_join(group, (struct coll_failure){ .outcome = COLL_OK });
-	} else if (header.type != COLL_DONE ||
-		   !take_done(group, &header, message + sizeof(header), length - sizeof(header))) {
-		fail(group, at_switch(group, COLL_MALFORMED));
+		group->switch_notified = true;
+		coll_group_fail(group, switch_failure(group, COLL_WRONG_VERSION));
+	} else if (!handle_message(group, from, &header, message, length)) {
+		coll_group_fail(group, switch_failure(group, COLL_MALFORMED));
 	}
-	settle(group);
+	coll_group_progress(group);
 }
 
-bool coll_member_init(struct coll_member *member, struct coll_port *port,
-		      const struct braid_host *its_switch, uint64_t timeout)
+void coll_member_note_silence(struct coll_member *member, const struct braid_address *peer)
+{
+	if (same_address(peer, &member->to_switch))
+		member->switch_is_responsive = false;
+}
+
+bool coll_member_init(struct coll_member *member, struct coll_transport *transport,
+		      const struct braid_sockaddr *switch_address)
 {
 	*member = (struct coll_member){
-		.port = port,
-		.to_switch = coll_switch_address(port, its_switch),
-		.timeout = timeout,
+		.transport = transport,
+		.to_switch = coll_switch_address(transport, switch_address),
+		.max_down_intervals = CRASH_INTERVALS,
 	};
+	coll_keepalive_init(&member->keepalive, switch_keepalive_done);
 	list_init(&member->groups);
-	return hash_init(&member->by_id);
+	return hash_init(&member->groups_by_id);
 }
 
 void coll_member_fail(struct coll_member *member)
 {
-	list_for_each(struct coll_group, group, &member->groups, link) {
-		group->switch_knows = true;
-		fail(group, at_switch(group, COLL_NO_SWITCH));
+	list_for_each(struct coll_group, group, &member->groups, entry) {
+		group->switch_notified = true;
+		coll_group_fail(group, switch_failure(group, COLL_NO_SWITCH));
 	}
 }
 
 void coll_member_destroy(struct coll_member *member)
 {
-	hash_free(&member->by_id);
+	coll_keepalive_cancel(&member->keepalive);
+	hash_free(&member->groups_by_id);
 }

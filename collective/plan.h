@@ -1,14 +1,19 @@
 /* SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause */
 /*
- * What a call means: which bytes go from whom to whom, and in which steps. Every member
- * and switch works out the same plan from the call's shape and the group's size.
+ * The plan of a collective call: which bytes go from which ranks to which, and whether by the eager
+ * or the rendezvous protocol. Every member and switch computes the same plan from the call
+ * descriptor and the group's size.
+ *
+ * A block is the "count" elements of the call. An allreduce or a broadcast has one block, an
+ * allgather has one for each rank, and an alltoall has one for each pair of ranks.
  */
 #ifndef BRAID_COLLECTIVE_PLAN_H
 #define BRAID_COLLECTIVE_PLAN_H
 
 #include "collective/wire.h"
+#include "uapi/braid_datatype.h"
 
-/* The values of these three are on the wire. */
+/* The values are on the wire. */
 enum coll_kind {
 	COLL_BARRIER,
 	COLL_BROADCAST,
@@ -22,47 +27,26 @@ enum coll_kind {
 	COLL_KINDS
 };
 
-enum coll_function {
-	COLL_MIN,
-	COLL_MAX,
-	COLL_SUM,
-	COLL_PRODUCT,
-	COLL_LOGICAL_OR, /* from here to COLL_XOR, only for integers */
-	COLL_LOGICAL_AND,
-	COLL_OR,
-	COLL_AND,
-	COLL_LOGICAL_XOR,
-	COLL_XOR,
-	COLL_AVERAGE,
+/* Every enum braid_reduce_op is a collective's operation too. These are the others. */
+enum coll_op {
+	COLL_AVERAGE = BRAID_REDUCE_OPS,
 	COLL_MIN_WITH_RANK,
 	COLL_MAX_WITH_RANK,
-	COLL_FUNCTIONS
+	COLL_OPS
 };
 
-enum coll_type {
-	COLL_I8,
-	COLL_U8,
-	COLL_I16,
-	COLL_U16,
-	COLL_I32,
-	COLL_U32,
-	COLL_I64,
-	COLL_U64,
-	COLL_F32,
-	COLL_F64,
-	COLL_F16,
-	COLL_BF16,
-	COLL_E4M3,
-	COLL_E5M2,
-	COLL_TYPES
-};
-
-/* Operands become the wide type, are combined in it, and become the result's type once. */
+/*
+ * Operands are widened to the accumulator's type and combined in it. Only the final value is
+ * converted to the result's type, so it is narrowed once.
+ */
 struct coll_reduction {
-	uint8_t function;
-	uint8_t input, wide, result;
-	/* Of one element. With a rank, it is a pair, laid out as C would. */
-	uint8_t input_size, wide_size, result_size;
+	uint8_t op;
+	uint8_t input, accum, result; /* enum braid_datatype */
+	/*
+	 * Bytes in one element. With MIN_WITH_RANK or MAX_WITH_RANK, the accumulator and the result
+	 * are (value, rank) pairs, laid out as C structs.
+	 */
+	uint8_t input_size, accum_size, result_size;
 };
 
 struct coll_plan {
@@ -70,39 +54,35 @@ struct coll_plan {
 	bool reduces;
 	uint32_t members;
 	uint32_t root;
-	uint64_t count; /* of elements in a block */
+	uint64_t count; /* elements in a block */
 	uint64_t blocks;
 	uint8_t input_size, result_size;
 
 	/*
-	 * A pushed call is an allreduce of all its blocks, in a row. Where it only moves
-	 * them, each member has zeroes for those of others, and the function is OR.
+	 * An eager call runs as an allreduce over all of its blocks, laid end to end. If the call
+	 * only moves data, each member supplies zeroes for the other members' blocks, and the
+	 * operation is a bitwise OR.
 	 */
-	bool pushed;
-	uint32_t pushed_count;
-	struct coll_reduction reduction; /* unless it is a pull that only moves */
+	bool is_eager;
+	uint32_t eager_count; /* elements in that allreduce */
+	struct coll_reduction reduction; /* unused in a rendezvous that only moves data */
 
-	uint64_t chunk; /* elements in a step of a pull */
-	uint64_t steps;
+	uint64_t chunk_elements; /* elements in a full chunk of a rendezvous */
+	uint64_t chunks;
 };
 
-#define COLL_EVERYONE UINT32_MAX
+#define COLL_ALL_RANKS UINT32_MAX
 
-/* A block, or a step's part of one. What comes from everyone is reduced. */
-struct coll_leg {
-	uint32_t from, to;
+/* A block, or one chunk of a block. Data that comes from COLL_ALL_RANKS is reduced. */
+struct coll_segment {
+	uint32_t from, to; /* a rank, or COLL_ALL_RANKS */
 	uint64_t source_offset, result_offset; /* in bytes */
 	uint64_t count;
 };
 
-static inline bool coll_is_float(enum coll_type type)
+static inline bool coll_is_ranked(uint8_t op)
 {
-	return type >= COLL_F32;
-}
-
-static inline bool coll_is_ranked(enum coll_function function)
-{
-	return function >= COLL_MIN_WITH_RANK;
+	return op >= COLL_MIN_WITH_RANK;
 }
 
 static inline bool coll_reduces(enum coll_kind kind)
@@ -115,32 +95,40 @@ static inline bool coll_has_root(enum coll_kind kind)
 	return kind == COLL_BROADCAST || kind >= COLL_REDUCE;
 }
 
-static inline bool coll_includes(uint32_t whom, uint32_t rank)
+static inline bool coll_includes(uint32_t ranks, uint32_t rank)
 {
-	return whom == COLL_EVERYONE || whom == rank;
+	return ranks == COLL_ALL_RANKS || ranks == rank;
 }
 
-size_t coll_type_size(enum coll_type type);
-
-/* Both return false for what is not valid. */
-bool coll_reduction_make(uint8_t function, uint8_t input, uint8_t result,
+/* Both return false if their arguments are invalid. */
+bool coll_reduction_make(uint8_t op, uint8_t input, uint8_t result,
 			 struct coll_reduction *reduction);
-bool coll_plan_make(const struct coll_shape *shape, uint32_t members, struct coll_plan *plan);
+bool coll_plan_make(const struct coll_call_desc *desc, uint32_t members, struct coll_plan *plan);
 
-/* The most elements that a block may have. No buffer is then larger than a region can be. */
+/* The largest count for which every buffer of the call still fits in one MR. */
 uint64_t coll_max_count(const struct coll_plan *plan);
-/* The bytes that this member gives, and gets. */
+/*
+ * The sizes in bytes of this rank's buffers. A size is zero if the rank does not use that buffer.
+ */
 uint64_t coll_source_size(const struct coll_plan *plan, uint32_t rank);
 uint64_t coll_result_size(const struct coll_plan *plan, uint32_t rank);
 
-struct coll_leg coll_plan_block(const struct coll_plan *plan, uint64_t block);
-struct coll_leg coll_plan_step(const struct coll_plan *plan, uint64_t step);
+struct coll_segment coll_plan_block(const struct coll_plan *plan, uint64_t block);
+struct coll_segment coll_plan_chunk(const struct coll_plan *plan, uint64_t chunk);
 
-/* A broadcast's root has its result already, and may not be able to write there. */
-static inline bool coll_receives(const struct coll_plan *plan, const struct coll_leg *leg,
+/*
+ * In an eager call, pack copies this rank's blocks into a zeroed operand, and unpack copies this
+ * rank's blocks out of the result.
+ */
+void coll_plan_pack(const struct coll_plan *plan, uint32_t rank, const void *source, void *operand);
+void coll_plan_unpack(const struct coll_plan *plan, uint32_t rank, const void *eager_result,
+		      void *result);
+
+/* A broadcast's root receives nothing: it has the data already, and its buffer may be read-only. */
+static inline bool coll_receives(const struct coll_plan *plan, const struct coll_segment *segment,
 				 uint32_t rank)
 {
-	return coll_includes(leg->to, rank) &&
+	return coll_includes(segment->to, rank) &&
 	       !(plan->kind == COLL_BROADCAST && rank == plan->root);
 }
 

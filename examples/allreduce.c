@@ -8,7 +8,7 @@
 #define MEBIBYTES 16
 #define COUNT (MEBIBYTES * (1 << 20) / (int)sizeof(uint32_t))
 
-/* Differs from rank to rank and from place to place, so a misplaced packet spoils the sum. */
+/* Elements differ by rank and by index, so a misplaced packet changes the sum. */
 static uint32_t element(int rank, int index)
 {
 	return (uint32_t)(rank + 1) * (2654435761U * index + 1);

@@ -8,81 +8,86 @@
 #include "admin.h"
 #include "trace.h"
 
-/* Silence after which nobody waits for a destroy command. */
-#define SETTLE_SECONDS 3
+/* braid_admin_drain() stops waiting once the NIC has not responded for this long. */
+#define DRAIN_TIMEOUT_SECONDS 3
+/* The watchdog logs a warning once the NIC has not responded for this long. */
+#define WARNING_SECONDS 10
 
-static unsigned int admin_timeout = 30;
+static unsigned int admin_timeout = 600;
 module_param(admin_timeout, uint, 0644);
-MODULE_PARM_DESC(admin_timeout, "Seconds of silence after which a NIC is dead (default 30)");
+MODULE_PARM_DESC(admin_timeout, "Seconds of silence after which a NIC is dead (default 600)");
 
+/* A query is on the heap, because its command outlives a caller that is killed. */
 struct query {
-	struct braid_request request;
+	struct braid_admin_cmd cmd;
 	struct braid_response response;
 };
 
-static void finish_request(struct braid_admin *admin, struct braid_request *request,
-			   enum braid_request_state state)
+static void complete_cmd(struct braid_admin *admin, struct braid_admin_cmd *cmd,
+			 enum braid_admin_cmd_state state)
 {
 	lockdep_assert_held(&admin->lock);
-	WRITE_ONCE(request->state, state);
-	list_del_init(&request->link);
-	if (request->done) {
-		list_add_tail(&request->link, &admin->finished);
-		queue_work(system_long_wq, &admin->finish);
+	WRITE_ONCE(cmd->state, state);
+	list_del_init(&cmd->entry);
+	if (cmd->done) {
+		list_add_tail(&cmd->entry, &admin->completed);
+		queue_work(system_long_wq, &admin->done_work);
 	}
 }
 
-static void hand_back_finished(struct work_struct *work)
+static void run_done_callbacks(struct work_struct *work)
 {
-	struct braid_admin *admin = container_of(work, struct braid_admin, finish);
-	struct braid_request *request, *next;
-	LIST_HEAD(finished);
+	struct braid_admin *admin = container_of(work, struct braid_admin, done_work);
+	struct braid_admin_cmd *cmd, *next;
+	LIST_HEAD(completed);
 
 	spin_lock_irq(&admin->lock);
-	list_splice_init(&admin->finished, &finished);
+	list_splice_init(&admin->completed, &completed);
 	spin_unlock_irq(&admin->lock);
 
-	list_for_each_entry_safe(request, next, &finished, link) {
-		list_del(&request->link);
-		request->done(request);
+	list_for_each_entry_safe(cmd, next, &completed, entry) {
+		list_del(&cmd->entry);
+		cmd->done(cmd);
 		cond_resched();
 	}
 }
 
 static void ring_doorbell(struct braid_admin *admin)
 {
-	writel(admin->commands, admin->function->regs + BRAID_REG_ADMIN_DOORBELL);
+	lockdep_assert_held(&admin->lock);
+	writel(admin->producer, admin->hw->regs + BRAID_REG_ADMIN_DOORBELL);
 }
 
-static void fill_ring(struct braid_admin *admin)
+static void post_queued_cmds(struct braid_admin *admin)
 {
-	u32 before = admin->commands;
+	u32 before = admin->producer;
 
 	lockdep_assert_held(&admin->lock);
-	while (admin->health == BRAID_ALIVE && !list_empty(&admin->waiting) &&
-	       admin->commands - admin->responses < BRAID_ADMIN_DEPTH) {
-		struct braid_request *request = list_first_entry(&admin->waiting,
-								 struct braid_request, link);
+	while (admin->health == BRAID_NIC_ALIVE && !list_empty(&admin->queued) &&
+	       admin->producer - admin->consumer < BRAID_ADMIN_DEPTH) {
+		struct braid_admin_cmd *cmd = list_first_entry(&admin->queued,
+							       struct braid_admin_cmd, entry);
 
-		admin->area->commands[admin->commands++ % BRAID_ADMIN_DEPTH] = request->command;
-		trace_braid_admin_command(admin, request);
-		WRITE_ONCE(request->state, BRAID_REQUEST_POSTED);
-		list_move_tail(&request->link, &admin->posted);
+		admin->area->commands[admin->producer++ % BRAID_ADMIN_DEPTH] = cmd->command;
+		trace_braid_admin_command(admin, cmd);
+		WRITE_ONCE(cmd->state, BRAID_CMD_POSTED);
+		list_move_tail(&cmd->entry, &admin->posted);
 	}
-	if (admin->commands != before)
+	if (admin->producer != before)
 		ring_doorbell(admin);
 }
 
 static const struct braid_response *next_response(struct braid_admin *admin)
 {
 	struct braid_response *response =
-		&admin->area->responses[admin->responses % BRAID_ADMIN_DEPTH];
+		&admin->area->responses[admin->consumer % BRAID_ADMIN_DEPTH];
 	bool phase = READ_ONCE(response->flags) & BRAID_RESPONSE_PHASE;
 
-	if (list_empty(&admin->posted) || phase != !(admin->responses & BRAID_ADMIN_DEPTH))
+	lockdep_assert_held(&admin->lock);
+	if (list_empty(&admin->posted) || phase != !(admin->consumer & BRAID_ADMIN_DEPTH))
 		return NULL;
-	dma_rmb(); /* the phase before the rest */
-	admin->responses++;
+	dma_rmb(); /* read the phase bit before the rest of the response */
+	admin->consumer++;
 	return response;
 }
 
@@ -92,83 +97,85 @@ static void read_responses(struct braid_admin *admin)
 
 	lockdep_assert_held(&admin->lock);
 	while ((response = next_response(admin))) {
-		struct braid_request *request = list_first_entry(&admin->posted,
-								 struct braid_request, link);
+		struct braid_admin_cmd *cmd = list_first_entry(&admin->posted,
+							       struct braid_admin_cmd, entry);
 
-		request->status = response->status;
-		trace_braid_admin_response(admin, request);
-		if (request->response)
-			*request->response = *response;
-		finish_request(admin, request, BRAID_REQUEST_ANSWERED);
-		admin->answered_serial = request->serial;
+		cmd->status = response->status;
+		trace_braid_admin_response(admin, cmd);
+		if (cmd->response)
+			*cmd->response = *response;
+		complete_cmd(admin, cmd, BRAID_CMD_COMPLETED);
+		admin->completed_serial = cmd->serial;
 		admin->silent_seconds = 0;
 	}
-	fill_ring(admin);
+	post_queued_cmds(admin);
 }
 
-static irqreturn_t admin_interrupt(int irq, void *data)
+static irqreturn_t braid_admin_interrupt(int irq, void *data)
 {
 	struct braid_admin *admin = data;
 	unsigned long flags;
 	u32 before;
 
 	spin_lock_irqsave(&admin->lock, flags);
-	before = admin->responses;
+	before = admin->consumer;
 	read_responses(admin);
-	/* An interrupt that answers nothing is how a NIC says that it has failed. */
-	if (admin->responses == before && !list_empty(&admin->posted) &&
-	    braid_function_failed(admin->function))
+	/* A failed NIC raises this interrupt without writing a response. */
+	if (admin->consumer == before && !list_empty(&admin->posted) && braid_hw_failed(admin->hw))
 		WRITE_ONCE(admin->failed, true);
 	spin_unlock_irqrestore(&admin->lock, flags);
-	wake_up_all(&admin->progress);
+	wake_up_all(&admin->waitq);
 	return IRQ_HANDLED;
 }
 
-static void enqueue(struct braid_admin *admin, struct braid_request *request)
+static void enqueue(struct braid_admin *admin, struct braid_admin_cmd *cmd)
 {
 	lockdep_assert_held(&admin->lock);
-	request->serial = ++admin->last_serial;
-	request->state = BRAID_REQUEST_WAITING;
-	list_add_tail(&request->link, &admin->waiting);
-	if (admin->health == BRAID_QUIET)
-		finish_request(admin, request, BRAID_REQUEST_VOID);
+	cmd->serial = ++admin->last_serial;
+	cmd->state = BRAID_CMD_QUEUED;
+	list_add_tail(&cmd->entry, &admin->queued);
+	if (admin->health == BRAID_NIC_QUIESCED)
+		complete_cmd(admin, cmd, BRAID_CMD_FLUSHED);
 	else
-		fill_ring(admin);
+		post_queued_cmds(admin);
 }
 
-void braid_admin_post(struct braid_admin *admin, struct braid_request *request)
+void braid_admin_post(struct braid_admin *admin, struct braid_admin_cmd *cmd)
 {
 	unsigned long flags;
 
 	spin_lock_irqsave(&admin->lock, flags);
-	enqueue(admin, request);
+	enqueue(admin, cmd);
 	spin_unlock_irqrestore(&admin->lock, flags);
 }
 
-int braid_admin_run(struct braid_admin *admin, struct braid_request *request,
-		    void (*abandoned)(struct braid_request *request))
+int braid_admin_exec(struct braid_admin *admin, struct braid_admin_cmd *cmd,
+		     void (*abandoned)(struct braid_admin_cmd *cmd))
 {
 	int err = 0;
 
-	braid_admin_post(admin, request);
-	wait_event_killable(admin->progress, READ_ONCE(request->state) == BRAID_REQUEST_ANSWERED ||
-						     !braid_admin_alive(admin));
+	braid_admin_post(admin, cmd);
+	wait_event_killable(admin->waitq, READ_ONCE(cmd->state) == BRAID_CMD_COMPLETED ||
+						  !braid_admin_alive(admin));
 
 	spin_lock_irq(&admin->lock);
-	if (request->state != BRAID_REQUEST_ANSWERED) {
-		err = admin->health == BRAID_ALIVE ? -EINTR : -EIO;
-		request->done = abandoned;
-		/* So abandoned requests never outnumber the ring's slots. */
-		if (request->state != BRAID_REQUEST_POSTED)
-			finish_request(admin, request, BRAID_REQUEST_VOID);
+	if (cmd->state != BRAID_CMD_COMPLETED) {
+		err = admin->health == BRAID_NIC_ALIVE ? -EINTR : -EIO;
+		cmd->done = abandoned;
+		/*
+		 * Flush a command that has not reached the ring, so that killed callers cannot pile
+		 * up more abandoned commands than the ring has slots.
+		 */
+		if (cmd->state != BRAID_CMD_POSTED)
+			complete_cmd(admin, cmd, BRAID_CMD_FLUSHED);
 	}
 	spin_unlock_irq(&admin->lock);
 	return err;
 }
 
-int braid_request_error(const struct braid_request *request)
+int braid_admin_cmd_errno(const struct braid_admin_cmd *cmd)
 {
-	switch (request->status) {
+	switch (cmd->status) {
 	case BRAID_STATUS_OK:
 		return 0;
 	case BRAID_STATUS_INVALID:
@@ -180,9 +187,9 @@ int braid_request_error(const struct braid_request *request)
 	}
 }
 
-static void free_query(struct braid_request *request)
+static void free_query(struct braid_admin_cmd *cmd)
 {
-	kfree(container_of(request, struct query, request));
+	kfree(container_of(cmd, struct query, cmd));
 }
 
 int braid_admin_query(struct braid_admin *admin, enum braid_admin_opcode opcode, u64 argument,
@@ -193,30 +200,30 @@ int braid_admin_query(struct braid_admin *admin, enum braid_admin_opcode opcode,
 
 	if (!query)
 		return -ENOMEM;
-	query->request.command.opcode = cpu_to_le32(opcode);
-	query->request.command.first_peer = cpu_to_le64(argument);
-	query->request.response = &query->response;
-	err = braid_admin_run(admin, &query->request, free_query);
+	query->cmd.command.opcode = cpu_to_le32(opcode);
+	query->cmd.command.first_peer = cpu_to_le64(argument);
+	query->cmd.response = &query->response;
+	err = braid_admin_exec(admin, &query->cmd, free_query);
 	if (err)
 		return err;
 	*response = query->response;
-	err = braid_request_error(&query->request);
+	err = braid_admin_cmd_errno(&query->cmd);
 	kfree(query);
 	return err;
 }
 
-static bool settled(struct braid_admin *admin, u64 serial)
+static bool is_drained(struct braid_admin *admin, u64 serial)
 {
-	bool over;
+	bool drained;
 
 	spin_lock_irq(&admin->lock);
-	over = admin->answered_serial >= serial || admin->health != BRAID_ALIVE ||
-	       admin->silent_seconds >= SETTLE_SECONDS;
+	drained = admin->completed_serial >= serial || admin->health != BRAID_NIC_ALIVE ||
+		  admin->silent_seconds >= DRAIN_TIMEOUT_SECONDS;
 	spin_unlock_irq(&admin->lock);
-	return over;
+	return drained;
 }
 
-void braid_admin_settle(struct braid_admin *admin)
+void braid_admin_drain(struct braid_admin *admin)
 {
 	u64 serial;
 
@@ -224,57 +231,73 @@ void braid_admin_settle(struct braid_admin *admin)
 	serial = admin->last_serial;
 	spin_unlock_irq(&admin->lock);
 
-	if (!wait_event_killable(admin->progress, settled(admin, serial)))
-		flush_work(&admin->finish);
+	if (!wait_event_killable(admin->waitq, is_drained(admin, serial)))
+		flush_work(&admin->done_work);
 }
 
-/* Returns whether it was alive until now. */
-static bool declare_dead(struct braid_admin *admin)
+/* Returns true if this call marked the NIC dead, and false if it was dead already. */
+static bool mark_dead(struct braid_admin *admin)
 {
 	bool was_alive;
 
 	spin_lock_irq(&admin->lock);
-	was_alive = admin->health == BRAID_ALIVE;
+	was_alive = admin->health == BRAID_NIC_ALIVE;
 	if (was_alive)
-		WRITE_ONCE(admin->health, BRAID_DEAD);
+		WRITE_ONCE(admin->health, BRAID_NIC_DEAD);
 	spin_unlock_irq(&admin->lock);
 
 	if (was_alive) {
-		admin->died(admin);
-		wake_up_all(&admin->progress);
+		admin->on_dead(admin);
+		wake_up_all(&admin->waitq);
 	}
 	return was_alive;
 }
 
-void braid_admin_give_up(struct braid_admin *admin, const char *reason)
+void braid_admin_fatal(struct braid_admin *admin, const char *reason)
 {
-	if (declare_dead(admin))
-		pci_err(admin->function->pci,
-			"giving the NIC up for dead, as %s: check braid-nic, then write 1 to /sys/bus/pci/devices/%s/reset\n",
-			reason, pci_name(admin->function->pci));
-}
-
-/* Only a NIC that is known to be quiet gets its requests voided, and so its memory freed. */
-static void quieten(struct braid_admin *admin)
-{
-	struct braid_request *request, *next;
-
-	if (!braid_function_reset(admin->function))
-		return;
-
-	spin_lock_irq(&admin->lock);
-	WRITE_ONCE(admin->health, BRAID_QUIET);
-	list_splice_init(&admin->posted, &admin->waiting);
-	list_for_each_entry_safe(request, next, &admin->waiting, link)
-		finish_request(admin, request, BRAID_REQUEST_VOID);
-	spin_unlock_irq(&admin->lock);
+	if (mark_dead(admin))
+		pci_err(admin->hw->pdev,
+			"marking the NIC dead because %s: check braid-nic, then write 1 to /sys/bus/pci/devices/%s/reset\n",
+			reason, pci_name(admin->hw->pdev));
 }
 
 /*
- * An idle queue gets a command, so that a NIC's death is noticed. Ticks are
- * counted rather than time, so that pausing the machine kills nothing.
+ * Flushes every pending command, whose done() then frees the memory that the command refers to.
+ * Call this only when the NIC is known to have stopped all DMA.
  */
-static unsigned int count_silence(struct braid_admin *admin)
+static void flush_cmds(struct braid_admin *admin)
+{
+	struct braid_admin_cmd *cmd, *next;
+
+	spin_lock_irq(&admin->lock);
+	WRITE_ONCE(admin->health, BRAID_NIC_QUIESCED);
+	list_splice_init(&admin->posted, &admin->queued);
+	list_for_each_entry_safe(cmd, next, &admin->queued, entry)
+		complete_cmd(admin, cmd, BRAID_CMD_FLUSHED);
+	spin_unlock_irq(&admin->lock);
+}
+
+static void quiesce(struct braid_admin *admin)
+{
+	if (braid_hw_reset(admin->hw))
+		flush_cmds(admin);
+}
+
+/*
+ * A NIC that does not respond may only be stopped or short of CPU time. A cleared `running` word
+ * proves that it was reset or that braid-nic has exited.
+ */
+static bool nic_is_gone(const struct braid_admin *admin)
+{
+	return !(le32_to_cpu(READ_ONCE(admin->area->running)) & BRAID_RUNNING_MASK);
+}
+
+/*
+ * Returns for how many seconds a command has gone unanswered. An idle queue gets a keep-alive
+ * command, so that a hung NIC is noticed even then. Seconds are counted in ticks and not by the
+ * clock, so that pausing the guest cannot cause a timeout.
+ */
+static unsigned int watchdog_tick(struct braid_admin *admin)
 {
 	unsigned int seconds;
 
@@ -282,70 +305,85 @@ static unsigned int count_silence(struct braid_admin *admin)
 	read_responses(admin);
 	if (!list_empty(&admin->posted))
 		admin->silent_seconds++;
-	else if (admin->health == BRAID_ALIVE)
-		enqueue(admin, &admin->heartbeat);
+	else if (admin->health == BRAID_NIC_ALIVE)
+		enqueue(admin, &admin->keepalive);
 	seconds = admin->silent_seconds;
 	/*
-	 * A failed NIC's interrupt may have been lost, or merged with an answer's, and
-	 * a doorbell gets another. Few are rung, since a stopped NIC reads none.
+	 * The interrupt that reports a failed NIC may have been lost, or merged with the one for a
+	 * response. Ringing the doorbell makes a failed NIC raise it again. Back off exponentially,
+	 * because a stopped braid-nic leaves every doorbell unread in its socket.
 	 */
-	if (admin->health == BRAID_ALIVE && is_power_of_2(seconds))
+	if (admin->health == BRAID_NIC_ALIVE && is_power_of_2(seconds))
 		ring_doorbell(admin);
 	spin_unlock_irq(&admin->lock);
-	wake_up_all(&admin->progress);
+	wake_up_all(&admin->waitq);
 	return seconds;
 }
 
 /*
- * A dead NIC is reset only once it answers again. Reading a register of a stopped
- * braid-nic freezes the guest for seconds, and makes QEMU hang up on it for good.
+ * Runs once a second until the NIC is quiesced.
+ *
+ * A dead NIC is reset only when it responds again or has reported failure. Reading a register of a
+ * stopped braid-nic would freeze the guest until QEMU's x-msg-timeout (5 s by default), and QEMU
+ * would then drop its connection to braid-nic for good.
  */
-static void watch(struct work_struct *work)
+static void braid_admin_watchdog(struct work_struct *work)
 {
 	struct braid_admin *admin = container_of(work, struct braid_admin, watchdog.work);
-	unsigned int silence = count_silence(admin);
+	unsigned int silent_seconds = watchdog_tick(admin);
 	bool failed = READ_ONCE(admin->failed);
 
-	if (failed)
-		braid_admin_give_up(admin,
-				    "it cannot use the admin queue (is guest memory shared?)");
-	if (silence > max_t(unsigned int, READ_ONCE(admin_timeout), SETTLE_SECONDS))
-		braid_admin_give_up(admin, "it stopped answering commands");
+	if (failed) {
+		braid_admin_fatal(admin, "it cannot use the admin queue (is guest memory shared?)");
+	} else if (nic_is_gone(admin)) {
+		if (mark_dead(admin))
+			pci_err(admin->hw->pdev,
+				"the NIC is gone: braid-nic has ended, or the device was unplugged or reset\n");
+		flush_cmds(admin);
+		return;
+	}
+	if (silent_seconds == WARNING_SECONDS && braid_admin_alive(admin))
+		pci_warn(
+			admin->hw->pdev,
+			"the NIC has not answered for %u s: is braid-nic stopped, or its host overloaded?\n",
+			silent_seconds);
+	if (silent_seconds > max_t(unsigned int, READ_ONCE(admin_timeout), DRAIN_TIMEOUT_SECONDS))
+		braid_admin_fatal(admin, "it stopped answering commands");
 
-	if (!braid_admin_alive(admin) && (failed || !silence))
-		quieten(admin);
-	if (READ_ONCE(admin->health) != BRAID_QUIET)
+	if (!braid_admin_alive(admin) && (failed || !silent_seconds))
+		quiesce(admin);
+	if (READ_ONCE(admin->health) != BRAID_NIC_QUIESCED)
 		queue_delayed_work(system_long_wq, &admin->watchdog, HZ);
 }
 
-int braid_admin_open(struct braid_admin *admin, struct braid_function *function,
-		     void (*died)(struct braid_admin *admin))
+int braid_admin_open(struct braid_admin *admin, struct braid_hw *hw,
+		     void (*on_dead)(struct braid_admin *admin))
 {
-	struct pci_dev *pci = function->pci;
+	struct pci_dev *pdev = hw->pdev;
 	int err;
 
-	admin->function = function;
-	admin->died = died;
-	admin->heartbeat.command.opcode = cpu_to_le32(BRAID_ADMIN_IDENTIFY);
+	admin->hw = hw;
+	admin->on_dead = on_dead;
+	admin->keepalive.command.opcode = cpu_to_le32(BRAID_ADMIN_IDENTIFY);
 	spin_lock_init(&admin->lock);
-	INIT_LIST_HEAD(&admin->waiting);
+	INIT_LIST_HEAD(&admin->queued);
 	INIT_LIST_HEAD(&admin->posted);
-	INIT_LIST_HEAD(&admin->finished);
-	init_waitqueue_head(&admin->progress);
-	INIT_WORK(&admin->finish, hand_back_finished);
-	INIT_DELAYED_WORK(&admin->watchdog, watch);
+	INIT_LIST_HEAD(&admin->completed);
+	init_waitqueue_head(&admin->waitq);
+	INIT_WORK(&admin->done_work, run_done_callbacks);
+	INIT_DELAYED_WORK(&admin->watchdog, braid_admin_watchdog);
 
-	admin->area = dma_alloc_coherent(&pci->dev, sizeof(*admin->area), &admin->area_dma,
+	admin->area = dma_alloc_coherent(&pdev->dev, sizeof(*admin->area), &admin->area_dma,
 					 GFP_KERNEL);
 	if (!admin->area)
 		return -ENOMEM;
-	err = pci_request_irq(pci, BRAID_VECTOR_ADMIN, admin_interrupt, NULL, admin,
-			      "braid-admin@%s", pci_name(pci));
+	err = pci_request_irq(pdev, BRAID_VECTOR_ADMIN, braid_admin_interrupt, NULL, admin,
+			      "braid-admin@%s", pci_name(pdev));
 	if (err) {
-		dma_free_coherent(&pci->dev, sizeof(*admin->area), admin->area, admin->area_dma);
+		dma_free_coherent(&pdev->dev, sizeof(*admin->area), admin->area, admin->area_dma);
 		return err;
 	}
-	err = braid_function_start(function, admin->area_dma);
+	err = braid_hw_start(hw, admin->area_dma);
 	if (err) {
 		braid_admin_halt(admin);
 		braid_admin_close(admin);
@@ -357,23 +395,23 @@ int braid_admin_open(struct braid_admin *admin, struct braid_function *function,
 
 void braid_admin_halt(struct braid_admin *admin)
 {
-	declare_dead(admin);
+	mark_dead(admin);
 	cancel_delayed_work_sync(&admin->watchdog);
-	if (admin->health != BRAID_QUIET)
-		quieten(admin);
+	if (admin->health != BRAID_NIC_QUIESCED)
+		quiesce(admin);
 }
 
 void braid_admin_close(struct braid_admin *admin)
 {
-	struct pci_dev *pci = admin->function->pci;
+	struct pci_dev *pdev = admin->hw->pdev;
 
-	pci_free_irq(pci, BRAID_VECTOR_ADMIN, admin);
-	/* A done() may post another request, which queues the work again. */
-	while (flush_work(&admin->finish))
+	pci_free_irq(pdev, BRAID_VECTOR_ADMIN, admin);
+	/* A done() callback may post another command, which queues the work again. */
+	while (flush_work(&admin->done_work))
 		;
-	if (admin->health == BRAID_QUIET)
-		dma_free_coherent(&pci->dev, sizeof(*admin->area), admin->area, admin->area_dma);
+	if (admin->health == BRAID_NIC_QUIESCED)
+		dma_free_coherent(&pdev->dev, sizeof(*admin->area), admin->area, admin->area_dma);
 	else
-		pci_err(pci,
+		pci_err(pdev,
 			"the NIC does not reset, so the memory that it was given is never freed\n");
 }

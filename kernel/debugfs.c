@@ -1,5 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-/* /sys/kernel/debug/braid-SLOT/peers. They are all users' peers, so it is root's to read. */
+/*
+ * /sys/kernel/debug/braid-SLOT/peers, which has one line for each peer that the NIC sends to. Only
+ * root may read it, because it shows the peers of all users.
+ */
 #include <linux/debugfs.h>
 #include <linux/seq_file.h>
 
@@ -10,9 +13,10 @@ static int peers_show(struct seq_file *file, void *unused)
 	struct braid_dev *dev = file->private;
 	struct braid_response response;
 
-	for (u32 i = 0; i < BRAID_PEERS_SHOWN && !seq_has_overflowed(file); i++) {
-		const struct braid_peer *peer = &response.peers[i % BRAID_PEER_ROOM];
-		int err = i % BRAID_PEER_ROOM ?
+	/* Each response describes several peers, so a command is needed only for the first. */
+	for (u32 i = 0; i < BRAID_MAX_PEERS_LISTED && !seq_has_overflowed(file); i++) {
+		const struct braid_peer *peer = &response.peers[i % BRAID_PEERS_PER_RESPONSE];
+		int err = i % BRAID_PEERS_PER_RESPONSE ?
 				  0 :
 				  braid_admin_query(&dev->admin, BRAID_ADMIN_READ_PEERS, i,
 						    &response);
@@ -33,7 +37,7 @@ void braid_debugfs_add(struct braid_dev *dev)
 {
 	char name[32];
 
-	snprintf(name, sizeof(name), KBUILD_MODNAME "-%s", pci_name(dev->function.pci));
+	snprintf(name, sizeof(name), KBUILD_MODNAME "-%s", pci_name(dev->hw.pdev));
 	dev->debugfs = debugfs_create_dir(name, NULL);
 	debugfs_create_file("peers", 0400, dev->debugfs, dev, &peers_fops);
 }

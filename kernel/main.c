@@ -1,158 +1,178 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 /*
- * The PCI driver. A reset is a removal followed by a probe, so that there is one
- * way for a device to go and one for it to come. Between them drvdata is NULL.
+ * The PCI driver: probe, removal, reset and shutdown. A PCI reset is handled as a removal followed
+ * by a probe, so that set-up and tear-down each have one code path. Between the two, drvdata is
+ * NULL.
  */
 #include <linux/debugfs.h>
 #include <linux/module.h>
 
 #include "braid.h"
+#include "mr_notifier.h"
 
-static void nic_died(struct braid_admin *admin)
+/* Tells every process that the NIC is gone, and wakes those that sleep on a CQ. */
+static void braid_on_dead(struct braid_admin *admin)
 {
 	struct braid_dev *dev = container_of(admin, struct braid_dev, admin);
 
-	braid_contexts_mark_gone(dev);
-	braid_wake_consumers(dev);
+	braid_ucontexts_mark_gone(dev);
+	braid_notify_all_cqs(dev);
 }
 
 static int start_device(struct braid_dev *dev)
 {
-	struct pci_dev *pci = dev->function.pci;
+	struct pci_dev *pdev = dev->hw.pdev;
 	int err;
 
-	err = pci_alloc_irq_vectors(pci, BRAID_VECTORS, BRAID_VECTORS, PCI_IRQ_MSIX);
+	err = pci_alloc_irq_vectors(pdev, BRAID_VECTORS, BRAID_VECTORS, PCI_IRQ_MSIX);
 	if (err < 0)
 		return err;
-	err = braid_admin_open(&dev->admin, &dev->function, nic_died);
+	err = braid_admin_open(&dev->admin, &dev->hw, braid_on_dead);
 	if (err)
 		goto free_vectors;
-	err = pci_request_irq(pci, BRAID_VECTOR_COMPLETION, braid_completion_interrupt, NULL, dev,
-			      "braid-completion@%s", pci_name(pci));
+	err = pci_request_irq(pdev, BRAID_VECTOR_COMPLETION, braid_completion_interrupt, NULL, dev,
+			      "braid-completion@%s", pci_name(pdev));
 	if (err)
 		goto close_admin;
-	err = braid_register(dev);
+	err = braid_register_device(dev);
 	if (err)
 		goto free_irq;
 	braid_debugfs_add(dev);
 	return 0;
 
 free_irq:
-	pci_free_irq(pci, BRAID_VECTOR_COMPLETION, dev);
+	pci_free_irq(pdev, BRAID_VECTOR_COMPLETION, dev);
 close_admin:
 	braid_admin_halt(&dev->admin);
 	braid_admin_close(&dev->admin);
 free_vectors:
-	pci_free_irq_vectors(pci);
+	pci_free_irq_vectors(pdev);
 	return err;
 }
 
 static void stop_device(struct braid_dev *dev)
 {
-	struct pci_dev *pci = dev->function.pci;
+	struct pci_dev *pdev = dev->hw.pdev;
 
-	/* First, so that nothing which unregistering waits for is waiting for the NIC. */
+	/* Halt first, or unregistering could wait for a verb that is waiting for the NIC. */
 	braid_admin_halt(&dev->admin);
 	debugfs_remove_recursive(dev->debugfs);
 	ib_unregister_device(&dev->ib);
-	pci_free_irq(pci, BRAID_VECTOR_COMPLETION, dev);
+	pci_free_irq(pdev, BRAID_VECTOR_COMPLETION, dev);
 	braid_admin_close(&dev->admin);
-	pci_free_irq_vectors(pci);
+	pci_free_irq_vectors(pdev);
 }
 
-static int add_device(struct pci_dev *pci)
+static int braid_probe(struct pci_dev *pdev, const struct pci_device_id *id)
 {
-	/* To lockdep, all arrays that one file sets up are alike. Only this one is for interrupts. */
+	/*
+	 * xa_init_flags() puts all the xarrays of one source file in one lockdep class. Only
+	 * dev->cqs is locked in an interrupt handler, so it needs a class of its own.
+	 */
 	static struct lock_class_key cqs_class;
 	struct braid_dev *dev = ib_alloc_device(braid_dev, ib);
 	int err;
 
 	if (!dev)
 		return -ENOMEM;
-	xa_init_flags(&dev->contexts, XA_FLAGS_ALLOC);
+	xa_init_flags(&dev->ucontexts, XA_FLAGS_ALLOC);
 	xa_init_flags(&dev->cqs, XA_FLAGS_LOCK_IRQ);
 	lockdep_set_class(&dev->cqs.xa_lock, &cqs_class);
 	ida_init(&dev->pds);
 	braid_quotas_init(&dev->quotas);
 
-	err = braid_function_open(&dev->function, pci);
+	err = braid_hw_open(&dev->hw, pdev);
 	if (err)
 		goto free_device;
 	err = start_device(dev);
 	if (err)
 		goto close_function;
-	pci_set_drvdata(pci, dev);
+	pci_set_drvdata(pdev, dev);
 	return 0;
 
 close_function:
-	braid_function_close(&dev->function);
+	braid_hw_close(&dev->hw);
 free_device:
 	ib_dealloc_device(&dev->ib);
 	return err;
 }
 
-static void remove_device(struct pci_dev *pci)
+static void braid_remove(struct pci_dev *pdev)
 {
-	struct braid_dev *dev = pci_get_drvdata(pci);
+	struct braid_dev *dev = pci_get_drvdata(pdev);
 
 	if (!dev)
 		return;
-	pci_set_drvdata(pci, NULL);
+	pci_set_drvdata(pdev, NULL);
 	stop_device(dev);
-	braid_function_close(&dev->function);
-	xa_destroy(&dev->contexts);
+	braid_hw_close(&dev->hw);
+	xa_destroy(&dev->ucontexts);
 	xa_destroy(&dev->cqs);
 	ida_destroy(&dev->pds);
 	ib_dealloc_device(&dev->ib);
 }
 
-static int probe(struct pci_dev *pci, const struct pci_device_id *id)
+static void braid_reset_done(struct pci_dev *pdev)
 {
-	return add_device(pci);
-}
-
-static void reset_done(struct pci_dev *pci)
-{
-	int err = add_device(pci);
+	int err = braid_probe(pdev, NULL);
 
 	if (err)
-		pci_err(pci, "the NIC did not come back from its reset: %pe\n", ERR_PTR(err));
+		pci_err(pdev, "the NIC did not come back from its reset: %pe\n", ERR_PTR(err));
 }
 
-/* The next kernel, after a kexec, must not find the NIC writing to its memory. */
-static void shutdown(struct pci_dev *pci)
+/* Stops DMA, so that the NIC cannot corrupt the next kernel's memory after a kexec. */
+static void braid_shutdown(struct pci_dev *pdev)
 {
-	struct braid_dev *dev = pci_get_drvdata(pci);
+	struct braid_dev *dev = pci_get_drvdata(pdev);
 
 	if (dev)
 		braid_admin_halt(&dev->admin);
 }
 
-static const struct pci_device_id ids[] = {
+static const struct pci_device_id braid_pci_ids[] = {
 	{ PCI_DEVICE(BRAID_PCI_VENDOR, BRAID_PCI_DEVICE) },
 	{},
 };
-MODULE_DEVICE_TABLE(pci, ids);
+MODULE_DEVICE_TABLE(pdev, braid_pci_ids);
 
-static const struct pci_error_handlers reset_handlers = {
-	.reset_prepare = remove_device,
-	.reset_done = reset_done,
+static const struct pci_error_handlers braid_err_handlers = {
+	.reset_prepare = braid_remove,
+	.reset_done = braid_reset_done,
 };
 
 static struct pci_driver braid_driver = {
 	.name = KBUILD_MODNAME,
-	.id_table = ids,
-	.probe = probe,
-	.remove = remove_device,
-	.shutdown = shutdown,
-	.err_handler = &reset_handlers,
+	.id_table = braid_pci_ids,
+	.probe = braid_probe,
+	.remove = braid_remove,
+	.shutdown = braid_shutdown,
+	.err_handler = &braid_err_handlers,
 };
-module_pci_driver(braid_driver);
+
+static int __init braid_init(void)
+{
+	int err = braid_mr_notifier_init();
+
+	if (err)
+		return err;
+	err = pci_register_driver(&braid_driver);
+	if (err)
+		braid_mr_notifier_exit();
+	return err;
+}
+module_init(braid_init);
+
+static void __exit braid_exit(void)
+{
+	pci_unregister_driver(&braid_driver);
+	braid_mr_notifier_exit();
+}
+module_exit(braid_exit);
 
 MODULE_DESCRIPTION("Braid RDMA NIC");
 #ifdef BRAID_VERSION
 MODULE_VERSION(BRAID_VERSION);
 #endif
 MODULE_LICENSE("Dual BSD/GPL");
-/* Processes need it, and on newer kernels no symbol of ours pulls it in. */
+/* User space needs ib_uverbs, and on newer kernels no symbol that we use pulls it in. */
 MODULE_SOFTDEP("pre: ib_uverbs");

@@ -5,9 +5,9 @@
 #include "braid.h"
 #include "object.h"
 
-/* On the heap, since it outlives a caller who is killed. */
-struct creation {
-	struct braid_request request;
+/* A create command is on the heap, because it outlives a caller that is killed. */
+struct create_cmd {
+	struct braid_admin_cmd cmd;
 	struct braid_response response;
 	struct braid_object *object;
 };
@@ -16,38 +16,39 @@ static int charge(struct braid_object *object, const struct braid_command *comma
 {
 	struct braid_dev *dev = container_of(object->admin, struct braid_dev, admin);
 	u32 opcode = le32_to_cpu(command->opcode);
-	enum braid_kind kind = BRAID_KIND_REGION;
+	enum braid_resource resource = BRAID_RES_MR;
 
 	if (opcode == BRAID_ADMIN_CREATE_CQ)
-		kind = BRAID_KIND_CQ;
+		resource = BRAID_RES_CQ;
 	else if (opcode == BRAID_ADMIN_CREATE_QP)
-		kind = BRAID_KIND_QP;
-	return braid_quota_charge(&dev->quotas, kind, &object->holding);
+		resource = BRAID_RES_QP;
+	return braid_quota_charge(&dev->quotas, resource, &object->usage);
 }
 
-static void refund_and_release(struct braid_object *object)
+static void uncharge_and_release(struct braid_object *object)
 {
-	braid_quota_refund(object->holding);
+	braid_quota_uncharge(object->usage);
 	object->release(object);
 }
 
-static void destroyed(struct braid_request *request)
+static void destroy_done(struct braid_admin_cmd *cmd)
 {
-	struct braid_object *object = container_of(request, struct braid_object, destroy);
+	struct braid_object *object = container_of(cmd, struct braid_object, destroy);
 
-	if (request->state == BRAID_REQUEST_VOID || request->status == BRAID_STATUS_OK) {
-		refund_and_release(object);
+	if (cmd->state == BRAID_CMD_FLUSHED || cmd->status == BRAID_STATUS_OK) {
+		uncharge_and_release(object);
 		return;
 	}
 	/*
-	 * A completion queue is busy once if a queue pair's creation was abandoned;
-	 * that one's destroy command is in the queue by now. Any other refusal
-	 * leaves the request to wait for a reset.
+	 * The NIC may refuse once to destroy a CQ, as busy, if a killed caller abandoned the
+	 * creation of a QP on that CQ. The QP's destroy command has been queued by now, so a retry
+	 * succeeds. Any other refusal is fatal, and the reposted command then stays queued until a
+	 * reset flushes it.
 	 */
-	if (request->status != BRAID_STATUS_BUSY || object->was_busy)
-		braid_admin_give_up(object->admin, "it refused to destroy an object");
+	if (cmd->status != BRAID_STATUS_BUSY || object->was_busy)
+		braid_admin_fatal(object->admin, "it refused to destroy an object");
 	object->was_busy = true;
-	braid_admin_post(object->admin, request);
+	braid_admin_post(object->admin, cmd);
 }
 
 static void prepare_destroy(struct braid_object *object, enum braid_admin_opcode opcode, u64 handle)
@@ -55,74 +56,77 @@ static void prepare_destroy(struct braid_object *object, enum braid_admin_opcode
 	object->handle = handle;
 	object->destroy.command.opcode = cpu_to_le32(opcode);
 	object->destroy.command.handle = cpu_to_le64(handle);
-	object->destroy.done = destroyed;
+	object->destroy.done = destroy_done;
 }
 
-/* Frees the creation, and the object too unless the NIC has made it. */
-static int conclude(struct creation *creation)
+/* Frees the create command. If the command failed, this also releases the object. */
+static int finish_create(struct create_cmd *create)
 {
-	const struct braid_request *request = &creation->request;
-	const struct braid_response *response = &creation->response;
-	struct braid_object *object = creation->object;
-	u32 opcode = le32_to_cpu(request->command.opcode);
-	int err = request->state == BRAID_REQUEST_VOID ? -EIO : braid_request_error(request);
+	const struct braid_admin_cmd *cmd = &create->cmd;
+	const struct braid_response *response = &create->response;
+	struct braid_object *object = create->object;
+	u32 opcode = le32_to_cpu(cmd->command.opcode);
+	int err = cmd->state == BRAID_CMD_FLUSHED ? -EIO : braid_admin_cmd_errno(cmd);
 
 	if (err)
-		refund_and_release(object);
+		uncharge_and_release(object);
 	else if (opcode == BRAID_ADMIN_CREATE_CQ)
 		prepare_destroy(object, BRAID_ADMIN_DESTROY_CQ, le64_to_cpu(response->handle));
 	else if (opcode == BRAID_ADMIN_CREATE_QP)
 		prepare_destroy(object, BRAID_ADMIN_DESTROY_QP, le16_to_cpu(response->address.qp));
 	else
-		prepare_destroy(object, BRAID_ADMIN_DESTROY_REGION, le64_to_cpu(response->handle));
-	kfree(creation);
+		prepare_destroy(object, BRAID_ADMIN_DEREG_MR, le64_to_cpu(response->handle));
+	kfree(create);
 	return err;
 }
 
-static void undo_abandoned(struct braid_request *request)
+/* The creator was killed or the NIC died, so destroy the object if the NIC did create it. */
+static void abandoned_create_done(struct braid_admin_cmd *cmd)
 {
-	struct creation *creation = container_of(request, struct creation, request);
-	struct braid_object *object = creation->object;
+	struct create_cmd *create = container_of(cmd, struct create_cmd, cmd);
+	struct braid_object *object = create->object;
 
-	if (!conclude(creation))
-		braid_object_abandon(object);
+	if (!finish_create(create))
+		braid_object_destroy_async(object);
 }
 
 int braid_object_create(struct braid_object *object, const struct braid_command *command,
 			struct braid_address *address)
 {
-	struct creation *creation = kzalloc(sizeof(*creation), GFP_KERNEL);
-	int err = creation ? charge(object, command) : -ENOMEM;
+	struct create_cmd *create = kzalloc(sizeof(*create), GFP_KERNEL);
+	int err = create ? charge(object, command) : -ENOMEM;
 
 	if (err) {
-		kfree(creation);
+		kfree(create);
 		object->release(object);
 		return err;
 	}
 	object->owner = current->mm;
-	creation->object = object;
-	creation->request.command = *command;
-	creation->request.response = &creation->response;
-	err = braid_admin_run(object->admin, &creation->request, undo_abandoned);
+	create->object = object;
+	create->cmd.command = *command;
+	create->cmd.response = &create->response;
+	err = braid_admin_exec(object->admin, &create->cmd, abandoned_create_done);
 	if (err)
 		return err;
 	if (address)
-		*address = creation->response.address;
-	return conclude(creation);
+		*address = create->response.address;
+	return finish_create(create);
 }
 
-void braid_object_abandon(struct braid_object *object)
+void braid_object_destroy_async(struct braid_object *object)
 {
 	braid_admin_post(object->admin, &object->destroy);
 }
 
 void braid_object_destroy(struct braid_object *object)
 {
-	/* A task that exits or execs has left its address space before it closes its files. */
+	/*
+	 * A task that exits or execs drops its mm before it closes its files, so it does not wait.
+	 */
 	bool by_owner = current->mm == object->owner;
 	struct braid_admin *admin = object->admin;
 
-	braid_object_abandon(object);
+	braid_object_destroy_async(object);
 	if (by_owner)
-		braid_admin_settle(admin);
+		braid_admin_drain(admin);
 }

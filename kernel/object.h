@@ -1,5 +1,9 @@
 /* SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause */
-/* The life of a queue or region in the NIC, and of the memory that it lets the NIC touch. */
+/*
+ * Creates and destroys a CQ, QP or MR in the NIC. The memory that such an object lets the NIC
+ * access is freed only after the NIC has confirmed the object's destruction, or is quiesced. A
+ * timeout alone frees nothing.
+ */
 #ifndef BRAID_OBJECT_H
 #define BRAID_OBJECT_H
 
@@ -7,27 +11,35 @@
 
 struct braid_object {
 	struct braid_admin *admin;
-	/* Frees the object and its memory, which the NIC can no longer touch. May sleep. */
+	/* Frees the object and its memory, once the NIC can no longer access it. May sleep. */
 	void (*release)(struct braid_object *object);
-	struct braid_holding *holding;
-	const struct mm_struct *owner; /* only ever compared */
-	u64 handle; /* a queue's number or a region's key */
-	struct braid_request destroy; /* held ready, so that destroying cannot fail */
-	bool was_busy;
+	struct braid_uid_usage *usage; /* the quota that it is charged to */
+	const struct mm_struct *owner; /* the creator's mm; compared, never dereferenced */
+	u64 handle; /* a CQ or QP number, or an MR's key */
+	struct braid_admin_cmd destroy; /* preallocated, so that destroying cannot fail */
+	bool was_busy; /* the NIC has refused the destroy command once */
 };
 
 /*
- * Runs a create command for an object that has its admin and release(). A
- * queue pair's address is stored if that is not NULL. On failure the object is
- * no longer the caller's: it is released as soon as that is safe.
+ * Charges the caller's quota and executes a create command. The caller has set object->admin and
+ * object->release. For a QP, *address receives its address; otherwise address is NULL.
+ *
+ * On failure the caller no longer owns the object: release() is called as soon as that is safe.
  */
 int braid_object_create(struct braid_object *object, const struct braid_command *command,
 			struct braid_address *address);
 
-/* Gives the object up, and never sleeps. It is released when the NIC confirms or is quiet. */
-void braid_object_abandon(struct braid_object *object);
+/*
+ * Posts the destroy command, and never sleeps. release() is called when the NIC confirms the
+ * command or is quiesced.
+ */
+void braid_object_destroy_async(struct braid_object *object);
 
-/* The same, but its owner, if that is who calls, waits for the release unless the NIC is silent. */
+/*
+ * Like braid_object_destroy_async(), but if the caller is the process that created the object, this
+ * waits for release(), so that the pages no longer count against RLIMIT_MEMLOCK. It does not wait
+ * for a NIC that has stopped responding.
+ */
 void braid_object_destroy(struct braid_object *object);
 
 #endif

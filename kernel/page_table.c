@@ -16,7 +16,7 @@ static size_t leaf_entries(const struct braid_page_table *table, size_t leaf)
 	return min_t(size_t, table->pages - leaf * BRAID_LEAF_ENTRIES, BRAID_LEAF_ENTRIES);
 }
 
-/* With the root, in the last one. */
+/* The last leaf's allocation also holds the root. */
 static size_t leaf_bytes(const struct braid_page_table *table, size_t leaf)
 {
 	size_t count = leaf_count(table->pages);
@@ -29,7 +29,8 @@ static __le64 *page_entry(struct braid_page_table *table, size_t page)
 	return &table->leaves[page / BRAID_LEAF_ENTRIES].entries[page % BRAID_LEAF_ENTRIES];
 }
 
-static void publish(struct braid_page_table *table, size_t first, size_t end)
+/* Syncs the leaves that describe pages [first, end). */
+static void sync_for_device(struct braid_page_table *table, size_t first, size_t end)
 {
 	for (size_t leaf = first / BRAID_LEAF_ENTRIES; leaf < leaf_count(end); leaf++)
 		dma_sync_single_for_device(table->device, table->leaves[leaf].dma,
@@ -65,17 +66,18 @@ static void fill_root(struct braid_page_table *table)
 }
 
 /*
- * Returns whether the list is made of enough whole pages. for_each_sgtable_dma_page()
- * would miscount a dma-buf's segments, whose offsets may be those within a huge page.
+ * Returns false unless the scatterlist consists of whole pages, and has enough of them.
+ * for_each_sgtable_dma_page() would miscount a dma-buf's segments, whose offsets may be relative to
+ * a huge page.
  */
-static bool fill_leaves(struct braid_page_table *table, struct sg_table *list)
+static bool fill_leaves(struct braid_page_table *table, struct sg_table *sgt)
 {
-	struct scatterlist *segment;
+	struct scatterlist *sg;
 	size_t page = 0;
 	unsigned int i;
 
-	for_each_sgtable_dma_sg(list, segment, i) {
-		dma_addr_t dma = sg_dma_address(segment), end = dma + sg_dma_len(segment);
+	for_each_sgtable_dma_sg(sgt, sg, i) {
+		dma_addr_t dma = sg_dma_address(sg), end = dma + sg_dma_len(sg);
 
 		if (!PAGE_ALIGNED(dma | end))
 			return false;
@@ -85,7 +87,7 @@ static bool fill_leaves(struct braid_page_table *table, struct sg_table *list)
 	return page == table->pages;
 }
 
-struct braid_page_table *braid_page_table_create(struct device *device, struct sg_table *list,
+struct braid_page_table *braid_page_table_create(struct device *device, struct sg_table *sgt,
 						 size_t pages)
 {
 	size_t count = leaf_count(pages);
@@ -102,12 +104,12 @@ struct braid_page_table *braid_page_table_create(struct device *device, struct s
 			return ERR_PTR(-ENOMEM);
 		}
 	}
-	if (!fill_leaves(table, list)) {
+	if (!fill_leaves(table, sgt)) {
 		braid_page_table_free(table);
 		return ERR_PTR(-EFAULT);
 	}
 	fill_root(table);
-	publish(table, 0, pages);
+	sync_for_device(table, 0, pages);
 	return table;
 }
 
@@ -127,6 +129,22 @@ void braid_page_table_clear(struct braid_page_table *table, size_t first, size_t
 {
 	for (size_t page = first; page < end; page++)
 		WRITE_ONCE(*page_entry(table, page), 0);
-	publish(table, first, end);
-	mb(); /* the NIC must see this before anything that the caller does next */
+	sync_for_device(table, first, end);
+	mb(); /* the NIC must see the cleared entries before the caller's next access */
+}
+
+bool braid_page_table_is_valid(struct braid_page_table *table, size_t page)
+{
+	return READ_ONCE(*page_entry(table, page));
+}
+
+void braid_page_table_set_suspended(struct braid_page_table *table, bool suspended)
+{
+	size_t last = leaf_count(table->pages) - 1;
+	__le64 *root = table->leaves[last].entries + leaf_entries(table, last);
+
+	WRITE_ONCE(*root,
+		   cpu_to_le64(table->leaves[0].dma | (suspended ? BRAID_ROOT_SUSPENDED : 0)));
+	sync_for_device(table, table->pages - 1, table->pages);
+	mb(); /* the NIC must see the flag before the caller's next access */
 }

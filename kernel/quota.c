@@ -8,95 +8,101 @@
 #include "uapi/braid_admin.h"
 #include "uapi/braid_regs.h"
 
-/* A user may hold this many for each that is left, so three quarters of what others leave. */
-#define HELD_PER_FREE 3
+/*
+ * A user may take another object while it has fewer than this many for each one that remains free.
+ * That limits it to three quarters of what the other users leave.
+ */
+#define MAX_USED_PER_FREE 3
 
-struct braid_holding {
-	struct list_head link;
+struct braid_uid_usage {
+	struct list_head entry;
 	struct braid_quotas *quotas;
-	kuid_t user;
-	enum braid_kind kind;
+	kuid_t uid;
+	enum braid_resource resource;
 	u32 count;
 };
 
-static const u32 totals[BRAID_KINDS] = {
-	[BRAID_KIND_CONTEXT] = BRAID_DOORBELL_PAGES, [BRAID_KIND_PD] = BRAID_MAX_PDS,
-	[BRAID_KIND_CQ] = BRAID_MAX_CQS - 1,	     [BRAID_KIND_QP] = BRAID_MAX_QPS - 1,
-	[BRAID_KIND_REGION] = BRAID_MAX_REGIONS - 1,
+static const u32 totals[BRAID_RES_COUNT] = {
+	[BRAID_RES_UCONTEXT] = BRAID_DOORBELL_PAGES, [BRAID_RES_PD] = BRAID_MAX_PDS,
+	[BRAID_RES_CQ] = BRAID_MAX_CQS - 1,	     [BRAID_RES_QP] = BRAID_MAX_QPS - 1,
+	[BRAID_RES_MR] = BRAID_MAX_MRS - 1,
 };
 
 void braid_quotas_init(struct braid_quotas *quotas)
 {
 	mutex_init(&quotas->lock);
-	INIT_LIST_HEAD(&quotas->holdings);
+	INIT_LIST_HEAD(&quotas->usages);
 }
 
-/* The caller's, which is made if need be. Returns NULL if memory is short. */
-static struct braid_holding *get_holding(struct braid_quotas *quotas, enum braid_kind kind)
+/* Finds or creates the calling user's record. Returns NULL if it cannot be allocated. */
+static struct braid_uid_usage *get_usage(struct braid_quotas *quotas, enum braid_resource resource)
 {
-	struct braid_holding *holding;
+	struct braid_uid_usage *usage;
 
-	list_for_each_entry(holding, &quotas->holdings, link) {
-		if (holding->kind == kind && uid_eq(holding->user, current_euid()))
-			return holding;
+	lockdep_assert_held(&quotas->lock);
+	list_for_each_entry(usage, &quotas->usages, entry) {
+		if (usage->resource == resource && uid_eq(usage->uid, current_euid()))
+			return usage;
 	}
-	holding = kmalloc(sizeof(*holding), GFP_KERNEL);
-	if (holding) {
-		*holding = (struct braid_holding){
+	usage = kmalloc(sizeof(*usage), GFP_KERNEL);
+	if (usage) {
+		*usage = (struct braid_uid_usage){
 			.quotas = quotas,
-			.user = current_euid(),
-			.kind = kind,
+			.uid = current_euid(),
+			.resource = resource,
 		};
-		list_add(&holding->link, &quotas->holdings);
+		list_add(&usage->entry, &quotas->usages);
 	}
-	return holding;
+	return usage;
 }
 
-static void free_if_empty(struct braid_holding *holding)
+static void free_if_empty(struct braid_uid_usage *usage)
 {
-	if (holding->count)
+	lockdep_assert_held(&usage->quotas->lock);
+	if (usage->count)
 		return;
-	list_del(&holding->link);
-	kfree(holding);
+	list_del(&usage->entry);
+	kfree(usage);
 }
 
-static bool may_grow(const struct braid_holding *holding)
+static bool is_below_quota(const struct braid_uid_usage *usage)
 {
-	u32 total = totals[holding->kind];
-	u32 left = total - min(total, holding->quotas->used[holding->kind]);
+	u32 total = totals[usage->resource];
+	u32 remaining = total - min(total, usage->quotas->used[usage->resource]);
 
-	return holding->count < HELD_PER_FREE * left || capable(CAP_SYS_RESOURCE);
+	lockdep_assert_held(&usage->quotas->lock);
+	return usage->count < MAX_USED_PER_FREE * remaining || capable(CAP_SYS_RESOURCE);
 }
 
-int braid_quota_charge(struct braid_quotas *quotas, enum braid_kind kind,
-		       struct braid_holding **charged)
+int braid_quota_charge(struct braid_quotas *quotas, enum braid_resource resource,
+		       struct braid_uid_usage **charged)
 {
-	struct braid_holding *holding;
+	struct braid_uid_usage *usage;
 	int err = 0;
 
 	mutex_lock(&quotas->lock);
-	holding = get_holding(quotas, kind);
-	if (!holding) {
+	usage = get_usage(quotas, resource);
+	if (!usage) {
 		err = -ENOMEM;
-	} else if (!may_grow(holding)) {
-		free_if_empty(holding);
+	} else if (!is_below_quota(usage)) {
+		free_if_empty(usage);
 		err = -ENOSPC;
 	} else {
-		holding->count++;
-		quotas->used[kind]++;
-		*charged = holding;
+		usage->count++;
+		quotas->used[resource]++;
+		*charged = usage;
 	}
 	mutex_unlock(&quotas->lock);
 	return err;
 }
 
-void braid_quota_refund(struct braid_holding *holding)
+void braid_quota_uncharge(struct braid_uid_usage *usage)
 {
-	struct braid_quotas *quotas = holding->quotas;
+	struct braid_quotas *quotas = usage->quotas;
 
 	mutex_lock(&quotas->lock);
-	quotas->used[holding->kind]--;
-	holding->count--;
-	free_if_empty(holding);
+	quotas->used[usage->resource]--;
+	usage->count--;
+	free_if_empty(usage);
 	mutex_unlock(&quotas->lock);
 }

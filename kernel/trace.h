@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause */
-/* Tracepoints. None records a key. */
+/* Tracepoints for admin commands and MRs. They record an MR's index, but never its secret key. */
 #undef TRACE_SYSTEM
 #define TRACE_SYSTEM braid
 
@@ -13,9 +13,9 @@
 
 /* clang-format off */
 
-DECLARE_EVENT_CLASS(braid_request,
-	TP_PROTO(const struct braid_admin *admin, const struct braid_request *request),
-	TP_ARGS(admin, request),
+DECLARE_EVENT_CLASS(braid_admin_cmd,
+	TP_PROTO(const struct braid_admin *admin, const struct braid_admin_cmd *cmd),
+	TP_ARGS(admin, cmd),
 	TP_STRUCT__entry(
 		__field(u16, function)
 		__field(u64, serial)
@@ -23,30 +23,30 @@ DECLARE_EVENT_CLASS(braid_request,
 		__field(u8, status)
 	),
 	TP_fast_assign(
-		__entry->function = pci_dev_id(admin->function->pci);
-		__entry->serial = request->serial;
-		__entry->opcode = le32_to_cpu(request->command.opcode);
-		__entry->status = request->status;
+		__entry->function = pci_dev_id(admin->hw->pdev);
+		__entry->serial = cmd->serial;
+		__entry->opcode = le32_to_cpu(cmd->command.opcode);
+		__entry->status = cmd->status;
 	),
 	TP_printk("nic=%02x:%02x.%x serial=%llu opcode=%u status=%u", __entry->function >> 8,
 		  __entry->function >> 3 & 0x1f, __entry->function & 7, __entry->serial,
 		  __entry->opcode, __entry->status)
 );
 
-DEFINE_EVENT_PRINT(braid_request, braid_admin_command,
-	TP_PROTO(const struct braid_admin *admin, const struct braid_request *request),
-	TP_ARGS(admin, request),
+DEFINE_EVENT_PRINT(braid_admin_cmd, braid_admin_command,
+	TP_PROTO(const struct braid_admin *admin, const struct braid_admin_cmd *cmd),
+	TP_ARGS(admin, cmd),
 	TP_printk("nic=%02x:%02x.%x serial=%llu opcode=%u", __entry->function >> 8,
 		  __entry->function >> 3 & 0x1f, __entry->function & 7, __entry->serial,
 		  __entry->opcode)
 );
 
-DEFINE_EVENT(braid_request, braid_admin_response,
-	TP_PROTO(const struct braid_admin *admin, const struct braid_request *request),
-	TP_ARGS(admin, request)
+DEFINE_EVENT(braid_admin_cmd, braid_admin_response,
+	TP_PROTO(const struct braid_admin *admin, const struct braid_admin_cmd *cmd),
+	TP_ARGS(admin, cmd)
 );
 
-DECLARE_EVENT_CLASS(braid_region,
+DECLARE_EVENT_CLASS(braid_mr,
 	TP_PROTO(u64 key, u64 start, u64 length),
 	TP_ARGS(key, start, length),
 	TP_STRUCT__entry(
@@ -63,12 +63,12 @@ DECLARE_EVENT_CLASS(braid_region,
 		  __entry->length)
 );
 
-DEFINE_EVENT(braid_region, braid_register,
+DEFINE_EVENT(braid_mr, braid_register,
 	TP_PROTO(u64 key, u64 start, u64 length),
 	TP_ARGS(key, start, length)
 );
 
-DEFINE_EVENT(braid_region, braid_deregister,
+DEFINE_EVENT(braid_mr, braid_deregister,
 	TP_PROTO(u64 key, u64 start, u64 length),
 	TP_ARGS(key, start, length)
 );

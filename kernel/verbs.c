@@ -8,8 +8,8 @@
 #define UVERBS_MODULE_NAME braid
 #include <rdma/uverbs_named_ioctl.h>
 
-static int query_device(struct ib_device *device, struct ib_device_attr *attr,
-			struct ib_udata *udata)
+static int braid_query_device(struct ib_device *device, struct ib_device_attr *attr,
+			      struct ib_udata *udata)
 {
 	*attr = (struct ib_device_attr){
 		.vendor_id = BRAID_PCI_VENDOR,
@@ -17,8 +17,8 @@ static int query_device(struct ib_device *device, struct ib_device_attr *attr,
 		.hw_ver = BRAID_DEVICE_VERSION,
 		.sys_image_guid = device->node_guid,
 		.page_size_cap = BRAID_PAGE_SIZE,
-		.max_mr_size = BRAID_MAX_REGION_SIZE,
-		.max_mr = BRAID_MAX_REGIONS - 1,
+		.max_mr_size = BRAID_MAX_MR_SIZE,
+		.max_mr = BRAID_MAX_MRS - 1,
 		.max_pd = BRAID_MAX_PDS,
 		.max_cq = BRAID_MAX_CQS - 1,
 		.max_cqe = BRAID_MAX_CQ_DEPTH,
@@ -30,7 +30,7 @@ static int query_device(struct ib_device *device, struct ib_device_attr *attr,
 	return 0;
 }
 
-static int query_port(struct ib_device *device, u32 port, struct ib_port_attr *attr)
+static int braid_query_port(struct ib_device *device, u32 port, struct ib_port_attr *attr)
 {
 	bool alive = braid_admin_alive(&to_dev(device)->admin);
 
@@ -38,7 +38,7 @@ static int query_port(struct ib_device *device, u32 port, struct ib_port_attr *a
 	attr->phys_state = alive ? IB_PORT_PHYS_STATE_LINK_UP : IB_PORT_PHYS_STATE_DISABLED;
 	attr->gid_tbl_len = 1;
 	attr->max_msg_sz = BRAID_MAX_SEND;
-	/* The link has none of these, but sysfs cannot show a port without them. */
+	/* A UDP link has no IB MTU, speed or width, but sysfs cannot show a port without them. */
 	attr->max_mtu = IB_MTU_4096;
 	attr->active_mtu = IB_MTU_4096;
 	attr->active_speed = IB_SPEED_SDR;
@@ -46,22 +46,25 @@ static int query_port(struct ib_device *device, u32 port, struct ib_port_attr *a
 	return 0;
 }
 
-static int get_port_immutable(struct ib_device *device, u32 port,
-			      struct ib_port_immutable *immutable)
+static int braid_get_port_immutable(struct ib_device *device, u32 port,
+				    struct ib_port_immutable *immutable)
 {
 	immutable->gid_tbl_len = 1;
 	return 0;
 }
 
 /* As on RoCE v2, the GID is the IP address. */
-static int query_gid(struct ib_device *device, u32 port, int index, union ib_gid *gid)
+static int braid_query_gid(struct ib_device *device, u32 port, int index, union ib_gid *gid)
 {
 	memcpy(gid->raw, to_dev(device)->address.ip, sizeof(gid->raw));
 	return 0;
 }
 
-/* Having this lets the core remove the device while it is open. `gone` is set by then. */
-static void disassociate_ucontext(struct ib_ucontext *ucontext)
+/*
+ * The RDMA core removes a device that is still open only if this callback exists. It has nothing to
+ * do, because braid_on_dead() has already told the processes.
+ */
+static void braid_disassociate_ucontext(struct ib_ucontext *ibucontext)
 {
 }
 
@@ -78,7 +81,7 @@ static int read_counters(struct ib_device *device, u64 *values)
 	return 0;
 }
 
-static struct rdma_hw_stats *alloc_hw_port_stats(struct ib_device *device, u32 port)
+static struct rdma_hw_stats *braid_alloc_hw_port_stats(struct ib_device *device, u32 port)
 {
 #define DESCRIBE(counter) { .name = #counter },
 	static const struct rdma_stat_desc names[] = { BRAID_COUNTERS(DESCRIBE) };
@@ -87,22 +90,23 @@ static struct rdma_hw_stats *alloc_hw_port_stats(struct ib_device *device, u32 p
 	return rdma_alloc_hw_stats_struct(names, ARRAY_SIZE(names), RDMA_HW_STATS_DEFAULT_LIFESPAN);
 }
 
-static int get_hw_stats(struct ib_device *device, struct rdma_hw_stats *stats, u32 port, int index)
+static int braid_get_hw_stats(struct ib_device *device, struct rdma_hw_stats *stats, u32 port,
+			      int index)
 {
 	return read_counters(device, stats->value) ?: BRAID_COUNTER_COUNT;
 }
 
 static int UVERBS_HANDLER(BRAID_METHOD_READ_COUNTERS)(struct uverbs_attr_bundle *attrs)
 {
-	struct ib_ucontext *ucontext = ib_uverbs_get_ucontext(attrs);
+	struct ib_ucontext *ibucontext = ib_uverbs_get_ucontext(attrs);
 	u64 values[BRAID_COUNTER_COUNT];
 	int err;
 
-	if (IS_ERR(ucontext))
-		return PTR_ERR(ucontext);
-	err = braid_check_owner(to_context(ucontext));
+	if (IS_ERR(ibucontext))
+		return PTR_ERR(ibucontext);
+	err = braid_check_owner(to_ucontext(ibucontext));
 	if (!err)
-		err = read_counters(ucontext->device, values);
+		err = read_counters(ibucontext->device, values);
 	if (err)
 		return err;
 	return uverbs_copy_to_struct_or_zero(attrs, BRAID_ATTR_COUNTERS, values, sizeof(values));
@@ -125,16 +129,16 @@ static const struct ib_device_ops device_ops = {
 	.driver_id = RDMA_DRIVER_UNKNOWN,
 	.uverbs_abi_ver = BRAID_ABI_VERSION,
 
-	.query_device = query_device,
-	.query_port = query_port,
-	.query_gid = query_gid,
-	.get_port_immutable = get_port_immutable,
-	.alloc_hw_port_stats = alloc_hw_port_stats,
-	.get_hw_stats = get_hw_stats,
+	.query_device = braid_query_device,
+	.query_port = braid_query_port,
+	.query_gid = braid_query_gid,
+	.get_port_immutable = braid_get_port_immutable,
+	.alloc_hw_port_stats = braid_alloc_hw_port_stats,
+	.get_hw_stats = braid_get_hw_stats,
 
 	.alloc_ucontext = braid_alloc_ucontext,
 	.dealloc_ucontext = braid_dealloc_ucontext,
-	.disassociate_ucontext = disassociate_ucontext,
+	.disassociate_ucontext = braid_disassociate_ucontext,
 	.mmap = braid_mmap,
 	.alloc_pd = braid_alloc_pd,
 	.dealloc_pd = braid_dealloc_pd,
@@ -147,13 +151,13 @@ static const struct ib_device_ops device_ops = {
 	.reg_user_mr_dmabuf = braid_reg_user_mr_dmabuf,
 	.dereg_mr = braid_dereg_mr,
 
-	INIT_RDMA_OBJ_SIZE(ib_ucontext, braid_context, ib),
+	INIT_RDMA_OBJ_SIZE(ib_ucontext, braid_ucontext, ib),
 	INIT_RDMA_OBJ_SIZE(ib_pd, braid_pd, ib),
 	INIT_RDMA_OBJ_SIZE(ib_cq, braid_cq, ib),
 	INIT_RDMA_OBJ_SIZE(ib_qp, braid_qp, ib),
 };
 
-/* The end of the IP address, then the port, which between them tell NICs apart. */
+/* The GUID is the low 48 bits of the IP address and then the UDP port, which tell NICs apart. */
 static __be64 make_guid(const struct braid_address *address)
 {
 	__be64 tail;
@@ -162,9 +166,9 @@ static __be64 make_guid(const struct braid_address *address)
 	return cpu_to_be64(be64_to_cpu(tail) << 16 | le16_to_cpu(address->port));
 }
 
-int braid_register(struct braid_dev *dev)
+int braid_register_device(struct braid_dev *dev)
 {
-	struct device *parent = &dev->function.pci->dev;
+	struct device *parent = &dev->hw.pdev->dev;
 	struct braid_response response;
 	int err;
 

@@ -5,17 +5,17 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#include "lib/parse.h"
+#include "util/parse.h"
 
-static int obey(struct commands *commands, struct braid_error *error)
+static int execute_line(struct commands *commands, struct braid_error *error)
 {
 	static const struct braid_fault_spec cut = { .drop = 1 };
 	struct braid_fault_spec faults = { 0 };
 	char *line = commands->line;
 
-	if (commands->length >= COMMAND_ROOM)
+	if (commands->length >= MAX_COMMAND_SIZE)
 		return braid_fail(error, -EINVAL, "a command may have at most %d bytes",
-				  COMMAND_ROOM - 1);
+				  MAX_COMMAND_SIZE - 1);
 	line[commands->length] = '\0';
 	if (braid_is_word(line, "link-down"))
 		commands->link_down = true;
@@ -25,20 +25,20 @@ static int obey(struct commands *commands, struct braid_error *error)
 		function_set_absent(commands->function, true);
 	else if (braid_is_word(line, "plug"))
 		function_set_absent(commands->function, false);
-	else if (braid_is_word(line, "none") || !braid_faults_parse(line, &faults, error))
+	else if (!braid_faults_parse(line, &faults, error))
 		commands->faults = faults;
 	else
 		return -EINVAL;
-	braid_link_change_faults(commands->link,
-				 commands_cut_link(commands) ? &cut : &commands->faults);
+	braid_udp_change_faults(commands->link,
+				commands_link_is_down(commands) ? &cut : &commands->faults);
 	return 0;
 }
 
-static void answer(struct commands *commands)
+static void execute_and_reply(struct commands *commands)
 {
 	struct braid_error error;
 
-	if (obey(commands, &error))
+	if (execute_line(commands, &error))
 		printf("error: %s\n", error.text);
 	else
 		puts("ok");
@@ -47,16 +47,16 @@ static void answer(struct commands *commands)
 
 void commands_serve(struct commands *commands)
 {
-	char bytes[COMMAND_ROOM];
+	char bytes[MAX_COMMAND_SIZE];
 	ssize_t count = read(commands->fd, bytes, sizeof(bytes));
 
 	if (!count || (count < 0 && errno != EAGAIN && errno != EINTR))
 		commands->fd = -1;
 	for (ssize_t i = 0; i < count; i++) {
 		if (bytes[i] == '\n') {
-			answer(commands);
+			execute_and_reply(commands);
 			commands->length = 0;
-		} else if (commands->length < COMMAND_ROOM) {
+		} else if (commands->length < MAX_COMMAND_SIZE) {
 			commands->line[commands->length++] = bytes[i];
 		}
 	}

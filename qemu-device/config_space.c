@@ -6,7 +6,7 @@
 #define CLASS_NETWORK_OTHER 0x0280
 #define SUBSYSTEM_QEMU 0x1100
 
-/* Where the capabilities are. */
+/* The offsets of the capabilities. */
 #define EXPRESS 0x40
 #define MSIX 0x80
 
@@ -18,7 +18,7 @@
 	(PCI_EXP_DEVCTL_CERE | PCI_EXP_DEVCTL_NFERE | PCI_EXP_DEVCTL_FERE | PCI_EXP_DEVCTL_URRE | \
 	 PCI_EXP_DEVCTL_PAYLOAD | PCI_EXP_DEVCTL_READRQ)
 
-/* Whatever is not listed reads as zero and ignores writes. */
+/* The reset value and writable bits of each register. Unlisted ones are read-only zeroes. */
 static const struct field {
 	uint16_t offset;
 	uint16_t size;
@@ -47,7 +47,7 @@ static const struct field {
 	{ EXPRESS + PCI_EXP_FLAGS, 2, EXPRESS_VERSION | PCI_EXP_TYPE_ENDPOINT << 4, 0 },
 	{ EXPRESS + PCI_EXP_DEVCAP, 4, PCI_EXP_DEVCAP_RBER | PCI_EXP_DEVCAP_FLR, 0 },
 	{ EXPRESS + PCI_EXP_DEVCTL, 2, PCI_EXP_DEVCTL_READRQ_512B, DEVICE_CONTROL_BITS },
-	/* The link is imaginary. Its capabilities and its status have the same layout. */
+	/* The PCIe link's speed and width are made up. LNKCAP and LNKSTA encode the width alike. */
 	{ EXPRESS + PCI_EXP_LNKCAP, 4, PCI_EXP_LNKCAP_SLS_16_0GB | PCI_EXP_LNKSTA_NLW_X8, 0 },
 	{ EXPRESS + PCI_EXP_LNKSTA, 2, PCI_EXP_LNKSTA_CLS_16_0GB | PCI_EXP_LNKSTA_NLW_X8, 0 },
 
@@ -69,7 +69,7 @@ void config_reset(struct config_space *config)
 	}
 }
 
-void config_vanish(struct config_space *config)
+void config_set_absent(struct config_space *config)
 {
 	memset(config->bytes, UINT8_MAX, sizeof(config->bytes));
 	memset(config->writable, 0, sizeof(config->writable));

@@ -5,19 +5,19 @@
 
 #include <linux/pci_regs.h>
 
-#include "lib/base.h"
+#include "util/base.h"
 #include "uapi/braid_regs.h"
 
 #define DOORBELLS_SIZE ((uint64_t)BRAID_DOORBELL_PAGES * BRAID_PAGE_SIZE)
 
 struct config_space {
 	uint8_t bytes[PCI_CFG_SPACE_EXP_SIZE];
-	uint8_t writable[PCI_CFG_SPACE_EXP_SIZE]; /* which bits of each */
+	uint8_t writable[PCI_CFG_SPACE_EXP_SIZE]; /* a mask of each byte's writable bits */
 };
 
 void config_reset(struct config_space *config);
-/* As an empty slot: it reads as all ones and ignores writes, until the next reset. */
-void config_vanish(struct config_space *config);
+/* Makes the space read as all ones and ignore writes, like an empty slot, until the next reset. */
+void config_set_absent(struct config_space *config);
 
 /* The caller has checked the range. Returns whether the write asks for a function-level reset. */
 bool config_write(struct config_space *config, size_t offset, const uint8_t *data, size_t length);

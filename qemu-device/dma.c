@@ -12,37 +12,38 @@
 
 struct dma_map {
 	uint64_t first;
-	uint64_t last; /* inclusive, so that a window may end at 2^64 */
-	struct dma_file *file; /* or NULL */
+	uint64_t last; /* inclusive, so that a region may end at 2^64 */
+	struct dma_file *file; /* NULL for an unshared region */
 	uint64_t offset;
 	bool readable;
 	bool writable;
 };
 
-static struct dma_table *guarded_table;
+static struct dma_table *sigbus_table;
 
-static void on_bus_error(int number, siginfo_t *info, void *context)
+/* Replaces the faulting file's mapping with anonymous memory, so that the access can complete. */
+static void on_sigbus(int number, siginfo_t *info, void *context)
 {
 	for (size_t i = 0; i < DMA_MAX_FILES; i++) {
-		const struct dma_file *file = &guarded_table->files[i];
+		const struct dma_file *file = &sigbus_table->files[i];
 
 		if ((uintptr_t)info->si_addr - (uintptr_t)file->memory < file->size &&
 		    mmap(file->memory, file->size, PROT_READ | PROT_WRITE,
 			 MAP_FIXED | MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1,
 			 0) != MAP_FAILED) {
-			guarded_table->lost = true;
+			sigbus_table->lost = true;
 			return;
 		}
 	}
-	/* The fault is our own: let it happen again, and be fatal. */
+	/* The fault is not in guest memory, so let it recur and kill the process. */
 	signal(number, SIG_DFL);
 }
 
 void dma_catch_faults(struct dma_table *table)
 {
-	const struct sigaction action = { .sa_sigaction = on_bus_error, .sa_flags = SA_SIGINFO };
+	const struct sigaction action = { .sa_sigaction = on_sigbus, .sa_flags = SA_SIGINFO };
 
-	guarded_table = table;
+	sigbus_table = table;
 	sigaction(SIGBUS, &action, NULL);
 }
 
@@ -53,7 +54,7 @@ static int map_file(struct dma_file *file, int fd, const struct stat *status, bo
 
 	if (memory == MAP_FAILED)
 		return -errno;
-	/* A guest's memory has no place in our core dump. */
+	/* Keep the guest's memory out of core dumps. */
 	madvise(memory, status->st_size, MADV_DONTDUMP);
 	*file = (struct dma_file){
 		.memory = memory,
@@ -65,7 +66,7 @@ static int map_file(struct dma_file *file, int fd, const struct stat *status, bo
 	return 0;
 }
 
-/* The slot that holds this file already, or else a free one, or else NULL. */
+/* Returns the slot that already maps this file, or else a free slot, or NULL if none is free. */
 static struct dma_file *slot_for(struct dma_table *table, const struct stat *status, bool writable)
 {
 	struct dma_file *free_slot = NULL;
@@ -97,7 +98,7 @@ static int attach_file(struct dma_table *table, struct dma_map *map, int fd)
 	err = file->memory ? 0 : map_file(file, fd, &status, map->writable);
 	if (err)
 		return err;
-	file->users++;
+	file->refcount++;
 	map->file = file;
 	return 0;
 }
@@ -106,14 +107,14 @@ static void free_map(void *item)
 {
 	struct dma_map *map = item;
 
-	if (map->file && !--map->file->users) {
+	if (map->file && !--map->file->refcount) {
 		munmap(map->file->memory, map->file->size);
 		*map->file = (struct dma_file){ 0 };
 	}
 	free(map);
 }
 
-/* Maps in the tree never overlap, so calling overlap equality orders them and finds them. */
+/* Overlapping maps compare as equal. Those in the tree never overlap, so the order is total. */
 static int compare(const void *left, const void *right)
 {
 	const struct dma_map *a = left, *b = right;
@@ -131,17 +132,17 @@ static struct dma_map *overlapping(const struct dma_table *table, uint64_t first
 	return node ? *node : NULL;
 }
 
-int dma_add(struct dma_table *table, const struct dma_window *window, int fd, uint64_t offset)
+int dma_add(struct dma_table *table, const struct dma_region *region, int fd, uint64_t offset)
 {
-	uint64_t last = window->address + window->size - 1;
+	uint64_t last = region->address + region->size - 1;
 	struct dma_map *map;
 	int err;
 
-	/* The NIC counts on an aligned DMA address being an aligned pointer. */
-	if (!window->size || last < window->address ||
-	    (fd >= 0 && (window->address - offset) % BRAID_PAGE_SIZE))
+	/* The NIC relies on an aligned DMA address giving an aligned pointer. */
+	if (!region->size || last < region->address ||
+	    (fd >= 0 && (region->address - offset) % BRAID_PAGE_SIZE))
 		return -EINVAL;
-	if (overlapping(table, window->address, last))
+	if (overlapping(table, region->address, last))
 		return -EEXIST;
 	if (table->count == DMA_MAX_MAPS)
 		return -ENOSPC;
@@ -149,11 +150,11 @@ int dma_add(struct dma_table *table, const struct dma_window *window, int fd, ui
 	if (!map)
 		return -ENOMEM;
 	*map = (struct dma_map){
-		.first = window->address,
+		.first = region->address,
 		.last = last,
 		.offset = offset,
-		.readable = window->readable,
-		.writable = window->writable,
+		.readable = region->readable,
+		.writable = region->writable,
 	};
 	err = fd >= 0 ? attach_file(table, map, fd) : 0;
 	if (!err && !tsearch(map, &table->tree, compare))

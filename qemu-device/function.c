@@ -5,10 +5,11 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
-#include "lib/system.h"
+#include "util/system.h"
 #include "qemu-device/report.h"
+#include "qemu-device/robust_futex.h"
 
-#define SHARING_CURE \
+#define SHARING_HINT \
 	"start QEMU with -object memory-backend-memfd,id=ram,size=SIZE,share=on -machine memory-backend=ram"
 
 #define ADMIN_ADDRESS(function, member, index)                                \
@@ -31,11 +32,12 @@ static void *map_memory(void *host, uint64_t address, size_t length, bool write)
 	memory = dma_find(&function->dma, address, length, write);
 	if (!memory && dma_is_unshared(&function->dma, address))
 		report("cannot reach the guest's memory at 0x%" PRIx64 ": it is not shared (%s)",
-		       address, SHARING_CURE);
+		       address, SHARING_HINT);
 	return memory;
 }
 
-static void announce_completion(void *host, uint32_t cq)
+/* All CQs share one vector, so a byte for each CQ tells the driver which ones have events. */
+static void notify_cq(void *host, uint32_t cq)
 {
 	struct function *function = host;
 	uint8_t *event = map_memory(function, ADMIN_ADDRESS(function, cq_events, cq), 1, true);
@@ -46,28 +48,32 @@ static void announce_completion(void *host, uint32_t cq)
 	raise_vector(function, BRAID_VECTOR_COMPLETION);
 }
 
-/* The interrupt spares a waiting driver its timeout. */
+/* Puts the device in the failed state. The interrupt saves a waiting driver from timing out. */
 static void fail(struct function *function, const char *cause)
 {
 	report("the device has failed until its next reset: %s", cause);
 	braid_nic_reset(function->nic);
+	robust_futex_unregister();
 	function->state = BRAID_STATE_FAILED;
 	raise_vector(function, BRAID_VECTOR_ADMIN);
 }
 
-/* Fails the device if it returns NULL. */
+/* Maps part of the admin area. If that is impossible, fails the device and returns NULL. */
 static void *map_admin(struct function *function, uint64_t address, size_t length, bool write)
 {
 	void *memory = map_memory(function, address, length, write);
 
 	if (!memory)
 		fail(function, config_allows_dma(&function->config) ?
-				       "the admin queue is not in memory that is open to it" :
+				       "the admin queue is not in DMA-mapped memory" :
 				       "the driver has not enabled bus mastering");
 	return memory;
 }
 
-/* Memory that QEMU mapped privately still comes with its file, where we see none of its writes. */
+/*
+ * QEMU passes the file behind guest memory even if it mapped that file privately. We then see none
+ * of the guest's writes, so the first admin command reads as zeroes.
+ */
 static bool looks_unshared(const struct function *function, const struct braid_command *command)
 {
 	return !function->commands_done && !command->opcode;
@@ -77,27 +83,27 @@ static void run_command(struct function *function)
 {
 	uint32_t slot = function->commands_done % BRAID_ADMIN_DEPTH;
 	bool phase = !(function->commands_done & BRAID_ADMIN_DEPTH);
-	struct braid_response response = { 0 }, *reply;
-	struct braid_command command, *request;
+	struct braid_response response = { 0 }, *response_slot;
+	struct braid_command command, *command_slot;
 
-	request = map_admin(function, ADMIN_ADDRESS(function, commands, slot), sizeof(command),
-			    false);
-	if (!request)
+	command_slot = map_admin(function, ADMIN_ADDRESS(function, commands, slot), sizeof(command),
+				 false);
+	if (!command_slot)
 		return;
-	reply = map_admin(function, ADMIN_ADDRESS(function, responses, slot), sizeof(response),
-			  true);
-	if (!reply)
+	response_slot = map_admin(function, ADMIN_ADDRESS(function, responses, slot),
+				  sizeof(response), true);
+	if (!response_slot)
 		return;
-	memcpy(&command, request, sizeof(command));
+	memcpy(&command, command_slot, sizeof(command));
 	if (looks_unshared(function, &command)) {
 		fail(function,
-		     "the first admin command is blank, so the guest's memory is probably not shared (" SHARING_CURE
+		     "the first admin command is blank, so the guest's memory is probably not shared (" SHARING_HINT
 		     ")");
 		return;
 	}
 	braid_nic_admin(function->nic, &command, &response);
-	memcpy(reply, &response, offsetof(struct braid_response, flags));
-	__atomic_store_n(&reply->flags, phase ? BRAID_RESPONSE_PHASE : 0, __ATOMIC_RELEASE);
+	memcpy(response_slot, &response, offsetof(struct braid_response, flags));
+	__atomic_store_n(&response_slot->flags, phase ? BRAID_RESPONSE_PHASE : 0, __ATOMIC_RELEASE);
 	function->commands_done++;
 }
 
@@ -117,6 +123,7 @@ static void run_commands(struct function *function, uint32_t posted)
 static void start(struct function *function)
 {
 	uint64_t area = (uint64_t)function->admin_high << 32 | function->admin_low;
+	uint32_t *running;
 
 	if (function->state != BRAID_STATE_RESET) {
 		fail(function, "the driver started it twice");
@@ -131,13 +138,27 @@ static void start(struct function *function)
 			return;
 	}
 	function->admin_area = area;
+	running = map_admin(function, area + offsetof(struct braid_admin_area, running),
+			    sizeof(*running), true);
+	if (!running)
+		return;
+	/* The guest reads this word to learn whether braid-nic is still alive. */
+	robust_futex_register(running);
 	function->commands_done = 0;
 	function->state = BRAID_STATE_RUNNING;
 }
 
 static void stop(struct function *function)
 {
+	uint64_t address = function->admin_area + offsetof(struct braid_admin_area, running);
+	uint32_t *running = NULL;
+
+	if (function->state == BRAID_STATE_RUNNING)
+		running = map_memory(function, address, sizeof(*running), true);
 	braid_nic_reset(function->nic);
+	if (running)
+		__atomic_store_n(running, 0, __ATOMIC_RELEASE);
+	robust_futex_unregister();
 	function->state = BRAID_STATE_RESET;
 }
 
@@ -208,7 +229,7 @@ void function_reset(struct function *function)
 {
 	stop(function);
 	if (function->absent)
-		config_vanish(&function->config);
+		config_set_absent(&function->config);
 	else
 		config_reset(&function->config);
 	function->admin_low = 0;
@@ -223,7 +244,7 @@ void function_set_absent(struct function *function, bool absent)
 	function_reset(function);
 }
 
-void function_unplug(struct function *function)
+void function_detach(struct function *function)
 {
 	function_reset(function);
 	dma_clear(&function->dma);
@@ -231,13 +252,13 @@ void function_unplug(struct function *function)
 		function_set_vector(function, vector, -1);
 }
 
-bool function_init(struct function *function, struct braid_network *network)
+bool function_init(struct function *function, struct braid_link *link)
 {
 	const struct braid_nic_config config = {
-		.network = network,
+		.link = link,
 		.host = function,
 		.map = map_memory,
-		.interrupt = announce_completion,
+		.interrupt = notify_cq,
 		.random = braid_random,
 		.polls = true,
 	};
@@ -246,12 +267,13 @@ bool function_init(struct function *function, struct braid_network *network)
 	for (int vector = 0; vector < BRAID_VECTORS; vector++)
 		function->vectors[vector] = -1;
 	config_reset(&function->config);
+	robust_futex_init();
 	function->nic = braid_nic_create(&config);
 	return function->nic;
 }
 
 void function_destroy(struct function *function)
 {
-	function_unplug(function);
+	function_detach(function);
 	braid_nic_destroy(function->nic);
 }

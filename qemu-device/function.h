@@ -1,9 +1,9 @@
 /* SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause */
-/* The PCI function around the NIC: its registers, admin queue, DMA and interrupts. */
+/* The PCI function that wraps the NIC: its registers, admin queue, DMA and MSI-X interrupts. */
 #ifndef BRAID_QEMU_FUNCTION_H
 #define BRAID_QEMU_FUNCTION_H
 
-#include "nic/nic.h"
+#include "nic/core/nic.h"
 #include "qemu-device/config_space.h"
 #include "qemu-device/dma.h"
 
@@ -11,34 +11,33 @@ struct function {
 	struct braid_nic *nic;
 	struct config_space config;
 
-	/* What the client has lent, which a reset leaves alone. */
+	/* The vfio-user client (QEMU) provides the DMA regions and vectors. A reset keeps them. */
 	struct dma_table dma;
-	int vectors
-		[BRAID_VECTORS]; /* eventfds, or -1; the client keeps the MSI-X table and masks */
+	int vectors[BRAID_VECTORS]; /* eventfds, or -1; QEMU emulates the MSI-X table */
 
-	bool absent; /* pulled from its slot, though the client stays connected */
+	bool absent; /* surprise-removed, although the client stays connected */
 	enum braid_state state;
 	uint32_t admin_low, admin_high;
-	uint64_t admin_area; /* those two, as they stood at the start */
+	uint64_t admin_area; /* those two registers, latched when the driver started the device */
 	uint32_t commands_done;
 };
 
 /* Returns false if memory is short. */
-bool function_init(struct function *function, struct braid_network *network);
+bool function_init(struct function *function, struct braid_link *link);
 void function_destroy(struct function *function);
 
-/* A function-level reset. */
+/* Performs a function-level reset (FLR). */
 void function_reset(struct function *function);
-/* Resets it, and gives up all that the client lent. */
-void function_unplug(struct function *function);
+/* Resets the function, and drops the client's DMA regions and vectors. */
+void function_detach(struct function *function);
 
-/* Pulls it from its slot with no warning, or puts it back. Either change resets it. */
+/* Emulates surprise removal, or reinsertion. Either change resets the function. */
 void function_set_absent(struct function *function, bool absent);
 
-/* Takes over the descriptor, which may be -1. */
+/* Takes ownership of the eventfd, which may be -1. */
 void function_set_vector(struct function *function, enum braid_vector vector, int fd);
 
-/* The caller has checked these ranges. */
+/* Accesses by the guest. The caller has checked that they are within the region. */
 void function_write_config(struct function *function, size_t offset, const void *data,
 			   size_t length);
 uint32_t function_read_register(const struct function *function, size_t offset);

@@ -11,8 +11,11 @@
 
 #define BACKLOG 4
 
-/* Asking with the wrong type of socket tells a live server from a dead one, and disturbs neither. */
-static bool is_abandoned(const struct sockaddr_un *address)
+/*
+ * Returns whether a dead server left this socket. Connecting with the wrong socket type gives
+ * EPROTOTYPE from a live server, which does not notice, and ECONNREFUSED from a dead one.
+ */
+static bool is_stale(const struct sockaddr_un *address)
 {
 	struct stat status;
 	bool refused;
@@ -55,7 +58,7 @@ int listener_open(const char *path, struct braid_error *error)
 			"cannot make the socket %.120s: its path may have at most %zu bytes (choose a shorter one)",
 			path, sizeof(address.sun_path) - 1);
 	memcpy(address.sun_path, path, strlen(path));
-	if (is_abandoned(&address))
+	if (is_stale(&address))
 		unlink(path);
 	fd = listen_at(&address);
 	if (fd == -EADDRINUSE)

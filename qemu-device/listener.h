@@ -3,9 +3,9 @@
 #ifndef BRAID_QEMU_LISTENER_H
 #define BRAID_QEMU_LISTENER_H
 
-#include "lib/error.h"
+#include "util/error.h"
 
-/* Replaces a socket that a dead server left, but nothing else. Returns an fd or a negative errno. */
+/* Returns a listening socket or a negative errno. Only a dead server's socket is replaced. */
 int listener_open(const char *path, struct braid_error *error);
 void listener_close(int fd, const char *path);
 

@@ -1,14 +1,14 @@
 /* SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause */
-/* The one thread: serves the client, feeds the NIC, and decides when to poll and when to sleep. */
+/* braid-nic's main loop. Its only thread serves the vfio-user client and runs the NIC. */
 #ifndef BRAID_QEMU_LOOP_H
 #define BRAID_QEMU_LOOP_H
 
-#include "nic/link/link.h"
+#include "nic/link/udp_link.h"
 #include "qemu-device/commands.h"
 #include "qemu-device/function.h"
 
-/* Returns once stop_fd is readable. */
-void loop_run(struct function *function, struct braid_link *link, struct commands *commands,
-	      int listener, int keeper, int stop_fd);
+/* Runs until stop_fd is readable, and then lingers so that peers get the NIC's last ACKs. */
+void loop_run(struct function *function, struct braid_udp_link *link, struct commands *commands,
+	      int listener, int close_helper, int stop_fd);
 
 #endif

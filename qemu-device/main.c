@@ -1,33 +1,34 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-/* braid-nic: the Braid NIC as a PCI device for QEMU. */
+/* braid-nic serves the Braid NIC to QEMU as a PCI device. This file starts and stops it. */
 #include <errno.h>
 #include <json-c/json.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <systemd/sd-daemon.h>
 #include <unistd.h>
 
-#include "lib/command.h"
-#include "lib/system.h"
-#include "qemu-device/keeper.h"
+#include "util/command.h"
+#include "util/system.h"
+#include "qemu-device/close_helper.h"
 #include "qemu-device/listener.h"
 #include "qemu-device/loop.h"
 #include "qemu-device/options.h"
 #include "qemu-device/report.h"
 #include "qemu-device/seccomp.h"
 
-static void greet(const char *path, struct braid_link *link)
+static void print_banner(const char *path, struct braid_udp_link *link)
 {
 	static char buffer[BUFSIZ];
-	char address[BRAID_HOST_TEXT];
+	char address[BRAID_SOCKADDR_TEXT];
 
-	/* Or the C library would ask whether this is a terminal, which the filter forbids. */
+	/* Without a buffer, stdio would ask whether stdout is a terminal, which seccomp forbids. */
 	setvbuf(stdout, buffer, _IOLBF, sizeof(buffer));
 	printf("braid-nic: listening on %s and UDP %s\n", path,
-	       braid_format_host(&braid_link_network(link)->local, address));
+	       braid_format_sockaddr(&braid_udp_as_link(link)->local, address));
 }
 
-static int serve(struct function *function, struct braid_link *link, const struct options *options,
-		 int keeper, struct braid_error *error)
+static int serve(struct function *function, struct braid_udp_link *link,
+		 const struct options *options, int close_helper, struct braid_error *error)
 {
 	struct commands commands = {
 		.fd = options->commands ? STDIN_FILENO : -1,
@@ -45,45 +46,53 @@ static int serve(struct function *function, struct braid_link *link, const struc
 		close(stop_fd);
 		return listener;
 	}
-	/* json-c seeds its hash at first use, and old versions open a file to do so. */
+	/*
+	 * json-c seeds its hash at first use. Old versions open a file for that, so do it before
+	 * seccomp.
+	 */
 	json_object_put(json_tokener_parse("{\"seed\":0}"));
-	err = options->unconfined ? 0 : seccomp_confine(error);
+	/*
+	 * Both sockets are listening by now. sd_notify() opens a socket, so it must precede
+	 * seccomp.
+	 */
+	sd_notify(0, "READY=1");
+	err = options->no_seccomp ? 0 : install_seccomp_filter(error);
 	if (!err) {
-		greet(path, link);
-		loop_run(function, link, &commands, listener, keeper, stop_fd);
+		print_banner(path, link);
+		loop_run(function, link, &commands, listener, close_helper, stop_fd);
 	}
 	listener_close(listener, path);
 	close(stop_fd);
 	return err;
 }
 
-static int run(const struct options *options, int keeper, struct braid_error *error)
+static int run(const struct options *options, int close_helper, struct braid_error *error)
 {
 	static struct function function;
-	struct braid_link *link;
-	int err = braid_link_open(&options->link, &link, error);
+	struct braid_udp_link *link;
+	int err = braid_udp_open(&options->link, &link, error);
 
 	if (err)
 		return err;
-	if (function_init(&function, braid_link_network(link))) {
+	if (function_init(&function, braid_udp_as_link(link))) {
 		dma_catch_faults(&function.dma);
-		err = serve(&function, link, options, keeper, error);
+		err = serve(&function, link, options, close_helper, error);
 		function_destroy(&function);
 	} else {
 		err = braid_fail(error, -ENOMEM, "cannot create the NIC: out of memory");
 	}
-	braid_link_close(link);
+	braid_udp_close(link);
 	return err;
 }
 
-static int run_with_keeper(const struct options *options, struct braid_error *error)
+static int run_with_close_helper(const struct options *options, struct braid_error *error)
 {
-	int keeper = keeper_start(error), err;
+	int close_helper = close_helper_start(error), err;
 
-	if (keeper < 0)
-		return keeper;
-	err = run(options, keeper, error);
-	close(keeper);
+	if (close_helper < 0)
+		return close_helper;
+	err = run(options, close_helper, error);
+	close(close_helper);
 	return err;
 }
 
@@ -96,9 +105,9 @@ int main(int argc, char **argv)
 		report("%s", error.text);
 		return EXIT_USAGE;
 	}
-	if (options.answer) {
-		fputs(options.answer, stdout);
-	} else if (run_with_keeper(&options, &error)) {
+	if (options.help_text) {
+		fputs(options.help_text, stdout);
+	} else if (run_with_close_helper(&options, &error)) {
 		report("%s", error.text);
 		return EXIT_FAILURE;
 	}

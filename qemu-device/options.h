@@ -1,21 +1,20 @@
 /* SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause */
-/* The command line. */
+/* braid-nic's command line. */
 #ifndef BRAID_QEMU_OPTIONS_H
 #define BRAID_QEMU_OPTIONS_H
 
 #include "nic/link/faults.h"
-#include "nic/link/link.h"
-
-#define MAX_SUBNETS 64
+#include "nic/link/udp_link.h"
 
 struct options {
 	const char *socket;
-	struct braid_link_config link;
-	struct braid_subnet subnets[MAX_SUBNETS];
+	struct braid_udp_config link;
+	struct braid_subnets subnets; /* from --allow */
+	struct braid_subnets exempt; /* see braid_udp_config.guard_exempt */
 	struct braid_fault_spec faults; /* link.faults, parsed */
 	bool commands;
-	bool unconfined;
-	const char *answer; /* to --help or --version: print it, and do no more */
+	bool no_seccomp;
+	const char *help_text; /* for --help or --version: the text to print before exiting */
 };
 
 /* Returns 0 or -EINVAL. */

@@ -4,8 +4,8 @@
 #include <stdarg.h>
 #include <stdio.h>
 
-#include "lib/base.h"
-#include "lib/system.h"
+#include "util/base.h"
+#include "util/system.h"
 
 #define LINES_PER_MINUTE 20
 

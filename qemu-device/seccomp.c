@@ -3,50 +3,38 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <linux/audit.h>
-#include <linux/filter.h>
-#include <linux/seccomp.h>
+#include <seccomp.h>
 #include <signal.h>
-#include <stddef.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "lib/base.h"
+#include "util/base.h"
 
-#if defined(__x86_64__)
-#define ARCHITECTURE AUDIT_ARCH_X86_64
-#elif defined(__aarch64__)
-#define ARCHITECTURE AUDIT_ARCH_AARCH64
-#else
-#error "the seccomp filter knows only x86-64 and arm64"
-#endif
+/* A system call that is allowed if all of its conditions hold. */
+struct rule {
+	int call;
+	unsigned int condition_count;
+	struct scmp_arg_cmp conditions[2];
+};
 
-/* Both are little-endian, so an argument's low half comes first. */
-#define LOW(index) offsetof(struct seccomp_data, args[index])
-#define HIGH(index) (LOW(index) + sizeof(uint32_t))
+/* clang-format off */
+#define ALLOW(name) { .call = SYS_##name }
+#define ALLOW_IF(name, condition) { SYS_##name, 1, { condition } }
+#define ALLOW_IF_BOTH(name, first, second) { SYS_##name, 2, { first, second } }
 
-#define LOAD(offset) BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offset)
-#define RETURN(action) BPF_STMT(BPF_RET | BPF_K, action)
-#define SKIP_UNLESS(value, count) BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, value, 0, count)
-#define LOAD_CALL LOAD(offsetof(struct seccomp_data, nr))
-
-/* Each rule finds the call's number loaded, and leaves it so for the next. */
-#define ALLOW(call) SKIP_UNLESS(SYS_##call, 1), RETURN(SECCOMP_RET_ALLOW)
-#define ALLOW_IF(call, word, mask, value)                                                  \
-	SKIP_UNLESS(SYS_##call, 5), LOAD(word), BPF_STMT(BPF_ALU | BPF_AND | BPF_K, mask), \
-		SKIP_UNLESS(value, 1), RETURN(SECCOMP_RET_ALLOW), LOAD_CALL
-#define ALLOW_IF_BOTH(call, word, value, other_word, other_value)                        \
-	SKIP_UNLESS(SYS_##call, 6), LOAD(word), SKIP_UNLESS(value, 3), LOAD(other_word), \
-		SKIP_UNLESS(other_value, 1), RETURN(SECCOMP_RET_ALLOW), LOAD_CALL
+/* The kernel ignores the high half of an int argument, so INT_IS() does too. */
+#define INT_IS(index, value) { index, SCMP_CMP_MASKED_EQ, UINT32_MAX, value }
+#define IS_NULL(index) { index, SCMP_CMP_EQ, 0, 0 }
+#define LACKS(index, flag) { index, SCMP_CMP_MASKED_EQ, flag, 0 }
+/* clang-format on */
 
 #define DATAGRAM (SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC)
 
-/* The call has not been made. Only write() and raise() are safe here. */
-static void on_refusal(int number, siginfo_t *info, void *context)
+/* Names the forbidden call, which the kernel has not made. stdio is not async-signal-safe. */
+static void on_sigsys(int number, siginfo_t *info, void *context)
 {
 	char text[] = "braid-nic: its seccomp filter forbids system call 000 (see --no-seccomp)\n";
 	char *digit = strchr(text, '(') - 2;
@@ -58,30 +46,9 @@ static void on_refusal(int number, siginfo_t *info, void *context)
 	raise(number);
 }
 
-static int install(struct sock_filter *rules, size_t count, struct braid_error *error)
+static int add_rules(scmp_filter_ctx filter)
 {
-	const struct sock_fprog program = { (unsigned short)count, rules };
-	const struct sigaction action = { .sa_sigaction = on_refusal,
-					  .sa_flags = SA_SIGINFO | SA_RESETHAND };
-
-	if (sigaction(SIGSYS, &action, NULL) || prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) ||
-	    prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program))
-		return braid_fail(
-			error, -errno,
-			"cannot install the seccomp filter: %s (--no-seccomp does without)",
-			strerror(errno));
-	return 0;
-}
-
-int seccomp_confine(struct braid_error *error)
-{
-	struct sock_filter rules[] = {
-		/* Another architecture's numbers mean other calls. */
-		LOAD(offsetof(struct seccomp_data, arch)),
-		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, ARCHITECTURE, 1, 0),
-		RETURN(SECCOMP_RET_KILL_PROCESS),
-		LOAD_CALL,
-
+	const struct rule rules[] = {
 		/* The main loop. */
 		ALLOW(ppoll),
 		ALLOW(sched_yield),
@@ -94,26 +61,26 @@ int seccomp_confine(struct braid_error *error)
 		ALLOW(clock_gettime),
 		ALLOW(getrandom),
 
-		/* Clients come and go, with their memory and their interrupts. */
+		/* Accepting a client, and taking the descriptors of its memory and interrupts. */
 		ALLOW(accept4),
-		ALLOW(sendmsg), /* to the keeper */
+		ALLOW(sendmsg), /* to the close helper */
 		ALLOW(close),
 		ALLOW(fstat),
-		ALLOW_IF(newfstatat, LOW(3), UINT32_MAX, AT_EMPTY_PATH),
-		ALLOW_IF(fcntl, LOW(1), UINT32_MAX, F_SETFL),
+		ALLOW_IF(newfstatat, INT_IS(3, AT_EMPTY_PATH)),
+		ALLOW_IF(fcntl, INT_IS(1, F_SETFL)),
 
-		/* A path's socket is opened at its first use, if the descriptor limit is far. */
-		ALLOW_IF_BOTH(socket, LOW(0), AF_INET, LOW(1), DATAGRAM),
-		ALLOW_IF_BOTH(socket, LOW(0), AF_INET6, LOW(1), DATAGRAM),
+		/* The link opens each path's UDP socket at first use, if RLIMIT_NOFILE allows. */
+		ALLOW_IF_BOTH(socket, INT_IS(0, AF_INET), INT_IS(1, DATAGRAM)),
+		ALLOW_IF_BOTH(socket, INT_IS(0, AF_INET6), INT_IS(1, DATAGRAM)),
 		ALLOW(setsockopt),
 		ALLOW(bind),
 		ALLOW(connect),
 		ALLOW(getsockname),
-		ALLOW_IF_BOTH(prlimit64, LOW(2), 0, HIGH(2), 0),
+		ALLOW_IF(prlimit64, IS_NULL(2)), /* only to read a limit */
 
-		/* Memory, but no new code. */
-		ALLOW_IF(mmap, LOW(2), PROT_EXEC, 0),
-		ALLOW_IF(mprotect, LOW(2), PROT_EXEC, 0),
+		/* Allocating and mapping memory, but none that is executable. */
+		ALLOW_IF(mmap, LACKS(2, PROT_EXEC)),
+		ALLOW_IF(mprotect, LACKS(2, PROT_EXEC)),
 		ALLOW(mremap),
 		ALLOW(munmap),
 		ALLOW(madvise),
@@ -128,13 +95,13 @@ int seccomp_confine(struct braid_error *error)
 		ALLOW(writev),
 		ALLOW(getpid),
 		ALLOW(gettid),
-		ALLOW_IF(tgkill, LOW(0), UINT32_MAX, getpid()),
+		ALLOW_IF(tgkill, INT_IS(0, getpid())),
 
-	/* The end, with the socket's removal. */
+	/* Removing the listening socket, and exiting. */
 #ifdef SYS_unlink
 		ALLOW(unlink),
 #else
-		ALLOW_IF(unlinkat, LOW(2), UINT32_MAX, 0),
+		ALLOW_IF(unlinkat, INT_IS(2, 0)),
 #endif
 		ALLOW(exit_group),
 
@@ -163,8 +130,40 @@ int seccomp_confine(struct braid_error *error)
 		ALLOW(pipe),
 #endif
 #endif
-		RETURN(SECCOMP_RET_TRAP),
 	};
+	int err = 0;
 
-	return install(rules, ARRAY_SIZE(rules), error);
+	for (size_t i = 0; i < ARRAY_SIZE(rules) && !err; i++)
+		err = seccomp_rule_add_array(filter, SCMP_ACT_ALLOW, rules[i].call,
+					     rules[i].condition_count, rules[i].conditions);
+	return err;
+}
+
+/* libseccomp also sets no_new_privs. SYSRAWRC makes it return the kernel's own errno. */
+static int load_filter(void)
+{
+	scmp_filter_ctx filter = seccomp_init(SCMP_ACT_TRAP);
+	int err;
+
+	if (!filter)
+		return -ENOMEM;
+	err = seccomp_attr_set(filter, SCMP_FLTATR_ACT_BADARCH, SCMP_ACT_KILL_PROCESS);
+	err = err ?: seccomp_attr_set(filter, SCMP_FLTATR_API_SYSRAWRC, 1);
+	err = err ?: add_rules(filter);
+	err = err ?: seccomp_load(filter);
+	seccomp_release(filter);
+	return err;
+}
+
+int install_seccomp_filter(struct braid_error *error)
+{
+	const struct sigaction action = { .sa_sigaction = on_sigsys,
+					  .sa_flags = SA_SIGINFO | SA_RESETHAND };
+	int err = sigaction(SIGSYS, &action, NULL) ? -errno : load_filter();
+
+	if (err)
+		return braid_fail(error, err,
+				  "cannot install the seccomp filter: %s (--no-seccomp skips it)",
+				  strerror(-err));
+	return 0;
 }

@@ -3,9 +3,9 @@
 #ifndef BRAID_QEMU_SECCOMP_H
 #define BRAID_QEMU_SECCOMP_H
 
-#include "lib/error.h"
+#include "util/error.h"
 
-/* From now on any other call is named on standard error, and ends the process with SIGSYS. */
-int seccomp_confine(struct braid_error *error);
+/* After this, any other system call is reported on standard error and raises a fatal SIGSYS. */
+int install_seccomp_filter(struct braid_error *error);
 
 #endif

@@ -34,7 +34,7 @@ short vfio_channel_events(const struct vfio_channel *channel)
 	return channel->unsent ? POLLOUT : POLLIN;
 }
 
-/* Returns false if there were too many. */
+/* Collects the descriptors that were passed. Returns false if there were too many. */
 static bool take_fds(struct vfio_channel *channel, struct msghdr *header)
 {
 	const struct cmsghdr *control = CMSG_FIRSTHDR(header);
@@ -55,17 +55,17 @@ static bool take_fds(struct vfio_channel *channel, struct msghdr *header)
 	return fit;
 }
 
-/* Never reads ahead, since the next message's descriptors would come along. */
+/* Never reads past the message, because that would also receive the next message's descriptors. */
 static int receive_up_to(struct vfio_channel *channel, size_t size)
 {
 	while (channel->received < size) {
 		_Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(channel->fds))];
-		struct iovec vector = {
+		struct iovec iov = {
 			.iov_base = (char *)&channel->message + channel->received,
 			.iov_len = size - channel->received,
 		};
 		struct msghdr header = {
-			.msg_iov = &vector,
+			.msg_iov = &iov,
 			.msg_iovlen = 1,
 			.msg_control = control,
 			.msg_controllen = sizeof(control),
@@ -122,6 +122,6 @@ void vfio_channel_reply(struct vfio_channel *channel, int result)
 	header->flags = VFIO_USER_TYPE_REPLY | (result < 0 ? VFIO_USER_ERROR : 0);
 	header->error = result < 0 ? -result : 0;
 	channel->unsent = header->size;
-	/* The next receive sends what is left, or meets the same failure. */
+	/* vfio_channel_receive() sends any remainder, and reports a failure. */
 	send_reply(channel);
 }

@@ -7,7 +7,7 @@
 #include <linux/vfio.h>
 #include <stdint.h>
 
-/* Our own limits. The client reads all of configuration space at once. */
+/* This server's limits. MAX_DATA must fit all of configuration space, which QEMU reads at once. */
 #define VFIO_USER_MAX_DATA 4096
 #define VFIO_USER_MAX_FDS 8
 
@@ -54,7 +54,7 @@ struct vfio_user_dma_map {
 };
 static_assert(sizeof(struct vfio_user_dma_map) == 32, "vfio-user");
 
-/* Not in the specification, but QEMU sends it as it would to the kernel. */
+/* This flag is not in the specification, but QEMU sends it as it would to the kernel's VFIO. */
 #define VFIO_USER_UNMAP_ALL 0x2
 
 struct vfio_user_dma_unmap {

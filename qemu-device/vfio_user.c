@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 /*
- * Each handler turns the request's payload into the reply's, in place, and
- * returns that payload's length or a negative errno.
+ * The handlers of vfio-user commands. Each overwrites the request's payload with the reply's, and
+ * returns the length of the reply's payload or a negative errno.
  */
 #include "qemu-device/vfio_user.h"
 
@@ -12,12 +12,16 @@
 #include <json-c/json.h>
 #include <stdio.h>
 
+#include "util/json.h"
 #include "qemu-device/report.h"
 
-#define REQUESTS_PER_TURN 64
+#define REQUEST_BUDGET 64
 
-/* QEMU refuses a server that promises more, yet sends as many as its guest makes. */
-#define PROMISED_MAPS 65535
+/*
+ * QEMU rejects a server that advertises more maps than this, but sends more if its guest needs
+ * them.
+ */
+#define ADVERTISED_MAX_MAPS 65535
 
 #define VERSION_HEADER offsetof(struct vfio_user_version, json)
 #define ACCESS_HEADER offsetof(struct vfio_user_access, data)
@@ -27,8 +31,11 @@ static size_t payload_length(const struct vfio_server *server)
 	return server->channel.message.header.size - sizeof(struct vfio_user_header);
 }
 
-/* A reply may name only capabilities that were proposed. Returns the text's size with its NUL. */
-static int write_capabilities(struct json_object *proposal, char json[VFIO_USER_MAX_DATA])
+/*
+ * Writes the reply's JSON, which may name only capabilities that the client proposed. Returns its
+ * size, including the NUL, or a negative errno.
+ */
+static int write_capabilities(struct json_object *proposal, char text[VFIO_USER_MAX_DATA])
 {
 	static const struct {
 		const char *name;
@@ -36,21 +43,24 @@ static int write_capabilities(struct json_object *proposal, char json[VFIO_USER_
 	} ours[] = {
 		{ "max_msg_fds", VFIO_USER_MAX_FDS },
 		{ "max_data_xfer_size", VFIO_USER_MAX_DATA },
-		{ "max_dma_maps", PROMISED_MAPS },
+		{ "max_dma_maps", ADVERTISED_MAX_MAPS },
 		{ "pgsizes", BRAID_PAGE_SIZE },
 	};
+	struct json json = { .file = fmemopen(text, VFIO_USER_MAX_DATA, "w") };
 	struct json_object *proposed = NULL;
-	const char *comma = "";
-	char *end = stpcpy(json, "{\"capabilities\":{");
 
+	if (!json.file)
+		return -ENOMEM;
 	json_object_object_get_ex(proposal, "capabilities", &proposed);
+	json_open(&json, NULL, '{');
+	json_open(&json, "capabilities", '{');
 	for (size_t i = 0; i < ARRAY_SIZE(ours); i++) {
-		if (json_object_object_get_ex(proposed, ours[i].name, NULL)) {
-			end += sprintf(end, "%s\"%s\":%u", comma, ours[i].name, ours[i].value);
-			comma = ",";
-		}
+		if (json_object_object_get_ex(proposed, ours[i].name, NULL))
+			json_number(&json, ours[i].name, ours[i].value);
 	}
-	return (int)(stpcpy(end, "}}") + 1 - json);
+	json_close(&json, '}');
+	json_close(&json, '}');
+	return fclose(json.file) ? -ENOMEM : (int)strlen(text) + 1;
 }
 
 static int negotiate(struct vfio_server *server, union vfio_user_payload *payload)
@@ -75,6 +85,8 @@ static int negotiate(struct vfio_server *server, union vfio_user_payload *payloa
 	version->minor = 0;
 	size = write_capabilities(proposal, version->json);
 	json_object_put(proposal);
+	if (size < 0)
+		return size;
 	server->negotiated = true;
 	return (int)VERSION_HEADER + size;
 }
@@ -83,7 +95,7 @@ static int map_dma(struct vfio_server *server, union vfio_user_payload *payload)
 {
 	const struct vfio_channel *channel = &server->channel;
 	const struct vfio_user_dma_map *map = &payload->map;
-	const struct dma_window window = {
+	const struct dma_region region = {
 		.address = map->address,
 		.size = map->size,
 		.readable = map->flags & VFIO_DMA_MAP_FLAG_READ,
@@ -94,7 +106,7 @@ static int map_dma(struct vfio_server *server, union vfio_user_payload *payload)
 	if (map->flags & ~(VFIO_DMA_MAP_FLAG_READ | VFIO_DMA_MAP_FLAG_WRITE) ||
 	    channel->fd_count > 1)
 		return -EINVAL;
-	err = dma_add(&server->function->dma, &window, channel->fd_count ? channel->fds[0] : -1,
+	err = dma_add(&server->function->dma, &region, channel->fd_count ? channel->fds[0] : -1,
 		      map->offset);
 	if (err == -ENOSPC)
 		report("cannot map more guest memory: the limits are %u maps and %u files",
@@ -105,7 +117,7 @@ static int map_dma(struct vfio_server *server, union vfio_user_payload *payload)
 	return err;
 }
 
-/* The NIC keeps no pointer between calls, so nothing is in flight here. */
+/* The NIC keeps no pointer to guest memory between calls, so no DMA is in flight here. */
 static int unmap_dma(struct vfio_server *server, union vfio_user_payload *payload)
 {
 	const struct vfio_user_dma_unmap *unmap = &payload->unmap;
@@ -147,7 +159,7 @@ static uint64_t region_size(uint32_t index)
 	}
 }
 
-/* None can be mapped: if one could, QEMU would wait for a reply to every doorbell. */
+/* No region is mappable. If the doorbell BAR were, QEMU would wait for a reply to each doorbell. */
 static int describe_region(struct vfio_server *server, union vfio_user_payload *payload)
 {
 	uint32_t index = payload->region.index;
@@ -164,7 +176,7 @@ static int describe_region(struct vfio_server *server, union vfio_user_payload *
 	return sizeof(payload->region);
 }
 
-/* QEMU warns unless it gets an error interrupt. Raising it would stop the guest, so we never do. */
+/* QEMU warns if there is no error interrupt. Raising it would stop the guest, so we never do. */
 static uint32_t irq_count(uint32_t index)
 {
 	return index == VFIO_PCI_MSIX_IRQ_INDEX ? BRAID_VECTORS : index == VFIO_PCI_ERR_IRQ_INDEX;
@@ -182,7 +194,7 @@ static int describe_irq(struct vfio_server *server, union vfio_user_payload *pay
 	return sizeof(*irq);
 }
 
-/* Gives each vector the request's next descriptor, or none if it brought none. */
+/* Assigns the request's eventfds to the vectors in order, or clears the vectors if it has none. */
 static void set_vectors(struct vfio_server *server, uint32_t start, uint32_t count)
 {
 	struct vfio_channel *channel = &server->channel;
@@ -193,7 +205,7 @@ static void set_vectors(struct vfio_server *server, uint32_t start, uint32_t cou
 		if (i < channel->fd_count) {
 			fd = channel->fds[i];
 			channel->fds[i] = -1;
-			/* Whatever it really is, an interrupt must not block us. */
+			/* Writing must not block, even if this is not really an eventfd. */
 			fcntl(fd, F_SETFL, O_NONBLOCK);
 		}
 		function_set_vector(server->function, start + i, fd);
@@ -224,7 +236,10 @@ static bool is_in_range(const struct vfio_user_access *access)
 	       range_fits(access->offset, access->count, region_size(access->region));
 }
 
-/* Any other access to a BAR is the guest's mistake, not the client's: it reads zero, as on a bus. */
+/*
+ * BARs take only aligned 32-bit accesses. Any other is the guest's mistake and not the client's, so
+ * it gets no error: a read returns zero, and a write is ignored.
+ */
 static bool is_register_sized(const struct vfio_user_access *access)
 {
 	return access->count == sizeof(uint32_t) && access->offset % sizeof(uint32_t) == 0;
@@ -277,7 +292,7 @@ static int reset_device(struct vfio_server *server, union vfio_user_payload *pay
 
 static const struct handler {
 	int (*handle)(struct vfio_server *server, union vfio_user_payload *payload);
-	size_t least_payload;
+	size_t min_payload;
 } handlers[] = {
 	[VFIO_USER_VERSION] = { negotiate, VERSION_HEADER },
 	[VFIO_USER_DMA_MAP] = { map_dma, sizeof(struct vfio_user_dma_map) },
@@ -298,9 +313,9 @@ static int dispatch(struct vfio_server *server)
 
 	if (command >= ARRAY_SIZE(handlers) || !handlers[command].handle)
 		return -ENOTSUP;
-	/* The version comes first, and once. */
+	/* VFIO_USER_VERSION must be the first command, and must not be repeated. */
 	if (server->negotiated == (command == VFIO_USER_VERSION) ||
-	    payload_length(server) < handlers[command].least_payload)
+	    payload_length(server) < handlers[command].min_payload)
 		return -EINVAL;
 	return handlers[command].handle(server, &message->payload);
 }
@@ -309,7 +324,7 @@ void vfio_server_serve(struct vfio_server *server)
 {
 	int err = 0;
 
-	for (int i = 0; i < REQUESTS_PER_TURN && !err; i++) {
+	for (int i = 0; i < REQUEST_BUDGET && !err; i++) {
 		err = vfio_channel_receive(&server->channel);
 		if (!err)
 			vfio_channel_reply(&server->channel, dispatch(server));
@@ -339,10 +354,10 @@ void vfio_server_attach(struct vfio_server *server, int fd)
 	server->negotiated = false;
 }
 
-/* The next client is another guest, so nothing of this one's may be left. */
+/* The next client may be another guest, so no state of this one may remain. */
 void vfio_server_detach(struct vfio_server *server)
 {
-	function_unplug(server->function);
+	function_detach(server->function);
 	if (vfio_server_has_client(server))
 		vfio_channel_close(&server->channel);
 }

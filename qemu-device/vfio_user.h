@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause */
-/* The vfio-user server: presents the PCI function to one client at a time. */
+/* The vfio-user server, which presents the PCI function to one client (QEMU) at a time. */
 #ifndef BRAID_QEMU_VFIO_USER_H
 #define BRAID_QEMU_VFIO_USER_H
 
@@ -17,14 +17,14 @@ struct vfio_server {
 void vfio_server_init(struct vfio_server *server, struct function *function);
 
 bool vfio_server_has_client(const struct vfio_server *server);
-/* Takes over a connected, non-blocking socket. */
+/* Takes ownership of a connected, non-blocking socket. */
 void vfio_server_attach(struct vfio_server *server, int fd);
-/* Hangs up, if there is a client, and unplugs the function. */
+/* Disconnects the client, if there is one, and resets the function. */
 void vfio_server_detach(struct vfio_server *server);
 
-/* What to sleep on; the descriptor is -1 with no client. */
+/* Returns what to poll. The descriptor is -1 if there is no client. */
 struct pollfd vfio_server_pollfd(const struct vfio_server *server);
-/* Answers a bounded number of requests. Detaches a client that has left or talks nonsense. */
+/* Serves a batch of requests. Detaches a client that has hung up or sent a malformed message. */
 void vfio_server_serve(struct vfio_server *server);
 
 #endif

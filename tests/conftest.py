@@ -1,29 +1,32 @@
 # SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-"""The fixtures. Each gives a list of machines (harness/machine.py) that share tmp_path:
+"""The fixtures. `backend`, `hosts` and `cluster` each give a list of machines (harness/machine.py)
+that share tmp_path:
 
-    def test_something(backend):                     # once on the soft NIC, once on PCI
+    def test_something(backend):                     # runs once on the soft NIC, once on PCI
         first, second = backend
-        server = first.start(first.program("NAME"))  # tests/programs/NAME.c
+        server = first.start(first.program("NAME"))  # builds tests/SUBJECT/NAME.c
         second.run("fi_info", env={"FI_LOG_LEVEL": "warn"}).check()
         server.wait().check()
         assert first.traffic()["packets_sent"] > 0
 
-`@pytest.mark.fabric(faults="drop=1%", iommu=True)` asks for another fabric, at the price of a boot
-for each run of neighbouring tests that share it. harness/promises.py runs cases written in C, and
-harness/build.py gives paths to built files.
+`@pytest.mark.fabric(faults="drop=1%", iommu=True)` asks for other machines than the default two.
+That costs a boot, which neighbouring tests with the same mark share.
 
-`guest.fault("link-down")` runs `braid-cluster fault`. For faults beyond the link's, such as "kill",
-`@pytest.mark.fabric(expendable=True)` gives guests that the test may ruin.
+`guest.fault("link-down")` runs `braid-cluster fault`. A test that breaks more than the link, with
+"kill" for instance, needs `@pytest.mark.fabric(expendable=True)`.
+
+harness/programs.py runs test cases that are written in C, harness/build.py builds files on demand,
+and harness/skips.py handles tools that the machine lacks.
 """
 
 import contextlib
 
 import pytest
 
-from harness import build, checkers, cmocka, kernels, limits, namespaces, tally
+from harness import build, checkers, cmocka, kernels, limits, mpi, namespaces, skips, tally
 from harness.cluster import Clusters, Guest
 from harness.machine import Host
-from harness.sites import Site
+from harness.topology import Topology
 from harness.switches import switches
 
 
@@ -32,7 +35,7 @@ def pytest_addoption(pluginmanager):
 
 
 def pytest_configure(config):
-    for plugin in checkers, cmocka, limits, tally:
+    for plugin in checkers, cmocka, limits, mpi, tally:
         config.pluginmanager.register(plugin)
 
 
@@ -43,32 +46,34 @@ def fabric(request):
 
 @pytest.fixture
 def hosts(fabric, tmp_path):
-    """Places on the host, where each process has a soft NIC on the loopback interface."""
+    """Machines on the host, where each domain has a soft NIC on the loopback interface."""
     yield from _closing(Host(f"host{index}", tmp_path, fabric.faults)
                         for index in range(fabric.nodes))
 
 
 @pytest.fixture(scope="session")
 def namespaces_work():
-    if obstacle := namespaces.obstacle():
-        pytest.skip(obstacle)
+    if reason := namespaces.why_unavailable():
+        skips.missing(reason)
 
 
 @pytest.fixture
-def make_site(namespaces_work, tmp_path):
+def make_topology(namespaces_work, tmp_path):
+    """Gives a function that builds a Topology from the fields of namespaces.Layout."""
     with contextlib.ExitStack() as stack:
-        yield lambda **layout: Site(stack, tmp_path, namespaces.Layout(**layout))
+        yield lambda **layout: Topology(stack, tmp_path, namespaces.Layout(**layout))
 
 
 @pytest.fixture
 def start_switch(fabric, tmp_path):
+    """Gives a function that starts a braid-switch, with the test's faults."""
     with switches(tmp_path, fabric.faults) as start:
         yield start
 
 
 @pytest.fixture(scope="session")
 def guest_root():
-    """For a test that calls braid-cluster itself, so that a first build is not on its deadline."""
+    """Builds the guests' root during set-up, for a test that calls braid-cluster itself."""
     build.run(build.BRAID_CLUSTER, "exec", "--", "true").check()
 
 
@@ -80,11 +85,11 @@ def clusters(tmp_path_factory):
 
 @pytest.fixture
 def cluster(clusters, fabric, tmp_path, request):
-    """Guests on the PCI device. Other tests use them next: leave them as you found them."""
+    """Guests on the PCI device. Later tests reuse them, so undo any change to them."""
     booted = clusters.get(fabric)
     failures = request.session.testsfailed
     yield from _closing(Guest(booted, mailbox, tmp_path) for mailbox in booted.mailboxes)
-    if booted.damage or fabric.expendable and request.session.testsfailed > failures:
+    if booted.active_faults or fabric.expendable and request.session.testsfailed > failures:
         clusters.discard(booted)
 
 

@@ -1,10 +1,11 @@
 # SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-# The tests build what they need as they need it (tests/harness/build.py), with these rules.
+# The test targets, and the rules by which tests/harness/build.py builds test programs on demand.
 
 TEST_PACKAGES := $(BUILD_PACKAGES) libfabric-bin libcmocka-dev tshark lua-check \
 	openmpi-bin libopenmpi-dev python3-pytest flake8 mypy clang-format clang-tidy shellcheck \
-	groff-base strace iproute2 autoconf automake libtool clang libclang-rt-dev llvm \
-	$(CLUSTER_PACKAGES)
+	groff-base strace iproute2 nftables autoconf automake libtool clang libclang-rt-dev llvm \
+	gfortran libisal-dev slurmctld slurmd slurm-client procps $(CLUSTER_PACKAGES)
+LONG_TEST_PACKAGES := hpcc lammps libcoarrays-openmpi-dev
 
 # Debian's own Python, which sees the packages above whatever else is on the PATH.
 PYTHON ?= /usr/bin/python3
@@ -15,10 +16,11 @@ test: test-packages
 	@$(PYTEST) -m 'not long' $(TESTS)
 
 test-full: test-packages
+	@scripts/install-packages $(LONG_TEST_PACKAGES)
 	@$(PYTEST) $(TESTS)
 
 NEED_PLUGIN = $(if $(wildcard $(PLUGIN)),,$(error PLUGIN=$(PLUGIN): name an installed aws-ofi-nccl, \
-	which Braid does not ship (see Documentation/nccl.md)))
+	which Braid does not ship (see Documentation/user/nccl.md)))
 
 test-nccl:
 	@$(NEED_PLUGIN) BRAID_NCCL_PLUGIN=$(PLUGIN) $(PYTEST) $(or $(TESTS),tests/nccl)
@@ -29,48 +31,45 @@ bench-nccl:
 test-packages:
 	@scripts/install-packages $(TEST_PACKAGES)
 
-UNIT_HELPERS := $(call objects,$(filter-out %_test.c,$(wildcard tests/unit/*.c)) \
-	tests/programs/harness/reference.c)
-PROGRAM_HELPERS := $(call objects,tests/programs/harness/*.c provider/device/*.c)
-TEST_OBJECTS := $(call objects,tests/unit/*.c tests/unit/link/*.c tests/programs/*.c \
-	tests/programs/harness/*.c)
-
-# Archives, so that a program takes only what it uses, and may have a main() of its own.
-$(O)/tests/unit.a: $(UNIT_HELPERS) $(PROVIDER) $(SWITCH_CORE) $(NIC)
-$(O)/tests/programs.a: $(PROGRAM_HELPERS) $(NIC)
-$(O)/tests/%.a:
-	@mkdir -p $(@D)
-	$(RM) $@
-	$(AR) qcs $@ $^
-
-$(O)/tests/unit/%: $(O)/obj/tests/unit/%.o $(O)/tests/unit.a
-	@mkdir -p $(@D)
-	$(CC) -pthread $(CFLAGS) $(LDFLAGS) -o $@ $(filter %.o,$^) $(filter %.a,$^) -lcmocka -lm
-
+# In a subject's directory, NAME_test.c is a cmocka program, a file with a header of its own name is
+# shared code, and any other C file is a program that the Python tests run.
+TEST_SOURCES := $(filter-out tests/fuzz/% tests/mpi/%,$(wildcard tests/*/*.c))
+TEST_OBJECTS := $(call objects,$(TEST_SOURCES))
+TEST_SHARED := $(filter $(TEST_OBJECTS),$(patsubst %.h,$(O)/obj/%.o,$(wildcard tests/*/*.h)))
+HARNESS := $(filter $(O)/obj/tests/harness/%,$(TEST_SHARED))
 # These replace parts of the C library, so they stay out of the archive.
-$(O)/tests/unit/link_test $(O)/tests/unit/link_paths_test: $(call objects,tests/unit/link/*.c)
+LINK_SHARED := $(filter $(O)/obj/tests/link/%,$(TEST_SHARED))
 
-$(O)/tests/unit/simulator_test: $(O)/obj/tests/unit/simulator_test.o \
-		$(filter-out %/main.o,$(SIMULATOR))
+# Shared code goes in archives, so that a program links only what it uses and may define main().
+$(O)/tests/unit.a: $(filter-out $(HARNESS) $(LINK_SHARED),$(TEST_SHARED)) \
+	$(call objects,tests/harness/reference.c)
+$(O)/tests/programs.a: $(HARNESS)
+
+$(O)/tests/unit/link_test $(O)/tests/unit/link_paths_test: $(LINK_SHARED)
+$(O)/tests/unit/simulator_test: $(filter-out %/main.o,$(SIMULATOR))
+$(O)/tests/programs/confined: $(O)/obj/qemu-device/seccomp.o
+
+LINK_TEST = $(CC) -pthread $(CFLAGS) $(LDFLAGS) -o $@ $(filter %.o,$^) $(filter %.a,$^) \
+	-Wl,--as-needed -lfabric -lcmocka -lseccomp -lm
+test_object = $(filter %/$(1).o,$(TEST_OBJECTS))
+
+.SECONDEXPANSION:
+$(O)/tests/unit/%: $$(call test_object,$$*) $(O)/tests/unit.a $(LIBBRAID)
 	@mkdir -p $(@D)
-	$(CC) -pthread $(CFLAGS) $(LDFLAGS) -o $@ $^ -lcmocka
+	$(LINK_TEST)
 
-$(O)/tests/programs/confined: $(O)/obj/tests/programs/confined.o $(O)/obj/qemu-device/seccomp.o $(NIC)
+$(O)/tests/programs/%: $$(call test_object,$$*) $(O)/tests/programs.a $(LIBBRAID)
 	@mkdir -p $(@D)
-	$(CC) -pthread $(CFLAGS) $(LDFLAGS) -o $@ $^
+	$(LINK_TEST)
 
-$(O)/tests/programs/%: $(O)/obj/tests/programs/%.o $(O)/tests/programs.a
-	@mkdir -p $(@D)
-	$(CC) -pthread $(CFLAGS) $(LDFLAGS) -o $@ $^ -Wl,--as-needed -lfabric -lcmocka -lm
-
-# Each user-space file is checked again only when it, or a header of its, has changed.
-USER_SPACE := $(filter-out kernel/% tests/module/% build/%,$(wildcard */*.c */*/*.c */*/*/*.c))
+# clang-tidy checks a user-space file again only when the file or one of its headers has changed.
+USER_SPACE := $(filter-out kernel/% tests/driver/module/% build/%,$(wildcard */*.c */*/*.c */*/*/*.c))
 TIDY := $(USER_SPACE:%.c=$(O)/tidy/%.ok)
 
 tidy: $(TIDY)
 
-$(O)/tidy/examples/%.ok $(O)/tidy/tests/programs/mpi/%.ok $(O)/tidy/benchmarks/speed/%.ok \
-	$(O)/tidy/tools/braid-mpi/%.ok: \
+$(O)/tidy/examples/%.ok $(O)/tidy/tests/mpi/%.ok $(O)/tidy/benchmarks/speed/%.ok \
+	$(O)/tidy/provider/mpi/%.ok: \
 	CPPFLAGS += $(MPI_INCLUDES)
 $(O)/tidy/%.ok: %.c .clang-tidy
 	@mkdir -p $(@D)

@@ -1,11 +1,26 @@
 /* SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause */
 /*
- * What braid.ko adds to the uverbs ioctls. Each request is a method's UHW_IN
- * and each reply its UHW_OUT; both must have exactly their size, and reserved
- * fields must be zero. Plain integers are in the host's byte order.
+ * What braid.ko adds to the uverbs ioctls. All calls go through RDMA_VERBS_IOCTL, with the driver
+ * ID RDMA_DRIVER_UNKNOWN. PDs, completion channels and MRs of process memory use INVOKE_WRITE.
  *
- * A region has neither, since registering a dma-buf allows none. The lkey is the
- * low half of its 64-bit key, and the rkey the high half.
+ * Each request below is a method's UHW_IN, and each reply its UHW_OUT. Both must have exactly their
+ * size, and reserved fields must be zero. Plain integers are in the host's byte order.
+ *
+ * Registering an MR has no request or reply, because REG_DMABUF_MR allows none. The MR's 64-bit key
+ * is returned in halves: the low one as lkey, and the high one as rkey. A dma-buf's
+ * IOVA must have the same offset within a page as its first byte, and its fd may be closed once
+ * it is registered.
+ *
+ * A call fails with:
+ * - EPROTO if the caller has another BRAID_ABI_VERSION;
+ * - EINVAL if a size, depth or timeout is out of range, or a reserved field is not zero;
+ * - ENOSPC at the NIC's limit for that object, or at the user's quota;
+ * - EAGAIN at the rdma cgroup's limit;
+ * - ENOMEM at RLIMIT_MEMLOCK, or if the kernel is out of memory;
+ * - EFAULT if the pages cannot be pinned with that access, were unmapped during the call, or are
+ *   not RAM;
+ * - EACCES if another address space opened the ucontext;
+ * - EIO if the NIC is dead, or was reset or removed.
  */
 #ifndef BRAID_ABI_H
 #define BRAID_ABI_H
@@ -14,33 +29,44 @@
 
 #include "braid_admin.h"
 
-/* Also in sysfs, as the uverbs device's abi_version. */
-#define BRAID_ABI_VERSION 1
-static_assert(BRAID_DEVICE_VERSION == 1,
+/* sysfs shows this too, as the uverbs device's abi_version. */
+#define BRAID_ABI_VERSION 2
+static_assert(BRAID_DEVICE_VERSION == 2,
 	      "processes share rings with the NIC: change both versions");
 
 #define BRAID_MAX_PDS 1024
 
-/* The offset and length to give mmap(), with MAP_SHARED. */
+/*
+ * The offset and length to give mmap(). Map the whole of it, with MAP_SHARED. A forked child does
+ * not inherit the mapping.
+ */
 struct braid_abi_mapping {
 	__aligned_u64 offset;
 	__aligned_u64 size;
 };
 static_assert(sizeof(struct braid_abi_mapping) == 16, "user ABI");
 
-/* Mapped read-only. It stays readable after the device and the module have gone. */
+/*
+ * A ucontext's status mapping. It is read-only, and stays readable after the device is removed and
+ * the module unloaded.
+ */
 struct braid_abi_status {
-	__le32 gone; /* not zero once the NIC is reset, removed or given up for dead */
+	__le32 gone; /* non-zero once the NIC is reset, removed or declared dead */
 	__u8 reserved[60];
 	/*
-	 * By a key's index: not zero while that region's addresses map the pages that it
-	 * pinned. It is zeroed before any call that changes them returns, and stays so.
+	 * Indexed by key & BRAID_KEY_INDEX_MASK. The byte is non-zero while the MR's addresses
+	 * still map the pages that it pinned. The driver clears it before any system call that
+	 * changes the mapping returns, and never sets it again for that MR. The byte of a dma-buf
+	 * MR is never set.
 	 */
-	__u8 fresh[BRAID_MAX_REGIONS];
+	__u8 mr_valid[BRAID_MAX_MRS];
 };
 static_assert(sizeof(struct braid_abi_status) == 65600, "user ABI");
 
-/* The same in every version, so that a mismatch can always be told: it fails with EPROTO. */
+/*
+ * The request of GET_CONTEXT. Its layout is the same in every ABI version, so that a mismatch is
+ * always detected.
+ */
 struct braid_abi_context_request {
 	__u32 abi_version;
 	__u32 reserved;
@@ -53,15 +79,19 @@ struct braid_abi_context_reply {
 };
 static_assert(sizeof(struct braid_abi_context_reply) == 32, "user ABI");
 
-/* The depth is the method's own CQE attribute. */
+/* The reply to CQ_CREATE. The CQ's depth is the method's standard CQE attribute. */
 struct braid_abi_cq_reply {
 	struct braid_abi_mapping rings;
-	__u32 number;
+	__u32 number; /* the CQ number */
 	__u32 reserved;
 };
 static_assert(sizeof(struct braid_abi_cq_reply) == 24, "user ABI");
 
-/* The depths are the method's own max_send_wr and max_recv_wr. */
+/*
+ * The request of QP_CREATE. The QP type must be IB_QPT_DRIVER, with one CQ for sends and receives.
+ * The depths are the standard max_send_wr and max_recv_wr, and struct braid_create_qp explains the
+ * fields here.
+ */
 struct braid_abi_qp_request {
 	__aligned_u64 job_key;
 	__u32 timeout_ms;
@@ -81,7 +111,10 @@ enum braid_abi_device_method {
 };
 
 enum braid_abi_read_counters_attribute {
-	/* Out: as many __u64 as fit, by enum braid_counter. Those that the NIC lacks are zero. */
+	/*
+	 * Output: an array of __u64 of any length, indexed by enum braid_counter. Counters that the
+	 * NIC does not have read as zero.
+	 */
 	BRAID_ATTR_COUNTERS = 1U << UVERBS_ID_NS_SHIFT,
 };
 

@@ -1,11 +1,10 @@
 /* SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause */
 /*
- * Admin commands, which make and destroy the NIC's objects.
+ * Admin commands, which create and destroy the NIC's CQs, QPs and MRs.
  *
- * They run one at a time, in order. Once a destroy command has its response,
- * the NIC never touches that object's memory again. Reserved and unused bytes
- * must be zero. Protection domains and doorbell pages are only numbers, which
- * the driver hands out.
+ * Commands run one at a time, in order. Once a destroy command has its response, the NIC never
+ * accesses that object's memory again. Reserved and unused bytes must be zero. PDs and doorbell
+ * pages have no commands: they are only numbers, which the driver allocates.
  */
 #ifndef BRAID_ADMIN_H
 #define BRAID_ADMIN_H
@@ -14,25 +13,28 @@
 
 #define BRAID_ADMIN_DEPTH 64
 
-/* Queue numbers are below these limits, and none is zero. */
+/* CQ numbers, QP numbers and MR indexes are below these limits, and never zero. */
 #define BRAID_MAX_CQS 1024
 #define BRAID_MAX_QPS 1024
-#define BRAID_MAX_REGIONS 65536
+#define BRAID_MAX_MRS 65536
 #define BRAID_MAX_TIMEOUT_MS (12 * 3600 * 1000)
 
 enum braid_admin_opcode {
 	BRAID_ADMIN_IDENTIFY = 1,
 	BRAID_ADMIN_READ_COUNTERS = 2,
 	BRAID_ADMIN_CREATE_CQ = 3,
-	BRAID_ADMIN_DESTROY_CQ = 4, /* BRAID_STATUS_BUSY while a queue pair uses it */
+	BRAID_ADMIN_DESTROY_CQ = 4, /* fails with BRAID_STATUS_BUSY while a QP uses the CQ */
 	BRAID_ADMIN_CREATE_QP = 5,
-	BRAID_ADMIN_DESTROY_QP = 6, /* drops its operations without completions */
-	BRAID_ADMIN_CREATE_REGION = 7,
-	BRAID_ADMIN_DESTROY_REGION = 8, /* operations that still need it fail */
+	BRAID_ADMIN_DESTROY_QP = 6, /* drops the QP's outstanding WQEs without CQEs */
+	BRAID_ADMIN_REG_MR = 7,
+	BRAID_ADMIN_DEREG_MR = 8, /* operations that still need the MR fail */
 	BRAID_ADMIN_READ_PEERS = 9,
 };
 
-/* Ring memory is zeroed, page aligned and contiguous; braid_queue.h lays it out. */
+/*
+ * In the next two commands, `memory` is the DMA address of the queue. That memory is zeroed, page
+ * aligned and contiguous, and braid_queue.h defines its layout.
+ */
 struct braid_create_cq {
 	__le64 memory;
 	__le32 depth; /* a power of two, at most BRAID_MAX_CQ_DEPTH */
@@ -41,16 +43,16 @@ struct braid_create_cq {
 
 struct braid_create_qp {
 	__le64 memory;
-	__le64 job_key; /* stamped on every frame; both ends must have the same */
+	__le64 job_key; /* sent with every operation; the target QP must have the same */
 	__le32 send_depth; /* a power of two, at most BRAID_MAX_SEND_DEPTH */
 	__le32 receive_depth; /* a power of two, at most BRAID_MAX_RECEIVE_DEPTH */
 	__le32 cq;
 	__le32 pd;
-	__le32 doorbell_page;
-	__le32 timeout_ms; /* silence after which a peer is dead; 1 to BRAID_MAX_TIMEOUT_MS */
+	__le32 doorbell_page; /* QPs with the same page are one tenant, and share its quotas */
+	__le32 timeout_ms; /* how long a peer may be silent; 1 to BRAID_MAX_TIMEOUT_MS */
 };
 
-/* The owner may always read a region. */
+/* An MR's access flags. Local reads are always allowed. */
 #define BRAID_ACCESS_LOCAL_WRITE 0x1
 #define BRAID_ACCESS_REMOTE_READ 0x2
 #define BRAID_ACCESS_REMOTE_WRITE 0x4
@@ -58,27 +60,43 @@ struct braid_create_qp {
 #define BRAID_ACCESS_ALL 0xf
 
 /*
- * A region's page table has two levels of __le64 entries, and the NIC reads it
- * each time it moves data. Page n, counted from the one that holds start, is
- * described by entry n % 512 of the leaf whose address is in entry n / 512 of
- * the root. The root and the leaves are 8-byte aligned, and need be no longer
- * than their entries in use. A leaf entry is the page's DMA address plus
- * BRAID_PTE_VALID; clearing it refuses all later access to that page.
+ * An MR's page table has two levels of __le64 entries. Page n, counted from the page that holds
+ * `start`, is described by entry n % 512 of the leaf whose DMA address is in entry n / 512 of the
+ * root. The root and the leaves are 8-byte aligned, and need only be as long as their entries in
+ * use. A leaf entry is the page's DMA address plus BRAID_PTE_VALID.
+ *
+ * The NIC reads the table each time it moves data and caches nothing, so clearing an entry revokes
+ * access to that page without a command.
+ *
+ * While BRAID_ROOT_SUSPENDED is set in the root's first entry, new remote writes, reads and atomics
+ * with the MR's key get an RNR NAK, and their sender retries them. Operations that have begun, and
+ * local accesses, continue.
  */
 #define BRAID_LEAF_ENTRIES 512
 #define BRAID_PTE_VALID 0x1ULL
-#define BRAID_MAX_REGION_SIZE (1ULL << 38)
+#define BRAID_ROOT_SUSPENDED 0x1ULL
+#define BRAID_MAX_MR_SIZE (1ULL << 38)
 
-struct braid_create_region {
-	__le64 start; /* the address by which operations name its first byte */
+struct braid_reg_mr {
+	__le64 start; /* the IOVA: the address that operations use for the first byte */
 	__le64 length;
-	__le64 page_table; /* the root; zero on the soft NIC, which uses start as it is */
+	/*
+	 * The root's DMA address; zero on the soft NIC, where `start` is a virtual address of the
+	 * process.
+	 */
+	__le64 page_table;
 	__le32 pd;
 	__le32 access; /* BRAID_ACCESS_* */
 };
 
-/* A key is the region's index, which is never zero, under 40 random bits. */
+/*
+ * An MR has one key for local and remote access, which works only through QPs of its PD. The upper
+ * 40 bits are random, and the lower 24 are the MR's index.
+ */
 #define BRAID_KEY_INDEX_MASK 0xffffffULL
+/* No key has this bit, so an upper-layer protocol may set it in the keys that it hands out. */
+#define BRAID_KEY_ULP_BIT (1ULL << 23)
+static_assert(BRAID_MAX_MRS <= BRAID_KEY_ULP_BIT, "an MR's index must leave the bit free");
 
 struct braid_command {
 	__le32 opcode; /* enum braid_admin_opcode */
@@ -86,30 +104,33 @@ struct braid_command {
 	union {
 		struct braid_create_cq create_cq;
 		struct braid_create_qp create_qp;
-		struct braid_create_region create_region;
-		__le64 handle; /* what to destroy: a queue's number or a region's key */
-		__le64 first_peer; /* READ_PEERS: how many to pass over */
+		struct braid_reg_mr reg_mr;
+		__le64 handle; /* what to destroy: a CQ or QP number, or an MR's key */
+		__le64 first_peer; /* READ_PEERS: how many peers to skip */
 		__u8 bytes[56];
 	};
 };
 static_assert(sizeof(struct braid_command) == 64, "device ABI");
 
-/* Counted since braid-nic or the soft NIC started. Values are positions: only append. */
+/*
+ * The counters, which count from the start of braid-nic or the soft NIC. A frame is the part of a
+ * packet that belongs to one operation. Positions are the ABI values, so only append.
+ */
 #define BRAID_COUNTERS(X)                                                      \
-	X(packets_sent) /* to the link, resends and acknowledgements too */    \
+	X(packets_sent) /* to the link, with retransmissions and ACKs */       \
 	X(packets_received) /* from the link, and intact */                    \
 	X(packets_resent)                                                      \
 	X(packets_corrupt) /* malformed, or failed a checksum */               \
 	X(packets_wrong_version)                                               \
 	X(packets_looped) /* to the NIC's own address, so never on the link */ \
 	X(packets_marked) /* received with an ECN mark */                      \
-	X(packets_trimmed) /* received without their frames */                 \
+	X(packets_trimmed) /* arrived with the payload trimmed off */          \
 	X(frames_duplicate)                                                    \
-	X(frames_refused) /* for any reason but the next */                    \
-	X(frames_not_ready) /* no receive buffer or completion slot */         \
-	X(bytes_sent) /* payload, each byte once, whatever the resends */      \
+	X(frames_refused) /* NAKed, other than by an RNR NAK */                \
+	X(frames_not_ready) /* RNR NAKed: no receive buffer or CQ slot */      \
+	X(bytes_sent) /* payload, not counting retransmissions */              \
 	X(bytes_received)                                                      \
-	X(sends) /* operations of each kind that succeeded */                  \
+	X(sends) /* this and the next four count successes */                  \
 	X(writes)                                                              \
 	X(reads)                                                               \
 	X(atomics)                                                             \
@@ -118,10 +139,10 @@ static_assert(sizeof(struct braid_command) == 64, "device ABI");
 	X(timeouts)                                                            \
 	X(doorbells)                                                           \
 	X(interrupts)                                                          \
-	X(live_cqs) /* from here to live_peers: how many exist now */          \
+	X(live_cqs) /* the live_ counters are how many exist now */            \
 	X(live_qps)                                                            \
 	X(live_regions)                                                        \
-	X(live_peers) /* transport contexts, each direction counted */
+	X(live_peers) /* flows, counting each direction */
 
 enum braid_counter {
 #define BRAID_COUNTER_ENUM(name) BRAID_COUNTER_##name,
@@ -130,27 +151,30 @@ enum braid_counter {
 	BRAID_COUNTER_COUNT
 };
 
-#define BRAID_COUNTER_ROOM 63
-static_assert(BRAID_COUNTER_COUNT <= BRAID_COUNTER_ROOM, "device ABI");
+#define BRAID_MAX_COUNTERS 63
+static_assert(BRAID_COUNTER_COUNT <= BRAID_MAX_COUNTERS, "device ABI");
 
-/* A NIC that this one has lately sent to. Its counts start anew after it has been idle. */
+/*
+ * A remote NIC that this one has recently sent to. The counts restart from zero after the flow has
+ * been idle.
+ */
 struct braid_peer {
 	__u8 ip[16];
-	__le16 port; /* zero after the last */
-	__u8 paths;
-	__u8 paths_working; /* they have delivered, and lost nothing since */
-	__u8 paths_failing; /* they have lost packets, and delivered nothing since */
+	__le16 port; /* zero marks the end of the list */
+	__u8 paths; /* how many paths the flow may use */
+	__u8 paths_working; /* paths that have delivered, and lost nothing since */
+	__u8 paths_failing; /* paths that have lost a packet, and delivered none since */
 	__u8 reserved[3];
-	__le64 round_trip_ns; /* smoothed; zero until it has answered */
+	__le64 round_trip_ns; /* the smoothed RTT; zero before the first ACK */
 	__le64 bytes_in_flight;
-	__le64 bytes_sent; /* headers and resends too */
+	__le64 bytes_sent; /* including headers and retransmissions */
 	__le64 packets_sent;
 	__le64 packets_resent;
 };
 static_assert(sizeof(struct braid_peer) == 64, "device ABI");
 
-#define BRAID_PEER_ROOM 7
-#define BRAID_PEERS_SHOWN 1024 /* where a listing stops, since there can be far more */
+#define BRAID_PEERS_PER_RESPONSE 7
+#define BRAID_MAX_PEERS_LISTED 1024 /* listings stop here, though a NIC may have more */
 
 #define BRAID_RESPONSE_PHASE 0x1 /* set on the first pass over the ring, then alternating */
 
@@ -158,9 +182,9 @@ struct braid_response {
 	union {
 		/* IDENTIFY, with qp and nonce zero; CREATE_QP */
 		struct braid_address address;
-		__le64 handle; /* CREATE_CQ: its number; CREATE_REGION: its key */
-		__le64 counters[BRAID_COUNTER_ROOM]; /* READ_COUNTERS, by enum braid_counter */
-		struct braid_peer peers[BRAID_PEER_ROOM]; /* READ_PEERS */
+		__le64 handle; /* CREATE_CQ: the CQ number; REG_MR: the key */
+		__le64 counters[BRAID_MAX_COUNTERS]; /* READ_COUNTERS, by enum braid_counter */
+		struct braid_peer peers[BRAID_PEERS_PER_RESPONSE]; /* READ_PEERS */
 	};
 	__u8 reserved[6];
 	__u8 status; /* enum braid_status */
@@ -168,13 +192,29 @@ struct braid_response {
 };
 static_assert(sizeof(struct braid_response) == 512, "device ABI");
 
-/* Command n and its response are both in slot n % BRAID_ADMIN_DEPTH. */
+#define BRAID_RUNNING_MASK 0x3fffffffU
+
+/*
+ * The memory that the driver and the NIC share for admin commands. Command n and its response are
+ * both in slot n % BRAID_ADMIN_DEPTH. Commands have no phase bit, since the admin doorbell counts
+ * them. Posting more than BRAID_ADMIN_DEPTH commands ahead of the responses fails the NIC.
+ */
 struct braid_admin_area {
 	struct braid_command commands[BRAID_ADMIN_DEPTH];
 	struct braid_response responses[BRAID_ADMIN_DEPTH];
-	/* The NIC stores 1 when an armed queue gets an entry; the driver clears it. */
+	/*
+	 * Indexed by CQ number. The NIC stores 1 when an armed CQ gets a CQE, and then raises
+	 * BRAID_VECTOR_COMPLETION. The driver clears the byte before it notifies the consumer.
+	 */
 	__u8 cq_events[BRAID_MAX_CQS];
+	/*
+	 * The NIC sets some of the BRAID_RUNNING_MASK bits when it starts. Once they are all clear
+	 * again, the NIC has been reset or no longer exists, and does no more DMA. braid-nic holds
+	 * this word as a robust futex, so the host's kernel clears the bits even after SIGKILL.
+	 */
+	__le32 running;
+	__u8 reserved[60];
 };
-static_assert(sizeof(struct braid_admin_area) == 37888, "device ABI");
+static_assert(sizeof(struct braid_admin_area) == 37952, "device ABI");
 
 #endif

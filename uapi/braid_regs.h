@@ -1,11 +1,16 @@
 /* SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause */
-/* The PCI function: identity, BARs, registers and interrupts. */
+/*
+ * The NIC as a PCI Express function with MSI-X and FLR: its IDs, BARs, registers and interrupts.
+ *
+ * To start the NIC, enable bus mastering, reset the NIC, write the address of a zeroed struct
+ * braid_admin_area, write BRAID_CONTROL_START, and check that the state is BRAID_STATE_RUNNING.
+ */
 #ifndef BRAID_REGS_H
 #define BRAID_REGS_H
 
 #include "braid_types.h"
 
-/* From the range that QEMU's pci-ids.rst leaves to experimental devices. */
+/* These IDs are from the range that QEMU's pci-ids.rst leaves to experimental devices. */
 #define BRAID_PCI_VENDOR 0x1af4
 #define BRAID_PCI_DEVICE 0x10f8
 
@@ -13,13 +18,15 @@
 #define BRAID_BAR_REGS 0
 #define BRAID_BAR_DOORBELLS 2
 
+/* The size of the register BAR, and the offsets of the MSI-X structures in it. */
 #define BRAID_REGS_SIZE 0x4000
 #define BRAID_MSIX_TABLE 0x2000
 #define BRAID_MSIX_PBA 0x3000
 
 /*
- * The doorbell BAR has one page for each user context. Writing a queue pair's
- * number to the start of its context's page makes the NIC read its send ring.
+ * The doorbell BAR has one page for each tenant, which is a ucontext in the driver. Writing a QP's
+ * number to the start of the page that the QP was created with makes the NIC read its send queue. A
+ * write to any other page is ignored.
  */
 #define BRAID_DOORBELL_PAGES 256
 
@@ -33,18 +40,28 @@ enum braid_reg {
 };
 
 enum braid_state {
-	BRAID_STATE_RESET = 0, /* holds no object, and touches no host memory */
+	BRAID_STATE_RESET = 0, /* has no objects, and accesses no host memory */
 	BRAID_STATE_RUNNING = 1,
-	BRAID_STATE_FAILED = 2, /* the admin queue was misused; only a reset helps */
+	/* The admin queue overflowed or is unreachable by DMA; only a reset leaves this state. */
+	BRAID_STATE_FAILED = 2,
 };
 
 enum braid_control {
-	BRAID_CONTROL_RESET = 1, /* done when BRAID_REG_STATE reads BRAID_STATE_RESET */
-	BRAID_CONTROL_START = 2, /* takes the admin area's address and starts running */
+	/*
+	 * Destroys every object, and is done when BRAID_REG_STATE reads BRAID_STATE_RESET. Counters
+	 * and transport state survive, so that peers are told that their QPs are gone.
+	 */
+	BRAID_CONTROL_RESET = 1,
+	BRAID_CONTROL_START = 2, /* latches the admin area's address and starts the NIC */
 };
 
+/* The MSI-X vectors. */
 enum braid_vector {
-	BRAID_VECTOR_ADMIN, /* a response was written */
+	/*
+	 * A response was written, or the NIC has failed. A failed NIC raises this vector again at
+	 * each admin doorbell.
+	 */
+	BRAID_VECTOR_ADMIN,
 	BRAID_VECTOR_COMPLETION, /* a byte of braid_admin_area.cq_events was set */
 	BRAID_VECTORS
 };

@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause */
-/* What every part of the device interface shares. All of it is little-endian. */
+/*
+ * The version, addresses and status codes that all parts of the device interface share. The whole
+ * interface is little-endian.
+ */
 #ifndef BRAID_TYPES_H
 #define BRAID_TYPES_H
 
@@ -10,26 +13,26 @@
 #include <assert.h>
 #endif
 
-/* Of the registers, admin commands and descriptors together. */
-#define BRAID_DEVICE_VERSION 1
+/* One version number covers the registers, the admin commands and the queue entries. */
+#define BRAID_DEVICE_VERSION 2
 
-/* The NIC's page, whatever the host's is. */
+/* The NIC's page size, which does not depend on the host's. */
 #define BRAID_PAGE_SHIFT 12
 #define BRAID_PAGE_SIZE (1U << BRAID_PAGE_SHIFT)
 
-/* Names one life of one queue pair, anywhere on the network. */
+/* The network-wide address of one QP. A QP that reuses the number has another nonce. */
 struct braid_address {
 	__u8 ip[16]; /* IPv6, or IPv4 as ::ffff:a.b.c.d, in network order */
 	__le16 port; /* the NIC's UDP port */
 	__le16 max_packet; /* the largest UDP payload that the NIC takes */
-	__le16 qp;
-	__u8 wire_version; /* the protocol that the NIC speaks */
-	__u8 reserved;
-	__le64 nonce; /* random; frames that do not quote it are refused */
+	__le16 qp; /* the QP number */
+	__u8 wire_version; /* the version of the wire protocol that the NIC speaks */
+	__u8 ulp_version; /* for an upper-layer protocol's version; the NIC leaves it zero */
+	__le64 nonce; /* random; the NIC refuses operations that do not carry it */
 };
 static_assert(sizeof(struct braid_address) == 32, "device ABI");
 
-/* How a command or an operation ended. Values are positions: only append. */
+/* The status of an admin command or a WQE. Positions are the ABI values, so only append. */
 #define BRAID_STATUSES(X)                                                                 \
 	X(OK, "success")                                                                  \
 	X(INVALID, "the command or descriptor is malformed")                              \
@@ -40,13 +43,14 @@ static_assert(sizeof(struct braid_address) == 32, "device ABI");
 	X(WRONG_VERSION, "the peer speaks another version of the wire protocol")          \
 	X(NEVER_ANSWERED, "the peer never answered (is its UDP port behind a firewall?)") \
 	X(STOPPED_ANSWERING, "the peer stopped answering")                                \
-	X(REMOTE_GONE, "the peer's endpoint is closed")                                   \
+	X(REMOTE_GONE, "the peer has died, or its endpoint no longer exists")             \
 	X(REMOTE_JOB, "the peer belongs to another job (the auth_keys differ)")           \
 	X(REMOTE_ACCESS, "the peer refused the key, or the memory is unmapped there")     \
 	X(REMOTE_TOO_LONG, "the peer's receive buffer is too short")                      \
 	X(REMOTE_INVALID, "the peer does not support the operation")                      \
 	X(REMOTE_ABORTED, "the peer gave up on the operation")                            \
-	X(LARGE_LOST, "only large packets are lost (is an MTU on the way too small?)")
+	X(LARGE_LOST, "only large packets are lost (is an MTU on the way too small?)")    \
+	X(REMOTE_CLOSED, "the peer has closed its endpoint")
 
 enum braid_status {
 #define BRAID_STATUS_ENUM(name, text) BRAID_STATUS_##name,

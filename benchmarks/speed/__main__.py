@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-"""Times Braid and its peers in turn, and prints medians, ranges and Braid's gain."""
+"""Times Braid and other stacks in turn, and prints medians, ranges and Braid's speed-up."""
 
 import argparse
 import sys
@@ -10,10 +10,15 @@ from functools import partial
 from pathlib import Path
 
 from ..options import positive
-from . import pci, plot, soft, tables
-from .scene import Failed, Scene
+from . import local, pci, plot, soft, tables
+from .scenario import Failed, Scenario
 
-SCENES: dict[str, Callable[[Path, Path], AbstractContextManager[Scene]]] = {
+SCENARIOS: dict[str, Callable[[Path, Path], AbstractContextManager[Scenario]]] = {
+    "local-libfabric": local.without_mpi,
+    "local-openmpi": partial(local.two_ranks, mpi_name=local.OPEN_MPI),
+    "local-mpich": partial(local.two_ranks, mpi_name=local.MPICH),
+    "local-8-openmpi": partial(local.eight_ranks, mpi_name=local.OPEN_MPI),
+    "local-8-mpich": partial(local.eight_ranks, mpi_name=local.MPICH),
     "loopback": partial(soft.clean, mtu=None),
     "veth-1500": partial(soft.clean, mtu=1500),
     "veth-9000": partial(soft.clean, mtu=9000),
@@ -21,7 +26,7 @@ SCENES: dict[str, Callable[[Path, Path], AbstractContextManager[Scene]]] = {
     "loss-1500": partial(soft.lossy, mtu=1500),
     "loss-9000": partial(soft.lossy, mtu=9000),
     "libfabric": soft.without_mpi,
-    "crowded": soft.crowded,
+    "oversubscribed": soft.oversubscribed,
     "switch": soft.switched,
     "pci": pci.between_guests,
 }
@@ -29,28 +34,30 @@ SCENES: dict[str, Callable[[Path, Path], AbstractContextManager[Scene]]] = {
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python3 -m benchmarks.speed", description=__doc__)
-    parser.add_argument("build", type=Path, help="the build folder, after `make speed-programs`")
-    parser.add_argument("--only", action="append", choices=SCENES, metavar="SCENE",
+    parser.add_argument("build", type=Path, help="the build directory, after `make speed-programs`")
+    parser.add_argument("--only", action="append", choices=SCENARIOS, metavar="SCENARIO",
                         type=lambda name: name.strip().lower(),
-                        help=f"one of {', '.join(SCENES)}; may be repeated")
+                        help=f"one of {', '.join(SCENARIOS)}; may be repeated")
     parser.add_argument("--trials", type=positive, default=5, help="how many to run (5)")
     options = parser.parse_args()
     build = options.build.resolve()
     if not (build / "benchmarks/speed/over_mpi").exists():
         parser.error(f"{build} has no benchmarks (`make speed-programs` builds them)")
 
-    played = []
-    for name in options.only or SCENES:
+    measured = []
+    for name in options.only or SCENARIOS:
         try:
-            with tempfile.TemporaryDirectory() as folder, \
-                    SCENES[name](build, Path(folder)) as scene:
-                scene.play(options.trials)
+            with tempfile.TemporaryDirectory() as directory, \
+                    SCENARIOS[name](build, Path(directory)) as scenario:
+                scenario.measure(options.trials)
         except (Failed, RuntimeError) as error:
             sys.exit(f"speed: {name}: {error}")
-        played.append(scene)
-        print(tables.table(scene), flush=True)
-    print("Gain is the best peer's time over Braid's. Figures are medians, with the range.")
-    if picture := plot.draw(played):
+        measured.append(scenario)
+        print(tables.table(scenario), flush=True)
+    print("Speed-up is the best baseline's time over Braid's. Figures are medians, with the range.")
+    # This limit caps the soft NIC's receive buffer, and so what its peers may have in flight.
+    print(f"net.core.rmem_max is {Path('/proc/sys/net/core/rmem_max').read_text().strip()}.")
+    if picture := plot.draw(measured):
         (build / "speed.svg").write_text(picture)
         print(f"Latency and bandwidth by size: {build / 'speed.svg'}")
 

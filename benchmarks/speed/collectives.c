@@ -1,7 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 /*
+ * Measures MPI collectives among any number of ranks.
+ *
  * usage: collectives MILLISECONDS TEST...
- * A test is allreduce:SIZE or alltoall:SIZE (for each pair).
+ * A test is allreduce:SIZE or alltoall:SIZE, where an alltoall sends SIZE bytes for each pair.
  */
 #include <err.h>
 #include <mpi.h>
@@ -9,8 +11,8 @@
 #include <string.h>
 
 #include "benchmarks/speed/report.h"
-#include "lib/parse.h"
-#include "lib/system.h"
+#include "util/parse.h"
+#include "util/system.h"
 
 #define MAX_BATCHES 4096
 #define BATCH 8

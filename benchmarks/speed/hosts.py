@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-"""Two hosts in network namespaces: one and the same on loopback, or two joined by veth."""
+"""The two ranks' hosts: one network namespace for loopback, or two that a veth pair joins."""
 
 import contextlib
 import os
@@ -9,7 +9,7 @@ from pathlib import Path
 
 from tests.harness.namespaces import Namespace
 
-# Both protocols lose the same share of what the kernel handles as one packet.
+# TCP and UDP lose the same share of skbs, so one loss takes a whole GSO batch.
 _LOSS = """
 table inet loss {
     chain input {
@@ -28,7 +28,7 @@ exec nsenter --target=%d --net unshare --uts sh -c "hostname second && $*"
 
 @dataclass(frozen=True)
 class Hosts:
-    folder: Path
+    directory: Path
     interface: str
     namespaces: Sequence[Namespace]
     addresses: Sequence[str]
@@ -37,21 +37,21 @@ class Hosts:
         return [*self.namespaces[rank].prefix, *command]
 
     def mpirun(self, *options: object) -> list[object]:
-        return self.on(0, "env", f"TMPDIR={self.folder}", "mpirun", "--allow-run-as-root",
+        return self.on(0, "env", f"TMPDIR={self.directory}", "mpirun", "--allow-run-as-root",
                        "--oversubscribe", "--bind-to", "none",
-                       "--mca", "plm_rsh_agent", self.folder / "remote-shell",
+                       "--mca", "plm_rsh_agent", self.directory / "remote-shell",
                        "--mca", "btl_tcp_if_include", self.interface, *options)
 
 
 def pinned(rank: int) -> list[object]:
-    """A rank and its threads get one processor, as under mpirun's default binding."""
-    processors = sorted(os.sched_getaffinity(0))
-    return ["taskset", "--cpu-list", processors[rank % len(processors)]]
+    """A rank and its threads get one CPU, as under mpirun's default binding."""
+    cpus = sorted(os.sched_getaffinity(0))
+    return ["taskset", "--cpu-list", cpus[rank % len(cpus)]]
 
 
 @contextlib.contextmanager
-def hosts(folder: Path, mtu: int | None = None, loss: float = 0) -> Iterator[Hosts]:
-    """With no MTU, on loopback."""
+def hosts(directory: Path, mtu: int | None = None, loss: float = 0) -> Iterator[Hosts]:
+    """With an MTU the hosts are joined by veth, and without one they share loopback."""
     with contextlib.ExitStack() as stack:
         first = second = stack.enter_context(contextlib.closing(Namespace()))
         interface, addresses = "lo", ["127.0.0.1"] * 2
@@ -66,7 +66,7 @@ def hosts(folder: Path, mtu: int | None = None, loss: float = 0) -> Iterator[Hos
             host.await_links()
             if loss:
                 host.run("nft", "-f", "-", script=_LOSS % round(1000 * loss))
-        shell = folder / "remote-shell"
+        shell = directory / "remote-shell"
         shell.write_text(_REMOTE_SHELL % second.pid)
         shell.chmod(0o755)
-        yield Hosts(folder, interface, (first, second), addresses)
+        yield Hosts(directory, interface, (first, second), addresses)

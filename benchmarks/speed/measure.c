@@ -1,16 +1,18 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 /*
+ * Measures ping-pong latency or streaming rate between two ranks.
+ *
  * usage: PROGRAM MILLISECONDS TEST...
- * A test is ping:SIZE or stream:SIZE, and runs for about that long. Rank 0 reports.
+ * A test is ping:SIZE or stream:SIZE, and runs for about MILLISECONDS. Rank 0 prints the results.
  */
 #include <err.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "benchmarks/speed/carrier.h"
+#include "benchmarks/speed/backend.h"
 #include "benchmarks/speed/report.h"
-#include "lib/parse.h"
-#include "lib/system.h"
+#include "util/parse.h"
+#include "util/system.h"
 
 #define MAX_ROUNDS (1 << 20)
 #define WINDOW_BYTES (16 * MIB)
@@ -23,40 +25,43 @@ struct test {
 };
 
 static int rank;
-static uint64_t samples[MAX_ROUNDS]; /* of whole rounds */
+static uint64_t samples[MAX_ROUNDS]; /* the duration of each round */
 
 static void run_round(const struct test *test)
 {
-	uint64_t answer = test->streams ? 1 : test->size;
+	uint64_t reply_size = test->streams ? 1 : test->size;
 
 	if (!rank) {
-		carrier_send(test->out, test->size, test->window);
-		carrier_receive(test->in, answer, 1);
+		backend_send(test->out, test->size, test->window);
+		backend_receive(test->in, reply_size, 1);
 	} else {
-		carrier_receive(test->in, test->size, test->window);
-		carrier_send(test->out, answer, 1);
+		backend_receive(test->in, test->size, test->window);
+		backend_send(test->out, reply_size, 1);
 	}
 }
 
-/* Rank 0 tells rank 1 how many rounds come next. None ends the test. */
-static uint64_t agree(uint64_t rounds)
+/* Rank 0 tells rank 1 how many rounds come next. Zero ends the test. */
+static uint64_t share_round_count(uint64_t rounds)
 {
 	if (rank)
-		carrier_receive(&rounds, sizeof(rounds), 1);
+		backend_receive(&rounds, sizeof(rounds), 1);
 	else
-		carrier_send(&rounds, sizeof(rounds), 1);
+		backend_send(&rounds, sizeof(rounds), 1);
 	return rounds;
 }
 
-/* Batches double, but are sized not to run far past the time. Returns the number of samples. */
-static uint64_t lead(const struct test *test, uint64_t time)
+/*
+ * Runs batches of rounds, which double in size but never run far past the time. Returns the number
+ * of samples.
+ */
+static uint64_t run_initiator(const struct test *test, uint64_t time)
 {
 	uint64_t done = 0, spent = 0;
 
 	for (uint64_t rounds = 1; rounds;) {
 		uint64_t before;
 
-		agree(rounds);
+		share_round_count(rounds);
 		for (before = braid_now(); rounds; rounds--) {
 			uint64_t took;
 
@@ -73,9 +78,9 @@ static uint64_t lead(const struct test *test, uint64_t time)
 	return done;
 }
 
-static void follow(const struct test *test)
+static void run_responder(const struct test *test)
 {
-	for (uint64_t rounds = agree(0); rounds; rounds = agree(0))
+	for (uint64_t rounds = share_round_count(0); rounds; rounds = share_round_count(0))
 		while (rounds--)
 			run_round(test);
 }
@@ -90,7 +95,7 @@ static void prepare(struct test *test, const char *name)
 	    !braid_parse_size(size + 1, &test->size) || !test->size)
 		errx(2, "%s: a test is ping:SIZE or stream:SIZE", name);
 	test->window = test->streams ? (int)min_u64(max_u64(WINDOW_BYTES / test->size, 2),
-						    CARRIER_MAX_WINDOW) :
+						    BACKEND_MAX_WINDOW) :
 				       1;
 	test->out = malloc(test->size);
 	test->in = calloc(1, test->size);
@@ -109,12 +114,12 @@ static void run(const char *name, uint64_t time)
 
 	prepare(&test, name);
 	if (rank) {
-		follow(&test);
+		run_responder(&test);
 	} else {
-		/* The first tenth opens connections and windows, and warms the caches. */
-		lead(&test, time / 10);
-		report(name, samples, lead(&test, time), test.streams ? test.window : 2);
-		agree(0);
+		/* The warm-up opens connections, grows congestion windows and fills the caches. */
+		run_initiator(&test, time / 10);
+		report(name, samples, run_initiator(&test, time), test.streams ? test.window : 2);
+		share_round_count(0);
 	}
 	if ((rank || !test.streams) && memcmp(test.in, test.out, test.size))
 		errx(1, "%s: the wrong bytes arrived", name);
@@ -128,9 +133,9 @@ int main(int argc, char **argv)
 
 	if (argc < 3 || !braid_parse_duration(argv[1], MSEC, &time))
 		errx(2, "usage: %s MILLISECONDS ping:SIZE|stream:SIZE...", argv[0]);
-	rank = carrier_open();
+	rank = backend_open();
 	for (int i = 2; i < argc; i++)
 		run(argv[i], time);
-	carrier_close();
+	backend_close();
 	return 0;
 }

@@ -1,16 +1,19 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-/* Tagged messages on the first RDM endpoint that $FI_PROVIDER offers, used as MPI libraries do. */
+/*
+ * The libfabric back end: tagged messages on the first RDM endpoint that $FI_PROVIDER offers, used
+ * as MPI libraries use them.
+ */
 #include <err.h>
 #include <rdma/fi_cm.h>
 #include <rdma/fi_domain.h>
 #include <rdma/fi_errno.h>
 #include <rdma/fi_tagged.h>
 
-#include "benchmarks/speed/carrier.h"
+#include "benchmarks/speed/backend.h"
 
 #define NAME_SIZE 64
 
-#define must(call) check(call, #call)
+#define CHECK(call) check(call, #call)
 
 static struct fi_info *info;
 static struct fid_fabric *fabric;
@@ -20,8 +23,8 @@ static struct fid_av *av;
 static struct fid_ep *ep;
 static fi_addr_t peer;
 
-static struct fi_context2 contexts[CARRIER_MAX_WINDOW];
-static ssize_t unfinished;
+static struct fi_context2 contexts[BACKEND_MAX_WINDOW];
+static ssize_t outstanding;
 
 static ssize_t check(ssize_t result, const char *call)
 {
@@ -32,16 +35,16 @@ static ssize_t check(ssize_t result, const char *call)
 
 static void progress(void)
 {
-	struct fi_cq_entry entries[CARRIER_MAX_WINDOW];
-	ssize_t count = fi_cq_read(cq, entries, CARRIER_MAX_WINDOW);
+	struct fi_cq_entry entries[BACKEND_MAX_WINDOW];
+	ssize_t count = fi_cq_read(cq, entries, BACKEND_MAX_WINDOW);
 
 	if (count != -FI_EAGAIN)
-		unfinished -= check(count, "fi_cq_read");
+		outstanding -= check(count, "fi_cq_read");
 }
 
-static void finish(void)
+static void wait_for_all(void)
 {
-	while (unfinished)
+	while (outstanding)
 		progress();
 }
 
@@ -57,51 +60,54 @@ static void find_provider(void)
 	hints->tx_attr->msg_order = FI_ORDER_SAS;
 	hints->domain_attr->threading = FI_THREAD_DOMAIN;
 	hints->domain_attr->mr_mode = FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY;
-	must(fi_getinfo(FI_VERSION(1, 17), NULL, NULL, 0, hints, &info));
+	CHECK(fi_getinfo(FI_VERSION(1, 17), NULL, NULL, 0, hints, &info));
 	fi_freeinfo(hints);
 }
 
-int carrier_open(void)
+int backend_open(void)
 {
 	char ours[NAME_SIZE] = "", theirs[NAME_SIZE];
 	size_t length = sizeof(ours);
 
 	find_provider();
-	must(fi_fabric(info->fabric_attr, &fabric, NULL));
-	must(fi_domain(fabric, info, &domain, NULL));
-	must(fi_cq_open(domain, &(struct fi_cq_attr){ .format = FI_CQ_FORMAT_CONTEXT }, &cq, NULL));
-	must(fi_av_open(domain, &(struct fi_av_attr){ .type = FI_AV_TABLE }, &av, NULL));
-	must(fi_endpoint(domain, info, &ep, NULL));
-	must(fi_ep_bind(ep, &cq->fid, FI_TRANSMIT | FI_RECV));
-	must(fi_ep_bind(ep, &av->fid, 0));
-	must(fi_enable(ep));
-	must(fi_getname(&ep->fid, ours, &length));
-	meeting_swap(ours, theirs, sizeof(theirs));
-	must(fi_av_insert(av, theirs, 1, &peer, 0, NULL));
-	return meeting_rank();
+	CHECK(fi_fabric(info->fabric_attr, &fabric, NULL));
+	CHECK(fi_domain(fabric, info, &domain, NULL));
+	CHECK(fi_cq_open(domain, &(struct fi_cq_attr){ .format = FI_CQ_FORMAT_CONTEXT }, &cq,
+			 NULL));
+	CHECK(fi_av_open(domain, &(struct fi_av_attr){ .type = FI_AV_TABLE }, &av, NULL));
+	CHECK(fi_endpoint(domain, info, &ep, NULL));
+	CHECK(fi_ep_bind(ep, &cq->fid, FI_TRANSMIT | FI_RECV));
+	CHECK(fi_ep_bind(ep, &av->fid, 0));
+	CHECK(fi_enable(ep));
+	CHECK(fi_getname(&ep->fid, ours, &length));
+	oob_exchange(ours, theirs, sizeof(theirs));
+	CHECK(fi_av_insert(av, theirs, 1, &peer, 0, NULL));
+	return oob_rank();
 }
 
-/* Some providers lose an injected message if its endpoint closes, so the last one is answered. */
-void carrier_close(void)
+/*
+ * Some providers lose an injected message when its endpoint closes, so the last one gets a reply.
+ */
+void backend_close(void)
 {
-	static char farewell;
+	static char last_reply;
 
-	if (meeting_rank()) {
-		must(fi_tsend(ep, &farewell, 1, NULL, peer, 0, contexts));
-		unfinished++;
-		finish();
+	if (oob_rank()) {
+		CHECK(fi_tsend(ep, &last_reply, 1, NULL, peer, 0, contexts));
+		outstanding++;
+		wait_for_all();
 	} else {
-		carrier_receive(&farewell, 1, 1);
+		backend_receive(&last_reply, 1, 1);
 	}
-	must(fi_close(&ep->fid));
-	must(fi_close(&av->fid));
-	must(fi_close(&cq->fid));
-	must(fi_close(&domain->fid));
-	must(fi_close(&fabric->fid));
+	CHECK(fi_close(&ep->fid));
+	CHECK(fi_close(&av->fid));
+	CHECK(fi_close(&cq->fid));
+	CHECK(fi_close(&domain->fid));
+	CHECK(fi_close(&fabric->fid));
 	fi_freeinfo(info);
 }
 
-void carrier_send(const void *buffer, size_t length, int count)
+void backend_send(const void *buffer, size_t length, int count)
 {
 	int injects = count == 1 && length <= info->tx_attr->inject_size;
 
@@ -113,14 +119,14 @@ void carrier_send(const void *buffer, size_t length, int count)
 						    &contexts[i])) == -FI_EAGAIN)
 			progress();
 		check(result, "fi_tsend");
-		unfinished += !injects;
+		outstanding += !injects;
 	}
-	finish();
+	wait_for_all();
 }
 
-void carrier_receive(void *buffer, size_t length, int count)
+void backend_receive(void *buffer, size_t length, int count)
 {
-	for (int i = 0; i < count; i++, unfinished++)
-		must(fi_trecv(ep, buffer, length, NULL, FI_ADDR_UNSPEC, 0, 0, &contexts[i]));
-	finish();
+	for (int i = 0; i < count; i++, outstanding++)
+		CHECK(fi_trecv(ep, buffer, length, NULL, FI_ADDR_UNSPEC, 0, 0, &contexts[i]));
+	wait_for_all();
 }

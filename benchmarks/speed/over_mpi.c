@@ -1,11 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+/* The MPI back end. */
 #include <mpi.h>
 
-#include "benchmarks/speed/carrier.h"
+#include "benchmarks/speed/backend.h"
 
 static int peer;
 
-int carrier_open(void)
+int backend_open(void)
 {
 	int rank;
 
@@ -15,14 +16,14 @@ int carrier_open(void)
 	return rank;
 }
 
-void carrier_close(void)
+void backend_close(void)
 {
 	MPI_Finalize();
 }
 
-void carrier_send(const void *buffer, size_t length, int count)
+void backend_send(const void *buffer, size_t length, int count)
 {
-	MPI_Request requests[CARRIER_MAX_WINDOW];
+	MPI_Request requests[BACKEND_MAX_WINDOW];
 
 	if (count == 1) {
 		MPI_Send(buffer, (int)length, MPI_BYTE, peer, 0, MPI_COMM_WORLD);
@@ -30,12 +31,12 @@ void carrier_send(const void *buffer, size_t length, int count)
 	}
 	for (int i = 0; i < count; i++)
 		MPI_Isend(buffer, (int)length, MPI_BYTE, peer, 0, MPI_COMM_WORLD, &requests[i]);
-	MPI_Waitall(count, requests, MPI_STATUSES_IGNORE); /* NOLINT: it cannot count the loop */
+	MPI_Waitall(count, requests, MPI_STATUSES_IGNORE); /* NOLINT: the loop starts them */
 }
 
-void carrier_receive(void *buffer, size_t length, int count)
+void backend_receive(void *buffer, size_t length, int count)
 {
-	MPI_Request requests[CARRIER_MAX_WINDOW];
+	MPI_Request requests[BACKEND_MAX_WINDOW];
 
 	if (count == 1) {
 		MPI_Recv(buffer, (int)length, MPI_BYTE, peer, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
@@ -43,5 +44,5 @@ void carrier_receive(void *buffer, size_t length, int count)
 	}
 	for (int i = 0; i < count; i++)
 		MPI_Irecv(buffer, (int)length, MPI_BYTE, peer, 0, MPI_COMM_WORLD, &requests[i]);
-	MPI_Waitall(count, requests, MPI_STATUSES_IGNORE); /* NOLINT: likewise */
+	MPI_Waitall(count, requests, MPI_STATUSES_IGNORE); /* NOLINT: the loop starts them */
 }

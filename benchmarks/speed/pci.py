@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-from .scene import MIB, Contender, Row, Run, Scene, read_run, run_together
+from .scenario import MIB, Stack, Row, Run, Scenario, read_run, run_together
 
 ROOT = Path(__file__).resolve().parents[2]
 CLUSTER = ROOT / "tools/braid-cluster"
@@ -17,31 +17,32 @@ LATENCY, RATE, BANDWIDTH = "ping:8", "stream:8", f"stream:{MIB}"
 
 
 class Guests:
-    """Booting takes long, so one boot serves a run of every contender."""
+    """Booting takes long, so one boot serves one run of every stack."""
 
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
+    def __init__(self, directory: Path) -> None:
+        self._directory = directory
         self._runs: dict[str, Run] = {}
 
     def run(self, name: str) -> Run:
         if name not in self._runs:
-            run_together(self._folder, [CLUSTER, "run", "-n", 2, "--", "./in-guests",
-                                        f"1000 {LATENCY} {RATE} {BANDWIDTH}", *PROVIDERS.values()])
-            self._runs = {each: read_run((self._folder / provider).read_text())
+            run_together(self._directory, [CLUSTER, "run", "-n", 2, "--", "./in-guests",
+                                           f"1000 {LATENCY} {RATE} {BANDWIDTH}",
+                                           *PROVIDERS.values()])
+            self._runs = {each: read_run((self._directory / provider).read_text())
                           for each, provider in PROVIDERS.items()}
         return self._runs.pop(name)
 
 
 @contextlib.contextmanager
-def between_guests(build: Path, folder: Path) -> Iterator[Scene]:
-    run_together(folder, [CLUSTER, "exec", "--", "make", "-C", ROOT, f"O={folder}",
-                          folder / "benchmarks/speed/over_fabric"])
-    shutil.copy(folder / "benchmarks/speed/over_fabric", folder)
-    shutil.copy(Path(__file__).with_name("in-guests"), folder)
-    guests = Guests(folder)
-    yield Scene("libfabric, between guests",
-                [Contender(name, partial(guests.run, name), name != "Braid") for name in PROVIDERS],
-                [Row("8 B latency, mean", LATENCY, "µs", gain=8),
-                 Row("8 B latency, median", LATENCY, "µs", "median", gain=8),
-                 Row("8 B rate", RATE, "k/s", gain=20),
-                 Row("1 MiB bandwidth", BANDWIDTH, "MB/s", gain=20)])
+def between_guests(build: Path, directory: Path) -> Iterator[Scenario]:
+    run_together(directory, [CLUSTER, "exec", "--", "make", "-C", ROOT, f"O={directory}",
+                             directory / "benchmarks/speed/over_fabric"])
+    shutil.copy(directory / "benchmarks/speed/over_fabric", directory)
+    shutil.copy(Path(__file__).with_name("in-guests"), directory)
+    guests = Guests(directory)
+    yield Scenario("libfabric, between guests",
+                   [Stack(name, partial(guests.run, name), name != "Braid") for name in PROVIDERS],
+                   [Row("8 B latency, mean", LATENCY, "µs"),
+                    Row("8 B latency, median", LATENCY, "µs", "median"),
+                    Row("8 B rate", RATE, "k/s"),
+                    Row("1 MiB bandwidth", BANDWIDTH, "MB/s")])

@@ -1,11 +1,11 @@
 # SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-"""Ping-pong latency and bandwidth by size, as SVG: a row of two panels for each scene."""
+"""Ping-pong latency and bandwidth by size, as SVG: a row of two panels for each scenario."""
 
 import math
 import statistics
 from collections.abc import Iterator, Sequence
 
-from .scene import Scene
+from .scenario import Scenario
 from .tables import UNITS, name_size, size_of
 
 WIDTH, HEIGHT, MARGIN = 380, 200, 55
@@ -14,11 +14,11 @@ COLOURS = ("#d95f02", "#1b9e77", "#7570b3")
 Curve = list[tuple[int, float]]  # by size
 
 
-def _curves(scene: Scene, unit: str) -> dict[str, Curve]:
-    return {name: sorted((size_of(test), UNITS[unit](statistics.median(scene.times(name, test)),
+def _curves(scenario: Scenario, unit: str) -> dict[str, Curve]:
+    return {name: sorted((size_of(test), UNITS[unit](statistics.median(scenario.times(name, test)),
                                                      size_of(test)))
                          for test in runs[0] if test.startswith("ping:"))
-            for name, runs in scene.trials.items()
+            for name, runs in scenario.trials.items()
             if sum(test.startswith("ping:") for test in runs[0]) > 1}
 
 
@@ -51,18 +51,19 @@ def _panel(title: str, curves: dict[str, Curve], logarithmic: bool) -> Iterator[
         yield _text(8, 16 * (index + 1), name, "start", colour)
 
 
-def draw(scenes: Sequence[Scene]) -> str | None:
-    """Returns None if no scene has several sizes."""
-    swept = [scene for scene in scenes if _curves(scene, "µs")]
+def draw(scenarios: Sequence[Scenario]) -> str | None:
+    """Returns None if no scenario has several sizes."""
+    swept = [scenario for scenario in scenarios if _curves(scenario, "µs")]
     if not swept:
         return None
     across, down = WIDTH + 1.5 * MARGIN, HEIGHT + 1.2 * MARGIN
     parts = [f'<svg xmlns="http://www.w3.org/2000/svg" width="{2 * across:.0f}" '
              f'height="{len(swept) * down:.0f}" font-family="sans-serif" font-size="12">',
              '<rect width="100%" height="100%" fill="white"/>']
-    for row, scene in enumerate(swept):
+    for row, scenario in enumerate(swept):
         for column, unit in enumerate(("µs", "GB/s")):
             parts += [f'<g transform="translate({MARGIN + column * across:.0f},'
                       f'{0.6 * MARGIN + row * down:.0f})">',
-                      *_panel(f"{scene.title}: {unit}", _curves(scene, unit), unit == "µs"), "</g>"]
+                      *_panel(f"{scenario.title}: {unit}", _curves(scenario, unit), unit == "µs"),
+                      "</g>"]
     return "\n".join([*parts, "</svg>\n"])

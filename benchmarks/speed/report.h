@@ -7,8 +7,8 @@
 #include "benchmarks/median.h"
 
 /*
- * Prints a test's name, and one operation's mean, median and 99.5th-percentile time
- * in nanoseconds. Each sample is the time of so many operations.
+ * Prints a test's name, and the mean, median and 99.5th-percentile time of one operation, in
+ * nanoseconds. Each sample is the time of `operations` operations.
  */
 static inline void report(const char *name, uint64_t *samples, size_t count, double operations)
 {

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-"""A scene's times as a Markdown table."""
+"""A scenario's times as a Markdown table."""
 
 import dataclasses
 import math
@@ -7,9 +7,9 @@ import statistics
 from collections.abc import Callable, Sequence
 from fnmatch import fnmatch
 
-from .scene import Row, Scene
+from .scenario import Row, Scenario
 
-# From a message's time in nanoseconds, and its size.
+# Each converts from a message's time in nanoseconds, and its size.
 UNITS: dict[str, Callable[[float, int], float]] = {
     "µs": lambda time, size: time / 1e3,
     "M/s": lambda time, size: 1e3 / time,
@@ -31,7 +31,7 @@ def name_size(size: int) -> str:
 
 
 def _figure(value: float) -> str:
-    """Three significant digits, at least."""
+    """Formats a value with at least three significant digits."""
     return f"{value:,.{max(2 - math.floor(math.log10(value)), 0)}f}"
 
 
@@ -41,39 +41,38 @@ def _spread(values: Sequence[float]) -> str:
     return f"{_figure(statistics.median(values))} ({_figure(min(values))}–{_figure(max(values))})"
 
 
-def _gains(scene: Scene, row: Row) -> list[float]:
-    """Trial by trial, against the peer whose median is best."""
-    peers = [row.against] if row.against else [one.name for one in scene.contenders if one.is_peer]
-    best = min((scene.times(name, row.test, row.statistic) for name in peers),
+def _speedups(scenario: Scenario, row: Row) -> list[float]:
+    """Returns Braid's speed-up in each trial, over the baseline whose median time is best."""
+    baselines = [row.baseline] if row.baseline else [
+        one.name for one in scenario.stacks if one.is_baseline]
+    best = min((scenario.times(name, row.test, row.statistic) for name in baselines),
                key=statistics.median)
-    ours = scene.times(scene.contenders[0].name, row.test, row.statistic)
+    ours = scenario.times(scenario.stacks[0].name, row.test, row.statistic)
     return [theirs / own for theirs, own in zip(best, ours)]
 
 
-def _worst(scene: Scene, row: Row) -> Row:
+def _worst(scenario: Scenario, row: Row) -> Row:
     """A row's test may be a pattern, which stands for the one in which Braid does worst."""
-    tests = [test for test in scene.trials[scene.contenders[0].name][0] if fnmatch(test, row.test)]
+    first_run = scenario.trials[scenario.stacks[0].name][0]
+    tests = [test for test in first_run if fnmatch(test, row.test)]
     if tests == [row.test]:
         return row
     return min((dataclasses.replace(row, test=test,
                                     title=f"{row.title}: {name_size(size_of(test))}")
-                for test in tests), key=lambda each: statistics.median(_gains(scene, each)))
+                for test in tests), key=lambda each: statistics.median(_speedups(scenario, each)))
 
 
-def _cells(scene: Scene, row: Row) -> list[str]:
-    gains = _gains(scene, row)
-    target = ""
-    if row.gain:
-        target = f"{row.gain:.3g}: {'met' if statistics.median(gains) >= row.gain else 'MISSED'}"
+def _cells(scenario: Scenario, row: Row) -> list[str]:
+    speedups = _speedups(scenario, row)
     return [f"{row.title}, {row.unit}",
             *(_spread([UNITS[row.unit](time, size_of(row.test))
-                       for time in scene.times(one.name, row.test, row.statistic)])
-              for one in scene.contenders),
-            _spread(gains), target]
+                       for time in scenario.times(one.name, row.test, row.statistic)])
+              for one in scenario.stacks),
+            _spread(speedups)]
 
 
-def table(scene: Scene) -> str:
-    heading = [scene.title, *(one.name for one in scene.contenders), "Gain", "Target"]
+def table(scenario: Scenario) -> str:
+    heading = [scenario.title, *(one.name for one in scenario.stacks), "Speed-up"]
     lines = [heading, ["---", *["--:"] * (len(heading) - 1)],
-             *(_cells(scene, _worst(scene, row)) for row in scene.rows)]
+             *(_cells(scenario, _worst(scenario, row)) for row in scenario.rows)]
     return "".join(f"| {' | '.join(line)} |\n" for line in lines)

@@ -1,23 +1,18 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-/* Groups: admitting members, watching neighbours, and spreading the end. */
+/* Groups at the switch: admitting their members, stopping them, and tearing them down. */
 #include "collective/switch/internal.h"
-
-static uint64_t hash_id(const struct braid_switch *self, const struct coll_id *id)
-{
-	return mix64(mix64(self->config.seed ^ id->words[0]) ^ id->words[1]);
-}
 
 static uint64_t hash_child(const struct group *group, const struct braid_address *address)
 {
-	return address_hash(address, group->by_id.hash);
+	return address_hash(address, group->node.hash);
 }
 
 struct group *group_find(const struct braid_switch *self, const struct coll_id *id)
 {
 	uint64_t hash = hash_id(self, id);
 
-	hash_for_each_match(entry, &self->groups_by_id, hash) {
-		struct group *group = container_of(entry, struct group, by_id);
+	hash_for_each_match(node, &self->groups_by_id, hash) {
+		struct group *group = container_of(node, struct group, node);
 
 		if (coll_same_id(&group->id, id))
 			return group;
@@ -25,249 +20,317 @@ struct group *group_find(const struct braid_switch *self, const struct coll_id *
 	return NULL;
 }
 
-struct link *group_find_link(const struct group *group, const struct braid_address *address)
+struct neighbor *group_find_neighbor(const struct group *group, const struct braid_address *address)
 {
 	uint64_t hash = hash_child(group, address);
 
 	if (group->parent && same_address(&group->parent->address, address))
 		return group->parent;
-	hash_for_each_match(entry, &group->owner->children, hash) {
-		struct link *link = container_of(entry, struct link, by_address);
+	hash_for_each_match(node, &group->owner->children, hash) {
+		struct neighbor *neighbor = container_of(node, struct neighbor, node);
 
-		if (link->group == group && same_address(&link->address, address))
-			return link;
+		if (neighbor->group == group && same_address(&neighbor->address, address))
+			return neighbor;
 	}
 	return NULL;
 }
 
-static struct link *add_link(struct group *group, const struct braid_address *address,
-			     size_t contributions)
+static struct neighbor *add_neighbor(struct group *group, const struct braid_address *address,
+				     uint32_t epoch, size_t contributions)
 {
-	struct link *link;
+	struct neighbor *neighbor =
+		calloc(1, sizeof(*neighbor) + contributions * sizeof(struct contribution));
 
-	if (group->owner->counters.links == SWITCH_MAX_LINKS)
+	if (!neighbor)
 		return NULL;
-	link = calloc(1, sizeof(*link) + contributions * sizeof(struct contribution));
-	if (!link)
-		return NULL;
-	link->group = group;
-	link->address = *address;
-	link->is_switch = true;
-	link->rank = UINT32_MAX;
-	link->probed_at = NEVER;
-	list_append(&group->links, &link->in_group);
+	neighbor->group = group;
+	neighbor->address = *address;
+	neighbor->epoch = epoch;
+	neighbor->is_switch = true;
+	neighbor->rank = UINT32_MAX;
+	list_append(&group->neighbors, &neighbor->group_entry);
 	group->owner->counters.links++;
-	return link;
+	neighbor_post_keepalive(neighbor);
+	return neighbor;
 }
 
-static struct link *add_child(struct group *group, const struct message *message)
+static struct neighbor *add_child(struct group *group, const struct message *message)
 {
-	struct link *child = group->child_count < SWITCH_MAX_CHILDREN ?
-				     add_link(group, message->from, COLL_DEPTH) :
-				     NULL;
+	struct peer *peer = group->child_count < SWITCH_MAX_CHILDREN ?
+				    peer_charge(group->owner, message, RESOURCE_CHILDREN, 1) :
+				    NULL;
+	struct neighbor *child;
 
-	if (!child)
+	if (!peer)
 		return NULL;
+	child = add_neighbor(group, message->from, le32toh(message->header.epoch), COLL_DEPTH);
+	if (!child) {
+		peer_uncharge(group->owner, peer, RESOURCE_CHILDREN, 1);
+		return NULL;
+	}
+	child->peer = peer;
 	child->is_switch = message->header.flags & COLL_RELAYED;
-	hash_insert(&group->owner->children, &child->by_address, hash_child(group, message->from));
+	hash_insert(&group->owner->children, &child->node, hash_child(group, message->from));
 	group->child_count++;
 	return child;
 }
 
-/* The NIC gives up after the switch's timeout. This is for members who have a shorter one. */
-static void watch(struct timer *timer)
+/* A group is charged to the NIC whose JOIN came first. */
+static struct group *group_alloc(struct braid_switch *self, const struct message *message,
+				 uint32_t members)
 {
-	struct group *group = container_of(timer, struct group, watch);
-	uint64_t now = group->owner->now, due = now + coll_probe_interval(group->timeout);
-
-	list_for_each(struct link, link, &group->links, in_group) {
-		if (link->probed_at == NEVER)
-			link_probe(link);
-		else if (now - link->probed_at >= group->timeout)
-			link_blame(link, COLL_LOST);
-		else
-			due = min_u64(due, link->probed_at + group->timeout);
-	}
-	if (!group->failure.outcome)
-		timer_set(&group->owner->timers, timer, due);
-}
-
-static struct group *group_create(struct braid_switch *self, const struct coll_id *id,
-				  uint32_t members)
-{
+	struct peer *creator = peer_charge(self, message, RESOURCE_GROUPS, 1);
 	struct group *group;
 
-	if (self->counters.groups == SWITCH_MAX_GROUPS || self->ranks + members > SWITCH_MAX_RANKS)
+	if (!creator)
 		return NULL;
-	group = calloc(1, sizeof(*group) + members * sizeof(struct link *));
+	if (peer_charge(self, message, RESOURCE_RANKS, members)) {
+		group = calloc(1, sizeof(*group) + members * sizeof(struct neighbor *));
+		if (group) {
+			group->creator = creator;
+			return group;
+		}
+		peer_uncharge(self, creator, RESOURCE_RANKS, members);
+	}
+	peer_uncharge(self, creator, RESOURCE_GROUPS, 1);
+	return NULL;
+}
+
+static struct group *group_create(struct braid_switch *self, const struct message *message,
+				  const struct coll_join_message *join)
+{
+	struct group *group = group_alloc(self, message, le32toh(join->members));
+
 	if (!group)
 		return NULL;
 	group->owner = self;
-	group->id = *id;
-	group->members = members;
-	group->timeout = NEVER;
+	group->id = join->header.group;
+	group->members = le32toh(join->members);
+	group->calls_done = le64toh(join->calls_done);
 	for (uint32_t i = 0; i < COLL_DEPTH; i++)
 		group->calls[i].number = i;
-	list_init(&group->in_ending);
-	list_init(&group->in_hungry);
-	list_init(&group->links);
-	list_init(&group->steps);
-	timer_init(&group->watch, watch);
-	list_append(&self->groups, &group->in_switch);
-	hash_insert(&self->groups_by_id, &group->by_id, hash_id(self, id));
+	list_init(&group->ending_entry);
+	list_init(&group->ready_entry);
+	list_init(&group->neighbors);
+	list_init(&group->chunks);
+	list_append(&self->groups, &group->switch_entry);
+	hash_insert(&self->groups_by_id, &group->node, hash_id(self, &group->id));
 	self->counters.groups++;
-	self->ranks += members;
 
 	if (self->config.parent.port) {
-		group->parent = add_link(group, &self->parent, 0);
+		group->parent = add_neighbor(group, &self->parent, ++self->last_epoch, 0);
 		if (!group->parent)
-			group_end(group, (struct coll_failure){ .outcome = COLL_NO_ROOM });
+			group_end(group, (struct coll_failure){ .status = COLL_NO_RESOURCES });
 	}
 	return group;
 }
 
-static void admit(struct group *group, struct link *child, struct coll_join_message *join)
+/* Records one rank. A lower switch relays the JOIN up, and the root counts the ranks. */
+static void admit(struct group *group, struct neighbor *child, struct coll_join_message *join)
 {
-	struct braid_switch *self = group->owner;
 	uint32_t rank = le32toh(join->rank);
 
+	if (!child->is_switch)
+		join->member = child->address;
+	if (rank < child->rank) {
+		child->rank = rank;
+		child->member = join->member;
+	}
 	group->by_rank[rank] = child;
-	child->rank = min_u64(child->rank, rank);
 	group->joined++;
-	group->timeout = min_u64(group->timeout, le32toh(join->timeout_ms) * MSEC);
-	timer_fire_by(&self->timers, &group->watch,
-		      self->now + coll_probe_interval(group->timeout));
 
-	join->header.flags = COLL_RELAYED;
-	if (group->parent)
-		link_send(group->parent, join, sizeof(*join), NULL, 0);
-	else if (group->joined == group->members)
-		group_establish(group);
-}
-
-static enum coll_outcome remember(struct braid_switch *self, const struct coll_id *id,
-				  enum coll_outcome outcome)
-{
-	self->stillborn[self->stillborn_count++ % ARRAY_SIZE(self->stillborn)] =
-		(struct stillborn){ *id, outcome };
-	return outcome;
-}
-
-static enum coll_outcome recall(const struct braid_switch *self, const struct coll_id *id)
-{
-	for (size_t i = 0; i < min_u64(self->stillborn_count, ARRAY_SIZE(self->stillborn)); i++) {
-		if (coll_same_id(&self->stillborn[i].id, id))
-			return self->stillborn[i].outcome;
+	if (le64toh(join->calls_done) != group->calls_done) {
+		group_end(group, (struct coll_failure){ .status = COLL_INTERRUPTED });
+	} else if (group->parent) {
+		join->header.flags = COLL_RELAYED;
+		join->header.epoch = htole32(group->parent->epoch);
+		neighbor_send(group->parent, join, sizeof(*join), NULL, 0);
+	} else if (group->joined == group->members) {
+		group_establish(group, &group->by_rank[0]->member);
 	}
-	return COLL_OK;
 }
 
-enum coll_outcome group_take_join(struct braid_switch *self, struct group *group,
-				  const struct message *message)
+static struct coll_failure failure_of(enum coll_status status)
 {
-	struct link *link = group ? group_find_link(group, message->from) : NULL;
-	enum coll_outcome former = group ? COLL_OK : recall(self, &message->header.group);
+	return (struct coll_failure){ .status = status };
+}
+
+/* Returns the reason with which to refuse the sender, or COLL_OK if no refusal is due. */
+static struct coll_failure join_group(struct group *group, const struct message *message,
+				      struct coll_join_message *join)
+{
+	struct neighbor *neighbor = group_find_neighbor(group, message->from);
+
+	/*
+	 * This JOIN is a rejoin, and the dead switch may be back by now, so let the sender retry.
+	 */
+	if (group->children && group->failure.status == COLL_SWITCH_DIED)
+		return failure_of(COLL_UNKNOWN);
+	if (group->failure.status)
+		return group->failure;
+	/*
+	 * A child that joins with a new epoch has lost the group, so all the others must rejoin
+	 * too.
+	 */
+	if (neighbor && neighbor != group->parent &&
+	    le32toh(join->header.epoch) != neighbor->epoch) {
+		group_stop(group, failure_of(COLL_STOPPED));
+		return failure_of(COLL_UNKNOWN);
+	}
+	/* A duplicate rank from a neighbor may also mean that the switches' parents form a loop. */
+	if (group->children || group->members != le32toh(join->members) ||
+	    group->by_rank[le32toh(join->rank)] ||
+	    (neighbor && (neighbor == group->parent || !neighbor->is_switch))) {
+		if (!neighbor)
+			return failure_of(COLL_RANK_TAKEN);
+		neighbor_fail(neighbor, COLL_RANK_TAKEN);
+		return failure_of(COLL_OK);
+	}
+	neighbor = neighbor ?: add_child(group, message);
+	if (!neighbor) {
+		group_end(group, failure_of(COLL_NO_RESOURCES));
+		return group->failure;
+	}
+	admit(group, neighbor, join);
+	return failure_of(COLL_OK);
+}
+
+struct coll_failure group_handle_join(struct braid_switch *self, struct group *group,
+				      const struct message *message)
+{
+	struct braid_sockaddr sender = address_sockaddr(message->from);
 	struct coll_join_message join = {};
-	uint32_t rank, members;
+	struct coll_failure tombstone;
 
-	memcpy(&join, message->whole, min_u64(message->length, sizeof(join)));
-	rank = le32toh(join.rank);
-	members = le32toh(join.members);
-	if (message->length != sizeof(join) || rank >= members || members > COLL_MAX_MEMBERS ||
-	    !join.timeout_ms)
-		return COLL_MALFORMED;
+	memcpy(&join, message->bytes, min_u64(message->length, sizeof(join)));
+	if (message->length != sizeof(join) || le32toh(join.rank) >= le32toh(join.members) ||
+	    le32toh(join.members) > COLL_MAX_MEMBERS)
+		return failure_of(COLL_MALFORMED);
 	if (self->stopped)
-		return COLL_STOPPED;
-	if (former)
-		return former;
-	group = group ?: group_create(self, &join.header.group, members);
-	if (!group)
-		return remember(self, &join.header.group, COLL_NO_ROOM);
-	if (group->failure.outcome)
-		return group->failure.outcome;
-
-	/* A rank that comes round again from a neighbour may also mean that the tree has a loop. */
-	if (group->children || group->members != members || group->by_rank[rank] ||
-	    (link && (link == group->parent || !link->is_switch))) {
-		if (!link)
-			return COLL_RANK_TAKEN;
-		link_blame(link, COLL_RANK_TAKEN);
-		return COLL_OK;
-	}
-	link = link ?: add_child(group, message);
-	if (!link) {
-		group_end(group, (struct coll_failure){ .outcome = COLL_NO_ROOM });
-		return COLL_NO_ROOM;
-	}
-	admit(group, link, &join);
-	return COLL_OK;
+		return failure_of(COLL_STOPPED);
+	if (group)
+		return join_group(group, message, &join);
+	tombstone = tombstone_find(self, &join.header.group);
+	if (tombstone.status)
+		return tombstone;
+	group = group_create(self, message, &join);
+	if (group)
+		return join_group(group, message, &join);
+	tombstone_add(self, &sender, &join.header.group, failure_of(COLL_NO_RESOURCES));
+	return failure_of(COLL_NO_RESOURCES);
 }
 
-/* Children are combined in the order of their lowest ranks, whatever order they joined in. */
-void group_establish(struct group *group)
+/*
+ * Children are sorted by their lowest ranks, and are reduced in that order. Floating-point results
+ * therefore do not depend on the order in which the members joined.
+ */
+void group_establish(struct group *group, const struct braid_address *successor)
 {
-	const struct coll_header joined = coll_header(COLL_JOINED, &group->id, 0);
 	uint32_t count = 0;
 
-	group->children = calloc(group->child_count, sizeof(struct link *));
+	group->children = calloc(group->child_count, sizeof(struct neighbor *));
 	if (!group->children) {
-		group_end(group, (struct coll_failure){ .outcome = COLL_NO_ROOM });
+		group_end(group, (struct coll_failure){ .status = COLL_NO_RESOURCES });
 		return;
 	}
 	for (uint32_t rank = 0; rank < group->members; rank++) {
-		struct link *child = group->by_rank[rank];
+		struct neighbor *child = group->by_rank[rank];
 
-		if (child && child->rank == rank) {
+		if (child && child->rank == rank)
 			group->children[count++] = child;
-			link_send(child, &joined, sizeof(joined), NULL, 0);
-		}
 	}
+	for (uint32_t i = 0; i < count; i++) {
+		const struct coll_joined_message joined = {
+			coll_header(COLL_JOINED, &group->id, group->children[i]->epoch),
+			i + 1 < count ? group->children[i + 1]->member : *successor,
+		};
+
+		neighbor_send(group->children[i], &joined, sizeof(joined), NULL, 0);
+	}
+}
+
+/* An interrupted rendezvous may have overwritten its own source, so it could not be repeated. */
+void group_check_stop(struct group *group)
+{
+	if (group->stopping.status &&
+	    !(coll_is_recoverable(group->stopping.status) && calls_in_doubt(group)))
+		group_end(group, group->stopping);
+}
+
+void group_stop(struct group *group, struct coll_failure failure)
+{
+	enum coll_status asked = group->stopping.status;
+	struct coll_end_message stop;
+
+	/* Only the first STOP counts, except that a fatal reason replaces a recoverable one. */
+	if (group->failure.status ||
+	    (asked && (coll_is_recoverable(failure.status) || !coll_is_recoverable(asked))))
+		return;
+	group->stopping = failure;
+	if (!group->parent) {
+		group_check_stop(group);
+		return;
+	}
+	stop = coll_end_message(COLL_STOP, &group->id, group->parent->epoch, failure);
+	neighbor_send(group->parent, &stop, sizeof(stop), NULL, 0);
 }
 
 void group_end(struct group *group, struct coll_failure failure)
 {
-	if (!group->failure.outcome)
+	if (!group->failure.status) {
 		group->failure = failure;
-	timer_cancel(&group->owner->timers, &group->watch);
-	list_remove(&group->in_hungry);
-	list_move_to_end(&group->owner->ending, &group->in_ending);
+		group->is_clean |= !calls_in_doubt(group);
+	}
+	list_remove(&group->ready_entry);
+	list_move_to_end(&group->owner->ending, &group->ending_entry);
 }
 
 static void group_free(struct group *group)
 {
 	struct braid_switch *self = group->owner;
 
-	list_for_each(struct link, link, &group->links, in_group) {
-		if (link != group->parent)
-			hash_remove(&self->children, &link->by_address);
+	list_for_each(struct neighbor, neighbor, &group->neighbors, group_entry) {
+		coll_keepalive_cancel(&neighbor->keepalive);
+		if (neighbor != group->parent) {
+			hash_remove(&self->children, &neighbor->node);
+			peer_uncharge(self, neighbor->peer, RESOURCE_CHILDREN, 1);
+		}
 		self->counters.links--;
-		free(link);
+		free(neighbor);
 	}
-	if (!group->children)
-		remember(self, &group->id, group->failure.outcome);
-	hash_remove(&self->groups_by_id, &group->by_id);
-	list_remove(&group->in_switch);
+	if (!group->children && !coll_is_recoverable(group->failure.status))
+		tombstone_add(self, &group->creator->host, &group->id, group->failure);
+	hash_remove(&self->groups_by_id, &group->node);
+	list_remove(&group->switch_entry);
 	self->counters.groups--;
-	self->ranks -= group->members;
+	peer_uncharge(self, group->creator, RESOURCE_RANKS, group->members);
+	peer_uncharge(self, group->creator, RESOURCE_GROUPS, 1);
 	free(group->children);
 	free(group);
 }
 
-/* An END waits for all before it, so a member that leaves cannot spoil the others' last call. */
-void group_wind_up(struct group *group)
+/*
+ * Sends are unordered, so END goes to a neighbor only when earlier transfers to it have completed.
+ * Otherwise END could overtake the last DONE, and a member that leaves would fail the others' last
+ * call.
+ */
+void group_teardown(struct group *group)
 {
-	const struct coll_end_message end = coll_end_message(&group->id, group->failure);
 	bool idle = true;
 
-	steps_drop(group);
-	list_for_each(struct link, link, &group->links, in_group) {
-		if (!link->errands && !link->knows) {
-			link->knows = true;
-			link_send(link, &end, sizeof(end), NULL, 0);
+	chunks_free_idle(group);
+	list_for_each(struct neighbor, neighbor, &group->neighbors, group_entry) {
+		if (!neighbor->xfers && !neighbor->notified) {
+			struct coll_end_message end = coll_end_message(
+				COLL_END, &group->id, neighbor->epoch, group->failure);
+
+			end.header.flags = group->is_clean ? COLL_CLEAN : 0;
+			neighbor->notified = true;
+			neighbor_send(neighbor, &end, sizeof(end), NULL, 0);
 		}
-		idle &= !link->errands;
+		idle &= !neighbor->xfers;
 	}
-	list_remove(&group->in_ending);
+	list_remove(&group->ending_entry);
 	if (idle)
 		group_free(group);
 }

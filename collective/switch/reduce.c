@@ -1,84 +1,64 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-/* Every function on every type, a block of elements at a time. sums.c has the short cuts. */
+/*
+ * Reductions of every datatype. Elements are widened and combined a block at a time, so that the
+ * dispatch on type and operation stays outside the loops. sums.c has SIMD kernels for common sums.
+ */
 #include "collective/switch/reduce.h"
 
-#include <math.h>
-
-#include "collective/switch/floats.h"
 #include "collective/switch/sums.h"
+#include "util/element.h"
 
 #define BLOCK 128
 
-/* Any element, exactly. Sums and products in float32 are rounded to that as they go. */
-union value {
-	uint64_t u;
-	int64_t i;
-	double f;
-};
-
 struct block {
 	size_t count;
-	union value values[BLOCK];
-	uint32_t ranks[BLOCK];
+	union element values[BLOCK];
+	uint32_t ranks[BLOCK]; /* only for MIN_WITH_RANK and MAX_WITH_RANK */
 };
 
-/* Where elements are, and how they are laid out. A pair's rank is in its second half. */
+/* How elements lie in memory. A ranked element is a pair, with the rank in its second half. */
 struct layout {
-	enum coll_type type;
+	enum braid_datatype type;
 	size_t stride;
 	bool ranked;
 };
 
 #define EACH(block) for (size_t i = 0; i < (block)->count; i++)
 
-#define LOAD(type, field, expression)                     \
-	EACH(block) {                                     \
-		type x;                                   \
-		memcpy(&x, from + i * stride, sizeof(x)); \
-		block->values[i].field = (expression);    \
-	}                                                 \
-	break
+#define LOAD_CASE(type, size)                                                     \
+	case type:                                                                \
+		EACH(block)                                                       \
+			block->values[i] = element_load(type, from + i * stride); \
+		break;
 
 static void load(struct block *block, const uint8_t *from, struct layout layout)
 {
 	size_t stride = layout.stride;
 
 	switch (layout.type) {
-	case COLL_I8:
-		LOAD(uint8_t, i, (x ^ 0x80) - 0x80);
-	case COLL_U8:
-		LOAD(uint8_t, u, x);
-	case COLL_I16:
-		LOAD(int16_t, i, x);
-	case COLL_U16:
-		LOAD(uint16_t, u, x);
-	case COLL_I32:
-		LOAD(int32_t, i, x);
-	case COLL_U32:
-		LOAD(uint32_t, u, x);
-	case COLL_F32:
-		LOAD(float, f, x);
-	case COLL_F16:
-	case COLL_BF16:
-		LOAD(uint16_t, f, small_float_decode(layout.type, x));
-	case COLL_E4M3:
-	case COLL_E5M2:
-		LOAD(uint8_t, f, small_float_decode(layout.type, x));
+		BRAID_DATATYPES(LOAD_CASE)
 	default:
-		LOAD(uint64_t, u, x);
+		__builtin_unreachable();
 	}
 	if (layout.ranked)
 		EACH(block)
 			memcpy(&block->ranks[i], from + i * stride + stride / 2, sizeof(uint32_t));
 }
 
-#define STORE(type, expression)                                   \
-	EACH(block) {                                             \
-		union value x = block->values[i];                 \
-		type narrow = (type)(expression);                 \
-		memcpy(to + i * stride, &narrow, sizeof(narrow)); \
-	}                                                         \
-	break
+/* CPUs differ in which NaN an operation gives, so every NaN becomes the positive quiet one. */
+ELEMENT_INLINE uint64_t encode(enum braid_datatype type, union element value)
+{
+	if ((type == BRAID_FLOAT || type == BRAID_DOUBLE) && isnan(value.f))
+		value.f = NAN;
+	return element_encode(type, value);
+}
+
+#define STORE_CASE(type, size)                                                                 \
+	case type:                                                                             \
+		EACH(block)                                                                    \
+			memcpy(to + i * stride, &(uint64_t){ encode(type, block->values[i]) }, \
+			       size);                                                          \
+		break;
 
 static void store(const struct block *block, uint8_t *to, struct layout layout)
 {
@@ -90,56 +70,41 @@ static void store(const struct block *block, uint8_t *to, struct layout layout)
 			memcpy(to + i * stride + stride / 2, &block->ranks[i], sizeof(uint32_t));
 	}
 	switch (layout.type) {
-	case COLL_I8:
-	case COLL_U8:
-		STORE(uint8_t, x.u);
-	case COLL_I16:
-	case COLL_U16:
-		STORE(uint16_t, x.u);
-	case COLL_I32:
-	case COLL_U32:
-		STORE(uint32_t, x.u);
-	case COLL_F32:
-		STORE(float, isnan(x.f) ? NAN : x.f);
-	case COLL_F64:
-		STORE(double, isnan(x.f) ? NAN : x.f);
-	case COLL_F16:
-	case COLL_BF16:
-		STORE(uint16_t, small_float_encode(layout.type, x.f));
-	case COLL_E4M3:
-	case COLL_E5M2:
-		STORE(uint8_t, small_float_encode(layout.type, x.f));
+		BRAID_DATATYPES(STORE_CASE)
 	default:
-		STORE(uint64_t, x.u);
+		__builtin_unreachable();
 	}
 }
 
-/* Whether a takes b's place. A NaN takes any number's, and minus zero is less than zero. */
-static bool beats(enum coll_type wide, bool least, union value a, union value b)
+/*
+ * Whether a replaces b in a minimum or a maximum. So that the order of the operands cannot matter,
+ * a NaN replaces any number, and minus zero is less than plus zero.
+ */
+ELEMENT_INLINE bool replaces(enum braid_datatype type, bool is_min, union element a,
+			     union element b)
 {
-	union value low = least ? a : b, high = least ? b : a;
+	union element low = is_min ? a : b, high = is_min ? b : a;
+	enum element_order order = element_compare(type, low, high);
 
-	if (wide == COLL_I64)
-		return low.i < high.i;
-	if (wide == COLL_U64)
-		return low.u < high.u;
-	if (isnan(a.f) || isnan(b.f))
+	if (order == ELEMENT_UNORDERED)
 		return !isnan(b.f);
-	return low.f < high.f || (low.f == high.f && signbit(low.f) && !signbit(high.f));
+	return order == ELEMENT_LESS || (braid_datatype_is_float(type) && order == ELEMENT_EQUAL &&
+					 signbit(low.f) && !signbit(high.f));
 }
 
-static void choose(const struct coll_reduction *reduction, struct block *total,
-		   const struct block *next)
+/* Takes the minimum or the maximum. Among equal values, the lowest rank wins. */
+ELEMENT_INLINE void select_as(uint8_t op, enum braid_datatype type, struct block *total,
+			      const struct block *next)
 {
-	bool least = reduction->function == COLL_MIN || reduction->function == COLL_MIN_WITH_RANK;
-	bool ranked = coll_is_ranked(reduction->function);
+	bool is_min = op == BRAID_REDUCE_MIN || op == COLL_MIN_WITH_RANK;
+	bool ranked = coll_is_ranked(op);
 
 	EACH(total) {
-		union value old = total->values[i], new = next->values[i];
+		union element old = total->values[i], new = next->values[i];
 
-		if (beats(reduction->wide, least, new, old) ||
+		if (replaces(type, is_min, new, old) ||
 		    (ranked && next->ranks[i] < total->ranks[i] &&
-		     !beats(reduction->wide, least, old, new))) {
+		     !replaces(type, is_min, old, new))) {
 			total->values[i] = new;
 			if (ranked)
 				total->ranks[i] = next->ranks[i];
@@ -147,58 +112,47 @@ static void choose(const struct coll_reduction *reduction, struct block *total,
 	}
 }
 
-#define COMBINE(field, expression)                                     \
-	EACH(total) {                                                  \
-		union value a = total->values[i], b = next->values[i]; \
-		total->values[i].field = (expression);                 \
-	}                                                              \
-	return
+#define COMBINE_CASE(op)                                                               \
+	case op:                                                                       \
+		EACH(total)                                                            \
+			total->values[i] = element_combine(op, type, total->values[i], \
+							   next->values[i]);           \
+		break
 
-static void combine_numbers(const struct coll_reduction *reduction, struct block *total,
-			    const struct block *next)
+ELEMENT_INLINE void combine_as(uint8_t op, enum braid_datatype type, struct block *total,
+			       const struct block *next)
 {
-	bool multiplies = reduction->function == COLL_PRODUCT;
-
-	switch (reduction->wide) {
-	case COLL_F32:
-		COMBINE(f, multiplies ? (float)a.f * (float)b.f : (float)a.f + (float)b.f);
-	case COLL_F64:
-		COMBINE(f, multiplies ? a.f * b.f : a.f + b.f);
+	switch (op == COLL_AVERAGE ? BRAID_REDUCE_SUM : op) {
+		COMBINE_CASE(BRAID_REDUCE_SUM);
+		COMBINE_CASE(BRAID_REDUCE_PRODUCT);
+		COMBINE_CASE(BRAID_REDUCE_LOGICAL_OR);
+		COMBINE_CASE(BRAID_REDUCE_LOGICAL_AND);
+		COMBINE_CASE(BRAID_REDUCE_LOGICAL_XOR);
+		COMBINE_CASE(BRAID_REDUCE_OR);
+		COMBINE_CASE(BRAID_REDUCE_AND);
+		COMBINE_CASE(BRAID_REDUCE_XOR);
 	default:
-		COMBINE(u, multiplies ? a.u * b.u : a.u + b.u);
+		select_as(op, type, total, next);
 	}
 }
 
 static void combine(const struct coll_reduction *reduction, struct block *total,
 		    const struct block *next)
 {
-	switch (reduction->function) {
-	case COLL_SUM:
-	case COLL_AVERAGE:
-	case COLL_PRODUCT:
-		combine_numbers(reduction, total, next);
-		return;
-	case COLL_LOGICAL_OR:
-		COMBINE(u, a.u || b.u);
-	case COLL_LOGICAL_AND:
-		COMBINE(u, a.u && b.u);
-	case COLL_LOGICAL_XOR:
-		COMBINE(u, !a.u != !b.u);
-	case COLL_OR:
-		COMBINE(u, a.u | b.u);
-	case COLL_AND:
-		COMBINE(u, a.u & b.u);
-	case COLL_XOR:
-		COMBINE(u, a.u ^ b.u);
-	default:
-		choose(reduction, total, next);
-	}
+	if (reduction->accum == BRAID_FLOAT)
+		combine_as(reduction->op, BRAID_FLOAT, total, next);
+	else if (reduction->accum == BRAID_DOUBLE)
+		combine_as(reduction->op, BRAID_DOUBLE, total, next);
+	else if (reduction->accum == BRAID_INT64)
+		combine_as(reduction->op, BRAID_INT64, total, next);
+	else
+		combine_as(reduction->op, BRAID_UINT64, total, next);
 }
 
-static struct layout wide_layout(const struct coll_reduction *reduction)
+static struct layout accum_layout(const struct coll_reduction *reduction)
 {
-	return (struct layout){ reduction->wide, reduction->wide_size,
-				coll_is_ranked(reduction->function) };
+	return (struct layout){ reduction->accum, reduction->accum_size,
+				coll_is_ranked(reduction->op) };
 }
 
 static void load_operand(const struct coll_reduction *reduction, struct block *block,
@@ -206,97 +160,96 @@ static void load_operand(const struct coll_reduction *reduction, struct block *b
 {
 	struct layout layout = { reduction->input, reduction->input_size, false };
 
-	if (operand->is_wide)
-		layout = wide_layout(reduction);
+	if (operand->is_partial)
+		layout = accum_layout(reduction);
 	load(block, operand->elements + at * layout.stride, layout);
-	if (!operand->is_wide && coll_is_ranked(reduction->function))
+	if (!operand->is_partial && coll_is_ranked(reduction->op))
 		EACH(block)
 			block->ranks[i] = operand->rank;
 }
 
-/* Returns how many of the elements it has done, which may be none. */
-static size_t fold_quickly(const struct coll_reduction *reduction, void *wide, bool first,
-			   const struct operand *operands, size_t operand_count, size_t count)
+/* Returns how many leading elements a SIMD kernel has handled, which may be none. */
+static size_t accumulate_simd(const struct coll_reduction *reduction, void *accum, bool first,
+			      const struct operand *operands, size_t operand_count, size_t count)
 {
 	size_t f32 = 0, bf16 = 0;
 
-	if (reduction->wide != COLL_F32 ||
-	    (reduction->function != COLL_SUM && reduction->function != COLL_AVERAGE))
+	if (reduction->accum != BRAID_FLOAT ||
+	    (reduction->op != BRAID_REDUCE_SUM && reduction->op != COLL_AVERAGE))
 		return 0;
 	for (size_t i = 0; i < operand_count; i++) {
-		f32 += operands[i].is_wide || reduction->input == COLL_F32;
-		bf16 += !operands[i].is_wide && reduction->input == COLL_BF16;
+		f32 += operands[i].is_partial || reduction->input == BRAID_FLOAT;
+		bf16 += !operands[i].is_partial && reduction->input == BRAID_BFLOAT16;
 	}
 	if (f32 < operand_count && bf16 < operand_count)
 		return 0;
 	count -= count % SUMS_GROUP;
-	(f32 ? sums_fastest()->add_f32 : sums_fastest()->add_bf16)(wide, first, operands,
+	(f32 ? sums_fastest()->add_f32 : sums_fastest()->add_bf16)(accum, first, operands,
 								   operand_count, count);
 	return count;
 }
 
-void reduce_fold(const struct coll_reduction *reduction, void *wide, bool first,
-		 const struct operand *operands, size_t operand_count, size_t count)
+void reduce_accumulate(const struct coll_reduction *reduction, void *accum, bool first,
+		       const struct operand *operands, size_t operand_count, size_t count)
 {
-	const struct operand so_far = { .elements = wide, .is_wide = true };
+	const struct operand running = { .elements = accum, .is_partial = true };
 	struct block total, next;
 
-	for (size_t at = fold_quickly(reduction, wide, first, operands, operand_count, count);
+	for (size_t at = accumulate_simd(reduction, accum, first, operands, operand_count, count);
 	     at < count; at += BLOCK) {
 		total.count = min_u64(count - at, BLOCK);
 		next.count = total.count;
-		load_operand(reduction, &total, first ? operands : &so_far, at);
+		load_operand(reduction, &total, first ? operands : &running, at);
 		for (size_t i = first; i < operand_count; i++) {
 			load_operand(reduction, &next, &operands[i], at);
 			combine(reduction, &total, &next);
 		}
-		store(&total, wide + at * reduction->wide_size, wide_layout(reduction));
+		store(&total, accum + at * reduction->accum_size, accum_layout(reduction));
 	}
 }
 
-static void conclude(const struct coll_reduction *reduction, struct block *block, uint32_t members)
+/* A logical operation must give 0 or 1 even in a group of one, where nothing was combined. */
+static void finish_block(const struct coll_reduction *reduction, struct block *block,
+			 uint32_t members)
 {
-	enum coll_function function = reduction->function;
-
-	if (function == COLL_LOGICAL_OR || function == COLL_LOGICAL_AND ||
-	    function == COLL_LOGICAL_XOR)
+	if (braid_reduce_is_logical(reduction->op))
 		EACH(block)
 			block->values[i].u = !!block->values[i].u;
-	if (function != COLL_AVERAGE)
+	if (reduction->op != COLL_AVERAGE)
 		return;
 	EACH(block) {
-		if (reduction->wide == COLL_I64)
+		if (reduction->accum == BRAID_INT64)
 			block->values[i].i /= members;
-		else if (reduction->wide == COLL_U64)
+		else if (reduction->accum == BRAID_UINT64)
 			block->values[i].u /= members;
 		else
 			block->values[i].f /= members;
 	}
 }
 
-static size_t finish_quickly(const struct coll_reduction *reduction, void *elements, size_t count)
+static size_t finish_simd(const struct coll_reduction *reduction, void *elements, size_t count)
 {
-	if (reduction->wide != COLL_F32 || reduction->function != COLL_SUM ||
-	    (reduction->result != COLL_F32 && reduction->result != COLL_BF16))
+	if (reduction->accum != BRAID_FLOAT || reduction->op != BRAID_REDUCE_SUM ||
+	    (reduction->result != BRAID_FLOAT && reduction->result != BRAID_BFLOAT16))
 		return 0;
 	count -= count % SUMS_GROUP;
-	(reduction->result == COLL_F32 ? sums_fastest()->finish_f32 :
-					 sums_fastest()->finish_bf16)(elements, count);
+	(reduction->result == BRAID_FLOAT ? sums_fastest()->finish_f32 :
+					    sums_fastest()->finish_bf16)(elements, count);
 	return count;
 }
 
-/* No result is wider than its wide element, so none lands on one that is still to be read. */
+/* A result is never wider than its accumulator, so it cannot overwrite an unread element. */
 void reduce_finish(const struct coll_reduction *reduction, void *elements, size_t count,
 		   uint32_t members)
 {
 	const struct layout result = { reduction->result, reduction->result_size,
-				       coll_is_ranked(reduction->function) };
+				       coll_is_ranked(reduction->op) };
 	struct block block;
 
-	for (size_t at = finish_quickly(reduction, elements, count); at < count; at += BLOCK) {
+	for (size_t at = finish_simd(reduction, elements, count); at < count; at += BLOCK) {
 		block.count = min_u64(count - at, BLOCK);
-		load(&block, elements + at * reduction->wide_size, wide_layout(reduction));
-		conclude(reduction, &block, members);
+		load(&block, elements + at * reduction->accum_size, accum_layout(reduction));
+		finish_block(reduction, &block, members);
 		store(&block, elements + at * result.stride, result);
 	}
 }

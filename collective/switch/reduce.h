@@ -1,20 +1,26 @@
 /* SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause */
-/* The arithmetic. Its bits depend on the operands and their order, and on nothing else. */
-#ifndef BRAID_SWITCH_REDUCE_H
-#define BRAID_SWITCH_REDUCE_H
+/*
+ * The switch's reductions. A result depends only on the operands and their order, and not on the
+ * CPU or its vector width.
+ */
+#ifndef BRAID_COLLECTIVE_SWITCH_REDUCE_H
+#define BRAID_COLLECTIVE_SWITCH_REDUCE_H
 
 #include "collective/plan.h"
 
 struct operand {
-	const void *elements; /* aligned anyhow */
-	uint32_t rank;
-	bool is_wide; /* it is what a lower switch has folded, rather than a member's input */
+	const void *elements; /* need not be aligned */
+	uint32_t rank; /* the member's, for MIN_WITH_RANK and MAX_WITH_RANK */
+	bool is_partial; /* a lower switch's partial result, in the accumulator's type */
 };
 
-/* Combines the operands, in order, into count wide elements. If first, those hold nothing yet. */
-void reduce_fold(const struct coll_reduction *reduction, void *wide, bool first,
-		 const struct operand *operands, size_t operand_count, size_t count);
-/* Turns wide elements into the result, in place. */
+/*
+ * Combines the operands, in order, into count accumulator elements. If first is set, the
+ * accumulator holds nothing yet and is overwritten.
+ */
+void reduce_accumulate(const struct coll_reduction *reduction, void *accum, bool first,
+		       const struct operand *operands, size_t operand_count, size_t count);
+/* Converts accumulator elements to the result's type, in place. An average is divided here. */
 void reduce_finish(const struct coll_reduction *reduction, void *elements, size_t count,
 		   uint32_t members);
 

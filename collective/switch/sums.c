@@ -1,7 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+/* Builds the kernels of sums_kernels.h for each vector width, and picks the widest at run time. */
 #include "collective/switch/sums.h"
 
-/* Where lane i of a shuffle of two vectors comes from. */
+/*
+ * Shuffle indices: where SIMD lane i comes from in a pair of vectors. EVEN and ODD separate
+ * alternate elements, and LOW and HIGH interleave them again.
+ */
 #define EVEN(i) (2 * (i))
 #define ODD(i) (2 * (i) + 1)
 #define LOW(i) ((i) / 2 + (i) % 2 * LANES)

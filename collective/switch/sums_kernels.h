@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause */
 /*
- * The kernels for one width of vector. sums.c includes this once for each, with NAME(), TARGET
- * and LANES set. Each lane adds its operands in order, so the width changes no bit.
+ * The sum kernels for one vector width. sums.c includes this file once for each width, with NAME(),
+ * TARGET, LANES and EACH() defined. Every SIMD lane adds its operands in order, so all widths give
+ * the same bits.
  */
 
 typedef float NAME(floats) __attribute__((vector_size(4 * LANES), aligned(1)));
@@ -12,13 +13,15 @@ typedef uint16_t NAME(halves) __attribute__((vector_size(2 * LANES), aligned(1))
 #define words NAME(words)
 #define halves NAME(halves)
 
-/* Adding anything to minus zero leaves it as it is. */
+/*
+ * A sum starts at minus zero, the identity of addition. Plus zero would turn a sum of -0 into +0.
+ */
 #define START(sum) (first ? -(floats){} : (sum))
 
-TARGET static void NAME(add_f32)(float *wide, bool first, const struct operand *operands,
+TARGET static void NAME(add_f32)(float *accum, bool first, const struct operand *operands,
 				 size_t operand_count, size_t count)
 {
-	floats *sums = (floats *)wide;
+	floats *sums = (floats *)accum;
 
 	for (size_t at = 0; at < count / LANES; at += 2) {
 		floats low = START(sums[at]), high = START(sums[at + 1]);
@@ -32,11 +35,14 @@ TARGET static void NAME(add_f32)(float *wide, bool first, const struct operand *
 	}
 }
 
-/* A word holds two elements. They are summed apart, and put back in order once at the end. */
-TARGET static void NAME(add_bf16)(float *wide, bool first, const struct operand *operands,
+/*
+ * A bfloat16 is the top half of a float32, and each 32-bit word holds two. The even and odd
+ * elements are summed in separate vectors, and are interleaved once at the end.
+ */
+TARGET static void NAME(add_bf16)(float *accum, bool first, const struct operand *operands,
 				  size_t operand_count, size_t count)
 {
-	floats *sums = (floats *)wide;
+	floats *sums = (floats *)accum;
 
 	for (size_t at = 0; at < count / LANES; at += 2) {
 		floats even = START(__builtin_shufflevector(sums[at], sums[at + 1], EACH(EVEN)));
@@ -53,7 +59,7 @@ TARGET static void NAME(add_bf16)(float *wide, bool first, const struct operand 
 	}
 }
 
-TARGET static inline words NAME(one_nan)(words bits)
+TARGET static inline words NAME(canonical_nan)(words bits)
 {
 	words is_nan = (words)((bits & 0x7fffffff) > 0x7f800000);
 
@@ -63,14 +69,15 @@ TARGET static inline words NAME(one_nan)(words bits)
 TARGET static void NAME(finish_f32)(void *sums, size_t count)
 {
 	for (words *bits = sums; count; bits++, count -= LANES)
-		*bits = NAME(one_nan)(*bits);
+		*bits = NAME(canonical_nan)(*bits);
 }
 
 TARGET static void NAME(finish_bf16)(void *sums, size_t count)
 {
 	for (size_t at = 0; at < count / LANES; at++) {
-		words bits = NAME(one_nan)(((words *)sums)[at]);
+		words bits = NAME(canonical_nan)(((words *)sums)[at]);
 
+		/* Round to nearest, with ties to even. */
 		bits = (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
 		((halves *)sums)[at] = __builtin_convertvector(bits, halves);
 	}

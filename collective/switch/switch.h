@@ -1,44 +1,59 @@
 /* SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause */
 /*
- * A switch as a library. It does no I/O and reads no clock: its host feeds it
- * messages, the ends of its transfers and the time, one call at a time.
+ * The switch: one node of the tree that reduces and distributes the data of collective calls (see
+ * collective/wire.h). It does no I/O and reads no clock. The program that hosts it passes in
+ * received messages and completes its transfers, from one thread at a time.
  */
-#ifndef BRAID_SWITCH_H
-#define BRAID_SWITCH_H
+#ifndef BRAID_COLLECTIVE_SWITCH_SWITCH_H
+#define BRAID_COLLECTIVE_SWITCH_SWITCH_H
 
-#include "collective/port.h"
+#include "collective/transport.h"
 
-#define SWITCH_MAX_GROUPS 1024
-/* Members and lower switches that talk to this one directly: of one group, and of all. */
+/*
+ * One NIC may hold at most a quarter of the groups, total children, ranks and refusals, and one
+ * lower switch at most half (see peer.c).
+ */
+#define SWITCH_MAX_GROUPS 4096
+/* Children are the members and lower switches attached directly: in one group, and in all. */
 #define SWITCH_MAX_CHILDREN 1024
-#define SWITCH_MAX_LINKS 8192
-/* The sizes of all its groups, added up. */
-#define SWITCH_MAX_RANKS (1U << 22)
+#define SWITCH_MAX_TOTAL_CHILDREN 32768
+/* The sum of the sizes of all groups. */
+#define SWITCH_MAX_RANKS (1U << 24)
+/* Refusals in flight. A refusal is an END in reply to a sender that is not in the group. */
+#define SWITCH_MAX_REFUSALS 2048
+/* Remembered groups that failed to form: in total, and for one NIC. */
+#define SWITCH_MAX_TOMBSTONES 16384
+#define SWITCH_MAX_PEER_TOMBSTONES 1024
 
-/* The steps of pulls that a tree has under way, and the children whose parts one holds at once. */
-#define SWITCH_TREE_STEPS 128
+/* The rendezvous chunks that a whole tree may have in flight. */
+#define SWITCH_MAX_CHUNKS 128
+/* A reduction fetches a chunk from this many children at a time. */
 #define SWITCH_BATCH 8
-/* Twice what those steps can need, for those of failed groups that the NIC still has. */
-#define SWITCH_BUFFERS (2UL * SWITCH_TREE_STEPS * (SWITCH_BATCH + 2))
-#define SWITCH_BUFFER_SIZE (COLL_CHUNK + 64)
+/* Twice what those chunks can need, since the NIC may still hold buffers of failed groups. */
+#define SWITCH_BUFFERS (2UL * SWITCH_MAX_CHUNKS * (SWITCH_BATCH + 2))
+#define SWITCH_BUFFER_SIZE (COLL_CHUNK_SIZE + 64)
 #define SWITCH_MEMORY (SWITCH_BUFFERS * SWITCH_BUFFER_SIZE)
 
 struct braid_switch;
 
 struct switch_config {
-	struct coll_port *port;
-	struct braid_host parent; /* port zero for the root */
-	/* SWITCH_MEMORY bytes, touched only as needed. Transfers over COLL_MAX_SHORT lie there. */
+	struct coll_transport *port;
+	struct braid_sockaddr parent; /* the port is zero at the root */
+	/*
+	 * SWITCH_MEMORY bytes of registered memory, which are touched only as needed. Every RDMA
+	 * read and write, and every send longer than COLL_MAX_SHORT, uses a buffer in here.
+	 */
 	void *memory;
-	uint64_t seed; /* secret */
+	uint64_t seed; /* random and secret, so that senders cannot choose hash collisions */
 };
 
-#define SWITCH_COUNTERS(X)                       \
-	X(calls) /* that have ended, so far */   \
-	X(refusals) /* messages of strangers */  \
-	X(groups) /* these four: how many now */ \
-	X(links)                                 \
-	X(steps)                                 \
+/* The first two are running totals. The others are current counts. */
+#define SWITCH_COUNTERS(X)                               \
+	X(calls) /* completed calls */                   \
+	X(refusals) /* refused messages */               \
+	X(groups)                                        \
+	X(links) /* neighbors, summed over all groups */ \
+	X(steps) /* rendezvous chunks in flight */       \
 	X(buffers)
 
 struct switch_counters {
@@ -47,17 +62,19 @@ struct switch_counters {
 #undef SWITCH_COUNTER_FIELD
 };
 
-/* Returns NULL if memory is short. */
+/* Returns NULL if out of memory. */
 struct braid_switch *switch_create(const struct switch_config *config);
-/* Ends every group, and admits no more. They are gone once their transfers are done. */
+/*
+ * Begins an orderly shutdown. The switch refuses new groups, and ends each existing one once the
+ * calls that have begun to move data are complete, so that its members can rejoin a restarted
+ * switch. Shutdown is complete when the groups counter is zero.
+ */
 void switch_stop(struct braid_switch *self);
-/* It must have been stopped, and its transfers be done. */
+/* The switch must have been stopped, and all of its transfers must have completed. */
 void switch_destroy(struct braid_switch *self);
 
 void switch_receive(struct braid_switch *self, const struct braid_address *from, const void *bytes,
-		    size_t length, uint64_t now);
-/* Probes its neighbours. Returns when that is next due, or NEVER. */
-uint64_t switch_run(struct braid_switch *self, uint64_t now);
+		    size_t length);
 
 const struct switch_counters *switch_counters(const struct braid_switch *self);
 

@@ -12,23 +12,27 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "lib/inet.h"
+#include "util/inet.h"
 
 #define HOP_LIMIT 64
 
-/* Times in nanoseconds, and packets that start with their IP header. */
+/* The pcap file header, for nanosecond timestamps and LINKTYPE_RAW, which has no MAC header. */
 static const struct {
 	uint32_t magic;
 	uint16_t major, minor;
 	uint32_t reserved[2], snap_length, link_type;
 } file_header = { 0xa1b23c4d, 2, 4, { 0, 0 }, 128 * KIB, 101 };
 
+/* The pcap header of one packet. */
 struct record {
-	uint32_t seconds, nanoseconds, kept, length;
+	uint32_t seconds, nanoseconds, caplen, len;
 };
 
-/* A file that holds anything else is left as it is. */
-static const char *begin_file(int fd)
+/*
+ * Writes the file header if the file is empty. Returns NULL, or the reason why the file cannot be
+ * used, and in that case leaves it unchanged.
+ */
+static const char *write_file_header(int fd)
 {
 	char found[sizeof(file_header)];
 	struct stat file;
@@ -55,7 +59,7 @@ int capture_open(struct capture *capture, const char *path, struct braid_error *
 	if (!path)
 		return 0;
 	capture->fd = open(path, O_RDWR | O_APPEND | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600);
-	problem = capture->fd < 0 ? strerror(errno) : begin_file(capture->fd);
+	problem = capture->fd < 0 ? strerror(errno) : write_file_header(capture->fd);
 	if (!problem)
 		return 0;
 	capture_close(capture);
@@ -69,9 +73,9 @@ void capture_close(struct capture *capture)
 	capture->fd = -1;
 }
 
-/* Checksums are left zero. */
-void capture_packet(struct capture *capture, const struct braid_host *from,
-		    const struct braid_host *to, const void *packet, size_t length)
+/* The IP and UDP checksums are left zero. One writev() keeps the record whole in a shared file. */
+void capture_packet(struct capture *capture, const struct braid_sockaddr *from,
+		    const struct braid_sockaddr *to, const void *packet, size_t length)
 {
 	struct udphdr udp = { .source = htons(from->port),
 			      .dest = htons(to->port),
@@ -104,6 +108,6 @@ void capture_packet(struct capture *capture, const struct braid_host *from,
 	length += sizeof(record);
 	capture->written += length;
 	if (writev(capture->fd, parts, ARRAY_SIZE(parts)) != (ssize_t)length ||
-	    capture->written >= CAPTURE_MOST)
+	    capture->written >= CAPTURE_MAX_SIZE)
 		capture_close(capture);
 }

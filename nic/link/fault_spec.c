@@ -1,29 +1,29 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-/* Reads a list of faults as the user wrote it. */
+/* Parses the list of faults that FI_BRAID_FAULTS and --faults take. */
 #include <errno.h>
 
-#include "lib/parse.h"
+#include "util/parse.h"
 #include "nic/link/faults.h"
 
 #define EXAMPLE "drop=1%,dup=0.5%,corrupt=0.1%,reorder=5%,delay=200us,seed=7"
 
-static int parse_chance(const char *name, const char *value, double *chance,
-			struct braid_error *error)
+static int parse_probability(const char *name, const char *value, double *probability,
+			     struct braid_error *error)
 {
-	if (braid_parse_fraction(value, chance))
+	struct braid_error cause;
+
+	if (!braid_parse_fraction(value, probability, &cause))
 		return 0;
-	return braid_fail(
-		error, -EINVAL,
-		"fault \"%s\" cannot be \"%s\": give a chance from 0%% to 100%%, such as 1%% or 0.01",
-		name, value);
+	return braid_fail(error, -EINVAL, "fault \"%s\": %s", name, cause.text);
 }
 
 static int parse_delay(const char *value, uint64_t *delay, struct braid_error *error)
 {
 	if (braid_parse_duration(value, 0, delay) && *delay <= BRAID_FAULTS_MAX_DELAY)
 		return 0;
-	/* Zero is the same in any unit. */
-	if (braid_parse_number(value, delay) && !*delay)
+	/* A delay of zero needs no unit. */
+	*delay = 0;
+	if (braid_is_none(value) || (braid_parse_duration(value, SEC, delay) && !*delay))
 		return 0;
 	return braid_fail(
 		error, -EINVAL,
@@ -46,13 +46,13 @@ static int parse_item(char *item, struct braid_fault_spec *spec, struct braid_er
 	if (*value)
 		*value++ = '\0';
 	if (braid_is_word(item, "drop"))
-		return parse_chance("drop", value, &spec->drop, error);
+		return parse_probability("drop", value, &spec->drop, error);
 	if (braid_is_word(item, "dup"))
-		return parse_chance("dup", value, &spec->dup, error);
+		return parse_probability("dup", value, &spec->dup, error);
 	if (braid_is_word(item, "corrupt"))
-		return parse_chance("corrupt", value, &spec->corrupt, error);
+		return parse_probability("corrupt", value, &spec->corrupt, error);
 	if (braid_is_word(item, "reorder"))
-		return parse_chance("reorder", value, &spec->reorder, error);
+		return parse_probability("reorder", value, &spec->reorder, error);
 	if (braid_is_word(item, "delay"))
 		return parse_delay(value, &spec->delay, error);
 	if (braid_is_word(item, "seed"))
@@ -66,8 +66,10 @@ static int parse_item(char *item, struct braid_fault_spec *spec, struct braid_er
 int braid_faults_parse(const char *text, struct braid_fault_spec *spec, struct braid_error *error)
 {
 	*spec = (struct braid_fault_spec){ 0 };
+	if (braid_is_none(text))
+		return 0;
 	while (*text) {
-		size_t length = strcspn(text, ",");
+		size_t length = strcspn(text, ",;");
 		char item[80];
 		int err;
 
@@ -79,7 +81,7 @@ int braid_faults_parse(const char *text, struct braid_fault_spec *spec, struct b
 		err = *item ? parse_item(item, spec, error) : 0;
 		if (err)
 			return err;
-		text += length + (text[length] == ',');
+		text += length + (text[length] != '\0');
 	}
 	return 0;
 }

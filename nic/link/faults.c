@@ -3,49 +3,49 @@
 
 #include <stdlib.h>
 
-#include "lib/list.h"
+#include "util/list.h"
 
-struct held_packet {
-	struct list link;
-	uint64_t due; /* while on the fresh list, how long it is to wait */
-	struct braid_host to;
+struct delayed_packet {
+	struct list entry;
+	uint64_t due; /* a time; but a duration while on the pending list */
+	struct braid_sockaddr to;
 	unsigned int path;
 	size_t length;
 	uint8_t bytes[];
 };
 
 struct braid_faults {
-	struct braid_network network;
-	struct braid_network *inner;
+	struct braid_link link; /* what senders use in place of the inner link */
+	struct braid_link *inner;
 	struct braid_fault_spec spec;
-	bool harmless; /* so senders get the inner buffer, which spares a copy */
+	bool passthrough; /* no fault is on, so senders write to the inner link's buffer */
 	uint64_t random;
 
-	struct list fresh; /* held since the last flush */
-	struct list waiting; /* soonest first */
-	size_t held_bytes;
-	bool refused; /* a sender found us full since the last flush */
-	bool reopened; /* and that flush made room */
+	struct list pending; /* packets delayed since the last flush */
+	struct list timed; /* packets with a due time, earliest first */
+	size_t queued_bytes;
+	bool blocked; /* buffer() has returned NULL since the last flush */
+	bool unblocked; /* the last flush made room for a blocked sender */
 
-	uint8_t packet[]; /* the sender's buffer */
+	uint8_t packet[]; /* what buffer() returns, unless in passthrough */
 };
 
-static struct braid_faults *faults_of(struct braid_network *network)
+static struct braid_faults *faults_of(struct braid_link *link)
 {
-	return container_of(network, struct braid_faults, network);
+	return container_of(link, struct braid_faults, link);
 }
 
-static bool happens(struct braid_faults *faults, double chance)
+static bool happens(struct braid_faults *faults, double probability)
 {
-	return (double)(seeded_random(&faults->random) >> 11) * 0x1p-53 < chance;
+	return (double)(seeded_random(&faults->random) >> 11) * 0x1p-53 < probability;
 }
 
 static bool is_full(const struct braid_faults *faults)
 {
-	return faults->held_bytes >= BRAID_FAULTS_MAX_HELD;
+	return faults->queued_bytes >= BRAID_FAULTS_MAX_QUEUED_BYTES;
 }
 
-static bool pass_on(struct braid_faults *faults, const struct braid_host *to, unsigned int path,
+static bool forward(struct braid_faults *faults, const struct braid_sockaddr *to, unsigned int path,
 		    const void *bytes, size_t length)
 {
 	void *buffer = faults->inner->buffer(faults->inner);
@@ -57,28 +57,28 @@ static bool pass_on(struct braid_faults *faults, const struct braid_host *to, un
 	return true;
 }
 
-/* Short of memory, the packet is lost, as it would be in a switch. */
-static void hold(struct braid_faults *faults, const struct braid_host *to, unsigned int path,
-		 size_t length, uint64_t wait)
+/* If memory runs out the packet is dropped, as a switch would drop it. */
+static void delay_packet(struct braid_faults *faults, const struct braid_sockaddr *to,
+			 unsigned int path, size_t length, uint64_t wait)
 {
-	struct held_packet *held = malloc(sizeof(*held) + length);
+	struct delayed_packet *delayed = malloc(sizeof(*delayed) + length);
 
-	if (!held)
+	if (!delayed)
 		return;
-	held->due = wait;
-	held->to = *to;
-	held->path = path;
-	held->length = length;
-	memcpy(held->bytes, faults->packet, length);
-	list_append(&faults->fresh, &held->link);
-	faults->held_bytes += sizeof(*held) + length;
+	delayed->due = wait;
+	delayed->to = *to;
+	delayed->path = path;
+	delayed->length = length;
+	memcpy(delayed->bytes, faults->packet, length);
+	list_append(&faults->pending, &delayed->entry);
+	faults->queued_bytes += sizeof(*delayed) + length;
 }
 
-static void forget(struct braid_faults *faults, struct held_packet *held)
+static void free_packet(struct braid_faults *faults, struct delayed_packet *delayed)
 {
-	faults->held_bytes -= sizeof(*held) + held->length;
-	list_remove(&held->link);
-	free(held);
+	faults->queued_bytes -= sizeof(*delayed) + delayed->length;
+	list_remove(&delayed->entry);
+	free(delayed);
 }
 
 static void flip_bit(struct braid_faults *faults, uint64_t bit)
@@ -86,30 +86,30 @@ static void flip_bit(struct braid_faults *faults, uint64_t bit)
 	faults->packet[bit / 8] ^= 1U << (bit % 8);
 }
 
-/* A duplicate takes its own chances of being damaged or overtaken. */
-static void send_copy(struct braid_faults *faults, const struct braid_host *to, unsigned int path,
-		      size_t length)
+/* Each copy of a duplicated packet is corrupted or reordered independently. */
+static void send_copy(struct braid_faults *faults, const struct braid_sockaddr *to,
+		      unsigned int path, size_t length)
 {
 	bool corrupt = length && happens(faults, faults->spec.corrupt);
 	uint64_t bit = corrupt ? seeded_random(&faults->random) % (length * 8) : 0;
 	uint64_t wait = faults->spec.delay;
 
 	if (happens(faults, faults->spec.reorder))
-		wait += 1 + seeded_random(&faults->random) % BRAID_FAULTS_MAX_HOLD;
+		wait += 1 + seeded_random(&faults->random) % BRAID_FAULTS_MAX_REORDER_DELAY;
 	if (corrupt)
 		flip_bit(faults, bit);
-	if (wait || !pass_on(faults, to, path, faults->packet, length))
-		hold(faults, to, path, length, wait);
+	if (wait || !forward(faults, to, path, faults->packet, length))
+		delay_packet(faults, to, path, length, wait);
 	if (corrupt)
 		flip_bit(faults, bit);
 }
 
-static void faults_send(struct braid_network *network, const struct braid_host *to,
-			unsigned int path, size_t length)
+static void faults_send(struct braid_link *link, const struct braid_sockaddr *to, unsigned int path,
+			size_t length)
 {
-	struct braid_faults *faults = faults_of(network);
+	struct braid_faults *faults = faults_of(link);
 
-	if (faults->harmless) {
+	if (faults->passthrough) {
 		faults->inner->send(faults->inner, to, path, length);
 		return;
 	}
@@ -120,57 +120,59 @@ static void faults_send(struct braid_network *network, const struct braid_host *
 		send_copy(faults, to, path, length);
 }
 
-static void *faults_buffer(struct braid_network *network)
+static void *faults_buffer(struct braid_link *link)
 {
-	struct braid_faults *faults = faults_of(network);
+	struct braid_faults *faults = faults_of(link);
 
-	if (faults->harmless)
+	if (faults->passthrough)
 		return faults->inner->buffer(faults->inner);
 	if (is_full(faults)) {
-		faults->refused = true;
+		faults->blocked = true;
 		return NULL;
 	}
 	return faults->inner->buffer(faults->inner) ? faults->packet : NULL;
 }
 
-static bool faults_reaches(struct braid_network *network, const struct braid_host *host)
+static bool faults_reaches(struct braid_link *link, const struct braid_sockaddr *addr)
 {
-	struct braid_network *inner = faults_of(network)->inner;
+	struct braid_link *inner = faults_of(link)->inner;
 
-	return inner->reaches(inner, host);
+	return inner->reaches(inner, addr);
 }
 
-static void start_waiting(struct braid_faults *faults, struct held_packet *held, uint64_t now)
+/* Gives a pending packet its due time, and inserts it in order into the timed list. */
+static void start_timer(struct braid_faults *faults, struct delayed_packet *delayed, uint64_t now)
 {
-	struct list *before = faults->waiting.prev;
+	struct list *before = faults->timed.prev;
 
-	held->due += now;
-	while (before != &faults->waiting &&
-	       container_of(before, struct held_packet, link)->due > held->due)
+	delayed->due += now;
+	while (before != &faults->timed &&
+	       container_of(before, struct delayed_packet, entry)->due > delayed->due)
 		before = before->prev;
-	list_remove(&held->link);
-	list_prepend(before, &held->link);
+	list_remove(&delayed->entry);
+	list_prepend(before, &delayed->entry);
 }
 
 void braid_faults_flush(struct braid_faults *faults, uint64_t now)
 {
-	list_for_each(struct held_packet, held, &faults->fresh, link)
-		start_waiting(faults, held, now);
-	list_for_each(struct held_packet, held, &faults->waiting, link) {
-		if (held->due > now ||
-		    !pass_on(faults, &held->to, held->path, held->bytes, held->length))
+	list_for_each(struct delayed_packet, delayed, &faults->pending, entry)
+		start_timer(faults, delayed, now);
+	list_for_each(struct delayed_packet, delayed, &faults->timed, entry) {
+		if (delayed->due > now ||
+		    !forward(faults, &delayed->to, delayed->path, delayed->bytes, delayed->length))
 			break;
-		forget(faults, held);
+		free_packet(faults, delayed);
 	}
-	faults->reopened = faults->refused && !is_full(faults);
-	faults->refused = false;
+	faults->unblocked = faults->blocked && !is_full(faults);
+	faults->blocked = false;
 }
 
 uint64_t braid_faults_deadline(const struct braid_faults *faults)
 {
-	const struct held_packet *first = list_first(&faults->waiting, struct held_packet, link);
+	const struct delayed_packet *first = list_first(&faults->timed, struct delayed_packet,
+							entry);
 
-	if (faults->reopened || !list_empty(&faults->fresh))
+	if (faults->unblocked || !list_empty(&faults->pending))
 		return 0;
 	return first ? first->due : NEVER;
 }
@@ -178,39 +180,44 @@ uint64_t braid_faults_deadline(const struct braid_faults *faults)
 void braid_faults_change(struct braid_faults *faults, const struct braid_fault_spec *spec)
 {
 	faults->spec = *spec;
-	faults->harmless = !(spec->drop || spec->dup || spec->corrupt || spec->reorder ||
-			     spec->delay);
+	faults->passthrough = !(spec->drop || spec->dup || spec->corrupt || spec->reorder ||
+				spec->delay);
 	faults->random = spec->seed;
 }
 
-struct braid_network *braid_faults_network(struct braid_faults *faults)
+bool braid_faults_drop_all(const struct braid_faults *faults)
 {
-	return &faults->network;
+	return faults->spec.drop >= 1;
+}
+
+struct braid_link *braid_faults_as_link(struct braid_faults *faults)
+{
+	return &faults->link;
 }
 
 struct braid_faults *braid_faults_create(const struct braid_fault_spec *spec,
-					 struct braid_network *inner)
+					 struct braid_link *inner)
 {
 	struct braid_faults *faults = calloc(1, sizeof(*faults) + inner->max_packet);
 
 	if (!faults)
 		return NULL;
-	faults->network = *inner;
-	faults->network.reaches = faults_reaches;
-	faults->network.buffer = faults_buffer;
-	faults->network.send = faults_send;
+	faults->link = *inner;
+	faults->link.reaches = faults_reaches;
+	faults->link.buffer = faults_buffer;
+	faults->link.send = faults_send;
 	faults->inner = inner;
 	braid_faults_change(faults, spec);
-	list_init(&faults->fresh);
-	list_init(&faults->waiting);
+	list_init(&faults->pending);
+	list_init(&faults->timed);
 	return faults;
 }
 
 void braid_faults_destroy(struct braid_faults *faults)
 {
-	list_for_each(struct held_packet, held, &faults->fresh, link)
-		free(held);
-	list_for_each(struct held_packet, held, &faults->waiting, link)
-		free(held);
+	list_for_each(struct delayed_packet, delayed, &faults->pending, entry)
+		free(delayed);
+	list_for_each(struct delayed_packet, delayed, &faults->timed, entry)
+		free(delayed);
 	free(faults);
 }

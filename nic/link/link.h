@@ -1,57 +1,64 @@
 /* SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause */
-/* The UDP link: a struct braid_network over real sockets, with faults on request. */
-#ifndef BRAID_LINK_H
-#define BRAID_LINK_H
+/*
+ * The link interface: an unreliable datagram service, over which the transport sends its packets.
+ * udp_link.h implements it with sockets, and the tests and the simulator have their own.
+ */
+#ifndef BRAID_NIC_LINK_LINK_H
+#define BRAID_NIC_LINK_LINK_H
 
-#include <poll.h>
+#include <string.h>
 
-#include "lib/error.h"
-#include "lib/inet.h"
-#include "lib/network.h"
+#include "util/inet.h"
 
-/* Most messages then go without waiting, and two such flights fit Linux's old receive buffer. */
-#define BRAID_LINK_FIRST_WINDOW (64 * KIB)
-/* Interrupt moderation and a busy scheduler hold packets about this long on an empty network. */
-#define BRAID_LINK_JITTER MSEC
+#define BRAID_MAX_PATHS 64
 
-struct braid_fault_spec;
-struct braid_link;
-
-struct braid_link_config {
-	struct braid_host local; /* an address of this machine; port 0 takes any free one */
-	struct braid_ports ports; /* what "any" means, for that and for the paths */
-	const struct braid_subnet *allowed; /* the only peers, either way; with none, anybody */
-	size_t allowed_count;
-	const char *faults; /* such as "drop=1%,seed=7", or NULL */
-	const char *capture; /* a pcap file to add its packets to, or NULL */
+/* What the link knows about a received packet. */
+struct braid_rx_meta {
+	struct braid_ip from;
+	bool ecn_ce; /* the packet was marked Congestion Experienced */
+	uint64_t queue_delay; /* how long it waited in this host before being read, in ns */
+	/*
+	 * If this is set, the bytes are not a peer's packet. They are the start of a packet that we
+	 * sent to `to`, as quoted by an ICMP port unreachable, and may be truncated or forged. The
+	 * fields above are then zero.
+	 */
+	bool port_unreachable;
+	struct braid_sockaddr to;
 };
 
-/* Returns 0 or a negative errno. */
-int braid_link_open(const struct braid_link_config *config, struct braid_link **result,
-		    struct braid_error *error);
-void braid_link_close(struct braid_link *link);
-/* Closes the sockets and frees nothing. Only braid_link_close() may follow. */
-void braid_link_hang_up(struct braid_link *link);
-
-struct braid_network *braid_link_network(struct braid_link *link);
-
-/* Only for a link that was opened with faults, if only with "". */
-void braid_link_change_faults(struct braid_link *link, const struct braid_fault_spec *spec);
-
-typedef void braid_link_deliver(void *context, const struct braid_delivery *delivery,
-				const void *packet, size_t length);
-
 /*
- * Delivers a bounded batch of waiting packets, without blocking. Returns how many. Their
- * waits end at the start of the call, so that the caller may subtract them from its own time.
+ * What the link tells the transport about itself. The transport measures everything else. Sizes are
+ * in bytes, and times in nanoseconds.
  */
-unsigned int braid_link_receive(struct braid_link *link, uint64_t now, braid_link_deliver *deliver,
-				void *context);
+struct braid_link_attr {
+	/* Windows charge each packet its length plus this overhead. */
+	uint32_t packet_overhead;
+	uint32_t rcvbuf; /* how much all senders together may have in flight to us */
+	uint32_t initial_cwnd; /* how much a flow may send before its first ACK */
+	uint32_t burst; /* how much is cheapest to send at once, on one path */
+	uint32_t ack_interval; /* data per ACK if ACKs are expensive, or else zero */
+	uint32_t paths; /* 1 to BRAID_MAX_PATHS */
+	uint64_t base_rtt; /* the fabric's longest RTT with empty queues; zero if unknown */
+	uint64_t jitter; /* delay that the hosts add, and that is no sign of congestion */
+};
 
-/* Sends the packets that are batched, and delayed ones that are due. Call after each NIC run. */
-void braid_link_flush(struct braid_link *link, uint64_t now);
+struct braid_link {
+	struct braid_sockaddr local;
+	uint32_t max_packet; /* BRAID_MIN_PACKET to BRAID_MAX_PACKET */
+	struct braid_link_attr attr;
 
-/* Says what to sleep on, and returns when braid_link_flush() is due even so, or NEVER. */
-uint64_t braid_link_wait(const struct braid_link *link, struct pollfd *pollfd);
+	/* Returns false if the link can never send to this address, or is not allowed to. */
+	bool (*reaches)(struct braid_link *link, const struct braid_sockaddr *addr);
+	/* Returns a buffer for one packet of max_packet bytes, or NULL while the link is full. */
+	void *(*buffer)(struct braid_link *link);
+	/*
+	 * Sends the packet in the buffer that buffer() last returned. The caller may also leave a
+	 * buffer unsent. The path is below attr.paths, and selects the entropy that ECMP switches
+	 * hash. Path 0 uses the listening port as its source, and only its packets can produce a
+	 * port_unreachable report.
+	 */
+	void (*send)(struct braid_link *link, const struct braid_sockaddr *to, unsigned int path,
+		     size_t length);
+};
 
 #endif

@@ -1,121 +1,178 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-/* Gathers packets into runs, and sends all of a path's runs with one system call. */
+/* Stages packets in GSO batches, and sends all the batches of a path with one system call. */
 #include <errno.h>
 #include <netinet/in.h>
 #include <netinet/udp.h>
 
+#include "util/log.h"
 #include "nic/link/udp.h"
 
-/* What every kernel with UDP GSO takes. */
+/* Every kernel with UDP GSO accepts this many segments in one datagram. */
 #define MAX_SEGMENTS 64
 
 /* A full socket is tried again this often. */
-#define RETRY_AFTER (100 * USEC)
+#define SEND_RETRY_INTERVAL (100 * USEC)
+/* After a device refuses GSO, it is tried again this much later, as the route may change. */
+#define GSO_RETRY_INTERVAL SEC
+
+/* This payload fits the 576 bytes that every IPv4 network carries, so DF does not matter to it. */
+#define SMALL_PACKET 548
 
 _Static_assert(BRAID_MAX_PATHS <= 64, "a set of paths is one word");
 
-union segment_control {
+union gso_cmsg {
 	char bytes[CMSG_SPACE(sizeof(uint16_t))];
 	size_t alignment;
 };
 
-/* What a message's header points to. */
-struct envelope {
+/* The storage that one msghdr points to. */
+struct msg_storage {
 	struct sockaddr_storage address;
-	struct iovec vector;
-	union segment_control control;
+	struct iovec iov;
+	union gso_cmsg cmsg;
 };
 
-void udp_sender_init(struct udp_sender *sender, int fd, const struct braid_network *network,
+void udp_sender_init(struct udp_sender *sender, int fd, const struct braid_link *link,
 		     struct braid_ports range)
 {
 	int none = 0;
 
-	udp_paths_init(&sender->paths, fd, &network->local.ip, range);
-	sender->gso = !setsockopt(fd, IPPROTO_UDP, UDP_SEGMENT, &none, sizeof(none));
-	sender->max_packet = network->max_packet;
+	udp_paths_init(&sender->paths, fd, &link->local.ip, range);
+	sender->gso_from = setsockopt(fd, IPPROTO_UDP, UDP_SEGMENT, &none, sizeof(none)) ? NEVER :
+											   0;
+	sender->may_fragment = braid_is_ipv4(&link->local.ip) &&
+			       !braid_is_loopback(&link->local.ip);
+	sender->max_packet = link->max_packet;
 	sender->deadline = NEVER;
 }
 
-static void address_run(struct udp_sender *sender, const struct udp_run *run,
-			struct envelope *envelope, struct msghdr *header)
+static void fill_msghdr(struct udp_sender *sender, const struct udp_gso_batch *batch,
+			struct msg_storage *storage, struct msghdr *header)
 {
-	uint16_t segment = run->segment;
-	struct cmsghdr *control = (struct cmsghdr *)&envelope->control;
+	uint16_t segment = batch->segment;
+	struct cmsghdr *cmsg = (struct cmsghdr *)&storage->cmsg;
 
-	envelope->vector = (struct iovec){ sender->bytes + run->offset, run->length };
+	storage->iov = (struct iovec){ sender->bytes + batch->offset, batch->length };
 	*header = (struct msghdr){
-		.msg_name = &envelope->address,
-		.msg_namelen = braid_host_to_sockaddr(&run->to, &envelope->address),
-		.msg_iov = &envelope->vector,
+		.msg_name = &storage->address,
+		.msg_namelen = braid_sockaddr_to_posix(&batch->to, &storage->address),
+		.msg_iov = &storage->iov,
 		.msg_iovlen = 1,
 	};
-	if (run->length <= run->segment)
+	if (batch->length <= batch->segment)
 		return;
-	envelope->control = (union segment_control){ 0 };
-	control->cmsg_level = IPPROTO_UDP;
-	control->cmsg_type = UDP_SEGMENT;
-	control->cmsg_len = CMSG_LEN(sizeof(segment));
-	memcpy(CMSG_DATA(control), &segment, sizeof(segment));
-	header->msg_control = control;
+	storage->cmsg = (union gso_cmsg){ 0 };
+	cmsg->cmsg_level = IPPROTO_UDP;
+	cmsg->cmsg_type = UDP_SEGMENT;
+	cmsg->cmsg_len = CMSG_LEN(sizeof(segment));
+	memcpy(CMSG_DATA(cmsg), &segment, sizeof(segment));
+	header->msg_control = cmsg;
 	header->msg_controllen = CMSG_SPACE(sizeof(segment));
 }
 
 /*
- * A socket that was ever connected fails one call for each ICMP error that an earlier packet
- * drew. That packet may have been for another host, so these two try again.
+ * Returns true if a failed send should be repeated. The listener, and any socket that was ever
+ * connected, fails one call for each ICMP error that an earlier packet caused. That packet may have
+ * been for another peer, so the failure says nothing about this one. ENOBUFS is different: it means
+ * that the device's queue dropped this very packet.
  */
-static bool put_packet(int fd, const void *bytes, size_t length, const struct braid_host *to)
+static bool must_retry(struct udp_paths *paths, unsigned int path)
+{
+	if (errno == EAGAIN || errno == ENOBUFS)
+		return false;
+	paths->errors_queued |= !path;
+	return true;
+}
+
+/* Returns false if the socket is full. After any other failure the packet counts as lost. */
+static bool send_packet(struct udp_paths *paths, unsigned int path, const void *bytes,
+			size_t length, const struct braid_sockaddr *to)
 {
 	struct sockaddr_storage storage;
 	struct sockaddr *address = to ? (struct sockaddr *)&storage : NULL;
-	socklen_t size = to ? braid_host_to_sockaddr(to, &storage) : 0;
+	socklen_t size = to ? braid_sockaddr_to_posix(to, &storage) : 0;
+	ssize_t sent = sendto(paths->fds[path], bytes, length, 0, address, size);
 
-	if (sendto(fd, bytes, length, 0, address, size) >= 0)
-		return true;
-	return errno != EAGAIN &&
-	       (sendto(fd, bytes, length, 0, address, size) >= 0 || errno != EAGAIN);
+	if (sent < 0 && must_retry(paths, path))
+		sent = sendto(paths->fds[path], bytes, length, 0, address, size);
+	return sent >= 0 || errno != EAGAIN;
 }
 
-static int put_messages(int fd, struct mmsghdr *messages, unsigned int count)
+static int send_messages(struct udp_paths *paths, unsigned int path, struct mmsghdr *messages,
+			 unsigned int count)
 {
-	int sent = sendmmsg(fd, messages, count, 0);
+	int sent = sendmmsg(paths->fds[path], messages, count, 0);
 
-	return sent < 0 && errno != EAGAIN ? sendmmsg(fd, messages, count, 0) : sent;
+	if (sent < 0 && must_retry(paths, path))
+		sent = sendmmsg(paths->fds[path], messages, count, 0);
+	/* sendmmsg() does not say what error stopped it after the first message. */
+	paths->errors_queued |= !path && sent > 0 && (unsigned int)sent < count;
+	return sent;
 }
 
-/* Sends a run without GSO. Returns false, and keeps the rest, if the socket fills. */
-static bool send_singly(struct udp_sender *sender, struct udp_run *run)
+/* Sends a batch packet by packet. If the socket fills, returns false and keeps the rest. */
+static bool send_without_gso(struct udp_sender *sender, struct udp_gso_batch *batch)
 {
-	bool connected = udp_path_aim(&sender->paths, run->path, &run->to);
+	bool connected = udp_path_try_connect(&sender->paths, batch->path, &batch->to);
 
-	while (run->length) {
-		uint32_t length = min_u64(run->length, run->segment);
+	while (batch->length) {
+		uint32_t length = min_u64(batch->length, batch->segment);
 
-		if (!put_packet(sender->paths.fds[run->path], sender->bytes + run->offset, length,
-				connected ? NULL : &run->to))
+		if (!send_packet(&sender->paths, batch->path, sender->bytes + batch->offset, length,
+				 connected ? NULL : &batch->to))
 			return false;
-		run->offset += length;
-		run->length -= length;
+		batch->offset += length;
+		batch->length -= length;
 	}
 	return true;
 }
 
-/* Takes runs of one path. Returns how many are done with: none only if the socket is full. */
-static unsigned int send_runs(struct udp_sender *sender, struct udp_run **runs, unsigned int count)
+/*
+ * The transport's path MTU discovery never goes below BRAID_MIN_PACKET, but an IPv4 hop may have a
+ * smaller MTU. So packets up to that size are sent without Don't Fragment, and larger ones with it.
+ * This sets the socket for the first batches, and returns how many of them can be sent with that
+ * setting.
+ */
+static unsigned int choose_fragmenting(struct udp_sender *sender, struct udp_gso_batch **batches,
+				       unsigned int count)
 {
-	struct envelope envelopes[UDP_MAX_RUNS];
-	struct mmsghdr messages[UDP_MAX_RUNS];
-	struct udp_run *first = runs[0];
+	bool small = false, large = false;
+	unsigned int matching;
+
+	if (!sender->may_fragment)
+		return count;
+	for (matching = 0; matching < count; matching++) {
+		uint32_t segment = batches[matching]->segment;
+
+		if (segment <= SMALL_PACKET)
+			continue;
+		if (segment > BRAID_MIN_PACKET ? small : large)
+			break;
+		large = segment > BRAID_MIN_PACKET;
+		small = !large;
+	}
+	if (small || large)
+		udp_path_allow_fragments(&sender->paths, batches[0]->path, small);
+	return matching;
+}
+
+/* Sends batches of one path. Returns how many were sent or lost, or zero if the socket is full. */
+static unsigned int send_batches(struct udp_sender *sender, struct udp_gso_batch **batches,
+				 unsigned int count)
+{
+	struct msg_storage storage[UDP_MAX_GSO_BATCHES];
+	struct mmsghdr messages[UDP_MAX_GSO_BATCHES];
+	struct udp_gso_batch *first = batches[0];
 	int sent;
 
-	/* The cheapest call, for the case in which latency counts. */
+	count = choose_fragmenting(sender, batches, count);
+	/* A single packet is where latency matters, and sendto() is the cheapest call for it. */
 	if (count == 1 && first->length <= first->segment)
-		return send_singly(sender, first);
+		return send_without_gso(sender, first);
 
 	for (unsigned int i = 0; i < count; i++)
-		address_run(sender, runs[i], &envelopes[i], &messages[i].msg_hdr);
-	sent = put_messages(sender->paths.fds[first->path], messages, count);
+		fill_msghdr(sender, batches[i], &storage[i], &messages[i].msg_hdr);
+	sent = send_messages(&sender->paths, first->path, messages, count);
 	if (sent > 0)
 		return sent;
 
@@ -123,82 +180,90 @@ static unsigned int send_runs(struct udp_sender *sender, struct udp_run **runs, 
 	case EAGAIN:
 		return 0;
 	case EIO: /* the device cannot checksum segments */
-		sender->gso = false;
-		return send_singly(sender, first);
+		braid_log(BRAID_LOG_INFO, "the device refuses UDP GSO: sending packets singly");
+		sender->gso_from = sender->now + GSO_RETRY_INTERVAL;
+		return send_without_gso(sender, first);
 	case EINVAL:
-	case EMSGSIZE: /* this route's MTU is small, and only plain sends are fragmented */
-		return send_singly(sender, first);
-	default: /* no route, or a firewall: lost, as if further along the way */
+	case EMSGSIZE: /* the segments exceed the MTU, and GSO never fragments */
+		return send_without_gso(sender, first);
+	default: /* no route or address, a firewall, or a full queue: an ordinary loss */
 		return 1;
 	}
 }
 
-/* Sends a run and the later ones of its path, until the socket is full. Those that go are emptied. */
-static void send_path(struct udp_sender *sender, struct udp_run *first)
+/*
+ * Sends this batch and the later ones of its path, until the socket is full. The length of each
+ * batch that has gone is set to zero.
+ */
+static void send_path(struct udp_sender *sender, struct udp_gso_batch *first)
 {
-	struct udp_run *runs[UDP_MAX_RUNS] = { first };
+	struct udp_gso_batch *batches[UDP_MAX_GSO_BATCHES] = { first };
 	unsigned int count = 1, next = 0;
 
-	for (struct udp_run *run = first + 1; run < sender->runs + sender->run_count; run++) {
-		if (run->path == first->path)
-			runs[count++] = run;
+	for (struct udp_gso_batch *batch = first + 1; batch < sender->batches + sender->batch_count;
+	     batch++) {
+		if (batch->path == first->path)
+			batches[count++] = batch;
 	}
 	while (next < count) {
-		unsigned int done = send_runs(sender, runs + next, count - next);
+		unsigned int done = send_batches(sender, batches + next, count - next);
 
 		if (!done)
 			return;
-		udp_path_moved(&sender->paths, first->path);
+		udp_path_sent(&sender->paths, first->path);
 		for (; done && next < count; done--)
-			runs[next++]->length = 0;
+			batches[next++]->length = 0;
 	}
 }
 
-/* What a full socket refuses moves to the front, and leaves the rest of the room to other paths. */
+/*
+ * Sends all the staged batches. Those that a full socket does not accept move to the front of the
+ * staging buffer, so that other paths can go on using the rest.
+ */
 static void transmit(struct udp_sender *sender)
 {
 	unsigned int kept = 0;
 	uint64_t tried = 0;
 
 	sender->used = 0;
-	for (unsigned int i = 0; i < sender->run_count; i++) {
-		struct udp_run *run = &sender->runs[i];
+	for (unsigned int i = 0; i < sender->batch_count; i++) {
+		struct udp_gso_batch *batch = &sender->batches[i];
 
-		if (!(tried & 1ULL << run->path))
-			send_path(sender, run);
-		tried |= 1ULL << run->path;
-		if (!run->length)
+		if (!(tried & 1ULL << batch->path))
+			send_path(sender, batch);
+		tried |= 1ULL << batch->path;
+		if (!batch->length)
 			continue;
-		if (run->offset != sender->used)
-			memmove(sender->bytes + sender->used, sender->bytes + run->offset,
-				run->length);
-		run->offset = sender->used;
-		sender->used += run->length;
-		sender->runs[kept++] = *run;
+		if (batch->offset != sender->used)
+			memmove(sender->bytes + sender->used, sender->bytes + batch->offset,
+				batch->length);
+		batch->offset = sender->used;
+		sender->used += batch->length;
+		sender->batches[kept++] = *batch;
 	}
-	sender->run_count = kept;
+	sender->batch_count = kept;
 }
 
-static bool has_room(const struct udp_run *run, size_t length)
+static bool has_room(const struct udp_gso_batch *batch, size_t length)
 {
-	return run->length + length <= BRAID_MAX_PACKET &&
-	       run->length < run->segment * MAX_SEGMENTS;
+	return batch->length + length <= BRAID_MAX_PACKET &&
+	       batch->length < batch->segment * MAX_SEGMENTS;
 }
 
 static bool is_full(const struct udp_sender *sender)
 {
-	return sender->run_count == UDP_MAX_RUNS ||
+	return sender->batch_count == UDP_MAX_GSO_BATCHES ||
 	       sender->used + sender->max_packet > sizeof(sender->bytes);
 }
 
-/* A run that is as long as it can be goes at once, so that the peer works while we fill the next. */
+/* A full GSO batch is sent at once, so that the peer works on it while we fill the next. */
 static bool must_transmit(const struct udp_sender *sender)
 {
-	const struct udp_run *last;
+	const struct udp_gso_batch *last;
 
-	if (!sender->run_count)
+	if (!sender->batch_count)
 		return false;
-	last = &sender->runs[sender->run_count - 1];
+	last = &sender->batches[sender->batch_count - 1];
 	return !has_room(last, last->segment) || is_full(sender);
 }
 
@@ -207,36 +272,38 @@ void *udp_buffer(struct udp_sender *sender)
 	if (must_transmit(sender))
 		transmit(sender);
 	if (is_full(sender)) {
-		sender->refused = true;
+		sender->blocked = true;
 		return NULL;
 	}
 	return sender->bytes + sender->used;
 }
 
-static bool joins(const struct udp_run *run, const struct braid_host *to, unsigned int path,
-		  size_t length)
+static bool can_append(const struct udp_gso_batch *batch, const struct braid_sockaddr *to,
+		       unsigned int path, size_t length)
 {
-	return run->path == path && length <= run->segment && run->length % run->segment == 0 &&
-	       has_room(run, length) && braid_same_host(&run->to, to);
+	return batch->path == path && length <= batch->segment &&
+	       batch->length % batch->segment == 0 && has_room(batch, length) &&
+	       braid_sockaddr_equal(&batch->to, to);
 }
 
-void udp_send(struct udp_sender *sender, const struct braid_host *to, unsigned int path,
+void udp_send(struct udp_sender *sender, const struct braid_sockaddr *to, unsigned int path,
 	      size_t length)
 {
-	struct udp_run *next = &sender->runs[sender->run_count];
+	struct udp_gso_batch *next = &sender->batches[sender->batch_count];
 
 	path = udp_path_open(&sender->paths, path, sender->now);
-	if (sender->gso && sender->run_count && joins(next - 1, to, path, length)) {
+	if (sender->now >= sender->gso_from && sender->batch_count &&
+	    can_append(next - 1, to, path, length)) {
 		next[-1].length += length;
 	} else {
-		*next = (struct udp_run){
+		*next = (struct udp_gso_batch){
 			.to = *to,
 			.path = path,
 			.offset = sender->used,
 			.length = length,
 			.segment = length,
 		};
-		sender->run_count++;
+		sender->batch_count++;
 	}
 	sender->used += length;
 }
@@ -244,13 +311,14 @@ void udp_send(struct udp_sender *sender, const struct braid_host *to, unsigned i
 void udp_flush(struct udp_sender *sender, uint64_t now)
 {
 	sender->now = now;
+	udp_paths_restore_listener(&sender->paths, now);
 	transmit(sender);
-	for (unsigned int i = 0; i < sender->run_count; i++)
-		udp_path_full(&sender->paths, sender->runs[i].path, now);
-	/* Whoever was refused has no other way to learn that there is room. */
-	if (sender->refused && !is_full(sender))
+	for (unsigned int i = 0; i < sender->batch_count; i++)
+		udp_path_full(&sender->paths, sender->batches[i].path, now);
+	/* A blocked sender has no event to wait for, so ask to be run again at once. */
+	if (sender->blocked && !is_full(sender))
 		sender->deadline = 0;
 	else
-		sender->deadline = sender->run_count ? now + RETRY_AFTER : NEVER;
-	sender->refused = false;
+		sender->deadline = sender->batch_count ? now + SEND_RETRY_INTERVAL : NEVER;
+	sender->blocked = false;
 }

@@ -1,42 +1,60 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+/* Opens and configures the link's sockets, and divides the port range among them. */
 #include <errno.h>
 #include <netinet/ip.h>
 #include <unistd.h>
 
+#include "nic/link/guard.h"
 #include "nic/link/udp.h"
 
-/* The kernel cuts this down to net.core.rmem_max or wmem_max, and spends it only on use. */
-#define BUFFER_WISH (256 * MIB)
+/* The kernel caps this at net.core.rmem_max or wmem_max, and allocates only what is used. */
+#define REQUESTED_BUFFER_SIZE (256 * MIB)
+/* A port that the kernel finds free may still have the marker of a process that is exiting. */
+#define FREE_PORT_TRIES 8
 
 static int set_option(int fd, int level, int name, int value)
 {
 	return setsockopt(fd, level, name, &value, sizeof(value));
 }
 
-static int open_bound(struct braid_host *local, int receive_buffer, bool shared)
+/* The transport discovers each path's MTU itself (RFC 8899), so ignore the kernel's cached one. */
+static int ignore_path_mtu(int fd, int family)
+{
+	if (family == AF_INET)
+		return set_option(fd, IPPROTO_IP, IP_MTU_DISCOVER, IP_PMTUDISC_PROBE);
+	return set_option(fd, IPPROTO_IPV6, IPV6_MTU_DISCOVER, IPV6_PMTUDISC_PROBE);
+}
+
+void udp_allow_fragments(int fd, bool allowed)
+{
+	set_option(fd, IPPROTO_IP, IP_MTU_DISCOVER, allowed ? IP_PMTUDISC_OMIT : IP_PMTUDISC_PROBE);
+}
+
+static int open_bound(struct braid_sockaddr *local, int receive_buffer, bool shared)
 {
 	struct sockaddr_storage storage;
 	struct sockaddr *address = (struct sockaddr *)&storage;
-	socklen_t length = braid_host_to_sockaddr(local, &storage);
+	socklen_t length = braid_sockaddr_to_posix(local, &storage);
 	int fd = socket(storage.ss_family, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
 
 	if (fd < 0)
 		return -errno;
 	if ((shared && set_option(fd, SOL_SOCKET, SO_REUSEADDR, 1)) ||
 	    set_option(fd, SOL_SOCKET, SO_RCVBUF, receive_buffer) ||
-	    set_option(fd, SOL_SOCKET, SO_SNDBUF, BUFFER_WISH) || bind(fd, address, length) ||
+	    set_option(fd, SOL_SOCKET, SO_SNDBUF, REQUESTED_BUFFER_SIZE) ||
+	    ignore_path_mtu(fd, storage.ss_family) || bind(fd, address, length) ||
 	    getsockname(fd, address, &length)) {
 		int err = -errno;
 
 		close(fd);
 		return err;
 	}
-	/* Where this is refused, switches drop what they would have marked. */
+	/* If setting ECT(0) fails, switches only drop packets that they would have marked. */
 	if (storage.ss_family == AF_INET)
 		set_option(fd, IPPROTO_IP, IP_TOS, IPTOS_ECN_ECT0);
 	else
 		set_option(fd, IPPROTO_IPV6, IPV6_TCLASS, IPTOS_ECN_ECT0);
-	braid_host_from_sockaddr(address, local);
+	braid_sockaddr_from_posix(address, local);
 	return fd;
 }
 
@@ -46,28 +64,41 @@ unsigned int udp_source_ports(struct braid_ports range)
 		       BRAID_MAX_PATHS - 1);
 }
 
-int udp_listen(struct braid_host *local, struct braid_ports range)
+static int open_listener(struct braid_sockaddr *local, uint16_t port, int *marker)
 {
-	unsigned int last = range.last - udp_source_ports(range);
+	int fd, marked;
 
-	if (local->port || !range.first)
-		return open_bound(local, BUFFER_WISH, false);
-	for (unsigned int port = range.first; port <= last; port++) {
-		int fd;
-
-		local->port = (uint16_t)port;
-		fd = open_bound(local, BUFFER_WISH, false);
-		if (fd != -EADDRINUSE)
-			return fd;
+	local->port = port;
+	fd = open_bound(local, REQUESTED_BUFFER_SIZE, false);
+	if (fd < 0)
+		return fd;
+	marked = guard_open_marker(local);
+	if (marked < 0) {
+		close(fd);
+		return marked;
 	}
-	return -EADDRINUSE;
+	*marker = marked;
+	return fd;
 }
 
-/* All of a machine's NICs send from the same ports of a range, or a few would use it up. */
+int udp_listen(struct braid_sockaddr *local, struct braid_ports range, int *marker)
+{
+	unsigned int tries = range.first ? range.last - udp_source_ports(range) - range.first + 1 :
+					   FREE_PORT_TRIES;
+	int fd = -EADDRINUSE;
+
+	if (local->port)
+		return open_listener(local, local->port, marker);
+	for (unsigned int i = 0; i < tries && fd == -EADDRINUSE; i++)
+		fd = open_listener(local, range.first ? range.first + i : 0, marker);
+	return fd;
+}
+
+/* All the NICs of a host share the range's source ports, or a few NICs would use them all up. */
 int udp_open_source(const struct braid_ip *ip, struct braid_ports range, unsigned int path)
 {
 	unsigned int count = udp_source_ports(range);
-	struct braid_host local = { .ip = *ip };
+	struct braid_sockaddr local = { .ip = *ip };
 
 	if (!count)
 		return -EADDRINUSE;
@@ -77,10 +108,10 @@ int udp_open_source(const struct braid_ip *ip, struct braid_ports range, unsigne
 }
 
 /*
- * The kernel charges a packet up to twice its size, and gives back what has
- * been read in lumps of a quarter of the buffer.
+ * The kernel charges a packet up to twice its size. It also releases the memory of packets that
+ * have been read only in steps of a quarter of the buffer.
  */
-uint32_t udp_receive_room(int fd)
+uint32_t udp_usable_rcvbuf(int fd)
 {
 	socklen_t length = sizeof(int);
 	int size = 0;

@@ -1,62 +1,76 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+/*
+ * Updates cwnd once per round, which is about one window of acknowledged or lost frames, and paces
+ * a flow whose window is small. congestion.h defines the signals and the unit of cost.
+ */
 #include "nic/transport/congestion.h"
 
-/* Fractions are counted in these. */
-#define WHOLE 1024
-
-/* Congestion on no more of a round than this is for the choice of paths to mend. */
-#define TARGET_PRESSURE (WHOLE / 4)
-/* News is over a round old. With less damping, queues swing and flows fall out of step. */
-#define DAMPING 4
-#define DEEPEST_CUT (WHOLE / 2)
-
-/* One packet's fate is too little to cut a window by. */
-#define FEWEST_FRAMES 4
-/* Up to this much of a round may be lost to bad links, and say nothing of queues. */
-#define TOLERATED_LOSS (WHOLE / 32)
+/* Fractions are fixed-point numbers, in which this is 1. */
+#define FIXED_ONE 1024
 
 /*
- * A flow's step is of full size when its round trip is this many of the fabric's. With larger
- * steps, many small windows hold a queue where nearly all is marked, and near flows get more.
+ * If no more of a round than this is congested, cwnd is not reduced: path selection can avoid
+ * congestion that affects only a few paths.
  */
-#define STEP_ROUND_TRIPS 3
+#define TARGET_CONGESTED_FRACTION (FIXED_ONE / 4)
+/* Feedback is over a round old. With less damping, queues oscillate and flows become unequal. */
+#define DAMPING 4
+#define MAX_DECREASE (FIXED_ONE / 2)
 
-#define SMALLEST_PART 64 /* of a packet */
+/* A round that shows congestion needs this many frames, since one frame is too small a sample. */
+#define MIN_ROUND_FRAMES 4
+/* A loss rate of up to this is blamed on bad links, and does not reduce cwnd. */
+#define TOLERATED_LOSS (FIXED_ONE / 32)
 
-/* Growth is slow for this many clear rounds, then an eighth, and in the end a doubling. */
+/*
+ * The additive increase has its full size when a flow's RTT is this multiple of the fabric's. With
+ * larger steps, many small windows keep a queue so long that nearly every packet is marked, and
+ * flows with short RTTs get more than their share.
+ */
+#define FULL_STEP_RTTS 3
+
+#define MIN_CWND_DIVISOR 64 /* cwnd can fall to mss divided by this */
+
+/*
+ * cwnd grows additively for CAUTIOUS_ROUNDS clear rounds. It then grows by 1/8, 1/4 and 1/2, and
+ * from DOUBLING_ROUNDS on it doubles, as in slow start. A new flow starts by doubling.
+ */
 #define CAUTIOUS_ROUNDS 2
 #define DOUBLING_ROUNDS (CAUTIOUS_ROUNDS + 4)
-/* It stops after this many with nothing but congestion, or it would offset a small window's cuts. */
-#define MOST_FULL_ROUNDS 4
+/*
+ * After this many fully congested rounds the increase stops, because it would cancel the decreases
+ * of a small cwnd.
+ */
+#define MAX_CONGESTED_ROUNDS 4
 
-/* Below this many packets, a window's odd fraction of a packet is worth a timer. */
+/* In a window of fewer packets than this, the last fraction of a packet is used by pacing. */
 #define PACED_PACKETS 8
-#define LONGEST_PAUSE (50 * MSEC)
+#define MAX_PACING_DELAY (50 * MSEC)
 
-void congestion_init(struct congestion *congestion, const struct rtt *rtt, uint32_t packet)
+void congestion_init(struct congestion *congestion, const struct rtt *rtt, uint32_t mss)
 {
-	uint32_t first = rtt->link->first_window;
+	uint32_t initial = rtt->link->initial_cwnd;
 
 	*congestion = (struct congestion){
 		.rtt = rtt,
-		.window = first,
-		.share = first,
-		.packet = packet,
-		.allowance = first,
+		.cwnd = initial,
+		.rwnd = initial,
+		.mss = mss,
+		.send_window = initial,
 		.clear_rounds = DOUBLING_ROUNDS,
-		.round.share = first,
+		.round.rwnd = initial,
 	};
 }
 
-void congestion_count(struct congestion *congestion, enum passage passage, uint32_t cost,
+void congestion_count(struct congestion *congestion, enum cc_signal signal, uint32_t cost,
 		      uint64_t sent_at)
 {
-	struct round *round = &congestion->round;
+	struct cc_round *round = &congestion->round;
 
-	if (sent_at < congestion->cut_at)
+	if (sent_at < congestion->decreased_at)
 		return;
-	round->cost[passage] += cost;
-	round->total += cost;
+	round->cost[signal] += cost;
+	round->total_cost += cost;
 	round->frames++;
 }
 
@@ -71,172 +85,185 @@ static uint64_t square_root(uint64_t value)
 }
 
 /*
- * Slow flows gain more for their size, which is what brings flows to equal rates.
- * Where the fabric's round trip is not known, it brings them to equal windows.
+ * The increase grows with the square root of cwnd, so small windows gain more for their size and
+ * flows converge to equal windows. If the fabric's RTT is known, the increase also grows with the
+ * flow's own RTT, so that flows converge to equal rates.
  */
-static uint64_t fair_step(const struct congestion *congestion)
+static uint64_t additive_increase(const struct congestion *congestion)
 {
 	const struct rtt *rtt = congestion->rtt;
-	uint64_t window = congestion->window, packet = congestion->packet;
+	uint64_t cwnd = congestion->cwnd, mss = congestion->mss;
 
-	if (rtt->link->round_trip)
-		packet = packet * rtt->smoothed / (rtt->link->round_trip * STEP_ROUND_TRIPS);
-	return min_u64(square_root(window * packet) / 4, window);
+	if (rtt->link->base_rtt)
+		mss = mss * rtt->srtt / (rtt->link->base_rtt * FULL_STEP_RTTS);
+	return min_u64(square_root(cwnd * mss) / 4, cwnd);
 }
 
-static uint64_t growth(const struct congestion *congestion)
+static uint64_t cwnd_increase(const struct congestion *congestion)
 {
-	uint64_t step = fair_step(congestion);
+	uint64_t step = additive_increase(congestion);
 
-	if (congestion->full_rounds == MOST_FULL_ROUNDS)
+	if (congestion->congested_rounds == MAX_CONGESTED_ROUNDS)
 		return 0;
 	if (congestion->clear_rounds <= CAUTIOUS_ROUNDS)
 		return step;
-	return max_u64(step, congestion->window >> (DOUBLING_ROUNDS - congestion->clear_rounds));
+	return max_u64(step, congestion->cwnd >> (DOUBLING_ROUNDS - congestion->clear_rounds));
 }
 
-/* The part of what was heard of that had met congestion. */
-static uint64_t pressure(const struct round *round)
+/* Returns the congested fraction of the frames that reached the receiver, whole or trimmed. */
+static uint64_t congested_fraction(const struct cc_round *round)
 {
-	uint64_t congested = round->cost[PASSAGE_LATE] + round->cost[PASSAGE_MARKED] +
-			     round->cost[PASSAGE_TRIMMED];
+	uint64_t congested = round->cost[CC_DELAYED] + round->cost[CC_ECN_MARKED] +
+			     round->cost[CC_TRIMMED];
 
-	return congested ? WHOLE * congested / (round->total - round->cost[PASSAGE_LOST]) : 0;
+	return congested ? FIXED_ONE * congested / (round->total_cost - round->cost[CC_LOST]) : 0;
 }
 
-static uint64_t cut_for_loss(const struct round *round)
+/* Returns the fraction by which loss and trimming reduce cwnd. */
+static uint64_t decrease_for_loss(const struct cc_round *round)
 {
-	uint64_t loss = WHOLE * (round->cost[PASSAGE_TRIMMED] + round->cost[PASSAGE_LOST]) /
-			round->total;
+	uint64_t loss = FIXED_ONE * (round->cost[CC_TRIMMED] + round->cost[CC_LOST]) /
+			round->total_cost;
 
-	return loss > TOLERATED_LOSS ? min_u64(2 * loss, DEEPEST_CUT) : 0;
+	return loss > TOLERATED_LOSS ? min_u64(2 * loss, MAX_DECREASE) : 0;
 }
 
 /*
- * With no marks, or nothing but, only the delay says how long the queue is. Otherwise
- * marks are fairer: a flow that has never seen the queue empty misjudges its length.
+ * Returns the extra fraction by which delay reduces cwnd. If no packets are ECN-marked, or all are,
+ * only delay shows how long the queue is. Otherwise ECN is the fairer signal, because a flow that
+ * has never seen the queue empty overestimates its base RTT.
  */
-static uint64_t cut_for_delay(const struct congestion *congestion)
+static uint64_t decrease_for_delay(const struct congestion *congestion)
 {
 	const struct rtt *rtt = congestion->rtt;
-	uint64_t time = min_u64(rtt->latest, rtt->smoothed);
-	uint64_t wanted = rtt->base + rtt_delay_target(rtt);
+	uint64_t time = min_u64(rtt->latest, rtt->srtt);
+	uint64_t target = rtt->base + rtt_delay_target(rtt);
 
-	if (congestion->round.cost[PASSAGE_MARKED] && congestion->full_rounds < 2)
+	if (congestion->round.cost[CC_ECN_MARKED] && congestion->congested_rounds < 2)
 		return 0;
-	return time > wanted ? WHOLE * (time - wanted) / time / 2 : 0;
+	return time > target ? FIXED_ONE * (time - target) / time / 2 : 0;
 }
 
-static bool is_clear(const struct round *round)
+static bool is_clear(const struct cc_round *round)
 {
-	return !round->doubtful && !cut_for_loss(round) &&
-	       8 * (round->cost[PASSAGE_CLEAR] + round->cost[PASSAGE_LOST]) >= 7 * round->total;
+	return !round->suspected_loss && !decrease_for_loss(round) &&
+	       8 * (round->cost[CC_CLEAR] + round->cost[CC_LOST]) >= 7 * round->total_cost;
 }
 
-/* Loss alone may be a bad link, and delay alone a longer route. A pause would cure neither. */
-static uint64_t smallest_window(const struct congestion *congestion)
+/*
+ * Loss alone may be due to a bad link, and delay alone to a longer route. A window of less than one
+ * packet would help with neither, so it needs firmer evidence of congestion.
+ */
+static uint64_t min_cwnd(const struct congestion *congestion)
 {
 	const uint64_t *cost = congestion->round.cost;
 
-	if (cost[PASSAGE_MARKED] || cost[PASSAGE_TRIMMED] ||
-	    (cost[PASSAGE_LATE] && cost[PASSAGE_LOST]))
-		return congestion->packet / SMALLEST_PART;
-	return (cost[PASSAGE_LATE] ? 1 : 2) * (uint64_t)congestion->packet;
+	if (cost[CC_ECN_MARKED] || cost[CC_TRIMMED] || (cost[CC_DELAYED] && cost[CC_LOST]))
+		return congestion->mss / MIN_CWND_DIVISOR;
+	return (cost[CC_DELAYED] ? 1 : 2) * (uint64_t)congestion->mss;
 }
 
 /*
- * Pressure that is off its target moves the window alike in either direction.
- * Otherwise chance, which is greater in few packets, would count against small windows.
+ * cwnd moves in proportion to the congested fraction's distance from its target, up as well as
+ * down. If it moved only down, sampling noise would penalise small windows, whose rounds have few
+ * packets.
  */
-static uint64_t next_window(const struct congestion *congestion)
+static uint64_t next_cwnd(const struct congestion *congestion)
 {
-	const struct round *round = &congestion->round;
-	uint64_t window = congestion->window, felt = pressure(round);
-	uint64_t spare = window - min_u64(window, smallest_window(congestion));
-	uint64_t cut = window * cut_for_loss(round) / WHOLE;
-	uint64_t gain = growth(congestion);
+	const struct cc_round *round = &congestion->round;
+	uint64_t cwnd = congestion->cwnd, fraction = congested_fraction(round);
+	uint64_t max_decrease = cwnd - min_u64(cwnd, min_cwnd(congestion));
+	uint64_t decrease = cwnd * decrease_for_loss(round) / FIXED_ONE;
+	uint64_t increase = cwnd_increase(congestion);
 
-	if (felt > TARGET_PRESSURE) {
-		uint64_t part = (felt - TARGET_PRESSURE) / DAMPING + cut_for_delay(congestion);
+	if (fraction > TARGET_CONGESTED_FRACTION) {
+		uint64_t part = (fraction - TARGET_CONGESTED_FRACTION) / DAMPING +
+				decrease_for_delay(congestion);
 
-		cut = max_u64(cut, window * min_u64(part, DEEPEST_CUT) / WHOLE);
-	} else if (felt && !cut) {
-		gain += window * (TARGET_PRESSURE - felt) / DAMPING / WHOLE;
+		decrease = max_u64(decrease, cwnd * min_u64(part, MAX_DECREASE) / FIXED_ONE);
+	} else if (fraction && !decrease) {
+		increase += cwnd * (TARGET_CONGESTED_FRACTION - fraction) / DAMPING / FIXED_ONE;
 	}
 
-	/* The receiver has found the cause, and to answer it twice would starve the flow. */
-	if (congestion->share < round->share - round->share / 8)
-		cut = 0;
-	return window + (round->limited ? gain : 0) - min_u64(cut, spare);
+	/* The receiver has just shrunk rwnd. Reducing cwnd as well would starve the flow. */
+	if (congestion->rwnd < round->rwnd - round->rwnd / 8)
+		decrease = 0;
+	return cwnd + (round->cwnd_limited ? increase : 0) - min_u64(decrease, max_decrease);
 }
 
 static void end_round(struct congestion *congestion, uint64_t now)
 {
-	uint64_t ceiling = max_u64(congestion->share, congestion->rtt->link->first_window);
-	uint64_t window;
+	uint64_t ceiling = max_u64(congestion->rwnd, congestion->rtt->link->initial_cwnd);
+	uint64_t cwnd;
 
 	if (is_clear(&congestion->round))
 		congestion->clear_rounds += congestion->clear_rounds < DOUBLING_ROUNDS;
 	else
 		congestion->clear_rounds = 0;
-	if (pressure(&congestion->round) == WHOLE)
-		congestion->full_rounds += congestion->full_rounds < MOST_FULL_ROUNDS;
+	if (congested_fraction(&congestion->round) == FIXED_ONE)
+		congestion->congested_rounds += congestion->congested_rounds < MAX_CONGESTED_ROUNDS;
 	else
-		congestion->full_rounds = 0;
+		congestion->congested_rounds = 0;
 
-	window = next_window(congestion);
-	/* A deep cut is given time to show. */
-	if (window < congestion->window - congestion->window / 8)
-		congestion->cut_at = now;
-	congestion->window = (uint32_t)min_u64(window, ceiling);
-	congestion->round = (struct round){ .share = congestion->share };
+	cwnd = next_cwnd(congestion);
+	/* After a large decrease, ignore the frames that were sent under the old cwnd. */
+	if (cwnd < congestion->cwnd - congestion->cwnd / 8)
+		congestion->decreased_at = now;
+	congestion->cwnd = (uint32_t)min_u64(cwnd, ceiling);
+	congestion->round = (struct cc_round){ .rwnd = congestion->rwnd };
 }
 
-/* The room is sized for far peers, so a near one would take more than its part with a full share. */
-static uint64_t usable_share(const struct congestion *congestion)
+/*
+ * The receiver sizes its buffer for the fabric's longest RTT. When senders share that buffer, one
+ * with a shorter RTT would get a higher rate from the same rwnd, so it scales its rwnd down.
+ */
+static uint64_t usable_rwnd(const struct congestion *congestion)
 {
 	const struct rtt *rtt = congestion->rtt;
-	uint64_t far = rtt->link->round_trip * 11 / 8;
+	uint64_t far_rtt = rtt->link->base_rtt * 11 / 8;
 
-	if (congestion->share >= rtt->link->first_window || rtt->smoothed >= far)
-		return congestion->share;
-	return congestion->share * rtt->smoothed / far;
+	if (congestion->rwnd >= rtt->link->initial_cwnd || rtt->srtt >= far_rtt)
+		return congestion->rwnd;
+	return congestion->rwnd * rtt->srtt / far_rtt;
 }
 
-void congestion_update(struct congestion *congestion, uint32_t share, uint64_t now)
+void congestion_update(struct congestion *congestion, uint32_t rwnd, uint64_t now)
 {
-	const struct round *round = &congestion->round;
+	const struct cc_round *round = &congestion->round;
 
-	congestion->share = share;
-	if (round->total && round->total >= min_u64(congestion->window, share) &&
-	    (round->frames >= FEWEST_FRAMES || is_clear(round)))
+	congestion->rwnd = rwnd;
+	if (round->total_cost && round->total_cost >= min_u64(congestion->cwnd, rwnd) &&
+	    (round->frames >= MIN_ROUND_FRAMES || is_clear(round)))
 		end_round(congestion, now);
-	congestion->allowance =
-		(uint32_t)max_u64(min_u64(congestion->window, usable_share(congestion)), 1);
+	congestion->send_window =
+		(uint32_t)max_u64(min_u64(congestion->cwnd, usable_rwnd(congestion)), 1);
 }
 
-static uint64_t pause_before(const struct congestion *congestion, uint32_t cost)
+static uint64_t pacing_delay(const struct congestion *congestion, uint32_t cost)
 {
 	const struct rtt *rtt = congestion->rtt;
-	uint64_t pause = min_u64(rtt->latest, rtt->smoothed) * cost / congestion->allowance;
+	uint64_t delay = min_u64(rtt->latest, rtt->srtt) * cost / congestion->send_window;
 
-	/* From half to one and a half times, or senders that started together would stay so. */
-	if (cost > congestion->allowance)
-		pause = pause / 2 + pause * congestion->dither / UINT8_MAX;
-	return min_u64(pause, LONGEST_PAUSE);
+	/* Vary the delay by 50% either way, or senders that started together stay synchronised. */
+	if (cost > congestion->send_window)
+		delay = delay / 2 + delay * congestion->dither / UINT8_MAX;
+	return min_u64(delay, MAX_PACING_DELAY);
 }
 
 uint64_t congestion_send_time(struct congestion *congestion, uint32_t in_flight, uint32_t cost)
 {
 	const struct rtt *rtt = congestion->rtt;
-	uint32_t allowance = congestion->allowance;
+	uint32_t send_window = congestion->send_window;
 
-	if (in_flight + cost <= allowance)
+	if (in_flight + cost <= send_window)
 		return 0;
-	congestion->round.limited = true;
-	/* A host cannot keep to pauses that are shorter than its jitter. */
-	if (in_flight && (in_flight >= allowance || allowance / PACED_PACKETS >= cost ||
-			  rtt->smoothed < rtt->link->jitter))
+	congestion->round.cwnd_limited = true;
+	/*
+	 * Wait for an ACK if the window is full, or is so large that a fraction of a packet does
+	 * not matter, or if the pacing delay would be shorter than the host's jitter.
+	 */
+	if (in_flight && (in_flight >= send_window || send_window / PACED_PACKETS >= cost ||
+			  rtt->srtt < rtt->link->jitter))
 		return NEVER;
-	return congestion->sent_at + pause_before(congestion, cost);
+	return congestion->sent_at + pacing_delay(congestion, cost);
 }

@@ -1,58 +1,61 @@
 /* SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause */
 /*
- * How much a flow may send: the smaller of the share that its receiver gives it,
- * and a window that follows the network's queues. Documentation/congestion.md
- * explains both. Amounts are costs, as struct braid_link_traits defines them.
+ * Congestion control and pacing. A flow may have in flight the smaller of the receiver's window
+ * (rwnd) and its own congestion window (cwnd). The cwnd reacts to ECN, delay, packet trimming and
+ * loss; Documentation/internals/congestion.md gives an overview.
+ *
+ * Windows are measured in cost, which is a packet's length plus the link's per-packet overhead.
  */
-#ifndef BRAID_TRANSPORT_CONGESTION_H
-#define BRAID_TRANSPORT_CONGESTION_H
+#ifndef BRAID_NIC_TRANSPORT_CONGESTION_H
+#define BRAID_NIC_TRANSPORT_CONGESTION_H
 
 #include "nic/transport/rtt.h"
 
-/* What a frame met on its way, from best to worst. */
-enum passage {
-	PASSAGE_CLEAR,
-	PASSAGE_QUEUED, /* for less than the delay target, or for an unknown time */
-	PASSAGE_LATE, /* by more than that; this and the next two are congestion */
-	PASSAGE_MARKED,
-	PASSAGE_TRIMMED,
-	PASSAGE_LOST,
-	PASSAGES,
+/* What happened to a frame in the network. DELAYED, ECN_MARKED and TRIMMED count as congested. */
+enum cc_signal {
+	CC_CLEAR, /* queued for at most a quarter of the delay target */
+	CC_QUEUED, /* queued for at most the delay target, or for an unknown time */
+	CC_DELAYED, /* queued for longer than the delay target */
+	CC_ECN_MARKED,
+	CC_TRIMMED,
+	CC_LOST,
+	CC_SIGNALS,
 };
 
-/* About a window's worth of news, after which the window is reconsidered. */
-struct round {
-	uint64_t cost[PASSAGES];
-	uint64_t total;
+/* The signals from about one window of frames. The cwnd changes once, at the end of each round. */
+struct cc_round {
+	uint64_t cost[CC_SIGNALS];
+	uint64_t total_cost;
 	uint32_t frames;
-	uint32_t share; /* at its start */
-	bool doubtful; /* frames were missing that it was too soon to call lost */
-	bool limited; /* the flow had more than it could send */
+	uint32_t rwnd; /* at the start of the round */
+	/* Many frames were late, but not yet late enough to be declared lost. */
+	bool suspected_loss;
+	bool cwnd_limited; /* the window kept the flow from sending */
 };
 
 struct congestion {
 	const struct rtt *rtt;
-	uint32_t window;
-	uint32_t share;
-	uint32_t packet; /* the cost of a full one */
-	uint32_t allowance; /* what may be in flight, all things considered */
-	uint8_t clear_rounds; /* in a row */
-	uint8_t full_rounds; /* likewise, in which every frame met congestion */
-	uint64_t cut_at; /* frames sent before this say nothing of the present window */
-	struct round round;
+	uint32_t cwnd;
+	uint32_t rwnd;
+	uint32_t mss; /* the cost of a full-sized packet */
+	uint32_t send_window; /* the effective window, from cwnd and rwnd */
+	uint8_t clear_rounds; /* consecutive rounds with almost no queueing or loss */
+	uint8_t congested_rounds; /* consecutive rounds in which every frame was congested */
+	uint64_t decreased_at; /* the last large decrease; frames sent earlier are not counted */
+	struct cc_round round;
 
-	uint64_t sent_at; /* the last frame */
-	uint8_t dither; /* random, and drawn for each packet */
+	uint64_t sent_at; /* when the last frame was sent */
+	uint8_t dither; /* randomises the pacing delay; drawn anew for each packet */
 };
 
-void congestion_init(struct congestion *congestion, const struct rtt *rtt, uint32_t packet);
-/* For each frame whose fate an acknowledgement reveals. */
-void congestion_count(struct congestion *congestion, enum passage passage, uint32_t cost,
+void congestion_init(struct congestion *congestion, const struct rtt *rtt, uint32_t mss);
+/* Adds a frame to the current round, when an ACK shows that it arrived or was lost. */
+void congestion_count(struct congestion *congestion, enum cc_signal signal, uint32_t cost,
 		      uint64_t sent_at);
-/* After the last of them. */
-void congestion_update(struct congestion *congestion, uint32_t share, uint64_t now);
+/* Called at the end of each ACK. Takes the ACK's rwnd, and ends the round if it is complete. */
+void congestion_update(struct congestion *congestion, uint32_t rwnd, uint64_t now);
 
-/* When a packet of this cost may go: zero for at once, or NEVER until more is acknowledged. */
+/* Returns when a packet of this cost may be sent: zero for now, or NEVER to wait for an ACK. */
 uint64_t congestion_send_time(struct congestion *congestion, uint32_t in_flight, uint32_t cost);
 
 #endif

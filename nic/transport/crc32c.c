@@ -1,21 +1,30 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+/*
+ * CRC-32C by a byte table, by the CRC instructions of x86-64 and arm64, and by folding with
+ * VPCLMULQDQ. Braid does not use ISA-L, because this code was measured to be as fast (see
+ * Documentation/performance.md) and the provider should link few libraries.
+ */
 #include "nic/transport/crc32c.h"
 
 #include <string.h>
 
 #ifdef __x86_64__
 #include <immintrin.h>
+#elif defined(__aarch64__)
+#include <endian.h>
+#include <sys/auxv.h>
 #endif
 
-/* Bit-reflected, like every remainder here: the top bit is the coefficient of x^0. */
+/* The polynomial and all remainders are bit-reflected: the top bit is the coefficient of x^0. */
 #define POLYNOMIAL 0x82f63b78U
 
 static uint32_t byte_remainders[256];
 
-/* Those that this processor has, from the slowest to the fastest. */
-static uint32_t (*methods[4])(uint32_t crc, const uint8_t *data, size_t length);
+/* The implementations that this CPU supports, from the slowest to the fastest. */
+static uint32_t (*implementations[4])(uint32_t crc, const uint8_t *data, size_t length);
 static unsigned int fastest;
 
+/* Returns remainder * x^power, modulo the polynomial. */
 static uint32_t times_x_to_the(uint32_t remainder, unsigned int power)
 {
 	while (power--)
@@ -23,7 +32,7 @@ static uint32_t times_x_to_the(uint32_t remainder, unsigned int power)
 	return remainder;
 }
 
-static uint32_t update_by_table(uint32_t crc, const uint8_t *data, size_t length)
+static uint32_t update_table(uint32_t crc, const uint8_t *data, size_t length)
 {
 	for (size_t i = 0; i < length; i++)
 		crc = (crc >> 8) ^ byte_remainders[(crc ^ data[i]) & 0xff];
@@ -32,8 +41,8 @@ static uint32_t update_by_table(uint32_t crc, const uint8_t *data, size_t length
 
 #ifdef __x86_64__
 
-__attribute__((target("sse4.2"))) static uint32_t update_by_words(uint32_t crc, const uint8_t *data,
-								  size_t length)
+__attribute__((target("sse4.2"))) static uint32_t update_sse42(uint32_t crc, const uint8_t *data,
+							       size_t length)
 {
 	for (; length >= 8; data += 8, length -= 8) {
 		uint64_t word;
@@ -47,24 +56,25 @@ __attribute__((target("sse4.2"))) static uint32_t update_by_words(uint32_t crc, 
 }
 
 /*
- * Sixteen bytes can be moved any distance towards the end of the message, with
- * no change to its CRC, by two carry-less multiplications. Folding does that
- * to four vectors at a time, until only one is left for the CRC instruction.
+ * Folding: two carry-less multiplications move 16 bytes any distance towards the end of the message
+ * without changing its CRC. The loops fold four vectors at a time onto the data that follows, until
+ * one vector is left for the CRC instruction.
  */
 #define VECTOR 64UL
 #define STRIDE (4 * VECTOR)
-#define FOLDING __attribute__((target("avx512f,vpclmulqdq,sse4.2")))
-#define HALVING __attribute__((target("avx2,vpclmulqdq,sse4.2")))
+#define TARGET_AVX512 __attribute__((target("avx512f,vpclmulqdq,sse4.2")))
+#define TARGET_AVX2 __attribute__((target("avx2,vpclmulqdq,sse4.2")))
 
 static __m128i by_stride, by_vector;
 
+/* Returns the two multipliers that move data forwards by this many bytes. */
 static __m128i fold_factors(unsigned int bytes)
 {
 	return _mm_set_epi64x(times_x_to_the(1U << 31, bytes * 8 - 33),
 			      times_x_to_the(1U << 31, bytes * 8 + 31));
 }
 
-FOLDING static __m512i fold(__m512i earlier, __m128i factors, __m512i later)
+TARGET_AVX512 static __m512i fold(__m512i earlier, __m128i factors, __m512i later)
 {
 	__m512i wide = _mm512_broadcast_i32x4(factors);
 
@@ -72,13 +82,13 @@ FOLDING static __m512i fold(__m512i earlier, __m128i factors, __m512i later)
 	       _mm512_clmulepi64_epi128(earlier, wide, 0x11) ^ later;
 }
 
-FOLDING static uint32_t update_by_folding(uint32_t crc, const uint8_t *data, size_t length)
+TARGET_AVX512 static uint32_t update_avx512(uint32_t crc, const uint8_t *data, size_t length)
 {
 	uint8_t rest[VECTOR];
 	__m512i a, b, c, d;
 
 	if (length < STRIDE)
-		return update_by_words(crc, data, length);
+		return update_sse42(crc, data, length);
 
 	a = _mm512_loadu_si512(data) ^ _mm512_maskz_set1_epi32(1, (int)crc);
 	b = _mm512_loadu_si512(data + VECTOR);
@@ -91,14 +101,15 @@ FOLDING static uint32_t update_by_folding(uint32_t crc, const uint8_t *data, siz
 		d = fold(d, by_stride, _mm512_loadu_si512(data + 3 * VECTOR));
 	}
 	_mm512_storeu_si512(rest, fold(fold(fold(a, by_vector, b), by_vector, c), by_vector, d));
-	return update_by_words(update_by_words(0, rest, VECTOR), data, length);
+	return update_sse42(update_sse42(0, rest, VECTOR), data, length);
 }
 
 /*
- * With vectors of half the width, the CRC instruction keeps pace with the multiplier.
- * It moves the first half of each 64 bytes onto the second, and only that is folded.
+ * With 256-bit vectors, the CRC instruction is as fast as the multiplier, so the two share the
+ * work. The CRC instruction reduces the first half of each 64 bytes into the second half, and only
+ * the second half is folded.
  */
-HALVING static inline __m256i halve(uint64_t crc, const uint8_t *data)
+TARGET_AVX2 static inline __m256i halve(uint64_t crc, const uint8_t *data)
 {
 	uint64_t words[4];
 
@@ -109,7 +120,7 @@ HALVING static inline __m256i halve(uint64_t crc, const uint8_t *data)
 	       _mm256_zextsi128_si256(_mm_cvtsi32_si128((int)crc));
 }
 
-HALVING static inline __m256i fold_half(__m256i earlier, __m128i factors, __m256i later)
+TARGET_AVX2 static inline __m256i fold_half(__m256i earlier, __m128i factors, __m256i later)
 {
 	__m256i wide = _mm256_broadcastsi128_si256(factors);
 
@@ -117,13 +128,13 @@ HALVING static inline __m256i fold_half(__m256i earlier, __m128i factors, __m256
 	       _mm256_clmulepi64_epi128(earlier, wide, 0x11) ^ later;
 }
 
-HALVING static uint32_t update_by_halving(uint32_t crc, const uint8_t *data, size_t length)
+TARGET_AVX2 static uint32_t update_avx2(uint32_t crc, const uint8_t *data, size_t length)
 {
 	uint8_t rest[VECTOR / 2];
 	__m256i a, b, c, d;
 
 	if (length < STRIDE)
-		return update_by_words(crc, data, length);
+		return update_sse42(crc, data, length);
 
 	a = halve(crc, data);
 	b = halve(0, data + VECTOR);
@@ -139,7 +150,7 @@ HALVING static uint32_t update_by_halving(uint32_t crc, const uint8_t *data, siz
 	for (; length >= VECTOR; data += VECTOR, length -= VECTOR)
 		a = fold_half(a, by_vector, halve(0, data));
 	_mm256_storeu_si256((void *)rest, a);
-	return update_by_words(update_by_words(0, rest, sizeof(rest)), data, length);
+	return update_sse42(update_sse42(0, rest, sizeof(rest)), data, length);
 }
 
 static void choose_instructions(void)
@@ -148,11 +159,35 @@ static void choose_instructions(void)
 	by_stride = fold_factors(STRIDE);
 	by_vector = fold_factors(VECTOR);
 	if (__builtin_cpu_supports("sse4.2"))
-		methods[++fastest] = update_by_words;
+		implementations[++fastest] = update_sse42;
 	if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("vpclmulqdq"))
-		methods[++fastest] = update_by_halving;
+		implementations[++fastest] = update_avx2;
 	if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("vpclmulqdq"))
-		methods[++fastest] = update_by_folding;
+		implementations[++fastest] = update_avx512;
+}
+
+#elif defined(__aarch64__)
+
+/* This uses assembly because GCC and clang enable the intrinsics of one function differently. */
+static uint32_t update_armv8(uint32_t crc, const uint8_t *data, size_t length)
+{
+	for (; length >= 8; data += 8, length -= 8) {
+		uint64_t word;
+
+		memcpy(&word, data, sizeof(word));
+		asm(".arch_extension crc\n\tcrc32cx %w0, %w0, %x1"
+		    : "+r"(crc)
+		    : "r"(le64toh(word)));
+	}
+	for (; length; data++, length--)
+		asm(".arch_extension crc\n\tcrc32cb %w0, %w0, %w1" : "+r"(crc) : "r"(*data));
+	return crc;
+}
+
+static void choose_instructions(void)
+{
+	if (getauxval(AT_HWCAP) & HWCAP_CRC32)
+		implementations[++fastest] = update_armv8;
 }
 
 #endif
@@ -161,8 +196,8 @@ __attribute__((constructor)) static void prepare(void)
 {
 	for (uint32_t byte = 0; byte < ARRAY_SIZE(byte_remainders); byte++)
 		byte_remainders[byte] = times_x_to_the(byte, 8);
-	methods[0] = update_by_table;
-#ifdef __x86_64__
+	implementations[0] = update_table;
+#if defined(__x86_64__) || defined(__aarch64__)
 	choose_instructions();
 #endif
 }
@@ -172,12 +207,12 @@ uint32_t braid_crc32c(const void *data, size_t length)
 	return braid_crc32c_by(fastest, data, length);
 }
 
-unsigned int braid_crc32c_methods(void)
+unsigned int braid_crc32c_implementations(void)
 {
 	return fastest + 1;
 }
 
-uint32_t braid_crc32c_by(unsigned int method, const void *data, size_t length)
+uint32_t braid_crc32c_by(unsigned int implementation, const void *data, size_t length)
 {
-	return ~methods[method](~0U, data, length);
+	return ~implementations[implementation](~0U, data, length);
 }

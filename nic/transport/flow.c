@@ -1,160 +1,165 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-/* The lives of flows and of their messages. */
+/*
+ * Creates and frees flows, submits and completes their messages, and runs each flow's timer. A flow
+ * is all that this NIC sends to one peer, and its UNA is its oldest unacknowledged PSN.
+ */
 #include "nic/transport/flow.h"
 
 #include <stdlib.h>
 
-/* Just short of where the wire's 32 bits wrap, so that every flow soon crosses it. */
+/* Sequence numbers start just below 2^32, so that every flow exercises the wrap early. */
 #define FIRST_PSN (UINT32_MAX - 200ULL)
-#define FIRST_SERIAL (UINT32_MAX - 100U)
+#define FIRST_PKT_NUM (UINT32_MAX - 100U)
 
-#define RETIRE_TIME (60 * SEC)
+/* A flow that has been idle for this long is freed, unless it keeps a firewall open. */
+#define FLOW_EXPIRY_TIME (60 * SEC)
 
-/* They outlive their senders' queues, so nothing above bounds them. */
-#define MOST_ABANDONS 65536
+/* WIRE_ABORT messages outlive the QPs that caused them, so they need a limit of their own. */
+#define MAX_ABORTS 65536
 
-/* So many losses of one frame, each shown by a short packet that did arrive, are no accident. */
-#define TELLING_LOSSES 3
+static void flow_timer_expired(struct timer *timer);
 
-static void flow_fire(struct timer *timer);
-static void flow_retire(struct flow *flow);
-
-struct flow *flow_find(struct braid_transport *transport, const struct braid_host *host)
+struct flow *flow_find(struct braid_transport *transport, const struct braid_sockaddr *addr)
 {
-	uint64_t hash = hash_host(transport, host);
+	uint64_t hash = hash_addr(transport, addr);
 
-	hash_for_each_match(link, &transport->flows_by_host, hash) {
-		struct flow *flow = container_of(link, struct flow, by_host);
+	hash_for_each_match(node, &transport->flow_table, hash) {
+		struct flow *flow = container_of(node, struct flow, node);
 
-		if (braid_same_host(&flow->host, host))
+		if (braid_sockaddr_equal(&flow->addr, addr))
 			return flow;
 	}
 	return NULL;
 }
 
-static struct flow *flow_create(struct braid_transport *transport, const struct braid_host *host)
+static struct flow *flow_create(struct braid_transport *transport,
+				const struct braid_sockaddr *addr)
 {
 	struct flow *flow;
 
-	/* The quotas leave one idle. */
-	if (transport->flows_by_host.count >= BRAID_MAX_PEERS)
-		flow_retire(container_of(transport->idle.next, struct flow, in_idle));
+	/*
+	 * The tenants' quotas keep busy flows below the limit, so an idle flow always exists here.
+	 */
+	if (transport->flow_table.count >= BRAID_MAX_PEERS)
+		flow_free(container_of(transport->idle.next, struct flow, idle_entry));
 	flow = malloc(sizeof(*flow));
 	if (!flow)
 		return NULL;
 	*flow = (struct flow){
 		.transport = transport,
 		.tenant = transport->tenants,
-		.host = *host,
+		.addr = *addr,
 		.id = transport->callbacks->random(transport->user) | 1,
-		.floor = FIRST_PSN,
+		.una_psn = FIRST_PSN,
 		.next_psn = FIRST_PSN,
-		.told_floor = FIRST_PSN,
-		.next_serial = FIRST_SERIAL,
+		.sent_una = FIRST_PSN,
+		.next_pkt_num = FIRST_PKT_NUM,
 		.active_at = transport->now,
 		.expiry_check_at = NEVER,
 	};
-	list_init(&flow->in_ready);
+	pmtu_init(&flow->pmtu, transport->link->max_packet, flow->next_pkt_num);
+	list_init(&flow->ready_entry);
 	list_init(&flow->messages);
-	list_init(&flow->brief);
-	list_init(&flow->bulk);
-	list_init(&flow->lanes);
-	timer_init(&flow->timer, flow_fire);
-	list_append(&transport->flows, &flow->in_transport);
-	list_append(&transport->idle, &flow->in_idle);
-	hash_insert(&transport->flows_by_host, &flow->by_host, hash_host(transport, host));
+	list_init(&flow->small_q);
+	list_init(&flow->large_q);
+	list_init(&flow->rnr_queues);
+	timer_init(&flow->timer, flow_timer_expired);
+	list_append(&transport->flows, &flow->entry);
+	list_append(&transport->idle, &flow->idle_entry);
+	hash_insert(&transport->flow_table, &flow->node, hash_addr(transport, addr));
 	transport->counters.live_peers++;
 	return flow;
 }
 
-bool flow_rouse(struct flow *flow)
+bool flow_activate(struct flow *flow)
 {
 	struct braid_transport *transport = flow->transport;
-	const struct braid_network *network = transport->network;
-	struct flight *flight;
+	const struct braid_link *link = transport->link;
+	struct tx_state *tx;
 
-	if (flow->flight)
+	if (flow->tx)
 		return true;
-	/* Also retires a new flow that gets no flight. */
-	flow_fire_by(flow, transport->now + IDLE_TIME);
-	flight = calloc(1, sizeof(*flight));
-	if (!flight)
+	/* Arm the timer first, so that a new flow is freed even if the allocation fails. */
+	flow_arm_timer(flow, transport->now + IDLE_TIME);
+	tx = calloc(1, sizeof(*tx));
+	if (!tx)
 		return false;
-	flight->recovery.arrived_serial = flow->next_serial - 1;
-	rtt_init(&flight->rtt, &network->traits);
-	congestion_init(&flight->congestion, &flight->rtt,
-			network->max_packet + network->traits.packet_overhead);
-	paths_init(&flight->paths, &flight->rtt, seeded_random(&transport->random));
-	flight->paced_until = NEVER;
-	flow->flight = flight;
+	tx->recovery.largest_acked = flow->next_pkt_num - 1;
+	rtt_init(&tx->rtt, &link->attr);
+	congestion_init(&tx->congestion, &tx->rtt, link->max_packet + link->attr.packet_overhead);
+	paths_init(&tx->paths, &tx->rtt, seeded_random(&transport->random));
+	list_init(&tx->segments);
+	tx->paced_until = NEVER;
+	flow->tx = tx;
 	return true;
 }
 
-static void free_flight(struct flow *flow)
+static void flow_deactivate(struct flow *flow)
 {
-	flow_sleep(flow);
-	if (flow->flight)
-		free(flow->flight->frames);
-	free(flow->flight);
-	flow->flight = NULL;
+	flow_deschedule(flow);
+	if (flow->tx)
+		free(flow->tx->frames);
+	free(flow->tx);
+	flow->tx = NULL;
 }
 
-/* It must have no message. */
-static void flow_retire(struct flow *flow)
+void flow_free(struct flow *flow)
 {
 	struct braid_transport *transport = flow->transport;
 
 	transport->counters.live_peers--;
-	hash_remove(&transport->flows_by_host, &flow->by_host);
-	list_remove(&flow->in_transport);
-	list_remove(&flow->in_idle);
+	hash_remove(&transport->flow_table, &flow->node);
+	list_remove(&flow->entry);
+	list_remove(&flow->idle_entry);
 	timer_cancel(&transport->timers, &flow->timer);
-	free_flight(flow);
+	flow_deactivate(flow);
 	free(flow);
 }
 
 void flow_destroy(struct flow *flow)
 {
-	/* Only the transport's own messages can be left. */
-	list_for_each(struct braid_message, message, &flow->messages, in_flow)
-		message_end(message, WIRE_ABORTED);
-	flow_retire(flow);
+	/* The caller has cancelled its messages, so only WIRE_ABORT messages can be left. */
+	list_for_each(struct braid_message, message, &flow->messages, flow_entry)
+		message_complete(message, TRANSPORT_ABORTED);
+	flow_free(flow);
 }
 
 void flow_enqueue(struct flow *flow, struct braid_message *message)
 {
-	rota_add(flow_rota(flow, message), message);
-	flow_wake(flow);
+	rr_add(flow_rr_queue(flow, message), message);
+	flow_schedule(flow);
 }
 
-void flow_tell_floor(struct flow *flow)
+void flow_send_una(struct flow *flow)
 {
-	if (flow->told_floor != flow->floor && flow_rouse(flow)) {
-		flow->owes_floor = true;
-		flow_wake(flow);
+	if (flow->sent_una != flow->una_psn && flow_activate(flow)) {
+		flow->una_pending = true;
+		flow_schedule(flow);
 	}
 }
 
 static void flow_add(struct flow *flow, struct braid_message *message)
 {
-	uint64_t now = flow->transport->now;
+	uint64_t first_check = min_u64(message->timeout, BRAID_SILENCE_WARNING);
 
 	message->flow = flow;
-	message->submitted = now;
+	message->submitted = transport_uptime(flow->transport);
+	message->first_pkt_num = flow->next_pkt_num;
+	message->warned = false;
 	message->first_psn = 0;
-	message->cut = 0;
-	message->unsettled = 0;
+	message->segmented = 0;
+	message->outstanding = 0;
 	message->has_slot = false;
-	list_init(&message->in_queue);
-	list_init(&message->in_rota);
+	list_init(&message->queue_entry);
+	list_init(&message->rr_entry);
 	flow_charge(flow, message->tenant);
-	list_append(&flow->messages, &message->in_flow);
-	flow->responses += message->operation.type == WIRE_RESPONSE;
+	list_append(&flow->messages, &message->flow_entry);
+	flow->peer_backlog += message->peer_requested;
 
 	flow->timeout_s = (uint16_t)max_u64(flow->timeout_s, (message->timeout + SEC - 1) / SEC);
-	flow->expiry_check_at = min_u64(flow->expiry_check_at, now + message->timeout);
-	flow_fire_by(flow, flow->expiry_check_at);
-	if (!lane_holds(flow, message))
+	flow->expiry_check_at = min_u64(flow->expiry_check_at, flow->transport->now + first_check);
+	flow_arm_timer(flow, flow->expiry_check_at);
+	if (!rnr_defer(flow, message))
 		flow_enqueue(flow, message);
 }
 
@@ -163,43 +168,47 @@ bool braid_transport_submit(struct braid_transport *transport, struct braid_mess
 {
 	struct flow *flow = flow_find(transport, &message->to);
 
-	transport->now = now;
+	transport_set_time(transport, now);
 	if ((!flow || list_empty(&flow->messages)) &&
 	    !tenant_has_room_for_flow(transport, message->tenant))
 		return false;
 	if (!flow)
 		flow = flow_create(transport, &message->to);
-	if (!flow || !flow_rouse(flow))
+	if (!flow || !flow_activate(flow))
 		return false;
 	flow_add(flow, message);
 	return true;
 }
 
-uint32_t braid_transport_responses(struct braid_transport *transport, const struct braid_host *to)
+uint32_t braid_transport_peer_backlog(struct braid_transport *transport,
+				      const struct braid_sockaddr *to)
 {
 	const struct flow *flow = flow_find(transport, to);
 
-	return flow ? flow->responses : 0;
+	return flow ? flow->peer_backlog : 0;
 }
 
 void message_rewind(struct braid_message *message)
 {
 	struct flow *flow = message->flow;
 
-	for (uint64_t psn = max_u64(message->first_psn, flow->floor); message->unsettled; psn++) {
+	if (message->outstanding)
+		resegment_remove(flow, message);
+	for (uint64_t psn = max_u64(message->first_psn, flow->una_psn); message->outstanding;
+	     psn++) {
 		struct sent_frame *frame = flow_frame(flow, psn);
 
-		if (frame->state != FRAME_SETTLED && frame->message == message)
-			frame_settle(flow, frame);
+		if (frame->state != FRAME_DONE && frame->message == message)
+			frame_complete(flow, frame);
 	}
 	if (message->has_slot) {
-		flow->flight->slots[message->slot / 64] &= ~(1ULL << message->slot % 64);
-		flow->flight->slots_used--;
+		flow->tx->slots[message->slot / 64] &= ~(1ULL << message->slot % 64);
+		flow->tx->slots_used--;
 		message->has_slot = false;
 	}
 	message->first_psn = 0;
-	message->cut = 0;
-	rota_remove(message);
+	message->segmented = 0;
+	rr_remove(message);
 }
 
 static void message_remove(struct braid_message *message)
@@ -207,176 +216,136 @@ static void message_remove(struct braid_message *message)
 	struct flow *flow = message->flow;
 
 	message_rewind(message);
-	lane_forget(flow, message);
-	list_remove(&message->in_flow);
-	flow->responses -= message->operation.type == WIRE_RESPONSE;
+	rnr_remove(flow, message);
+	list_remove(&message->flow_entry);
+	flow->peer_backlog -= message->peer_requested;
 	message->flow = NULL;
-	/* Its share of the window, or its slot, may be what another was waiting for. */
+	/* Another message may be waiting for the window space or the slot that this one held. */
 	if (!list_empty(&flow->messages))
-		flow_wake(flow);
+		flow_schedule(flow);
 	else
-		flow_discharge(flow);
+		flow_uncharge(flow);
 }
 
 /*
- * Tells the receiver to free what it reserved for a message that will stay
- * unfinished. Short of room, the slot's next user or our silence tells it.
+ * Tells the receiver to free what it reserved for a multi-frame message that will never finish. If
+ * the WIRE_ABORT cannot be queued, the receiver frees the reservation when the slot is reused, or
+ * when the flow has been silent for long enough.
  */
-static void send_abandon(const struct braid_message *message)
+static void send_abort(const struct braid_message *message)
 {
 	struct braid_transport *transport = message->flow->transport;
 	struct tenant *tenant = &transport->tenants[message->tenant];
-	struct braid_message *notice = NULL;
+	struct braid_message *abort_message = NULL;
 
-	if (message->has_slot && quota_allows(tenant->abandons, transport->abandons, MOST_ABANDONS))
-		notice = malloc(sizeof(*notice));
-	if (!notice)
+	if (message->has_slot && quota_allows(tenant->aborts, transport->aborts, MAX_ABORTS))
+		abort_message = malloc(sizeof(*abort_message));
+	if (!abort_message)
 		return;
-	tenant->abandons++;
-	transport->abandons++;
-	*notice = (struct braid_message){
-		.operation.type = WIRE_ABANDON,
+	tenant->aborts++;
+	transport->aborts++;
+	*abort_message = (struct braid_message){
+		.operation.type = WIRE_ABORT,
 		.to = message->to,
 		.max_packet = message->max_packet,
-		.lazy = true,
+		.delay_ack = true,
 		.tenant = message->tenant,
-		/* Any shorter outage would end the notice without being silence enough. */
+		/*
+		 * The receiver frees reservations by itself only after a long silence. With a
+		 * shorter timeout than the flow's, a brief outage could lose the abort.
+		 */
 		.timeout = message->flow->timeout_s * SEC,
 	};
-	flow_add(message->flow, notice);
-	notice->first_psn = message->first_psn;
-	notice->slot = message->slot;
+	flow_add(message->flow, abort_message);
+	abort_message->first_psn = message->first_psn;
+	abort_message->slot = message->slot;
 }
 
 void braid_transport_cancel(struct braid_message *message)
 {
 	if (!message->flow)
 		return;
-	send_abandon(message);
+	send_abort(message);
 	message_remove(message);
 }
 
-void message_end(struct braid_message *message, unsigned int outcome)
+void message_complete(struct braid_message *message, enum transport_status status)
 {
 	struct braid_transport *transport = message->flow->transport;
 
-	if (outcome >= BRAID_UNREADABLE)
-		send_abandon(message);
 	message_remove(message);
-	if (message->operation.type == WIRE_ABANDON) {
-		transport->tenants[message->tenant].abandons--;
-		transport->abandons--;
+	if (message->operation.type == WIRE_ABORT) {
+		transport->tenants[message->tenant].aborts--;
+		transport->aborts--;
 		free(message);
 	} else {
-		transport->callbacks->done(transport->user, message, outcome);
+		transport->callbacks->done(transport->user, message, status);
 	}
 }
 
-static enum braid_outcome diagnose(const struct flow *flow, uint64_t timeout)
+void message_abort(struct braid_message *message, enum transport_status status)
 {
-	const struct recovery *recovery = &flow->flight->recovery;
-
-	if (recovery->floor_losses >= TELLING_LOSSES &&
-	    recovery->floor_lost_at + timeout / 2 >= flow->transport->now)
-		return BRAID_LARGE_LOST;
-	return flow->answered ? BRAID_STOPPED_ANSWERING : BRAID_NEVER_ANSWERED;
+	send_abort(message);
+	message_complete(message, status);
 }
 
-/* A queue pair that gives up on a peer should not have to wait out each later message too. */
-static void doom_followers(struct flow *flow, const struct braid_message *first)
-{
-	for (struct list *at = first->in_flow.next; at != &flow->messages; at = at->next) {
-		struct braid_message *message = container_of(at, struct braid_message, in_flow);
-
-		if (message->operation.source_nonce == first->operation.source_nonce &&
-		    message->operation.target_nonce == first->operation.target_nonce &&
-		    message->operation.type != WIRE_ABANDON && message->timeout == first->timeout)
-			message->submitted = 0;
-	}
-}
-
-/*
- * A message lasts for as long as the floor keeps moving. Answers that leave the
- * oldest frame unsettled do not count, or a path that loses only large packets
- * would hold it for ever.
- */
-static void expire_messages(struct flow *flow)
-{
-	struct braid_transport *transport = flow->transport;
-
-	flow->expiry_check_at = NEVER;
-	list_for_each(struct braid_message, message, &flow->messages, in_flow) {
-		/* A link that came back just in time gets a probe, and a resend, to show it. */
-		uint64_t due = max_u64(message->submitted, flow->heard_at) + message->timeout +
-			       min_u64(message->timeout, 2 * LONGEST_PROBE_WAIT);
-
-		if (due > transport->now) {
-			/* The slack lets one pass end many. */
-			due += min_u64(message->timeout / 64, 100 * MSEC);
-			flow->expiry_check_at = min_u64(flow->expiry_check_at, due);
-			continue;
-		}
-		if (message->submitted && message->operation.type != WIRE_ABANDON)
-			doom_followers(flow, message);
-		transport->counters.timeouts++;
-		message_end(message, diagnose(flow, message->timeout));
-	}
-}
-
+/* Ages a flow that has no messages: it sends its final UNA, frees its tx_state, and expires. */
 static void flow_idle(struct flow *flow)
 {
-	uint64_t quiet = flow->transport->now - flow->active_at;
+	uint64_t now = flow->transport->now, idle = now - flow->active_at, refresh_at;
 
-	if (quiet >= RETIRE_TIME) {
-		flow_retire(flow);
+	if (idle < IDLE_TIME) {
+		flow_arm_timer(flow, flow->active_at + IDLE_TIME);
 		return;
 	}
-	if (quiet < IDLE_TIME) {
-		flow_fire_by(flow, flow->active_at + IDLE_TIME);
-	} else if (flow->told_floor != flow->floor) {
-		flow_tell_floor(flow);
-		flow_fire_by(flow, flow->transport->now + IDLE_TIME / 8);
+	refresh_at = firewall_refresh(flow);
+	if (refresh_at == NEVER && idle >= FLOW_EXPIRY_TIME) {
+		flow_free(flow);
+	} else if (flow->sent_una != flow->una_psn || !list_empty(&flow->ready_entry)) {
+		flow_send_una(flow);
+		flow_arm_timer(flow, now + IDLE_TIME / 8);
 	} else {
-		free_flight(flow);
-		flow_fire_by(flow, flow->active_at + RETIRE_TIME);
+		flow_deactivate(flow);
+		flow_arm_timer(flow, refresh_at != NEVER ? refresh_at :
+							   flow->active_at + FLOW_EXPIRY_TIME);
 	}
 }
 
-static void flow_fire(struct timer *timer)
+static void flow_timer_expired(struct timer *timer)
 {
 	struct flow *flow = container_of(timer, struct flow, timer);
 
 	if (flow->expiry_check_at <= flow->transport->now)
-		expire_messages(flow);
+		liveness_check(flow);
 	if (list_empty(&flow->messages)) {
 		flow->expiry_check_at = NEVER;
 		flow_idle(flow);
 		return;
 	}
-	if (flow->flight->paced_until <= flow->transport->now) {
-		flow->flight->paced_until = NEVER;
-		flow_wake(flow);
+	if (flow->tx->paced_until <= flow->transport->now) {
+		flow->tx->paced_until = NEVER;
+		flow_schedule(flow);
 	}
-	flow_fire_by(flow, flow->flight->paced_until);
-	flow_fire_by(flow, lanes_run(flow));
-	flow_fire_by(flow, recovery_run(flow));
-	flow_fire_by(flow, flow->expiry_check_at);
+	flow_arm_timer(flow, flow->tx->paced_until);
+	flow_arm_timer(flow, rnr_run(flow));
+	flow_arm_timer(flow, recovery_run(flow));
+	flow_arm_timer(flow, flow->expiry_check_at);
 }
 
-static struct braid_flow_state state_of(const struct flow *flow)
+static struct braid_flow_state flow_state(const struct flow *flow)
 {
-	const struct flight *flight = flow->flight;
-	struct braid_flow_state state = { .host = flow->host, .sent = flow->sent };
+	const struct tx_state *tx = flow->tx;
+	struct braid_flow_state state = { .addr = flow->addr, .sent = flow->sent };
 
-	if (!flight)
+	if (!tx)
 		return state;
-	state.round_trip = flight->rtt.epoch_ends ? flight->rtt.smoothed : 0;
-	state.in_flight = flight->cost;
-	for (size_t i = 0; i < ARRAY_SIZE(flight->paths.all); i++) {
-		const struct path *path = &flight->paths.all[i];
+	state.round_trip = tx->rtt.epoch_ends ? tx->rtt.srtt : 0;
+	state.in_flight = tx->in_flight;
+	for (size_t i = 0; i < ARRAY_SIZE(tx->paths.state); i++) {
+		const struct path *path = &tx->paths.state[i];
 
-		state.paths_working += path->has_delivered && !path->strikes;
-		state.paths_failing += !!path->strikes;
+		state.paths_working += path->has_delivered && !path->backoff;
+		state.paths_failing += !!path->backoff;
 	}
 	return state;
 }
@@ -387,11 +356,11 @@ size_t braid_transport_flows(const struct braid_transport *transport, uint64_t f
 	uint64_t passed = 0;
 	size_t count = 0;
 
-	list_for_each(struct flow, flow, &transport->flows, in_transport) {
+	list_for_each(struct flow, flow, &transport->flows, entry) {
 		if (count == room)
 			break;
 		if (passed++ >= first)
-			states[count++] = state_of(flow);
+			states[count++] = flow_state(flow);
 	}
 	return count;
 }

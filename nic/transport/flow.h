@@ -1,168 +1,258 @@
 /* SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause */
 /*
- * A flow is everything that this NIC sends to one other, whatever the queue
- * pairs. flow.c keeps its messages, lane.c those whose receiver is not ready,
- * and packer.c cuts them into packets. answer.c learns which frames arrived,
- * and recovery.c which did not.
+ * The send side of the transport. A flow carries everything that this NIC sends to one other NIC,
+ * for all QPs, in one PSN space and under one congestion window.
+ *
+ * flow.c queues messages, output.c segments them into frames and packets, ack_input.c processes
+ * ACKs, and recovery.c detects losses. The sections below name the files for the rarer events.
+ *
+ * UNA is the oldest unacknowledged PSN, like TCP's SND.UNA. The cost of a packet is its length plus
+ * the link's per-packet overhead, and all windows are measured in cost.
  */
-#ifndef BRAID_TRANSPORT_FLOW_H
-#define BRAID_TRANSPORT_FLOW_H
+#ifndef BRAID_NIC_TRANSPORT_FLOW_H
+#define BRAID_NIC_TRANSPORT_FLOW_H
 
 #include "nic/transport/internal.h"
 #include "nic/transport/paths.h"
+#include "nic/transport/pmtu.h"
 
-/* Up to this size a message overtakes longer ones. */
-#define BRIEF_MESSAGE (16 * KIB)
+/* Messages of up to this size have their own queue, so that they can overtake larger ones. */
+#define MAX_SMALL_MESSAGE (16 * KIB)
 
-#define LONGEST_PROBE_WAIT (100 * MSEC)
+/* The limit of the exponential back-off between tail loss probes (TLPs). */
+#define MAX_TLP_TIMEOUT (100 * MSEC)
 
 enum frame_state {
-	FRAME_SETTLED, /* accepted, refused or withdrawn */
+	FRAME_DONE, /* acknowledged, NAKed or cancelled */
 	FRAME_IN_FLIGHT,
-	FRAME_LOST, /* to be sent again */
+	FRAME_LOST, /* waiting for retransmission */
 };
 
+/* What the sender remembers about one PSN. The payload is read again for a retransmission. */
 struct sent_frame {
 	struct braid_message *message;
 	uint64_t offset;
 	uint64_t sent_at;
-	uint32_t serial; /* of the packet that last carried it */
-	uint32_t cost; /* what it takes of the window */
+	uint32_t pkt_num; /* of the packet that last carried the frame */
+	uint32_t cost; /* what the frame adds to in_flight */
 	uint16_t length;
+	uint16_t packet_length; /* of the packet that last carried the frame */
 	uint8_t state; /* enum frame_state */
 	uint8_t path;
 	bool resent;
-	bool leads; /* it was the first of a run on its path */
-	bool trial; /* see path_on_trial() */
-	bool marked;
+	bool starts_flowlet; /* it was the first frame of a flowlet */
+	bool probes_path; /* it was sent on a suspect path, so its loss does not reduce cwnd */
+	bool ecn_marked;
+	bool withdrawn; /* a WIRE_WITHDRAW has been sent in its place */
 };
 
+/* The byte range of a withdrawn frame, which waits to be sent again in smaller frames. */
+struct segment {
+	struct list entry;
+	struct braid_message *message;
+	uint64_t offset;
+	uint16_t length;
+};
+
+/* Whether paths other than path 0 work. A stateful firewall blocks them: see firewall.c. */
+enum other_paths {
+	PATHS_UNTRIED,
+	PATHS_OPEN, /* an ACK has arrived on one of them */
+	PATHS_BLOCKED,
+};
+
+struct firewall {
+	bool probe_pending; /* a path probe must be sent, alongside the TLP */
+	bool awaits_path_zero; /* a probe left on path 0, and no path has answered since */
+	uint32_t path_zero_pkt_num; /* of that probe */
+	uint64_t validate_at; /* when a flow that is confined to path 0 next probes another path */
+	uint64_t interval; /* between those probes */
+	/* The uptime of the first distrusted ICMP error since an ACK, or 0. */
+	uint64_t rejected_since;
+};
+
+/* The state of RACK-TLP loss detection: see recovery.c. */
 struct recovery {
-	uint32_t arrived_serial; /* the newest packet known to have arrived */
-	uint8_t slack_quarters; /* extra patience, in quarters of a round trip and some jitter */
-	uint8_t losses; /* since it last changed */
-	bool has_guessed; /* a loss, since the last false alarm */
-	bool owes_probe;
-	uint8_t probes; /* since the last progress */
+	uint32_t largest_acked; /* the largest packet number that is known to have arrived */
+	uint8_t reo_wnd_steps; /* RACK's reordering window, in steps of about a quarter of an RTT */
+	uint8_t losses; /* losses since reo_wnd_steps last changed */
+	bool declared_loss; /* a loss was declared since the last spurious retransmission */
+	bool probe_pending;
+	uint8_t probes; /* TLPs sent since an ACK last acknowledged a frame */
 	uint64_t probed_at;
-	/* How often the frame at the floor was lost, since the floor last moved, and when last. */
-	uint32_t floor_losses;
-	uint64_t floor_lost_at;
+	uint64_t probe_scheduled_at; /* when the rate limit allows the next TLP, or zero if unset */
+	/* How often the frame that is now at the UNA has been lost, and when last. */
+	uint32_t una_losses;
+	uint64_t una_lost_at;
 };
 
-/* What a flow needs only while it is in use. */
-struct flight {
-	/* Frames from floor to next_psn, each at its sequence number's place in a ring. */
+/* The state that only an active flow needs. An idle flow frees it, to keep idle peers cheap. */
+struct tx_state {
+	/* A ring of the frames from una_psn up to next_psn, indexed by PSN. */
 	struct sent_frame *frames;
-	uint32_t capacity;
-	uint32_t cost; /* of those in flight */
-	uint32_t unasked; /* of that, what was sent since an acknowledgement was last asked for */
-	uint32_t lost; /* frames */
-	uint64_t first_lost; /* none is before this */
-	uint64_t sent_at; /* the last packet */
-	uint64_t paced_until; /* or NEVER */
+	uint32_t capacity; /* of the ring; a power of two */
+	uint32_t in_flight; /* the total cost of the frames in flight */
+	uint32_t since_ack_req; /* the part of in_flight sent since the last WIRE_ACK_REQ */
+	uint32_t lost_count; /* how many frames wait for retransmission */
+	uint64_t first_lost; /* no lost frame has a lower PSN */
+	struct list segments; /* of struct segment */
+	uint64_t sent_at; /* when the last packet was sent */
+	uint64_t paced_until; /* when pacing allows the next packet, or NEVER if not pacing */
 
-	bool bulk_turn;
+	bool large_q_first; /* alternates with each packet */
 	uint16_t slots_used;
-	uint64_t slots[WIRE_SLOTS / 64];
+	uint64_t slots[WIRE_SLOTS / 64]; /* a bitmap of the reassembly slots in use */
 
 	struct recovery recovery;
 	struct rtt rtt;
 	struct congestion congestion;
 	struct paths paths;
+	struct firewall firewall;
 };
 
 struct flow {
 	struct braid_transport *transport;
-	struct hash_link by_host;
-	struct list in_transport;
-	struct list in_idle;
-	struct tenant *tenant; /* the one that it is charged to, or last was */
-	struct list in_ready;
-	struct braid_host host;
-	uint16_t timeout_s; /* the longest that any of its messages had */
-	bool owes_floor;
-	bool answered; /* ever */
-	uint64_t id;
+	struct hash_node node;
+	struct list entry;
+	struct list idle_entry;
+	struct tenant *tenant; /* the tenant that the flow is, or was last, charged to */
+	struct list ready_entry;
+	struct braid_sockaddr addr;
+	uint16_t timeout_s; /* the longest timeout that any of its messages has had */
+	bool una_pending; /* a packet with the UNA must be sent, even if it has no frames */
+	bool ever_acked;
+	uint8_t other_paths; /* enum other_paths */
+	uint64_t id; /* random and non-zero */
 
-	struct list messages; /* all of them */
-	struct list brief; /* a rota of short ones with bytes to cut */
-	struct list bulk; /* one of long ones, which take turns */
-	struct list lanes;
-	uint32_t responses; /* among its messages */
+	struct list messages; /* all unfinished messages, in order of submission */
+	struct list small_q; /* the round robin of small messages with bytes to send */
+	struct list large_q; /* the same for large messages */
+	struct list rnr_queues;
+	uint32_t peer_backlog; /* how many of the messages have peer_requested set */
 
-	uint32_t next_serial;
+	uint32_t next_pkt_num;
 	struct braid_flow_counts sent;
-	uint64_t floor;
+	uint64_t una_psn;
 	uint64_t next_psn;
-	uint64_t told_floor;
-	struct flight *flight; /* NULL while idle: it has no message, and is not ready */
+	uint64_t sent_una; /* the UNA in the last packet sent */
+	struct tx_state *tx; /* NULL only while the flow has no messages and is not scheduled */
 
-	uint64_t heard_at; /* the peer has moved our floor with a packet that we sent then */
-	uint64_t active_at; /* when a frame was last sent or settled */
-	uint64_t expiry_check_at;
+	struct pmtu pmtu;
+
+	uint64_t heard_at; /* the uptime when an ACK last advanced the UNA or found no messages */
+	/* The next two times are in seconds, to keep an idle flow small. */
+	uint32_t acked_at_s; /* when any ACK last arrived */
+	uint32_t refresh_at_s; /* when firewall_refresh() next sends a probe */
+	uint64_t active_at; /* when a frame was last sent or acknowledged */
+	uint64_t expiry_check_at; /* when liveness_check() is next due */
 	struct timer timer;
 };
 
 static inline struct sent_frame *flow_frame(const struct flow *flow, uint64_t psn)
 {
-	return &flow->flight->frames[psn & (flow->flight->capacity - 1)];
+	return &flow->tx->frames[psn & (flow->tx->capacity - 1)];
 }
 
-static inline struct list *flow_rota(struct flow *flow, const struct braid_message *message)
+static inline struct list *flow_rr_queue(struct flow *flow, const struct braid_message *message)
 {
-	return message->operation.total <= BRIEF_MESSAGE ? &flow->brief : &flow->bulk;
+	return message->operation.total <= MAX_SMALL_MESSAGE ? &flow->small_q : &flow->large_q;
 }
 
-static inline void flow_fire_by(struct flow *flow, uint64_t due)
+/* One timer serves all of a flow's deadlines. This makes it fire no later than due. */
+static inline void flow_arm_timer(struct flow *flow, uint64_t due)
 {
-	timer_fire_by(&flow->transport->timers, &flow->timer, due);
+	timer_reduce(&flow->transport->timers, &flow->timer, due);
 }
 
 /* flow.c */
-struct flow *flow_find(struct braid_transport *transport, const struct braid_host *host);
+struct flow *flow_find(struct braid_transport *transport, const struct braid_sockaddr *addr);
+/* Aborts the flow's remaining messages, and frees the flow. */
 void flow_destroy(struct flow *flow);
-/* Gives it a flight, unless memory is short. */
-bool flow_rouse(struct flow *flow);
+/* Frees a flow that has no messages. */
+void flow_free(struct flow *flow);
+/* Allocates flow->tx if the flow has none. Returns false if memory is short. */
+bool flow_activate(struct flow *flow);
 void flow_enqueue(struct flow *flow, struct braid_message *message);
-void flow_tell_floor(struct flow *flow);
-/* Forgets the frames cut so far, and leaves the message in no queue. */
+/* Schedules a packet that carries the UNA, unless the current UNA has already been sent. */
+void flow_send_una(struct flow *flow);
+/* Drops the message's frames and dequeues it, so that it can be sent again from the start. */
 void message_rewind(struct braid_message *message);
-void message_end(struct braid_message *message, unsigned int outcome);
+void message_complete(struct braid_message *message, enum transport_status status);
+/* Completes a message that the sender gives up on, and tells the receiver with a WIRE_ABORT. */
+void message_abort(struct braid_message *message, enum transport_status status);
 
-/* lane.c */
-/* Holds a new message back, and returns true, if its receiver is known not to be ready. */
-bool lane_holds(struct flow *flow, struct braid_message *message);
-void lane_retry_later(struct flow *flow, struct braid_message *message);
-void lane_forget(struct flow *flow, const struct braid_message *message);
-/* Retries what is due, and returns when to be called again. */
-uint64_t lanes_run(struct flow *flow);
+/* rnr.c */
+/* If the message's rnr_group is backing off, queues the message there and returns true. */
+bool rnr_defer(struct flow *flow, struct braid_message *message);
+/* Handles an RNR NAK for the message. */
+void rnr_retry_later(struct flow *flow, struct braid_message *message);
+/* Called when a message ends. If it was its group's retry, the rest of the group is released. */
+void rnr_remove(struct flow *flow, const struct braid_message *message);
+/* Starts the retries that are due, and returns when it must be called again. */
+uint64_t rnr_run(struct flow *flow);
 
-/* packer.c */
-/* Returns the bytes sent. The flow leaves the ready list, or goes to its end. */
+/* liveness.c */
+/* Warns of, or fails, the messages that wait for a silent peer. Sets expiry_check_at. */
+void liveness_check(struct flow *flow);
+/* Returns for how long the flow has waited without progress, in uptime. */
+uint64_t liveness_silence(const struct flow *flow);
+/* Handles an ICMP port unreachable that quotes this packet. May free the flow. */
+void liveness_port_unreachable(struct flow *flow, uint32_t pkt_num);
+
+/* firewall.c */
+/* Asks for a path probe, which is an empty packet that tests whether a firewall blocks paths. */
+void firewall_probe(struct flow *flow);
+/* Returns whether the pending path probe must be sent before the pending TLP. */
+bool firewall_probe_is_next(const struct flow *flow);
+/* Returns the path for the pending path probe, which must be the flow's next packet. */
+uint8_t firewall_next_probe_path(struct flow *flow);
+/* Called for each pure ACK. A pure ACK returns on the path of the packet that it answers. */
+void firewall_process_ack(struct flow *flow, uint8_t path, uint32_t pkt_num);
+/* Returns whether an ICMP port unreachable could be from a firewall, and not from a dead peer. */
+bool firewall_may_have_rejected(struct flow *flow);
+/*
+ * Probes an idle flow, so that a firewall keeps admitting the peer's packets. Returns when it must
+ * be called again, or NEVER if there is no firewall or the peer has timed out.
+ */
+uint64_t firewall_refresh(struct flow *flow);
+
+/* resegment.c */
+/* Requeues the bytes of a frame whose withdrawal is confirmed. Does nothing if memory is short. */
+void resegment_frame(struct flow *flow, struct sent_frame *frame);
+/* Consumes the bytes that went into a new frame, and frees the segment when none are left. */
+void resegment_advance(struct segment *segment, uint16_t length);
+void resegment_remove(struct flow *flow, const struct braid_message *message);
+
+/* output.c */
+/*
+ * Sends one burst and returns its bytes. The flow then goes to the back of the schedule, or leaves
+ * the schedule if it can send no more.
+ */
 size_t flow_send_burst(struct flow *flow);
 
-/* answer.c */
-/* Returns false if the acknowledgement is malformed. */
-bool flow_take_ack(struct braid_transport *transport, const struct braid_host *from,
-		   uint64_t waited, struct wire_reader *body);
+/* ack_input.c */
+/* Applies the ACK at the start of the packet's body. Returns false if it is malformed. */
+bool flow_process_ack(struct braid_transport *transport, const struct braid_sockaddr *from,
+		      struct rx_packet *packet);
 
 /* recovery.c */
-void frame_settle(struct flow *flow, struct sent_frame *frame);
-/* Takes a frame out of flight, to be sent again. */
-void frame_resend(struct flow *flow, uint64_t psn);
-/* After an acknowledgement, which covers what could have been answered by this time. */
-void recovery_find_losses(struct flow *flow, uint64_t as_of);
-/* A frame that was taken for lost had only been late. */
-void recovery_false_alarm(struct recovery *recovery);
-uint64_t recovery_probe_time(const struct flow *flow);
-/* Asks for a probe if one is due, and returns when to be called again. */
+/* Marks the frame as done, and advances the UNA past all frames that are done. */
+void frame_complete(struct flow *flow, struct sent_frame *frame);
+/* Takes a frame out of flight and queues it for retransmission. */
+void frame_mark_lost(struct flow *flow, uint64_t psn);
+/* Called after each ACK. ack_time is the ACK's arrival time, less its delays in both hosts. */
+void recovery_detect_losses(struct flow *flow, uint64_t ack_time);
+/* Widens the reordering window, because a frame that was declared lost was only late. */
+void recovery_spurious_retransmit(struct recovery *recovery);
+/* Returns when the next TLP is due, or NEVER. */
+uint64_t recovery_tlp_time(const struct flow *flow);
+/* Schedules a TLP if one is due, and returns when it must be called again. */
 uint64_t recovery_run(struct flow *flow);
 
-static inline void recovery_arrived(struct recovery *recovery, uint32_t serial)
+static inline void recovery_packet_acked(struct recovery *recovery, uint32_t pkt_num)
 {
-	if (serial_before(recovery->arrived_serial, serial))
-		recovery->arrived_serial = serial;
+	if (serial_before(recovery->largest_acked, pkt_num))
+		recovery->largest_acked = pkt_num;
 }
 
 #endif

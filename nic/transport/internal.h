@@ -1,73 +1,92 @@
 /* SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause */
-/* The transport's own state, shared by its sending side (flow.h) and receiving side (inflow.h). */
-#ifndef BRAID_TRANSPORT_INTERNAL_H
-#define BRAID_TRANSPORT_INTERNAL_H
+/* State that the transport's send side (flow.h) and receive side (rx_flow.h) share. */
+#ifndef BRAID_NIC_TRANSPORT_INTERNAL_H
+#define BRAID_NIC_TRANSPORT_INTERNAL_H
 
-#include "lib/hash.h"
-#include "lib/timer.h"
+#include "util/hash.h"
+#include "util/timer.h"
 #include "nic/transport/tenant.h"
 
-/* A context that has been quiet for this long gives back its tables. */
+/* A flow or rx_flow that has been idle for this long frees its large tables. */
 #define IDLE_TIME SEC
 
-/* The inflows among which the receive room is shared. */
+/* The shortest time after which Linux's connection tracking forgets an idle UDP conversation. */
+#define CONNTRACK_TIMEOUT (30 * SEC)
+
+/* The rx_flows among which rwnd.c divides the receive buffer. */
 struct senders {
 	struct list list;
 	uint32_t count;
-	uint32_t most; /* since they were all last told their share */
+	uint32_t peak; /* the highest count since all senders were last sent a window update */
 };
 
 struct braid_transport {
-	struct braid_network *network;
+	struct braid_link *link;
 	const struct braid_transport_user *callbacks;
 	void *user;
 	uint64_t now;
+	uint64_t paused; /* the total time for which the host should have run the NIC and did not */
 	uint64_t hash_seed;
-	uint64_t random; /* for seeded_random() */
+	uint64_t random; /* the state of seeded_random() */
 	struct timers timers;
 	struct braid_transport_counters counters;
 
-	struct hash_table flows_by_host;
+	struct hash_table flow_table; /* by peer address */
 	struct list flows;
-	struct list idle; /* flows that have no message, oldest first */
-	uint32_t busy_flows; /* the others */
-	uint32_t abandons; /* under way */
+	struct list idle; /* the flows that have no messages, longest idle first */
+	uint32_t busy_flows; /* how many flows have messages */
+	uint32_t aborts; /* unfinished WIRE_ABORT messages */
 	struct tenant tenants[BRAID_TENANTS];
-	struct list ready; /* tenants that may have something to send */
-	bool backed_up; /* the network had no room at the last try */
-	uint8_t *loop; /* where packets to our own address are built */
+	struct list ready; /* the tenants that have a flow scheduled to send */
+	bool backed_up; /* the link had no free buffer at the last attempt */
+	uint8_t *loopback_buffer; /* holds a packet that this NIC sends to itself */
 
-	struct hash_table inflows_by_host;
-	struct list inflows;
-	struct list acks_due;
-	size_t arrival_slots; /* allocated, over all inflows */
+	struct hash_table rx_flow_table; /* by peer address, which several flows may share */
+	struct list rx_flows;
+	struct list stale_rx_flows; /* may be evicted, longest silent first; not on rx_flows */
+	struct list acks_due; /* the rx_flows that must send an ACK now */
+	size_t reassembly_slots; /* allocated by all rx_flows together */
 	struct senders senders;
 
-	uint64_t linger_until; /* zero until it is closed */
+	uint64_t linger_until; /* zero until braid_transport_close() */
 };
 
-/* A packet being built. */
-struct packet {
-	const struct braid_host *to;
-	struct wire_header header;
+/* A packet that is being built in a buffer of the link. */
+struct tx_packet {
+	const struct braid_sockaddr *to;
+	struct packet_header header;
 	uint8_t *bytes;
 	size_t length;
 };
 
-/* A packet that has come. */
-struct incoming {
-	const struct braid_delivery *delivery;
-	struct wire_header header;
+/* A received packet whose header has been verified. */
+struct rx_packet {
+	const struct braid_rx_meta *meta;
+	struct packet_header header;
 	struct wire_reader body;
-	bool trimmed; /* it has no body */
+	bool trimmed; /* a switch cut off the body */
 };
 
-uint64_t hash_host(const struct braid_transport *transport, const struct braid_host *host);
+/*
+ * Uptime is a clock that stands still while this NIC's process or VM is stopped. Timeouts use it,
+ * so that a local pause is not mistaken for a silent peer.
+ */
+static inline uint64_t transport_uptime(const struct braid_transport *transport)
+{
+	return transport->now - transport->paused;
+}
 
-/* Returns false if the network is backed up. A packet that is begun need not be sent. */
-bool packet_begin(struct braid_transport *transport, struct packet *packet,
-		  const struct braid_host *to);
-/* One to our own address is received before this returns. */
-void packet_send(struct braid_transport *transport, struct packet *packet);
+/* Every public function that is given the time calls this first. */
+void transport_set_time(struct braid_transport *transport, uint64_t now);
+
+uint64_t hash_addr(const struct braid_transport *transport, const struct braid_sockaddr *addr);
+
+/*
+ * Returns false if the link has no free buffer. The caller need not send a packet that it begins.
+ */
+bool packet_begin(struct braid_transport *transport, struct tx_packet *packet,
+		  const struct braid_sockaddr *to);
+/* A packet to this NIC's own address skips the link, and is received before this returns. */
+void packet_send(struct braid_transport *transport, struct tx_packet *packet);
 
 #endif

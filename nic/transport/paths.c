@@ -1,88 +1,99 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 #include "nic/transport/paths.h"
 
-/* A busy flow tries a path in turn at least this often, to find one that has healed. */
-#define EXPLORING_RUNS 128
+/* A busy flow picks a path by round robin once in this many flowlets, to find recovered paths. */
+#define EXPLORE_INTERVAL 128
 
-/* A path that loses a packet is left alone for this long, doubled for each strike. */
-#define LOST_ROUND_TRIPS 16
-#define LONGEST_TIME_OUT (250 * MSEC)
-#define MOST_STRIKES 16
+/* A path that loses a packet is avoided for this many RTTs, doubled for each consecutive loss. */
+#define AVOID_RTTS 16
+#define MAX_AVOID_TIME (250 * MSEC)
+#define MAX_BACKOFF 16
 
 void paths_init(struct paths *paths, const struct rtt *rtt, uint64_t random)
 {
 	*paths = (struct paths){ .rtt = rtt, .cursor = (uint8_t)(random % rtt->link->paths) };
+	/*
+	 * The first flowlet takes path 0, the only path that opens a stateful firewall to replies.
+	 */
+	paths_reuse(paths, 0);
 }
 
-/* If all are to be avoided, the one whose time is nearest. */
-static uint8_t take_in_turn(struct paths *paths, uint64_t now)
+/* Returns the next path that is not being avoided, or else the one whose avoidance ends first. */
+static uint8_t next_round_robin(struct paths *paths, uint64_t now)
 {
 	unsigned int count = paths->rtt->link->paths, best = (paths->cursor + 1) % count;
 
-	for (unsigned int i = 2; i <= count && paths->all[best].avoid_until > now; i++) {
+	for (unsigned int i = 2; i <= count && paths->state[best].avoid_until > now; i++) {
 		unsigned int path = (paths->cursor + i) % count;
 
-		if (paths->all[path].avoid_until < paths->all[best].avoid_until)
+		if (paths->state[path].avoid_until < paths->state[best].avoid_until)
 			best = path;
 	}
 	paths->cursor = (uint8_t)best;
-	paths->runs = 0;
+	paths->flowlets = 0;
 	return paths->cursor;
 }
 
-static uint8_t take_proven(struct paths *paths)
+static uint8_t pop_reusable(struct paths *paths)
 {
-	paths->proven_count--;
-	return paths->proven[paths->first_proven++ % PROVEN_PATHS];
+	paths->reuse_count--;
+	return paths->reuse[paths->reuse_head++ % REUSE_RING_SIZE];
 }
 
-void paths_start_run(struct paths *paths, uint32_t cost, bool exploring, uint64_t now)
+void paths_start_flowlet(struct paths *paths, uint32_t cost, bool exploring, uint64_t now)
 {
-	paths->run_left = cost;
-	paths->unused = true;
-	if (!exploring || ++paths->runs < EXPLORING_RUNS) {
-		while (paths->proven_count) {
-			paths->current = take_proven(paths);
-			if (paths->all[paths->current].avoid_until <= now)
+	paths->flowlet_left = cost;
+	paths->flowlet_empty = true;
+	if (!exploring || ++paths->flowlets < EXPLORE_INTERVAL) {
+		while (paths->reuse_count) {
+			paths->current = pop_reusable(paths);
+			if (paths->state[paths->current].avoid_until <= now)
 				return;
 		}
 	}
-	paths->current = take_in_turn(paths, now);
+	paths->current = next_round_robin(paths, now);
 }
 
-void paths_doubt(struct paths *paths)
+void paths_start_flowlet_on_zero(struct paths *paths, uint32_t cost)
 {
-	paths->proven_count = 0;
-	paths->run_left = 0;
+	paths->flowlet_left = cost;
+	paths->flowlet_empty = true;
+	paths->current = 0;
 }
 
-void paths_recycle(struct paths *paths, unsigned int path)
+void paths_flush(struct paths *paths)
 {
-	if (paths->proven_count == PROVEN_PATHS)
-		take_proven(paths);
-	paths->proven[(paths->first_proven + paths->proven_count++) % PROVEN_PATHS] = (uint8_t)path;
+	paths->reuse_count = 0;
+	paths->flowlet_left = 0;
 }
 
-void paths_delivered(struct paths *paths, unsigned int path, uint32_t serial)
+void paths_reuse(struct paths *paths, unsigned int path)
 {
-	struct path *state = &paths->all[path];
+	if (paths->reuse_count == REUSE_RING_SIZE)
+		pop_reusable(paths);
+	paths->reuse[(paths->reuse_head + paths->reuse_count++) % REUSE_RING_SIZE] = (uint8_t)path;
+}
 
-	if (!path_overtook(state, serial))
-		state->arrived_serial = serial;
+void paths_delivered(struct paths *paths, unsigned int path, uint32_t pkt_num)
+{
+	struct path *state = &paths->state[path];
+
+	if (!path_acked_later(state, pkt_num))
+		state->largest_acked = pkt_num;
 	state->has_delivered = true;
-	state->strikes = 0;
+	state->backoff = 0;
 }
 
 void paths_lost(struct paths *paths, unsigned int path, uint64_t now)
 {
-	struct path *state = &paths->all[path];
-	uint64_t time = LOST_ROUND_TRIPS * rtt_at_least_far(paths->rtt, paths->rtt->smoothed);
+	struct path *state = &paths->state[path];
+	uint64_t time = AVOID_RTTS * rtt_at_least_fabric(paths->rtt, paths->rtt->srtt);
 
 	if (path == paths->current)
-		paths->run_left = 0;
-	/* Packets that were lost together are one strike. */
-	if (state->strikes && state->avoid_until > now)
+		paths->flowlet_left = 0;
+	/* Packets that were lost together count as one loss. */
+	if (state->backoff && state->avoid_until > now)
 		return;
-	state->avoid_until = now + min_u64(time << state->strikes, LONGEST_TIME_OUT);
-	state->strikes += state->strikes < MOST_STRIKES;
+	state->avoid_until = now + min_u64(time << state->backoff, MAX_AVOID_TIME);
+	state->backoff += state->backoff < MAX_BACKOFF;
 }

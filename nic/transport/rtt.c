@@ -1,44 +1,52 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 #include "nic/transport/rtt.h"
 
-#define GUESS (500 * USEC)
+#define INITIAL_RTT (500 * USEC)
 
-/* The base is forgotten after two of these, or a longer route would pass for a queue for ever. */
+/*
+ * The base RTT is the minimum over at most two epochs. If it never expired, a change to a longer
+ * route would look like a queue for ever.
+ */
 #define EPOCH SEC
 
-void rtt_init(struct rtt *rtt, const struct braid_link_traits *link)
+void rtt_init(struct rtt *rtt, const struct braid_link_attr *link)
 {
-	uint64_t guess = link->round_trip ? link->round_trip : GUESS;
+	uint64_t guess = link->base_rtt ? link->base_rtt : INITIAL_RTT;
 
-	*rtt = (struct rtt){ .link = link, .smoothed = guess, .latest = guess, .base = guess };
+	*rtt = (struct rtt){ .link = link, .srtt = guess, .latest = guess, .base = guess };
 }
 
-static void track_base(struct rtt *rtt, uint64_t sample, uint64_t now)
+static void update_base_rtt(struct rtt *rtt, uint64_t sample, uint64_t now)
 {
-	/* A flow that starts behind a standing queue would otherwise never see it. */
-	if (rtt->link->round_trip)
-		sample = min_u64(sample, rtt->link->round_trip);
+	/* A flow that starts behind a standing queue would otherwise count it in its base RTT. */
+	if (rtt->link->base_rtt)
+		sample = min_u64(sample, rtt->link->base_rtt);
 	if (now >= rtt->epoch_ends) {
-		rtt->base = rtt->epoch_ends ? rtt->least : sample;
-		rtt->least = sample;
+		rtt->base = rtt->epoch_ends ? rtt->epoch_min : sample;
+		rtt->epoch_min = sample;
 		rtt->epoch_ends = now + EPOCH;
 	}
-	rtt->least = min_u64(rtt->least, sample);
+	rtt->epoch_min = min_u64(rtt->epoch_min, sample);
 	rtt->base = min_u64(rtt->base, sample);
 }
 
 void rtt_sample(struct rtt *rtt, uint64_t sample, uint64_t now)
 {
-	uint64_t error = max_u64(sample, rtt->smoothed) - min_u64(sample, rtt->smoothed);
+	uint64_t error;
 
+	/* A sample that spans a pause of either host would delay loss detection by as long. */
+	sample = min_u64(sample, 8 * rtt->srtt + SEC);
+	error = max_u64(sample, rtt->srtt) - min_u64(sample, rtt->srtt);
 	if (rtt->epoch_ends) {
-		rtt->deviation = (3 * rtt->deviation + error) / 4;
-		rtt->smoothed = (7 * rtt->smoothed + sample) / 8;
+		rtt->rttvar = (3 * rtt->rttvar + error) / 4;
+		rtt->srtt = (7 * rtt->srtt + sample) / 8;
 	} else {
-		rtt->deviation = sample / 2;
-		rtt->smoothed = sample;
+		rtt->rttvar = sample / 2;
+		rtt->srtt = sample;
 	}
-	/* A clock that jumps can make one sample too short, so it takes two. */
-	track_base(rtt, rtt->epoch_ends ? max_u64(sample, rtt->latest) : sample, now);
+	/*
+	 * A clock jump can make one sample too short, so lowering the base RTT takes two in a row.
+	 */
+	update_base_rtt(rtt, rtt->epoch_ends ? max_u64(sample, rtt->latest) : sample, now);
 	rtt->latest = sample;
 }

@@ -1,44 +1,51 @@
 /* SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause */
 /*
- * Every message has a tenant. Tenants take turns at the link, and within each
- * flow, so that one gains nothing by having more messages or more peers.
+ * Fair scheduling between tenants. A tenant is one user of the NIC, such as a process, and every
+ * message belongs to one. Tenants are served round-robin, both on the link and within each flow, so
+ * that a tenant gains no bandwidth by having more messages or more peers.
  */
-#ifndef BRAID_TRANSPORT_TENANT_H
-#define BRAID_TRANSPORT_TENANT_H
+#ifndef BRAID_NIC_TRANSPORT_TENANT_H
+#define BRAID_NIC_TRANSPORT_TENANT_H
 
-#include "lib/quota.h"
+#include "util/quota.h"
 #include "nic/transport/transport.h"
 
 struct tenant {
-	struct list in_ready; /* on the transport's list, while it has a flow that is ready */
-	struct list ready; /* its flows that may have something to send */
-	uint32_t busy_flows; /* those that have messages */
-	uint32_t abandons; /* under way */
+	struct list ready_entry; /* on the transport's ready list, while it has a scheduled flow */
+	struct list ready; /* its scheduled flows, which may have something to send */
+	uint32_t busy_flows; /* how many flows with messages are charged to the tenant */
+	uint32_t aborts; /* unfinished WIRE_ABORT messages */
+	uint64_t probes_scheduled_until; /* the rate limit for TLPs: see recovery.c */
 };
 
 void tenants_init(struct braid_transport *transport);
 
 bool tenant_has_room_for_flow(const struct braid_transport *transport, uint8_t tenant);
-/* Before a tenant adds a message to the flow, and whenever it sends by it. */
+/*
+ * Decides which tenant the flow is charged to. Called before a tenant adds a message to the flow,
+ * and whenever the flow sends a new frame for a tenant.
+ */
 void flow_charge(struct flow *flow, uint8_t tenant);
-/* Once its last message has left. */
-void flow_discharge(struct flow *flow);
+/* Moves a flow to the idle list, after its last message has ended. */
+void flow_uncharge(struct flow *flow);
 
-/* It may have something to send; it has nothing; it has had its turn. */
-void flow_wake(struct flow *flow);
-void flow_sleep(struct flow *flow);
+/* Adds the flow to its tenant's round robin, because it may have something to send. */
+void flow_schedule(struct flow *flow);
+void flow_deschedule(struct flow *flow);
+/* Moves the flow, and its tenant, to the back of their round robins. */
 void flow_yield(struct flow *flow);
-/* The flow whose turn it is. One must be ready. */
+/* Returns the flow that sends next. At least one flow must be scheduled. */
 struct flow *flow_next(const struct braid_transport *transport);
 
 /*
- * A rota is a list of messages with bytes to cut, and has one for each tenant.
- * The tenant's others stand behind that one, in a ring.
+ * A flow's small_q and large_q are two-level round robins. The queue itself links one message of
+ * each tenant, through rr_entry. The tenant's other messages form a ring with that message, through
+ * queue_entry.
  */
-void rota_add(struct list *rota, struct braid_message *message);
-/* Also takes a message out of a lane. Harmless if it is in neither. */
-void rota_remove(struct braid_message *message);
-/* Sends a message behind its tenant's others. */
-void rota_give_way(struct braid_message *message);
+void rr_add(struct list *queue, struct braid_message *message);
+/* Removes the message from its round robin or its RNR queue, if it is in one. */
+void rr_remove(struct braid_message *message);
+/* Lets the tenant's next message take this message's place in the round robin. */
+void rr_rotate(struct braid_message *message);
 
 #endif

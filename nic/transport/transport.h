@@ -1,79 +1,109 @@
 /* SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause */
 /*
- * The reliable transport: operations arrive exactly once and in no order, or
- * their sender is told why not. It knows nothing of queues, does no I/O and
- * reads no clock, so the same code runs in real and in virtual time.
+ * The interface of the reliable, connectionless transport. Each message arrives exactly once and in
+ * no particular order, or its sender gets an error status.
+ *
+ * The transport carries QP numbers and keys in its frames but never interprets them. It does no I/O
+ * and reads no clock, so the same code runs in real time and in the simulator.
  */
-#ifndef BRAID_TRANSPORT_H
-#define BRAID_TRANSPORT_H
+#ifndef BRAID_NIC_TRANSPORT_TRANSPORT_H
+#define BRAID_NIC_TRANSPORT_TRANSPORT_H
 
-#include "lib/list.h"
-#include "lib/network.h"
+#include "util/list.h"
+#include "nic/link/link.h"
 #include "nic/transport/wire.h"
 
-/* Transport contexts in each direction. Beyond it, idle flows go and new senders go unheard. */
+/*
+ * The limit on flows in each direction. At the limit, a new outgoing flow evicts an idle one, and a
+ * new sender is ignored unless a stale rx_flow can be evicted.
+ */
 #define BRAID_MAX_PEERS 65536
+
+/* A message that has waited this long for a silent peer causes a warning, and keeps waiting. */
+#define BRAID_SILENCE_WARNING (10 * SEC)
 
 struct braid_transport;
 
-/* One operation on its way out. The owner embeds it, and fills in the first six fields. */
+/* One outgoing operation. The caller embeds it in its own object and sets the public fields. */
 struct braid_message {
 	struct braid_operation operation;
-	struct braid_host to;
-	uint16_t max_packet; /* the largest that the peer takes; BRAID_MIN_PACKET at least */
-	bool lazy; /* nobody is waiting for it to end */
-	uint8_t tenant; /* whose turns and quotas it uses */
-	uint64_t timeout;
+	struct braid_sockaddr to;
+	uint16_t max_packet; /* the peer's largest packet; at least BRAID_MIN_PACKET */
+	bool delay_ack; /* nobody waits for the completion, so the peer may delay its ACK */
+	uint8_t tenant; /* the tenant whose quotas and share of the link the message uses */
+	/*
+	 * The peer asked for this message, so nobody on this NIC waits for it. The message never
+	 * causes a call of silent(), and counts in braid_transport_peer_backlog().
+	 */
+	bool peer_requested;
+	/* After an RNR NAK, the messages to the same peer with the same value back off together. */
+	uint32_t rnr_group;
+	/*
+	 * Messages to one peer with equal values and timeouts share one warning, and fail together.
+	 */
+	uint64_t timeout_group;
+	uint64_t timeout; /* how long the peer may stay silent before the message fails */
 
-	struct flow *flow; /* NULL unless the transport has it */
-	struct list in_flow;
-	struct list in_queue; /* while it has bytes to cut, or waits for its receiver */
-	struct list in_rota; /* while it is the one that its tenant cuts next */
-	uint64_t submitted; /* zero once it is to expire with an earlier one */
-	uint64_t first_psn; /* zero until its first frame is cut */
-	uint64_t cut; /* bytes made into frames */
-	uint32_t unsettled; /* frames */
+	/* The remaining fields are private to the transport. */
+	struct flow *flow; /* NULL unless the message is submitted and unfinished */
+	struct list flow_entry;
+	struct list queue_entry; /* in its tenant's send queue, or in an RNR queue */
+	struct list rr_entry; /* in the flow's round robin, while it heads its tenant's queue */
+	uint64_t submitted; /* in uptime; zeroed to make it time out with an earlier message */
+	uint64_t first_psn; /* zero until the first frame is sent */
+	uint64_t segmented; /* how many bytes have been put into frames */
+	uint32_t outstanding; /* unacknowledged frames, plus segments that await resegmentation */
+	uint32_t first_pkt_num; /* the flow's next packet number at submission */
 	uint16_t slot;
 	bool has_slot;
+	bool warned; /* silent() was called for this message or for its timeout_group */
 };
 
-/* How a message ended: an enum wire_verdict other than WIRE_NOT_READY, or one of these. */
-enum braid_outcome {
-	BRAID_UNREADABLE = 256, /* read() failed */
-	BRAID_NEVER_ANSWERED,
-	BRAID_STOPPED_ANSWERING,
-	BRAID_LARGE_LOST, /* it answers, but a frame never arrives */
-};
-
+/* The remote NIC that sent an operation, as its packet header describes it. */
 struct braid_sender {
-	struct braid_host host;
+	struct braid_sockaddr addr;
 	uint16_t max_packet;
 	uint64_t timeout;
 };
 
-/* The layer above. Its callbacks may submit messages; all but read() and done() may cancel. */
+/*
+ * Callbacks into the layer above. Any of them may submit messages, but only admit(), place() and
+ * finish() may cancel one.
+ */
 struct braid_transport_user {
-	/* Copies out part of a message's payload, once for each time that it is sent. */
+	/* Copies part of a message's payload into a packet. A retransmission calls this again. */
 	bool (*read)(void *user, struct braid_message *message, uint64_t offset, void *to,
 		     size_t length);
-	void (*done)(void *user, struct braid_message *message, unsigned int outcome);
+	/* Completes a message. The caller owns the message again. */
+	void (*done)(void *user, struct braid_message *message, enum transport_status status);
 
 	/*
-	 * The first frame of an operation has come: reserve all that the operation
-	 * will need, or refuse it. If accepted, it ends with one call of finish().
+	 * Called for the first frame of an operation to arrive. Must reserve everything that the
+	 * operation will need, or return the status for a NAK. If it returns TRANSPORT_OK, the
+	 * handle in *rx_op is passed to place(), and then to exactly one call of finish().
 	 */
-	enum wire_verdict (*admit)(void *user, const struct braid_sender *sender,
-				   const struct braid_operation *operation, void **admission);
-	/* Stores verified bytes, which lie within the operation's total. */
-	enum wire_verdict (*place)(void *user, void *admission, uint64_t offset, const void *bytes,
-				   size_t length);
-	/* Returns false if the arrival cannot be reported, which its sender learns as WIRE_GONE. */
-	bool (*finish)(void *user, void *admission, bool whole);
+	enum transport_status (*admit)(void *user, const struct braid_sender *sender,
+				       const struct braid_operation *operation, void **rx_op);
+	/* Stores a fragment, whose CRC and bounds within the operation have been checked. */
+	enum transport_status (*place)(void *user, void *rx_op, uint64_t offset, const void *bytes,
+				       size_t length);
+	/*
+	 * Ends an operation, which is complete if every byte was placed. Returns false if the
+	 * completion cannot be reported, and the sender then gets TRANSPORT_NO_QP.
+	 */
+	bool (*finish)(void *user, void *rx_op, bool complete);
 
 	uint64_t (*random)(void *user);
+
+	/*
+	 * Warns that the message has waited for BRAID_SILENCE_WARNING, and would fail with this
+	 * status if it timed out now. Returning false asks for the call to be repeated later.
+	 * Messages whose timeout is no longer than that never cause a warning.
+	 */
+	bool (*silent)(void *user, struct braid_message *message, enum transport_status status);
 };
 
-/* uapi/braid_admin.h describes them. */
+/* uapi/braid_admin.h describes these counters. */
 #define BRAID_TRANSPORT_COUNTERS(X) \
 	X(packets_sent)             \
 	X(packets_received)         \
@@ -99,12 +129,12 @@ struct braid_transport_counters {
 
 struct braid_flow_counts {
 	uint64_t bytes;
-	uint32_t packets, resends; /* they wrap: an idle peer has room for no more */
+	uint32_t packets, resends; /* 32 bits that wrap, to keep an idle flow small */
 };
 
-/* uapi/braid_admin.h describes these too. */
+/* A snapshot of one flow. See struct braid_peer in uapi/braid_admin.h for the fields. */
 struct braid_flow_state {
-	struct braid_host host;
+	struct braid_sockaddr addr;
 	uint8_t paths_working, paths_failing;
 	uint64_t round_trip;
 	uint64_t in_flight;
@@ -112,37 +142,43 @@ struct braid_flow_state {
 };
 
 /* Returns NULL if memory is short. */
-struct braid_transport *braid_transport_create(struct braid_network *network,
+struct braid_transport *braid_transport_create(struct braid_link *link,
 					       const struct braid_transport_user *callbacks,
 					       void *user);
-/* Cancel every message first. Unfinished arrivals are finished, as not whole. */
+/* The caller must cancel every message first. Unfinished incoming operations get their finish(). */
 void braid_transport_destroy(struct braid_transport *transport);
 
 const struct braid_transport_counters *braid_transport_counters(
 	const struct braid_transport *transport);
 
-/* Describes the flows, idle ones too, but for the first so many. Returns how many. */
+/* Skips the first flows, describes up to room of the rest, and returns how many it described. */
 size_t braid_transport_flows(const struct braid_transport *transport, uint64_t first,
 			     struct braid_flow_state *states, size_t room);
 
-/* Returns false if its tenant has no room for another peer. Otherwise done() will follow. */
+/*
+ * Queues a message, for which done() will be called. Returns false instead if the tenant's quota of
+ * flows is used up or memory is short.
+ */
 bool braid_transport_submit(struct braid_transport *transport, struct braid_message *message,
 			    uint64_t now);
-/* Takes a message back, with no done(). It may have arrived. Harmless if it has ended. */
+/*
+ * Cancels a message without calling done(). The message may still arrive. Does nothing if the
+ * message has already completed.
+ */
 void braid_transport_cancel(struct braid_message *message);
-/* How many messages of type WIRE_RESPONSE it has for this peer. */
-uint32_t braid_transport_responses(struct braid_transport *transport, const struct braid_host *to);
+/* Returns how many unfinished messages to this peer have peer_requested set. */
+uint32_t braid_transport_peer_backlog(struct braid_transport *transport,
+				      const struct braid_sockaddr *to);
 
-void braid_transport_receive(struct braid_transport *transport,
-			     const struct braid_delivery *delivery, const void *packet,
-			     size_t length, uint64_t now);
+void braid_transport_receive(struct braid_transport *transport, const struct braid_rx_meta *meta,
+			     const void *packet, size_t length, uint64_t now);
 
-/* Runs timers, and sends a bounded burst. Returns whether it sent anything. */
+/* Runs the timers and sends a bounded number of packets. Returns whether it sent any. */
 bool braid_transport_run(struct braid_transport *transport, uint64_t now);
-/* When to run it next: zero for at once, or NEVER. */
+/* Returns when braid_transport_run() is next due: zero for at once, or NEVER. */
 uint64_t braid_transport_deadline(const struct braid_transport *transport);
 
-/* See braid_nic_close(). */
+/* These implement braid_nic_close() and braid_nic_lingers(), which nic/core/nic.h describes. */
 void braid_transport_close(struct braid_transport *transport, uint64_t now);
 bool braid_transport_lingers(const struct braid_transport *transport);
 

@@ -8,45 +8,55 @@
 
 #define EXTENSION_SIZE (2 * sizeof(__le64))
 
-static __le32 header_sum(const uint8_t *packet)
+static __le32 header_crc(const uint8_t *packet)
 {
-	return htole32(braid_crc32c(packet, offsetof(struct wire_header, header_sum)));
+	return htole32(braid_crc32c(packet, offsetof(struct packet_header, header_crc)));
 }
 
-static __le32 body_sum(const uint8_t *packet, size_t length)
+static __le32 body_crc(const uint8_t *packet, size_t length)
 {
-	return htole32(braid_crc32c(packet + sizeof(struct wire_header),
-				    length - sizeof(struct wire_header)));
+	return htole32(braid_crc32c(packet + sizeof(struct packet_header),
+				    length - sizeof(struct packet_header)));
 }
 
-void wire_seal(struct wire_header *header, uint8_t *packet, size_t length)
+void wire_finalize(struct packet_header *header, uint8_t *packet, size_t length)
 {
 	header->version = WIRE_VERSION;
 	header->length = htole16((uint16_t)length);
-	header->body_sum = body_sum(packet, length);
-	header->header_sum = header_sum((const uint8_t *)header);
+	header->body_crc = body_crc(packet, length);
+	header->header_crc = header_crc((const uint8_t *)header);
 	memcpy(packet, header, sizeof(*header));
 }
 
-enum wire_check wire_open(const uint8_t *packet, size_t length, struct wire_header *header,
-			  struct wire_reader *body)
+enum wire_check wire_verify(const uint8_t *packet, size_t length, struct packet_header *header,
+			    struct wire_reader *body)
 {
 	if (length < sizeof(*header))
 		return WIRE_CORRUPT;
 	memcpy(header, packet, sizeof(*header));
-	if (header->header_sum != header_sum(packet))
+	if (header->header_crc != header_crc(packet))
 		return WIRE_CORRUPT;
 	if (header->version != WIRE_VERSION)
 		return WIRE_OTHER_VERSION;
 	if (le16toh(header->length) > length)
 		return WIRE_TRIMMED;
-	if (le16toh(header->length) != length || header->body_sum != body_sum(packet, length))
+	if (le16toh(header->length) != length || header->body_crc != body_crc(packet, length))
 		return WIRE_CORRUPT;
 	*body = (struct wire_reader){ packet + sizeof(*header), length - sizeof(*header) };
 	return WIRE_INTACT;
 }
 
-const uint8_t *wire_take(struct wire_reader *reader, size_t length)
+bool wire_verify_quote(const uint8_t *quote, size_t length, struct packet_header *header,
+		       struct wire_reader *body)
+{
+	if (length < sizeof(*header))
+		return false;
+	memcpy(header, quote, sizeof(*header));
+	*body = (struct wire_reader){ quote + sizeof(*header), length - sizeof(*header) };
+	return header->header_crc == header_crc(quote) && header->version == WIRE_VERSION;
+}
+
+const uint8_t *wire_pull(struct wire_reader *reader, size_t length)
 {
 	const uint8_t *bytes = reader->at;
 
@@ -78,9 +88,9 @@ static uint8_t *put_extension(uint8_t *at, uint64_t first, uint64_t second)
 	return mempcpy(at, pair, sizeof(pair));
 }
 
-static bool take_extension(struct wire_reader *reader, uint64_t *first, uint64_t *second)
+static bool pull_extension(struct wire_reader *reader, uint64_t *first, uint64_t *second)
 {
-	const uint8_t *bytes = wire_take(reader, EXTENSION_SIZE);
+	const uint8_t *bytes = wire_pull(reader, EXTENSION_SIZE);
 	__le64 pair[2];
 
 	if (!bytes)
@@ -92,21 +102,21 @@ static bool take_extension(struct wire_reader *reader, uint64_t *first, uint64_t
 }
 
 uint8_t *wire_put_frame(uint8_t *at, const struct braid_operation *operation,
-			const struct wire_piece *piece)
+			const struct wire_fragment *fragment)
 {
 	struct wire_frame frame = {
 		.type = operation->type,
 		.flags = extensions(operation),
-		.length = htole16(piece->length),
+		.length = htole16(fragment->length),
 		.source_qp = htole16(operation->source_qp),
 		.target_qp = htole16(operation->target_qp),
 		.source_nonce = htole64(operation->source_nonce),
 		.target_nonce = htole64(operation->target_nonce),
 		.job_key = htole64(operation->job_key),
 		.total = htole64(operation->total),
-		.offset = htole64(piece->offset),
-		.first_psn = htole32(piece->first_psn),
-		.slot = htole16(piece->slot),
+		.offset = htole64(fragment->offset),
+		.first_psn = htole32(fragment->first_psn),
+		.slot = htole16(fragment->slot),
 	};
 
 	at = mempcpy(at, &frame, sizeof(frame));
@@ -117,10 +127,10 @@ uint8_t *wire_put_frame(uint8_t *at, const struct braid_operation *operation,
 	return at;
 }
 
-const uint8_t *wire_take_frame(struct wire_reader *reader, struct braid_operation *operation,
-			       struct wire_piece *piece)
+const uint8_t *wire_pull_frame(struct wire_reader *reader, struct braid_operation *operation,
+			       struct wire_fragment *fragment)
 {
-	const uint8_t *bytes = wire_take(reader, sizeof(struct wire_frame));
+	const uint8_t *bytes = wire_pull(reader, sizeof(struct wire_frame));
 	struct wire_frame frame;
 
 	if (!bytes)
@@ -135,21 +145,21 @@ const uint8_t *wire_take_frame(struct wire_reader *reader, struct braid_operatio
 		.job_key = le64toh(frame.job_key),
 		.total = le64toh(frame.total),
 	};
-	*piece = (struct wire_piece){
+	*fragment = (struct wire_fragment){
 		.offset = le64toh(frame.offset),
 		.first_psn = le32toh(frame.first_psn),
 		.slot = le16toh(frame.slot),
 		.length = le16toh(frame.length),
 	};
 
-	if (frame.flags & ~(WIRE_HAS_TARGET | WIRE_HAS_ARGUMENTS) || piece->slot >= WIRE_SLOTS ||
-	    !range_fits(piece->offset, piece->length, operation->total))
+	if (frame.flags & ~(WIRE_HAS_TARGET | WIRE_HAS_ARGUMENTS) || fragment->slot >= WIRE_SLOTS ||
+	    !range_fits(fragment->offset, fragment->length, operation->total))
 		return NULL;
 	if (frame.flags & WIRE_HAS_TARGET &&
-	    !take_extension(reader, &operation->address, &operation->key))
+	    !pull_extension(reader, &operation->address, &operation->key))
 		return NULL;
 	if (frame.flags & WIRE_HAS_ARGUMENTS &&
-	    !take_extension(reader, &operation->argument[0], &operation->argument[1]))
+	    !pull_extension(reader, &operation->argument[0], &operation->argument[1]))
 		return NULL;
-	return wire_take(reader, piece->length);
+	return wire_pull(reader, fragment->length);
 }

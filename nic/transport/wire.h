@@ -1,146 +1,174 @@
 /* SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause */
 /*
- * The wire format, which Documentation/wire-protocol.md explains. A packet is a
- * header, an optional acknowledgement, and frames, with no padding. All of it
- * is little-endian. Reserved bytes are sent as zero and ignored.
+ * The transport's wire format. Documentation/internals/wire-protocol.md explains the protocol.
+ *
+ * A packet consists of a header, an optional ACK and up to 255 frames, with no padding. A frame
+ * carries one fragment of an operation, such as a send or an RDMA write, and has its own PSN. A
+ * retransmitted frame keeps its PSN but, as in QUIC, travels under a new packet number.
+ *
+ * All fields are little-endian. Reserved bytes are sent as zero and ignored on receipt.
  */
-#ifndef BRAID_WIRE_H
-#define BRAID_WIRE_H
+#ifndef BRAID_NIC_TRANSPORT_WIRE_H
+#define BRAID_NIC_TRANSPORT_WIRE_H
 
 #include <assert.h>
 #include <linux/types.h>
 
-#include "lib/base.h"
+#include "util/base.h"
 
 #define WIRE_VERSION 1
 
-/* A receiver tracks this many sequence numbers, from the multiple of 64 below its first gap. */
-#define WIRE_WINDOW 4096
-#define WIRE_MAX_SPAN (WIRE_WINDOW - 64)
+/*
+ * A receiver's SACK scoreboard covers this many PSNs, starting at its cumulative ACK rounded down
+ * to a multiple of 64. Because of that rounding, a sender uses 64 fewer.
+ */
+#define WIRE_SACK_WINDOW 4096
+#define WIRE_MAX_OUTSTANDING (WIRE_SACK_WINDOW - 64)
 
-/* Operations of several frames that a flow may have under way. */
+/* Each unfinished multi-frame operation of a flow holds one of this many reassembly slots. */
 #define WIRE_SLOTS 1024
 
-/* Writes are cut only at multiples of this in the target's address. */
+/* RDMA writes are segmented only where the target address is a multiple of this. */
 #define WIRE_WRITE_ALIGNMENT 128
 
-/* The longest that an acknowledgement waits for a ride. */
+/* A delayed ACK waits at most this long for a packet to piggyback on. */
 #define WIRE_ACK_DELAY (100 * USEC)
 
-#define WIRE_HAS_ACK 0x1
-#define WIRE_ACK_NOW 0x2
-#define WIRE_MORE 0x4 /* the flow has frames waiting behind this packet */
+#define WIRE_HAS_ACK 0x1 /* a struct wire_ack follows the header */
+#define WIRE_ACK_REQ 0x2 /* the receiver must acknowledge this packet at once */
+#define WIRE_MORE 0x4 /* the sender has more frames queued behind this packet */
+#define WIRE_FLOW_ENDED 0x8 /* the sender has freed this flow; only the flow ID is valid */
 
-struct wire_header {
+struct packet_header {
 	__u8 version;
-	__u8 flags; /* WIRE_HAS_ACK, WIRE_ACK_NOW, WIRE_MORE */
-	__le16 length; /* of the packet as it was sent; a trimmed one arrives shorter */
-	__le16 reply_port; /* source ports choose the path, and identify nothing */
-	__le16 max_packet; /* the largest that the sender takes */
-	__le64 flow; /* random; zero if the packet is only an acknowledgement */
-	__le32 serial; /* counts the flow's packets, resends too */
-	__le32 psn; /* the first frame's sequence number; the others follow on */
-	__le32 floor; /* no frame before this one will be sent again */
-	__le16 timeout_s; /* the longest that the sender goes on unanswered */
-	__u8 frames;
-	__u8 path; /* the answer takes the receiver's path of the same number */
-	__le32 body_sum; /* CRC-32C of all that follows the header */
-	__le32 header_sum; /* CRC-32C of the header up to here */
+	__u8 flags; /* WIRE_HAS_ACK, WIRE_ACK_REQ, WIRE_MORE, WIRE_FLOW_ENDED */
+	__le16 length; /* as sent; a packet that a switch has trimmed arrives shorter */
+	__le16 reply_port; /* the sender's listening port; the UDP source port only picks a path */
+	__le16 max_packet; /* the largest packet that the sender can receive */
+	__le64 flow; /* the random flow ID, or zero in a pure ACK */
+	__le32 pkt_num; /* increases with every packet of the flow, retransmissions included */
+	__le32 psn; /* the PSN of the first frame; the other frames have consecutive PSNs */
+	__le32 una_psn; /* the oldest unacknowledged PSN (UNA); nothing older is resent */
+	__le16 timeout_s; /* the longest timeout of the flow's operations; never zero */
+	__u8 frames; /* the number of frames in the packet */
+	__u8 path; /* a pure ACK returns on the receiver's path with the same number */
+	__le32 body_crc; /* CRC-32C of all that follows the header */
+	__le32 header_crc; /* CRC-32C of the header up to this field */
 };
-static_assert(sizeof(struct wire_header) == 40, "wire format");
+static_assert(sizeof(struct packet_header) == 40, "wire format");
 
-#define WIRE_ACK_CLOSING 0x1 /* please send the floor */
-#define WIRE_ACK_DUPLICATE 0x2 /* since the last one, a frame was resent for nothing */
+#define WIRE_ACK_SEND_UNA 0x1 /* the receiver wants the UNA, to close or to free the flow */
+#define WIRE_ACK_DUPLICATE 0x2 /* a frame was retransmitted needlessly since the last ACK */
 
-/* Followed by its bitmap words, its refusals, and its notes. */
+/*
+ * An ACK is followed by its SACK bitmap, its NAKs and its congestion reports, in that order. Bit n
+ * of the bitmap says that the frame with PSN (cumulative & ~63) + n was accepted.
+ */
 struct wire_ack {
-	__le64 flow; /* the one acknowledged */
-	__le32 cumulative; /* every frame before it was accepted, or is below the floor */
-	__le32 serial; /* of the packet that arrived last */
-	__le32 psn; /* of that packet */
-	__le32 held_ns; /* since it arrived */
-	__le32 share; /* what the flow may have in flight, for the receiver's part */
-	__u8 flags; /* WIRE_ACK_CLOSING, WIRE_ACK_DUPLICATE */
-	__u8 words; /* __le64 each: bit n says that frame (cumulative & ~63) + n was accepted */
-	__u8 refusals;
-	__u8 notes;
+	__le64 flow; /* the ID of the flow that is acknowledged */
+	__le32 cumulative; /* every earlier frame was accepted, or is below the sender's UNA */
+	__le32 pkt_num; /* echoes the packet that arrived last, for RTT samples */
+	__le32 psn; /* echoes the same packet */
+	__le32 ack_delay_ns; /* the time since that packet reached the host */
+	__le32 rwnd; /* the receive window: the cost that the flow may have in flight */
+	__u8 flags; /* WIRE_ACK_SEND_UNA, WIRE_ACK_DUPLICATE */
+	__u8 sack_words; /* the length of the SACK bitmap, in __le64 words */
+	__u8 nak_count;
+	__u8 report_count;
 };
 static_assert(sizeof(struct wire_ack) == 32, "wire format");
 
-#define WIRE_MAX_REFUSALS 64
+#define WIRE_MAX_NAKS 64
 
-/* A refused frame stays refused, however often it arrives. */
-enum wire_verdict {
-	WIRE_ACCEPTED = 0,
-	WIRE_NOT_READY = 1, /* send the whole operation again, later */
-	WIRE_GONE = 2, /* no queue pair has this number and nonce */
-	WIRE_WRONG_JOB = 3,
-	WIRE_NO_ACCESS = 4,
-	WIRE_TOO_LONG = 5,
-	WIRE_INVALID = 6,
-	WIRE_ABORTED = 7, /* it belongs to an operation that has ended */
-	WIRE_LARGE_LOST = 8, /* only in a response, which says why its bytes did not come */
+/*
+ * The result of a frame or of a message. The values up to UINT8_MAX appear on the wire, in NAKs and
+ * in responses. The others describe failures that the sender finds by itself.
+ */
+enum transport_status {
+	TRANSPORT_OK = 0,
+	TRANSPORT_RNR = 1, /* receiver not ready: send the whole operation again later */
+	TRANSPORT_NO_QP = 2, /* no working QP has this number and nonce */
+	TRANSPORT_WRONG_JOB = 3, /* the job keys differ */
+	TRANSPORT_NO_ACCESS = 4, /* wrong key, range, access rights or PD, or an unmapped page */
+	TRANSPORT_TOO_LONG = 5, /* the receive buffer is too short */
+	TRANSPORT_INVALID = 6, /* the operation is unknown or malformed */
+	TRANSPORT_ABORTED = 7, /* the frame belongs to an operation that has already ended */
+	/* A timeout in which ACKs arrive but even packets of BASE_PLPMTU do not. Never in a NAK. */
+	TRANSPORT_LARGE_LOST = 8,
+	TRANSPORT_CLOSED = 9, /* the QP has been shut down */
+	TRANSPORT_WITHDRAWN = 10, /* a WIRE_WITHDRAW frame took this PSN */
+
+	TRANSPORT_UNREADABLE = 256, /* the read() callback failed */
+	TRANSPORT_NEVER_ANSWERED, /* a timeout, with no ACK ever received on the flow */
+	TRANSPORT_STOPPED_ANSWERING, /* a timeout, after earlier ACKs */
+	TRANSPORT_PORT_UNREACHABLE, /* the peer's host reports by ICMP that nothing listens */
 };
 
-struct wire_refusal {
+/* Rejects a range of frames. A rejected frame stays rejected, however often it arrives. */
+struct wire_nak {
 	__le32 psn;
 	__le16 count; /* of consecutive frames */
-	__u8 verdict; /* enum wire_verdict */
+	__u8 status; /* enum transport_status */
 	__u8 reserved;
 };
-static_assert(sizeof(struct wire_refusal) == 8, "wire format");
+static_assert(sizeof(struct wire_nak) == 8, "wire format");
 
-#define WIRE_MAX_NOTES 8
+#define WIRE_MAX_REPORTS 8
 
-enum wire_note_kind {
-	WIRE_NOTE_MARKED = 1,
-	WIRE_NOTE_TRIMMED = 2,
+enum wire_report_kind {
+	WIRE_REPORT_ECN_CE = 1,
+	WIRE_REPORT_TRIMMED = 2,
 };
 
-/* What a switch did to some packets. It is said once, since the sender can do without. */
-struct wire_note {
+/*
+ * Reports that a switch ECN-marked or trimmed a range of frames. A report is sent only once,
+ * because loss recovery does not depend on it.
+ */
+struct wire_report {
 	__le32 psn;
-	__le32 serial; /* of the newest of them; frames resent since then are not meant */
+	__le32 pkt_num; /* the newest packet meant; later retransmissions are not covered */
 	__le16 count; /* of consecutive frames */
-	__u8 kind; /* enum wire_note_kind */
+	__u8 kind; /* enum wire_report_kind */
 	__u8 reserved;
 };
-static_assert(sizeof(struct wire_note) == 12, "wire format");
+static_assert(sizeof(struct wire_report) == 12, "wire format");
 
 enum wire_type {
 	WIRE_SEND = 1,
 	WIRE_WRITE = 2,
-	WIRE_WRITE_IMMEDIATE = 3, /* arguments: for the target's completion */
-	WIRE_READ = 4, /* arguments: request, length */
-	WIRE_RESPONSE = 5, /* arguments: request, verdict */
-	WIRE_PROBE = 6, /* arguments: a request that must still be in hand, or zero */
-	WIRE_ABANDON = 7, /* ends the operation that slot and first_psn name */
-	WIRE_ATOMIC = 8, /* arguments: request (zero unless it fetches), what to do */
+	WIRE_WRITE_IMMEDIATE = 3, /* arguments: the immediate data */
+	WIRE_READ = 4, /* arguments: request ID, length */
+	WIRE_RESPONSE = 5, /* answers a read or an atomic; arguments: request ID, status */
+	WIRE_KEEPALIVE = 6, /* argument: zero, or a request ID that must still be outstanding */
+	WIRE_ABORT = 7, /* ends the unfinished operation that slot and first_psn name */
+	WIRE_ATOMIC = 8, /* arguments: request ID (zero unless it fetches), BRAID_ATOMIC() */
+	WIRE_WITHDRAW = 9, /* replaces a frame that exceeds the path MTU; see resegment.c */
 };
 
-/* Each adds two __le64 to the frame, in this order. Left out, they are zero. */
-#define WIRE_HAS_TARGET 0x1 /* address and key */
+/* Each flag adds an extension of two __le64, in this order. An absent extension reads as zero. */
+#define WIRE_HAS_TARGET 0x1 /* the remote address and key */
 #define WIRE_HAS_ARGUMENTS 0x2
 
-/* Followed by its extensions, then its payload. */
+/* A frame header is followed by its extensions and then by its payload. */
 struct wire_frame {
 	__u8 type; /* enum wire_type */
 	__u8 flags; /* WIRE_HAS_TARGET, WIRE_HAS_ARGUMENTS */
 	__le16 length; /* of this frame's payload */
 	__le16 source_qp;
 	__le16 target_qp;
-	__le64 source_nonce;
+	__le64 source_nonce; /* with the QP number, identifies one incarnation of a QP */
 	__le64 target_nonce;
-	__le64 job_key;
-	__le64 total; /* the operation's payload; if it equals length, the frame stands alone */
-	__le64 offset;
-	__le32 first_psn; /* of the operation; tells it from others that used the slot */
-	__le16 slot;
+	__le64 job_key; /* must equal the target QP's job key */
+	__le64 total; /* the operation's length; equals length in a single-frame operation */
+	__le64 offset; /* of this frame's payload within the operation */
+	/* The operation's first PSN, which tells it from the slot's other users. */
+	__le32 first_psn;
+	__le16 slot; /* the reassembly slot, or zero in a single-frame operation */
 	__le16 reserved;
 };
 static_assert(sizeof(struct wire_frame) == 56, "wire format");
 
-/* What every frame of an operation says, in host order. */
+/* The header fields that all frames of an operation share, in host byte order. */
 struct braid_operation {
 	uint8_t type;
 	uint16_t source_qp;
@@ -154,8 +182,8 @@ struct braid_operation {
 	uint64_t argument[2];
 };
 
-/* What differs from frame to frame. */
-struct wire_piece {
+/* The header fields that tell the receiver where one frame's payload belongs. */
+struct wire_fragment {
 	uint64_t offset;
 	uint32_t first_psn;
 	uint16_t slot;
@@ -170,29 +198,40 @@ struct wire_reader {
 
 enum wire_check {
 	WIRE_INTACT,
-	WIRE_TRIMMED, /* only the header can be used */
+	WIRE_TRIMMED, /* a switch cut off the body, so only the header can be used */
 	WIRE_CORRUPT,
 	WIRE_OTHER_VERSION,
 };
 
-/* Fills in the version, length and checksums, and puts the header before its body. */
-void wire_seal(struct wire_header *header, uint8_t *packet, size_t length);
-enum wire_check wire_open(const uint8_t *packet, size_t length, struct wire_header *header,
-			  struct wire_reader *body);
+/*
+ * Fills in the header's version, length and CRCs, and copies the header to the start of the packet.
+ */
+void wire_finalize(struct packet_header *header, uint8_t *packet, size_t length);
+/* Checks the CRCs and copies out the header. Sets body only if the result is WIRE_INTACT. */
+enum wire_check wire_verify(const uint8_t *packet, size_t length, struct packet_header *header,
+			    struct wire_reader *body);
 
-/* Returns the next bytes, which may be unaligned, or NULL if there are too few. */
-const uint8_t *wire_take(struct wire_reader *reader, size_t length);
+/* Parses the start of a packet as an ICMP error quotes it. Only the header is verified. */
+bool wire_verify_quote(const uint8_t *quote, size_t length, struct packet_header *header,
+		       struct wire_reader *body);
 
+/* Consumes length bytes and returns them, possibly unaligned, or NULL if too few are left. */
+const uint8_t *wire_pull(struct wire_reader *reader, size_t length);
+
+/* Returns the size of the frame header with its extensions. */
 size_t wire_frame_overhead(const struct braid_operation *operation);
-/* Returns where the payload goes. */
+/* Writes a frame header, and returns where the payload goes. */
 uint8_t *wire_put_frame(uint8_t *at, const struct braid_operation *operation,
-			const struct wire_piece *piece);
-/* Returns the payload, or NULL if the frame is malformed. */
-const uint8_t *wire_take_frame(struct wire_reader *reader, struct braid_operation *operation,
-			       struct wire_piece *piece);
+			const struct wire_fragment *fragment);
+/* Parses the next frame. Returns its payload, or NULL if the frame is malformed. */
+const uint8_t *wire_pull_frame(struct wire_reader *reader, struct braid_operation *operation,
+			       struct wire_fragment *fragment);
 
-/* Sequence numbers have 64 bits in memory, where they never wrap, and 32 on the wire. */
-static inline uint64_t wire_widen(uint32_t psn, uint64_t near)
+/*
+ * PSNs have 32 bits on the wire and 64 in memory, where they never wrap. Returns the 64-bit PSN
+ * that is closest to near.
+ */
+static inline uint64_t wire_expand_psn(uint32_t psn, uint64_t near)
 {
 	return near + (uint64_t)(int64_t)(int32_t)(psn - (uint32_t)near);
 }

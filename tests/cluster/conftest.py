@@ -1,9 +1,11 @@
 # SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+"""The `tool` fixture, which runs braid-cluster in the test's temporary directory."""
+
 from pathlib import Path
 
 import pytest
 
-from .driver import Tool
+from .tool import Tool
 
 
 @pytest.fixture

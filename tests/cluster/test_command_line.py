@@ -1,14 +1,14 @@
 # SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-"""Options, and `exec`. No guest boots."""
+"""braid-cluster's options, and `braid-cluster exec`. These tests boot no guest."""
 
 from pathlib import Path
 
 import pytest
 
-from .driver import CHECKOUT, Tool, logs_of
+from .tool import CHECKOUT, Tool, logs_of
 
 
-def test_version_is_the_stacks(tool: Tool) -> None:
+def test_version_matches_the_makefile(tool: Tool) -> None:
     _, version = tool("--version").stdout.split()
     assert f"VERSION := {version}\n" in (CHECKOUT / "Makefile").read_text()
 
@@ -20,14 +20,14 @@ def test_manual_has_every_option_in_the_help(tool: Tool) -> None:
     assert [option for option in options if option not in manual] == []
 
 
-@pytest.mark.parametrize("words, culprit", [
+@pytest.mark.parametrize("arguments, culprit", [
     (["-n", "0", "--", "true"], "--nodes"),
     (["--timeout", "soon", "--", "true"], "--timeout"),
     (["--kernel", "5.4", "--", "true"], "6.12"),
     (["--"], "COMMAND"),
 ])
-def test_bad_usage_is_named(tool: Tool, words: list[str], culprit: str) -> None:
-    result = tool("run", *words)
+def test_bad_usage_is_named(tool: Tool, arguments: list[str], culprit: str) -> None:
+    result = tool("run", *arguments)
     assert result.returncode == 2
     assert culprit in result.stderr.splitlines()[-1]
 
@@ -50,10 +50,10 @@ def test_exec_of_a_missing_program_gives_127(tool: Tool) -> None:
     assert tool("exec", "--", "no-such-program").returncode == 127
 
 
-def test_exec_writes_only_the_current_folder(tool: Tool) -> None:
+def test_exec_writes_only_the_current_directory(tool: Tool) -> None:
     script = 'touch made; test -w "$0/Makefile" || echo read-only; touch /usr/made'
     result = tool("exec", "--", "sh", "-c", script, str(CHECKOUT))
-    assert (tool.folder / "made").exists()
+    assert (tool.directory / "made").exists()
     assert result.stdout == "read-only\n"
     assert "Read-only" in result.stderr
 
@@ -63,8 +63,8 @@ def test_exec_sees_the_checkout_and_kernel_headers(tool: Tool) -> None:
     assert tool("exec", "--", "sh", "-c", script, str(CHECKOUT)).stdout.startswith("6.12.")
 
 
-@pytest.mark.parametrize("folder", ["/", "/usr/bin"])
-def test_folder_that_would_hide_the_system_is_refused(folder: str) -> None:
-    result = Tool(Path(folder))("exec", "--", "true")
+@pytest.mark.parametrize("directory", ["/", "/usr/bin"])
+def test_directory_that_would_hide_the_system_is_refused(directory: str) -> None:
+    result = Tool(Path(directory))("exec", "--", "true")
     assert result.returncode == 125
-    assert f"cannot share {folder}:" in result.stderr
+    assert f"cannot share {directory}:" in result.stderr

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-"""A user's own software runs in the guests, can be entered, and explains a hang."""
+"""The options that bring a user's software into the guests, `shell`, and the report of a hang."""
 
 import os
 import pty
@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from .driver import CHECKOUT, DEADLINE, Tool, logs_of
+from .tool import CHECKOUT, DEADLINE, Tool, logs_of
 
 AWKWARD = "a \"b\" 'c' \\ $d #e"
 
@@ -29,10 +29,10 @@ end program
 
 @pytest.fixture(scope="module")
 def running(tmp_path_factory: pytest.TempPathFactory, guest_root: None) -> Iterator[Tool]:
-    """One run with every option, which lasts while the tests enter it."""
+    """One run with every option, which lasts until this module's tests have finished."""
     base = tmp_path_factory.mktemp("software")
     tool = Tool(base / "project/work")
-    tool.folder.mkdir(parents=True)
+    tool.directory.mkdir(parents=True)
     (base / "far away").mkdir()
     (base / "far away/hello.cc").write_text('#include <cstdio>\nint main() { puts("c++"); }\n')
     (base / "project/hello.f90").write_text(FORTRAN)
@@ -49,46 +49,46 @@ def running(tmp_path_factory: pytest.TempPathFactory, guest_root: None) -> Itera
             assert run.stdout.readline() == f"{AWKWARD}\n", run.stderr.read()
             yield tool
         finally:
-            (tool.folder / "end").touch()
+            (tool.directory / "end").touch()
         assert run.wait(DEADLINE) == 0, run.stderr.read()
 
 
-def on(tool: Tool, node: str, script: str) -> list[str]:
+def run_on(tool: Tool, node: str, script: str) -> list[str]:
     result = tool("shell", node, "--", "sh", "-ec", script)
     assert result.returncode == 0, result.stderr
     return result.stdout.splitlines()
 
 
-def test_program_outside_the_current_folder_runs_on_every_node(running: Tool) -> None:
+def test_program_outside_the_current_directory_runs_on_every_node(running: Tool) -> None:
     for node in "node0", "node1":
-        assert on(running, node, "hostname; pwd; /opt/tools/hello") == [
-            node, str(running.folder), "c++"]
+        assert run_on(running, node, "hostname; pwd; /opt/tools/hello") == [
+            node, str(running.directory), "c++"]
 
 
 def test_mounts_are_writable_unless_read_only(running: Tool) -> None:
-    assert on(running, "node1", "touch /opt/tools/new here; touch ../no || echo refused") == [
+    assert run_on(running, "node1", "touch /opt/tools/new here; touch ../no || echo refused") == [
         "refused"]
-    assert (running.folder.parents[1] / "far away/new").exists()
+    assert (running.directory.parents[1] / "far away/new").exists()
 
 
 def test_environment_reaches_other_nodes_untouched(running: Tool) -> None:
-    assert on(running, "node1", 'printf "%s\\n" "$AWKWARD" $INHERITED') == [AWKWARD, "yes"]
+    assert run_on(running, "node1", 'printf "%s\\n" "$AWKWARD" $INHERITED') == [AWKWARD, "yes"]
 
 
-def test_guests_have_the_memory_and_processors_asked_for(running: Tool) -> None:
-    processors, memory = on(running, "node1", "nproc; grep MemTotal /proc/meminfo")
-    assert processors == "2" and 1.3 < int(memory.split()[1]) / 2**20 < 1.5
+def test_guests_have_the_memory_and_cpus_asked_for(running: Tool) -> None:
+    cpus, memory = run_on(running, "node1", "nproc; grep MemTotal /proc/meminfo")
+    assert cpus == "2" and 1.3 < int(memory.split()[1]) / 2**20 < 1.5
 
 
 def test_fortran_runs_and_gdb_is_there(running: Tool) -> None:
-    lines = on(running, "node0", "mpirun -np 1 ./fortran; gdb --version")
+    lines = run_on(running, "node0", "mpirun -np 1 ./fortran; gdb --version")
     assert lines[0] == "fortran" and lines[1].startswith("GNU gdb")
 
 
 def test_shell_is_interactive_and_gives_its_status(running: Tool) -> None:
     ours, theirs = pty.openpty()
-    with subprocess.Popen([CHECKOUT / "tools/braid-cluster", "shell", "node1"], cwd=running.folder,
-                          stdin=theirs, stdout=theirs, stderr=theirs) as shell:
+    with subprocess.Popen([CHECKOUT / "tools/braid-cluster", "shell", "node1"], stdin=theirs,
+                          stdout=theirs, stderr=theirs, cwd=running.directory) as shell:
         os.close(theirs)
         seen = b""
         while b"root@node1" not in seen:
@@ -106,20 +106,20 @@ def test_shell_names_a_node_that_is_not_there(running: Tool) -> None:
     assert result.returncode == 2 and "no node2" in result.stderr
 
 
-@pytest.mark.parametrize("options, words", [
-    (["--mount", "/no/such"], "is not a folder"), (["--mount", ".:relative"], "absolute path"),
+@pytest.mark.parametrize("options, error", [
+    (["--mount", "/no/such"], "is not a directory"), (["--mount", ".:relative"], "absolute path"),
     (["--mount", ".:/usr"], "would hide"), (["--env", "A B=1"], "not the name of a variable"),
     (["--env", "NEVER_SET"], "is not set here"), (["--package", "a;b"], "Debian package"),
     (["--memory", "lots"], "is not a size"), (["--cpus", "0"], "is not a number")])
-def test_bad_option_is_named(tool: Tool, options: list[str], words: str) -> None:
+def test_bad_option_is_named(tool: Tool, options: list[str], error: str) -> None:
     result = tool("run", *options, "--", "true")
-    assert result.returncode == 2 and words in result.stderr
+    assert result.returncode == 2 and error in result.stderr
 
 
 @pytest.mark.long
 @pytest.mark.deadline(2 * DEADLINE)
 def test_program_that_needs_another_debian_library(tool: Tool) -> None:
-    (tool.folder / "app.c").write_text("""
+    (tool.directory / "app.c").write_text("""
         #include <gsl/gsl_sf_gamma.h>
         #include <stdio.h>
         int main(void) { printf("%g\\n", gsl_sf_fact(5)); }""")
@@ -137,7 +137,7 @@ def test_environment_is_kept_from_the_process_list(tool: Tool) -> None:
 
 @pytest.mark.long
 def test_hang_shows_the_receive_beside_the_message_that_came(tool: Tool) -> None:
-    shutil.copy(CHECKOUT / "tests/programs/mpi/wrong_tag.c", tool.folder)
+    shutil.copy(CHECKOUT / "tests/mpi/wrong_tag.c", tool.directory)
     assert tool("exec", "--", "mpicc", "-g", "-o", "app", "wrong_tag.c").returncode == 0
     result = tool("run", "--timeout", "45", "--", "mpirun", "-np", "2", "./app")
     assert result.returncode == 124, result.stderr

@@ -1,22 +1,23 @@
 # SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-"""Building the stack and keeping the cache, tried on stand-ins for the stack."""
+"""How braid-cluster builds Braid and prunes its cache, tested with stub Makefiles."""
 
 import fcntl
 import os
 import shutil
 
-from .driver import CACHE, Tool, logs_of
+from .tool import CACHE, Tool, logs_of
 
 MAKEFILE = """\
 install-stack:
 \tinstall -D nic $(PREFIX)/bin/braid-nic
+\tinstall -D /dev/null $(PREFIX)/bin/braid-run
 module:
 \tinstall -D Makefile $(O)/kernel/$(notdir $(KDIR:/build=))/braid.ko
 """
 
 
 def write_nic(tool: Tool, script: str) -> None:
-    """A braid-nic that ends the run before any guest boots."""
+    """Writes a stub braid-nic that runs the script and fails, before any guest boots."""
     (tool.checkout / "nic").write_text(f"#!/bin/sh\n{script} >&2\nexit 2\n")
 
 
@@ -29,7 +30,7 @@ def test_failed_build_shows_its_errors(tool: Tool) -> None:
 
 def test_changed_source_is_rebuilt_without_disturbing_a_run(tool: Tool) -> None:
     tool.use_scratch_checkout(MAKEFILE)
-    gate = tool.folder / "gate"
+    gate = tool.directory / "gate"
     os.mkfifo(gate)
     write_nic(tool, 'read -r _ < /run/work/gate; cat "$0"')
     with tool.start("run", "--", "true") as first:
@@ -43,7 +44,7 @@ def test_changed_source_is_rebuilt_without_disturbing_a_run(tool: Tool) -> None:
 def test_old_logs_are_removed_unless_in_use(tool: Tool) -> None:
     tool.use_scratch_checkout(MAKEFILE)
     write_nic(tool, "true")
-    area = tool.folder / "cache/braid/logs"
+    area = tool.directory / "cache/braid/logs"
     for age in range(30):
         (area / f"old{age}").mkdir(parents=True)
         os.utime(area / f"old{age}", (1000 - age, 1000 - age))

@@ -3,7 +3,7 @@
 
 from typing import NamedTuple
 
-# Programs that run alone, and how many of their cases pass.
+# Programs that run alone, and how many of their cases must pass.
 UNITS = {
     "fi_getinfo_test": 13,
     "fi_dom_test -n 2": 0,
@@ -13,19 +13,22 @@ UNITS = {
     "fi_mr_test": 4,
 }
 
-# Those of their cases that skip themselves, by the start of their names.
+# The cases of those programs that skip themselves, and why. Each counts as a skipped test.
 SKIPPED = {
-    "a node or service names no endpoint": (
-        "getinfo_no_hints2", "getinfo_no_hints3", "getinfo_no_hints4", "getinfo_no_hints5",
-        "getinfo_src2", "getinfo_src3", "getinfo_src4", "getinfo_src_dest1"),
-    "RMA is unordered": (
-        "getinfo_raw_ordering", "getinfo_war_ordering", "getinfo_waw_ordering", "getinfo_bad_"),
-    "progress is manual": ("getinfo_progress2",),
+    **dict.fromkeys(
+        [f"getinfo_{name}" for name in ("no_hints2", "no_hints3", "no_hints4", "no_hints5",
+                                        "src2", "src3", "src4", "src_dest1")],
+        "Braid cannot resolve a node or service to an endpoint's name"),
+    **dict.fromkeys(
+        [f"getinfo_{name}" for order in ("raw", "war", "waw") for name in (
+            f"{order}_ordering1", f"{order}_ordering2", f"bad_{order}_ordering1")],
+        "Braid's RMA is unordered"),
+    "getinfo_progress2": "Braid's data progress is manual",
 }
 
 # A server and a client, which both take these options. -v checks data, -U asks for delivery
 # completion, and SIZES stands for as many sizes and rounds as the back end can afford. Without
-# -S or -W, most programs clear a buffer of 1 GiB.
+# -S or -W, most programs clear a buffer of 1 GiB. The long pairs are left to `make test-full`.
 QUICK_PAIRS = [
     "fi_rdm_tagged_peek",
     "fi_unexpected_msg -e rdm -S 1024 -I 10 -v",
@@ -69,48 +72,55 @@ LONG_PAIRS = [
 ]
 
 
-class Lacks(NamedTuple):
-    """The program needs something that `fi_info -v` must then not show."""
+class Unsupported(NamedTuple):
+    """The program needs a feature that Braid lacks. `fi_info -v` must not match the pattern."""
 
     pattern: str
 
 
-class Unfit(NamedTuple):
-    """The program cannot judge this provider, so another test must cover its subject."""
+class Inapplicable(NamedTuple):
+    """The program cannot run against this provider, so another test must cover its subject."""
 
     reason: str
-    covered_by: str  # a program that is run, or a test of ours
+    covered_by: str  # a fabtests program that is run, or one of Braid's own tests
 
 
-_GUESSES_KEYS = ("its hints accept FI_MR_VIRT_ADDR and FI_MR_PROV_KEY, yet it never swaps keys, "
-                 "and writes to address 0")
+_GUESSES_KEYS = ("its hints accept FI_MR_VIRT_ADDR and FI_MR_PROV_KEY, yet it never exchanges "
+                 "keys, and writes to address 0")
 
 EXCLUDED = {
     **dict.fromkeys(["fi_msg", "fi_msg_sockets", "fi_msg_epoll", "fi_msg_pingpong", "fi_msg_bw",
-                     "fi_cm_data"], Lacks("FI_EP_MSG")),
-    **dict.fromkeys(["fi_dgram", "fi_dgram_pingpong"], Lacks("FI_EP_DGRAM")),
-    **dict.fromkeys(["fi_rdm_rma_trigger", "fi_rdm_deferred_wq"], Lacks("FI_TRIGGER")),
-    "fi_mcast": Lacks("FI_MULTICAST"),
-    "fi_scalable_ep": Lacks("FI_NAMED_RX_CTX"),
-    "fi_shared_ctx": Lacks("max_ep_s[tr]x_ctx: [1-9]"),
-    "fi_rdm_shared_av": Lacks("FI_SHARED_AV"),
-    **dict.fromkeys(["check_hmem", "fi_setopt_test"],
-                    Unfit("they ask for FI_HMEM in order to use a GPU's runtime",
-                          "dmabuf_is_the_source_and_target_of_messages")),
-    "fi_multi_mr": Unfit(_GUESSES_KEYS, "each_access_counts_once_at_both_ends_after_its_bytes"),
-    "fi_rdm_multi_domain": Unfit(_GUESSES_KEYS, "each_nic_is_a_domain_and_reaches_the_other"),
-    "fi_av_test": Unfit("it asks for FI_SOCKADDR, and makes up names from IP addresses",
-                        "bad_name_in_a_batch_fails_alone_and_the_rest_can_be_looked_up"),
-    "fi_loopback": Unfit("it sends to fi_getinfo's src_addr for 127.0.0.1, not to fi_getname's "
-                         "result, and a name holds a random value that is drawn later",
-                         "endpoint_can_send_to_itself"),
-    "fi_rdm_stress": Unfit("even with -E, its clients take the server's name from fi_getinfo's "
-                           "dest_addr, which must be resolved from a host and a port",
-                           "test_lost_peers"),
-    "sighandler_test": Unfit("it asks fi_getinfo for port 9228, and has no -E",
-                             "signal_handler_may_exit_while_the_provider_runs"),
-    "fi_mr_cache_evict": Unfit("it times fi_mr_reg and skips unless that is cached, while the "
-                               "cache here serves only buffers that the caller did not register",
-                               "test_new_pages_are_used_after"),
-    "sock_test": Unfit("it tests the system's sockets, and never calls libfabric", None),
+                     "fi_cm_data"], Unsupported("FI_EP_MSG")),
+    **dict.fromkeys(["fi_dgram", "fi_dgram_pingpong"], Unsupported("FI_EP_DGRAM")),
+    **dict.fromkeys(["fi_rdm_rma_trigger", "fi_rdm_deferred_wq"], Unsupported("FI_TRIGGER")),
+    "fi_mcast": Unsupported("FI_MULTICAST"),
+    "fi_scalable_ep": Unsupported("FI_NAMED_RX_CTX"),
+    "fi_shared_ctx": Unsupported("max_ep_s[tr]x_ctx: [1-9]"),
+    "fi_rdm_shared_av": Unsupported("FI_SHARED_AV"),
+    **dict.fromkeys(["check_hmem", "fi_setopt_test"], Inapplicable(
+        "they ask for FI_HMEM in order to use a GPU's runtime",
+        "dmabuf_is_the_source_and_target_of_messages")),
+    "fi_multi_mr": Inapplicable(
+        _GUESSES_KEYS, "each_access_counts_once_at_both_ends_after_its_bytes"),
+    "fi_rdm_multi_domain": Inapplicable(
+        _GUESSES_KEYS, "each_nic_is_a_domain_and_reaches_the_other"),
+    "fi_av_test": Inapplicable(
+        "it asks for FI_SOCKADDR, and makes up names from IP addresses",
+        "bad_name_in_a_batch_fails_alone_and_the_rest_can_be_looked_up"),
+    "fi_loopback": Inapplicable(
+        "it sends to fi_getinfo's src_addr, not to fi_getname's result, but a Braid name holds a "
+        "nonce that is drawn only when the endpoint opens",
+        "endpoint_can_send_to_itself"),
+    "fi_rdm_stress": Inapplicable(
+        "even with -E, its clients take the server's name from fi_getinfo's dest_addr, which "
+        "would have to be resolved from a host and a port",
+        "test_lost_peers"),
+    "sighandler_test": Inapplicable(
+        "it asks fi_getinfo for port 9228, and has no -E",
+        "signal_handler_may_exit_while_the_provider_runs"),
+    "fi_mr_cache_evict": Inapplicable(
+        "it times fi_mr_reg and skips unless that is cached, but Braid's MR cache serves only "
+        "buffers that the application did not register",
+        "test_new_pages_are_used_after"),
+    "sock_test": Inapplicable("it tests the system's sockets, and never calls libfabric", None),
 }

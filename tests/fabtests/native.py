@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-"""The soft NIC among the guests' files, since fabtests needs a newer libfabric than hosts have."""
+"""Runs the soft NIC in the guests' root with no VM, since fabtests needs libfabric 2."""
 
 import os
 import shutil
@@ -10,11 +10,11 @@ from harness.process import Process
 
 
 class Native(Host):
-    """Runs commands under `braid-cluster exec`, which shows them the shared folder."""
+    """Runs commands under `braid-cluster exec`, with the directory `shared` mounted."""
 
-    def __init__(self, name, folder, shared):
-        super().__init__(name, folder, faults=None)
-        # fi_multinode's port is fixed, so each session has a loopback address of its own.
+    def __init__(self, name, directory, shared):
+        super().__init__(name, directory, faults=None)
+        # fi_multinode's port is fixed, so each pytest run uses a loopback address of its own.
         self.address = ".".join(map(str, (127, *os.getpid().to_bytes(3, "big"))))
         self._shared = shared
         self._providers = shared / "providers"
@@ -24,6 +24,6 @@ class Native(Host):
 
     def _spawn(self, argv, env, logs, timeout):
         settings = [f"{name}={value}" for name, value in env.items() if value is not None]
-        return Process([build.BRAID_CLUSTER, "exec", "--", "env", f"--chdir={self.folder}",
+        return Process([build.BRAID_CLUSTER, "exec", "--", "env", f"--chdir={self.directory}",
                         f"FI_PROVIDER_PATH={self._providers}", *settings, *argv],
                        os.environ, self._shared, logs, timeout)

@@ -1,5 +1,9 @@
 # SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-"""fi_ubertest's configuration. It runs each set's cross product, and unit tests check data."""
+"""Writes fi_ubertest's configuration files.
+
+A suite is a list of sets, and a set maps each key to words. fi_ubertest runs every combination of a
+set's words, and under FT_TEST_UNIT it checks the data.
+"""
 
 import math
 
@@ -13,7 +17,7 @@ _COMMON = {
     "mr_mode": "FI_MR_VIRT_ADDR FI_MR_ALLOCATED FI_MR_PROV_KEY",
     "test_flags": "FT_FLAG_QUICKTEST",
 }
-_FLAGS = {"mr_mode"}  # whose words are combined, not tried in turn
+_FLAGS = {"mr_mode"}  # keys whose words are ORed together, not tried in turn
 
 
 def _calls(names):
@@ -72,7 +76,7 @@ SUITES = {
         {**_SEND, "cq_wait_obj": "FI_WAIT_UNSPEC FI_WAIT_FD"},
         {**_SEND, "eq_wait_obj": "FI_WAIT_UNSPEC FI_WAIT_FD"},
         {**_SEND, "comp_type": "FT_COMP_CNTR", "cntr_wait_obj": "FI_WAIT_UNSPEC FI_WAIT_FD"}],
-    # FI_MIN is zero, which ends a list anywhere but at its head. So is FI_INT8.
+    # FI_MIN and FI_INT8 must come first: both are zero, which anywhere else ends the list.
     "plain_atomics": _operations(
         "ATOMIC", "FI_MIN FI_MAX FI_SUM FI_PROD FI_LOR FI_LAND FI_LXOR FI_ATOMIC_WRITE",
         "FI_BOR FI_BAND FI_BXOR"),
@@ -95,5 +99,6 @@ def configuration(suite):
 
 
 def count(suite):
+    """Returns how many tests fi_ubertest must report for the suite."""
     return sum(math.prod(len(words.split()) for key, words in each.items() if key not in _FLAGS)
                for each in SUITES[suite])

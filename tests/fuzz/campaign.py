@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-"""campaign.py FOLDER SECONDS TARGET...: runs built fuzz targets in turn, and prints their coverage.
+"""campaign.py DIRECTORY SECONDS TARGET...: runs built fuzz targets, and prints their coverage.
 
-With no seconds, it only measures the corpus that is there.
+With zero seconds, it only measures the coverage of the existing corpus.
 """
 
 import json
@@ -20,23 +20,22 @@ RANDOM_SEEDS = 64
 
 # The files that each target is meant for.
 SUBJECTS = {
-    "wire": ["nic/transport/*.c", "nic/admission.c", "nic/response.c", "nic/atomic.c"],
-    "protocol": [f"provider/protocol/{name}.c" for name in (
-        "inbound", "arrival", "fetch", "serve", "prefetch", "notice", "peer", "multi", "receive")],
+    "wire": ["nic/transport/*.c", "nic/core/respon*.c", "nic/core/atomic.c"],
+    "protocol": ["libbraid/msg/*.c", "libbraid/shm/*.c"],
     "device": ["qemu-device/function.c", "qemu-device/config_space.c",
-               *(f"nic/{name}.c" for name in ("admin", "cq", "qp", "region", "request"))],
+               *(f"nic/core/{name}.c" for name in ("admin", "cq", "qp", "mr", "requester"))],
     "vfio": ["qemu-device/vfio_*.c", "qemu-device/dma.c"],
     "switch": ["collective/*.c"],
-    "settings": ["lib/parse.c", "lib/inet.c", "lib/command.c", "nic/link/fault_spec.c",
-                 "*/options.c", "provider/fabric/settings.c", "provider/device/select.c",
-                 "provider/device/soft_list.c"],
+    "settings": ["util/parse.c", "util/inet.c", "util/command.c", "nic/link/fault_spec.c",
+                 "*/options.c", "libbraid/runtime/settings.c", "libbraid/device/select.c",
+                 "libbraid/device/soft_list.c"],
 }
 
-# Inputs are rows of actions, so long ones are wanted from the start.
+# Inputs are sequences of actions, so long ones are wanted from the start.
 OPTIONS = ["-max_len=1024", "-len_control=0", "-timeout=60", "-print_final_stats=1"]
 
 
-def sow(corpus):
+def seed_corpus(corpus):
     """Any bytes make a run of mostly valid actions, so random ones are good seeds."""
     corpus.mkdir(parents=True, exist_ok=True)
     for seed in range(RANDOM_SEEDS):
@@ -81,22 +80,22 @@ def fuzz(program, corpus, seconds):
                                 stderr=output,
                                 env={**os.environ, "LLVM_PROFILE_FILE": os.devnull}).returncode
     after = os.times()
-    said = log.read_text(errors="replace")
+    text = log.read_text(errors="replace")
     if status:
-        sys.exit(f"{said[-8000:]}\n{program.name} failed; the whole log is {log}")
+        sys.exit(f"{text[-8000:]}\n{program.name} failed; the whole log is {log}")
     used = (after.children_user + after.children_system -
             before.children_user - before.children_system)
-    runs = re.findall(r"number_of_executed_units: (\d+)", said)[-1]
+    runs = re.findall(r"number_of_executed_units: (\d+)", text)[-1]
     print(f"{program.name}: {runs} executions in {after.elapsed - before.elapsed:.0f} s, "
-          f"with {used:.0f} s of processor time")
+          f"with {used:.0f} s of CPU time")
 
 
-def main(folder, seconds, *targets):
+def main(directory, seconds, *targets):
     if not seconds.isdecimal():
         sys.exit(f"FUZZ_TIME={seconds}: not a whole number of seconds")
     for target in targets:
-        program, corpus = Path(folder, target).resolve(), Path(folder, "corpus", target)
-        sow(corpus)
+        program, corpus = Path(directory, target).resolve(), Path(directory, "corpus", target)
+        seed_corpus(corpus)
         if int(seconds):
             fuzz(program, corpus, seconds)
         files = coverage(program, corpus)

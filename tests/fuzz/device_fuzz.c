@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 /*
- * Registers, admin commands and descriptors. The input is a guest that drives the
- * PCI function, and whose queue pairs work on each other. After each of its moves
- * the device must have written only to pages that a living object was given.
+ * Fuzzes the PCI function's registers, admin commands and WQEs. The input plays a guest, whose QPs
+ * send to each other. After each action of the guest, the device must have written only to pages
+ * that belong to a live CQ, QP or MR.
  */
 #include <endian.h>
 
@@ -12,32 +12,32 @@
 #include "uapi/braid_atomic.h"
 #include "uapi/braid_queue.h"
 
-/* DMA addresses are offsets in the guest's memory, which holds these in a row. */
+/* The layout of guest memory. A DMA address is an offset in that memory. */
 #define ADMIN_AREA 0
-#define TABLES (10 * BRAID_PAGE_SIZE) /* one page, which the device may only read */
+#define TABLES (10 * BRAID_PAGE_SIZE) /* one page of page tables, read-only to the device */
 #define RINGS (TABLES + BRAID_PAGE_SIZE)
 #define DATA (RINGS + 2 * OBJECTS * RING_SIZE)
 static_assert(sizeof(struct braid_admin_area) <= TABLES, "the layout");
 
-#define OBJECTS 4 /* of each kind, that are kept track of */
+#define OBJECTS 4 /* how many objects of each kind are tracked */
 #define RING_SIZE (3 * BRAID_PAGE_SIZE)
 #define DEPTH_BITS 4
-#define REGION_PAGES 5
-#define REGION_SIZE ((REGION_PAGES - 1) * BRAID_PAGE_SIZE)
-#define REGION_START 0x7f0000000f60ULL
-#define MOST_RUNS 8
+#define MR_PAGES 5
+#define MR_SIZE ((MR_PAGES - 1) * BRAID_PAGE_SIZE)
+#define MR_START 0x7f0000000f60ULL
+#define MAX_RUNS 8
 
 #define ADMIN(member) (ADMIN_AREA + offsetof(struct braid_admin_area, member))
 
 enum kind {
 	CQ,
 	QP,
-	REGION,
+	MR,
 	KINDS
 };
 
 struct object {
-	uint64_t pages; /* that it lets the device write; none once it is destroyed */
+	uint64_t pages; /* the pages that the device may write for this object */
 	uint64_t handle;
 	struct braid_command command;
 	struct braid_address address;
@@ -46,14 +46,14 @@ struct object {
 
 struct page_table {
 	__le64 root;
-	__le64 leaf[REGION_PAGES];
+	__le64 leaf[MR_PAGES];
 };
 
 static struct object objects[KINDS][OBJECTS];
 static uint32_t commands;
-static uint64_t untracked; /* pages of objects that have lost their place above */
-static uint64_t mapped; /* pages that the device's windows let it write */
-static uint64_t allowed; /* at any time since the last check */
+static uint64_t untracked; /* pages of live objects that are no longer in objects[] */
+static uint64_t mapped; /* pages in writable DMA regions */
+static uint64_t allowed; /* pages that were writable at any time since the last check */
 
 static void note_allowed(void)
 {
@@ -79,9 +79,9 @@ static void check(void)
 
 static void map_pages(uint64_t offset, uint64_t size, bool writable)
 {
-	const struct dma_window window = { offset, size, true, writable };
+	const struct dma_region region = { offset, size, true, writable };
 
-	if (!dma_add(&function.dma, &window, guest_file, offset) && writable)
+	if (!dma_add(&function.dma, &region, guest_file, offset) && writable)
 		mapped |= guest_pages(offset, size);
 }
 
@@ -121,7 +121,7 @@ static void restart(void)
 	untracked = 0;
 }
 
-/* Returns NULL unless it succeeded. */
+/* Executes an admin command. Returns its response on success, or else NULL. */
 static const struct braid_response *execute(const struct braid_command *command)
 {
 	uint32_t slot = commands % BRAID_ADMIN_DEPTH;
@@ -138,40 +138,39 @@ static const struct braid_response *execute(const struct braid_command *command)
 	return response->status ? NULL : response;
 }
 
-static uint64_t region_pages(const struct braid_create_region *region)
+static uint64_t mr_pages(const struct braid_reg_mr *mr)
 {
-	uint64_t at = le64toh(region->page_table) - TABLES, pages = 0;
+	uint64_t at = le64toh(mr->page_table) - TABLES, pages = 0;
 	const struct page_table *table;
 
-	if (!(le32toh(region->access) & ~BRAID_ACCESS_REMOTE_READ))
+	if (!(le32toh(mr->access) & ~BRAID_ACCESS_REMOTE_READ))
 		return 0;
-	if (at % sizeof(*table) || at / sizeof(*table) >= OBJECTS ||
-	    le64toh(region->length) > REGION_SIZE)
+	if (at % sizeof(*table) || at / sizeof(*table) >= OBJECTS || le64toh(mr->length) > MR_SIZE)
 		return ALL_PAGES;
 	table = (const void *)(guest_memory + TABLES + at);
 	if (le64toh(table->root) != TABLES + at + offsetof(struct page_table, leaf))
 		return ALL_PAGES;
-	for (int i = 0; i < REGION_PAGES; i++) {
+	for (int i = 0; i < MR_PAGES; i++) {
 		if (le64toh(table->leaf[i]) & BRAID_PTE_VALID)
 			pages |= guest_pages(le64toh(table->leaf[i]), 1);
 	}
 	return pages;
 }
 
-static struct object *keep(enum kind kind, uint32_t place, const struct braid_command *command,
-			   uint64_t handle)
+static struct object *track(enum kind kind, uint32_t index, const struct braid_command *command,
+			    uint64_t handle)
 {
-	struct object *object = &objects[kind][place];
+	struct object *object = &objects[kind][index];
 
 	untracked |= object->pages;
-	/* Its page table may yet change. */
-	if (kind == REGION && object->handle)
+	/* The replaced MR's page table may still change, so that MR could reach any page. */
+	if (kind == MR && object->handle)
 		untracked |= guest_pages(0, GUEST_SIZE);
 	*object = (struct object){ .handle = handle, .command = *command };
 	return object;
 }
 
-static void forget(enum kind kind, uint64_t handle)
+static void untrack(enum kind kind, uint64_t handle)
 {
 	for (struct object *object = objects[kind]; object < objects[kind] + OBJECTS; object++) {
 		if (object->handle == handle)
@@ -179,14 +178,14 @@ static void forget(enum kind kind, uint64_t handle)
 	}
 }
 
-static void review_regions(void)
+static void update_mr_pages(void)
 {
-	for (struct object *region = objects[REGION]; region < objects[REGION] + OBJECTS; region++)
-		region->pages = region->handle ? region_pages(&region->command.create_region) : 0;
+	for (struct object *mr = objects[MR]; mr < objects[MR] + OBJECTS; mr++)
+		mr->pages = mr->handle ? mr_pages(&mr->command.reg_mr) : 0;
 }
 
-/* Goes by what was sent in the end, which spoiling may have made another command altogether. */
-static void submit(struct braid_command command, uint32_t place)
+/* Tracks objects by the command that was really sent, since mutation may change its opcode. */
+static void submit(struct braid_command command, uint32_t index)
 {
 	const struct braid_response *response;
 	struct object *qp;
@@ -195,31 +194,31 @@ static void submit(struct braid_command command, uint32_t place)
 	response = execute(&command);
 	switch (response ? le32toh(command.opcode) : 0) {
 	case BRAID_ADMIN_CREATE_CQ:
-		keep(CQ, place, &command, le64toh(response->handle))->pages =
+		track(CQ, index, &command, le64toh(response->handle))->pages =
 			guest_pages(le64toh(command.create_cq.memory) + BRAID_RING_OFFSET,
 				    le32toh(command.create_cq.depth) * sizeof(struct braid_cqe));
 		break;
 	case BRAID_ADMIN_CREATE_QP:
-		qp = keep(QP, place, &command, le16toh(response->address.qp));
+		qp = track(QP, index, &command, le16toh(response->address.qp));
 		qp->address = response->address;
 		qp->pages = guest_pages(le64toh(command.create_qp.memory), 1);
 		break;
-	case BRAID_ADMIN_CREATE_REGION:
-		keep(REGION, place, &command, le64toh(response->handle));
+	case BRAID_ADMIN_REG_MR:
+		track(MR, index, &command, le64toh(response->handle));
 		break;
 	case BRAID_ADMIN_DESTROY_CQ:
-		forget(CQ, le64toh(command.handle));
+		untrack(CQ, le64toh(command.handle));
 		break;
 	case BRAID_ADMIN_DESTROY_QP:
-		forget(QP, le64toh(command.handle));
+		untrack(QP, le64toh(command.handle));
 		break;
-	case BRAID_ADMIN_DESTROY_REGION:
-		forget(REGION, le64toh(command.handle));
+	case BRAID_ADMIN_DEREG_MR:
+		untrack(MR, le64toh(command.handle));
 		break;
 	default:
 		break;
 	}
-	review_regions();
+	update_mr_pages();
 }
 
 static struct braid_command blank_command(enum braid_admin_opcode opcode)
@@ -227,21 +226,21 @@ static struct braid_command blank_command(enum braid_admin_opcode opcode)
 	return (struct braid_command){ .opcode = htole32(opcode), .bytes = { 0 } };
 }
 
-/* Mostly the first, so that objects meet. */
-static uint32_t choose_place(void)
+/* Usually returns 0, so that actions tend to involve the same objects. */
+static uint32_t choose_index(void)
 {
 	return input_rarely() ? input_below(OBJECTS) : 0;
 }
 
 static struct object *choose(enum kind kind)
 {
-	return &objects[kind][choose_place()];
+	return &objects[kind][choose_index()];
 }
 
-static __le64 blank_ring(enum kind kind, uint32_t place)
+static __le64 blank_ring(enum kind kind, uint32_t index)
 {
 	static const uint8_t zeroes[RING_SIZE];
-	uint64_t offset = RINGS + (kind * OBJECTS + place) * RING_SIZE;
+	uint64_t offset = RINGS + (kind * OBJECTS + index) * RING_SIZE;
 
 	guest_write(offset, zeroes, sizeof(zeroes));
 	return htole64(offset);
@@ -252,73 +251,71 @@ static __le32 choose_depth(void)
 	return htole32(1U << (DEPTH_BITS - input_below(DEPTH_BITS + 1)));
 }
 
-static void create_cq(uint32_t place)
+static void create_cq(uint32_t index)
 {
 	struct braid_command command = blank_command(BRAID_ADMIN_CREATE_CQ);
 
-	command.create_cq.memory = blank_ring(CQ, place);
+	command.create_cq.memory = blank_ring(CQ, index);
 	command.create_cq.depth = choose_depth();
-	submit(command, place);
+	submit(command, index);
 }
 
-static void create_qp(uint32_t place)
+static void create_qp(uint32_t index)
 {
 	struct braid_command command = blank_command(BRAID_ADMIN_CREATE_QP);
 
 	command.create_qp = (struct braid_create_qp){
-		.memory = blank_ring(QP, place),
+		.memory = blank_ring(QP, index),
 		.send_depth = choose_depth(),
 		.receive_depth = choose_depth(),
 		.cq = htole32(choose(CQ)->handle),
-		.doorbell_page = htole32(place),
+		.doorbell_page = htole32(index),
 		.timeout_ms = htole32(SEC / MSEC),
 	};
-	submit(command, place);
+	submit(command, index);
 }
 
-static __le64 write_table(uint32_t place)
+static __le64 write_table(uint32_t index)
 {
-	uint64_t offset = TABLES + place * sizeof(struct page_table);
-	uint64_t first = DATA + 2 * place * BRAID_PAGE_SIZE;
+	uint64_t offset = TABLES + index * sizeof(struct page_table);
+	uint64_t first = DATA + 2 * index * BRAID_PAGE_SIZE;
 	struct page_table table = { .root = htole64(offset + offsetof(struct page_table, leaf)) };
 
-	for (int i = 0; i < REGION_PAGES; i++)
+	for (int i = 0; i < MR_PAGES; i++)
 		table.leaf[i] = htole64(first + i * BRAID_PAGE_SIZE + BRAID_PTE_VALID);
 	input_rarely_spoil(&table, sizeof(table));
 	guest_write(offset, &table, sizeof(table));
-	review_regions();
+	update_mr_pages();
 	return htole64(offset);
 }
 
-static void create_region(uint32_t place)
+static void reg_mr(uint32_t index)
 {
-	struct braid_command command = blank_command(BRAID_ADMIN_CREATE_REGION);
+	struct braid_command command = blank_command(BRAID_ADMIN_REG_MR);
 
-	command.create_region = (struct braid_create_region){
-		.start = htole64(REGION_START),
-		.length = htole64(REGION_SIZE),
-		.page_table = write_table(place),
+	command.reg_mr = (struct braid_reg_mr){
+		.start = htole64(MR_START),
+		.length = htole64(MR_SIZE),
+		.page_table = write_table(index),
 		.access = htole32(BRAID_ACCESS_ALL ^ (input_rarely() ? input_below(UINT8_MAX) : 0)),
 	};
-	submit(command, place);
+	submit(command, index);
 }
 
-static void (*const creators[KINDS])(uint32_t place) = { create_cq, create_qp, create_region };
+static void (*const creators[KINDS])(uint32_t index) = { create_cq, create_qp, reg_mr };
 
 static void create(void)
 {
-	void (*creator)(uint32_t place) = input_pick(creators);
+	void (*creator)(uint32_t index) = input_pick(creators);
 
 	creator(input_below(OBJECTS));
 }
 
-static void destroy_or_ask(void)
+static void destroy_or_query(void)
 {
 	static const enum braid_admin_opcode opcodes[] = {
-		[CQ] = BRAID_ADMIN_DESTROY_CQ,
-		[QP] = BRAID_ADMIN_DESTROY_QP,
-		[REGION] = BRAID_ADMIN_DESTROY_REGION,
-		BRAID_ADMIN_IDENTIFY,
+		[CQ] = BRAID_ADMIN_DESTROY_CQ, [QP] = BRAID_ADMIN_DESTROY_QP,
+		[MR] = BRAID_ADMIN_DEREG_MR,   BRAID_ADMIN_IDENTIFY,
 		BRAID_ADMIN_READ_COUNTERS,
 	};
 	uint32_t kind = input_below(ARRAY_SIZE(opcodes));
@@ -331,7 +328,7 @@ static void destroy_or_ask(void)
 
 static __le64 choose_address(uint64_t length)
 {
-	return htole64(REGION_START + REGION_SIZE - length - input_length(REGION_SIZE - length));
+	return htole64(MR_START + MR_SIZE - length - input_length(MR_SIZE - length));
 }
 
 static void post(uint64_t ring, uint32_t depth, uint32_t count, void *descriptor, size_t size)
@@ -346,13 +343,13 @@ static void post_send(void)
 	struct object *qp = choose(QP);
 	const struct braid_create_qp *rings = &qp->command.create_qp;
 	struct braid_sqe sqe = {
-		.flags = input_rarely() ? BRAID_SQE_INLINE | BRAID_SQE_LAZY : 0,
-		.opcode = BRAID_OP_SEND + input_below(BRAID_OP_ATOMIC),
+		.flags = input_rarely() ? BRAID_SQE_INLINE | BRAID_SQE_DELAY_ACK : 0,
+		.opcode = BRAID_OP_SEND + input_below(BRAID_OP_LOCAL_INV),
 		.destination = choose(QP)->address,
-		.local_key = htole64(choose(REGION)->handle),
-		.remote_key = htole64(choose(REGION)->handle),
+		.local_key = htole64(choose(MR)->handle),
+		.remote_key = htole64(choose(MR)->handle),
 	};
-	uint64_t length = sqe.opcode == BRAID_OP_PROBE ? 0 : input_length(REGION_SIZE);
+	uint64_t length = sqe.opcode == BRAID_OP_KEEPALIVE ? 0 : input_length(MR_SIZE);
 
 	if (sqe.opcode == BRAID_OP_ATOMIC) {
 		length = 2 * sizeof(uint64_t) * input_length(BRAID_MAX_ATOMIC / sizeof(uint64_t));
@@ -375,11 +372,11 @@ static void post_receive(void)
 {
 	struct object *qp = choose(QP);
 	const struct braid_create_qp *rings = &qp->command.create_qp;
-	uint64_t length = REGION_SIZE - input_length(REGION_SIZE);
+	uint64_t length = MR_SIZE - input_length(MR_SIZE);
 	struct braid_rqe rqe = {
 		.length = htole64(length),
 		.address = choose_address(length),
-		.key = htole64(choose(REGION)->handle),
+		.key = htole64(choose(MR)->handle),
 	};
 
 	post(le64toh(rings->memory) + braid_receive_ring_offset(le32toh(rings->send_depth)),
@@ -396,7 +393,7 @@ static void consume(void)
 	guest_write(le64toh(cq->command.create_cq.memory), &control, sizeof(control));
 }
 
-/* On the rings and the data. */
+/* Writes a random word somewhere in the rings or the data. */
 static void scribble(void)
 {
 	uint64_t word = input_word();
@@ -411,7 +408,7 @@ static void write_register(void)
 
 	function_read_register(&function, offset);
 	function_write_register(&function, offset, value);
-	/* It may run commands that were never seen here. */
+	/* These registers may run admin commands that submit() has not tracked. */
 	if (offset == BRAID_REG_CONTROL || offset == BRAID_REG_ADMIN_DOORBELL)
 		untracked = ALL_PAGES;
 }
@@ -434,15 +431,15 @@ static void ring_any_doorbell(void)
 
 static void rewrite_table(void)
 {
-	write_table(choose_place());
+	write_table(choose_index());
 }
 
-/* These tend to end the fun, so they share one turn among the actions. */
+/* These actions tend to stop the device, so together they are as likely as one other action. */
 static void disrupt(void)
 {
 	static void (*const actions[])(void) = {
 		write_register, write_config, ring_any_doorbell, rewrite_table,
-		remap,		restart,      destroy_or_ask,	 destroy_or_ask,
+		remap,		restart,      destroy_or_query,	 destroy_or_query,
 	};
 
 	input_pick(actions)();
@@ -452,7 +449,7 @@ static void run(void)
 {
 	uint64_t time = input_time();
 
-	for (uint32_t runs = 1 + input_below(MOST_RUNS); runs; runs--) {
+	for (uint32_t runs = 1 + input_below(MAX_RUNS); runs; runs--) {
 		guest_run_nic();
 		system_now += time;
 	}
@@ -470,7 +467,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	guest_start();
 	mapped = allowed = 0;
 	map_memory();
-	/* Zeroes copied anywhere would not show. */
+	/* Fill the data with non-zero words, because a stray copy of zeroes would go unnoticed. */
 	for (uint64_t offset = DATA; offset < GUEST_SIZE; offset += BRAID_PAGE_SIZE / 16)
 		guest_write(offset, &(uint64_t){ mix64(offset) }, sizeof(uint64_t));
 	restart();
@@ -481,6 +478,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	input_play(actions, ARRAY_SIZE(actions), check);
 
 	function_reset(&function);
+	check();
 	guest_run_nic();
 	braid_nic_admin(function.nic,
 			&(struct braid_command){ .opcode = htole32(BRAID_ADMIN_READ_COUNTERS),

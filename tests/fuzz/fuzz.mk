@@ -8,35 +8,30 @@ FUZZ_CC ?= clang
 
 FUZZ_FLAGS := -O1 -gline-tables-only -Werror -fno-omit-frame-pointer \
 	-fsanitize=address,undefined -fno-sanitize-recover=all
-# Runs repeat, the virtual hosts are small, and the sanitizer sees what a pool takes back.
+# These make runs repeatable and virtual hosts small, and let ASan see what is freed to a pool.
 FUZZ_DEFINES := -Dclock_gettime=fuzz_clock_gettime -Dgetrandom=fuzz_getrandom \
 	-D'HOST_MEMORY=(192 * KIB)' -DPOOL_MAX_SPARE=0
-# Only the product guides the search, and counts as covered.
+# Only the product's code is instrumented for libFuzzer's guidance and for coverage.
 FUZZ_GUIDANCE := -fsanitize=fuzzer-no-link -fprofile-instr-generate -fcoverage-mapping
 $(O)/fuzz/obj/tests/%.o: FUZZ_GUIDANCE :=
 
 fuzz_objects = $(patsubst %.c,$(O)/fuzz/obj/%.o,$(sort $(wildcard $(1))))
 
-FUZZ_COMMON := $(call fuzz_objects,tests/fuzz/input.c tests/fuzz/system.c lib/*.c)
-FUZZ_NIC := $(call fuzz_objects,nic/*.c nic/transport/*.c)
-FUZZ_FUNCTION := $(FUZZ_NIC) $(call fuzz_objects,tests/fuzz/guest.c \
-	$(addprefix qemu-device/,function.c config_space.c dma.c report.c))
+FUZZ_COMMON := $(call fuzz_objects,tests/fuzz/input.c tests/fuzz/system.c)
+$(O)/fuzz/product.a: $(LIBBRAID_OBJECTS:$(O)/obj/%=$(O)/fuzz/obj/%) \
+	$(filter-out %/main.o,$(call fuzz_objects,qemu-device/*.c))
 
-$(O)/fuzz/wire: $(FUZZ_NIC) $(call fuzz_objects,tests/fuzz/wire_*.c nic/link/fault*.c \
-	tests/unit/nic_host.c tests/unit/virtual_network.c)
-$(O)/fuzz/protocol: $(call fuzz_objects,provider/protocol/*.c provider/warn.c collective/*.c \
-	$(addprefix provider/device/,cache.c copier.c describe.c dmabuf.c memory.c pin.c port.c ring.c) \
-	tests/unit/fake_device.c)
-$(O)/fuzz/switch: $(call fuzz_objects,collective/*.c collective/switch/*.c)
-$(O)/fuzz/device: $(FUZZ_FUNCTION)
-$(O)/fuzz/vfio: $(FUZZ_FUNCTION) $(call fuzz_objects,qemu-device/vfio_*.c)
-$(O)/fuzz/settings: $(call fuzz_objects,tests/fuzz/settings_*.c nic/link/fault_spec.c \
-	provider/fabric/settings.c provider/device/select.c provider/device/soft_list.c \
-	qemu-device/options.c tools/braid-sim/options.c tools/braid-sim/tree.c)
+$(O)/fuzz/wire: $(call fuzz_objects,tests/fuzz/wire_*.c tests/nic/nic_host.c \
+	tests/transport/virtual_network.c)
+$(O)/fuzz/protocol: $(call fuzz_objects,tests/device/fake_device.c)
+$(O)/fuzz/device $(O)/fuzz/vfio: $(call fuzz_objects,tests/fuzz/guest.c)
+$(O)/fuzz/settings: $(call fuzz_objects,tests/fuzz/settings_*.c tools/braid-sim/options.c \
+	tools/braid-sim/tree.c)
 
-$(FUZZ_ALL:%=$(O)/fuzz/%): $(O)/fuzz/%: $(O)/fuzz/obj/tests/fuzz/%_fuzz.o $(FUZZ_COMMON)
-	$(FUZZ_CC) $(FUZZ_FLAGS) -fsanitize=fuzzer -fprofile-instr-generate -o $@ $^ \
-		-Wl,--as-needed -lcmocka -ljson-c
+$(FUZZ_ALL:%=$(O)/fuzz/%): $(O)/fuzz/%: $(O)/fuzz/obj/tests/fuzz/%_fuzz.o $(FUZZ_COMMON) \
+		$(O)/fuzz/product.a
+	$(FUZZ_CC) $(FUZZ_FLAGS) -fsanitize=fuzzer -fprofile-instr-generate -o $@ $(filter %.o,$^) \
+		$(filter %.a,$^) -Wl,--as-needed -lcmocka -ljson-c -lseccomp
 
 $(O)/fuzz/obj/%.o: %.c tests/fuzz/fuzz.mk
 	@mkdir -p $(@D)

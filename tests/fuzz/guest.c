@@ -16,36 +16,36 @@ const uint8_t *guest_memory;
 
 static uint8_t *shared, expected[GUEST_SIZE];
 
-static bool reaches(struct braid_network *network, const struct braid_host *host)
+static bool reaches(struct braid_link *link, const struct braid_sockaddr *address)
 {
-	return !host->ip.bytes[0];
+	return !address->ip.bytes[0];
 }
 
-static void *buffer(struct braid_network *network)
+static void *buffer(struct braid_link *link)
 {
 	static uint8_t packet[MAX_PACKET];
 
 	return packet;
 }
 
-static void lose(struct braid_network *network, const struct braid_host *to, unsigned int path,
+static void drop(struct braid_link *link, const struct braid_sockaddr *to, unsigned int path,
 		 size_t length)
 {
-	assert(reaches(network, to) && path < network->traits.paths && length <= MAX_PACKET);
+	assert(reaches(link, to) && path < link->attr.paths && length <= MAX_PACKET);
 }
 
-static struct braid_network network = {
+static struct braid_link null_link = {
 	.local = { .ip.bytes[15] = 1, .port = PORT },
 	.max_packet = MAX_PACKET,
-	.traits = {
-		.receive_room = 512 * KIB,
-		.first_window = 64 * KIB,
+	.attr = {
+		.rcvbuf = 512 * KIB,
+		.initial_cwnd = 64 * KIB,
 		.burst = BRAID_MAX_PACKET,
 		.paths = BRAID_MAX_PATHS,
 	},
 	.reaches = reaches,
 	.buffer = buffer,
-	.send = lose,
+	.send = drop,
 };
 
 static void __attribute__((constructor)) create_memory(void)
@@ -61,7 +61,7 @@ static void __attribute__((constructor)) create_memory(void)
 
 void guest_start(void)
 {
-	bool created = function_init(&function, &network);
+	bool created = function_init(&function, &null_link);
 
 	assert(created);
 	memset(shared, 0, GUEST_SIZE);
@@ -77,7 +77,7 @@ void guest_stop(void)
 void guest_run_nic(void)
 {
 	if (!braid_nic_run(function.nic, system_now))
-		braid_nic_rest(function.nic);
+		braid_nic_prepare_wait(function.nic);
 }
 
 void guest_write(uint64_t offset, const void *bytes, size_t length)

@@ -8,20 +8,20 @@
 #include "tests/fuzz/system.h"
 
 #define ONE_IN 6
-#define MOST_CHANGES 3
+#define MAX_CHANGES 3
 #define NEARBY 4
-#define LONGEST_TIME_BITS 38
+#define MAX_TIME_BITS 38
 
 static const uint8_t *next;
 static size_t left;
 
-/* Outside a test, a failed assertion of cmocka's would otherwise exit without a word. */
+/* Outside a cmocka test, a failed cmocka assertion would otherwise exit without a message. */
 static void __attribute__((constructor)) make_cmocka_abort(void)
 {
 	setenv("CMOCKA_TEST_ABORT", "1", 1);
 }
 
-/* Freed memory need only be watched until the input ends, and fresh pages are slow. */
+/* ASan's quarantine need only last for one input, and a small one saves page faults. */
 __attribute__((visibility("default"))) const char *__asan_default_options(void)
 {
 	return "quarantine_size_mb=16";
@@ -66,11 +66,11 @@ bool input_rarely(void)
 	return input_below(ONE_IN) == ONE_IN - 1;
 }
 
-uint32_t input_length(uint32_t most)
+uint32_t input_length(uint32_t max)
 {
 	uint32_t shift = 3 * input_below(4);
 
-	return input_below((most >> shift) + 1);
+	return input_below((max >> shift) + 1);
 }
 
 static uint64_t nearby(uint64_t value)
@@ -91,12 +91,12 @@ uint64_t input_word(void)
 
 uint64_t input_time(void)
 {
-	return 1ULL << input_below(LONGEST_TIME_BITS + 1);
+	return 1ULL << input_below(MAX_TIME_BITS + 1);
 }
 
 void input_spoil(void *object, size_t size)
 {
-	for (uint32_t changes = 1 + input_below(MOST_CHANGES); size && changes; changes--) {
+	for (uint32_t changes = 1 + input_below(MAX_CHANGES); size && changes; changes--) {
 		size_t width = 1U << input_below(4), at = input_below(size) / width * width;
 		uint64_t field = 0;
 

@@ -1,21 +1,24 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-/* Settings. The input's lines are read as values, as an environment, and as command lines. */
+/*
+ * Fuzzes everything that parses a user's settings. The input is split into lines, which are parsed
+ * as single values, as environment variables, and as the arguments of braid-nic and braid-sim.
+ */
 #include <stdlib.h>
 #include <string.h>
 
 #include "tests/fuzz/input.h"
 #include "tests/fuzz/settings_readers.h"
 
-#define MOST_WORDS 160
+#define MAX_WORDS 160
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
 	char *text = strndup((const char *)data, size), *rest = text;
-	char *argv[MOST_WORDS + 1] = { "program" };
+	char *argv[MAX_WORDS + 1] = { "program" };
 	int argc = 1;
 
-	/* Each has an allocation of its own, so that the sanitizer sees any read beyond it. */
-	while (rest && argc < MOST_WORDS)
+	/* Each line has its own allocation, so that the sanitizer sees a read past its end. */
+	while (rest && argc < MAX_WORDS)
 		argv[argc++] = strdup(strsep(&rest, "\n"));
 	free(text);
 

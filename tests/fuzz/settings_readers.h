@@ -6,8 +6,8 @@
 #include <assert.h>
 #include <errno.h>
 
-#include "lib/base.h"
-#include "lib/error.h"
+#include "util/base.h"
+#include "util/error.h"
 
 void read_value(const char *text);
 void read_environment(char **variables);

@@ -8,7 +8,7 @@ void read_sim_options(int argc, char **argv)
 	struct braid_error error = { "" };
 	struct options options;
 
-	if (!accepted(parse_sim_options(argc, argv, &options, &error), &error) || options.answer)
+	if (!accepted(parse_sim_options(argc, argv, &options, &error), &error) || options.help_text)
 		return;
 	assert(options.scenario < SCENARIOS && options.size && options.interval && options.burst);
 	assert(options.streams && options.hosts >= 2 && options.hosts <= options.tree.slots);

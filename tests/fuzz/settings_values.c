@@ -3,8 +3,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "lib/inet.h"
-#include "lib/parse.h"
+#include "util/inet.h"
+#include "util/parse.h"
 #include "nic/link/faults.h"
 #include "tests/fuzz/settings_readers.h"
 
@@ -13,8 +13,10 @@ struct meanings {
 	uint64_t number, duration, size;
 	double fraction;
 	bool is_number, is_duration, is_size, is_fraction, is_switch, on;
-	bool is_host, is_subnet, is_ports, is_faults;
-	struct braid_host host;
+	bool is_host, is_subnet, is_subnets, is_ports, is_mtu, is_faults;
+	uint32_t mtu;
+	struct braid_subnets subnets;
+	struct braid_sockaddr host;
 	struct braid_subnet subnet;
 	struct braid_ports ports;
 	struct braid_fault_spec faults;
@@ -33,9 +35,11 @@ static struct meanings meanings_of(const char *text)
 	m.is_number = braid_parse_number(text, &m.number);
 	m.is_duration = braid_parse_duration(text, SEC, &m.duration);
 	m.is_size = braid_parse_size(text, &m.size);
-	m.is_fraction = braid_parse_fraction(text, &m.fraction);
-	m.is_switch = braid_parse_switch(text, &m.on);
-	m.is_host = TRY(braid_parse_host, text, &m.host);
+	m.is_fraction = TRY(braid_parse_fraction, text, &m.fraction);
+	m.is_mtu = TRY(braid_parse_mtu, text, &m.mtu);
+	m.is_subnets = TRY(braid_parse_subnets, text, &m.subnets);
+	m.is_switch = braid_parse_bool(text, &m.on);
+	m.is_host = TRY(braid_parse_sockaddr, text, &m.host);
 	m.is_subnet = TRY(braid_parse_subnet, text, &m.subnet);
 	m.is_ports = TRY(braid_parse_ports, text, &m.ports);
 	m.is_faults = TRY(braid_faults_parse, text, &m.faults);
@@ -56,17 +60,17 @@ static void check_number(const char *text, uint64_t number)
 	assert(number == libc_number && !errno);
 }
 
-static void check_host(const struct braid_host *host)
+static void check_host(const struct braid_sockaddr *host)
 {
 	struct sockaddr_storage address;
-	char text[BRAID_HOST_TEXT];
-	struct braid_host again;
+	char text[BRAID_SOCKADDR_TEXT];
+	struct braid_sockaddr again;
 
-	again = meanings_of(braid_format_host(host, text)).host;
-	assert(braid_same_host(&again, host));
-	braid_host_to_sockaddr(host, &address);
-	braid_host_from_sockaddr((struct sockaddr *)&address, &again);
-	assert(braid_same_host(&again, host));
+	again = meanings_of(braid_format_sockaddr(host, text)).host;
+	assert(braid_sockaddr_equal(&again, host));
+	braid_sockaddr_to_posix(host, &address);
+	braid_sockaddr_from_posix((struct sockaddr *)&address, &again);
+	assert(braid_sockaddr_equal(&again, host));
 }
 
 static void check_subnet(const struct braid_subnet *subnet)
@@ -104,8 +108,10 @@ static void check_shouted(const char *text, const struct meanings *a)
 	assert(a->is_size == b.is_size && a->size == b.size);
 	assert(a->is_fraction == b.is_fraction && a->fraction == b.fraction);
 	assert(a->is_switch == b.is_switch && a->on == b.on);
-	assert(a->is_host == b.is_host && (!b.is_host || braid_same_host(&a->host, &b.host)));
+	assert(a->is_host == b.is_host && (!b.is_host || braid_sockaddr_equal(&a->host, &b.host)));
 	assert(a->is_subnet == b.is_subnet && a->subnet.prefix == b.subnet.prefix);
+	assert(a->is_mtu == b.is_mtu && a->mtu == b.mtu);
+	assert(a->is_subnets == b.is_subnets && a->subnets.count == b.subnets.count);
 	assert(a->is_ports == b.is_ports && a->ports.first == b.ports.first);
 	assert(a->is_faults == b.is_faults && a->faults.delay == b.faults.delay);
 }
@@ -122,7 +128,13 @@ void read_value(const char *text)
 	if (meanings.is_subnet)
 		check_subnet(&meanings.subnet);
 	if (meanings.is_ports)
-		assert(meanings.ports.first && meanings.ports.first <= meanings.ports.last);
+		assert(!meanings.ports.first == !meanings.ports.last &&
+		       meanings.ports.first <= meanings.ports.last);
+	assert(!meanings.mtu || (meanings.mtu >= BRAID_MIN_MTU && meanings.mtu <= BRAID_MAX_MTU));
+	/* To the link, an empty list would mean anybody. */
+	assert(!meanings.is_subnets || meanings.subnets.count);
+	for (size_t i = 0; meanings.is_subnets && i < meanings.subnets.count; i++)
+		check_subnet(&meanings.subnets.items[i]);
 	if (meanings.is_faults)
 		check_faults(&meanings.faults);
 	check_shouted(text, &meanings);

@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 #include "tests/fuzz/system.h"
 
-#include "lib/base.h"
+#include "util/base.h"
 
-uint64_t system_now;
+uint64_t system_now, system_tick;
 static uint64_t random_state;
 
 void system_reset(void)
@@ -14,6 +14,7 @@ void system_reset(void)
 
 int fuzz_clock_gettime(clockid_t clock, struct timespec *time)
 {
+	system_now += system_tick;
 	*time = (struct timespec){ (time_t)(system_now / SEC), (long)(system_now % SEC) };
 	return 0;
 }

@@ -8,6 +8,8 @@
 #include <time.h>
 
 extern uint64_t system_now;
+/* Each reading of the clock advances it by this much. */
+extern uint64_t system_tick;
 
 void system_reset(void);
 

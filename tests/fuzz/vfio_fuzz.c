@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 /*
- * vfio-user messages. The input is the client at one end of a socket pair. Each
- * request must get one fitting reply, the device may write only where the client
- * let it, and no descriptor may be left open.
+ * Fuzzes the vfio-user server. The input plays the client, at one end of a socket pair. Each
+ * request must get one matching reply, the device may write only to memory that the client mapped
+ * as writable, and no descriptor may leak.
  */
 #include <endian.h>
 #include <stdio.h>
@@ -14,28 +14,28 @@
 #include "tests/fuzz/guest.h"
 #include "tests/fuzz/input.h"
 
-#define MOST_FDS (VFIO_USER_MAX_FDS + 2)
+#define MAX_FDS (VFIO_USER_MAX_FDS + 2)
 #define WATCHED_FDS 128
-#define MOST_WINDOWS 256
-#define MOST_TURNS 100
-#define MOST_BABBLE 64
+#define MAX_REGIONS 256
+#define MAX_ITERATIONS 100
+#define MAX_GARBAGE 64
 #define FLOOD 100
-#define SPOILED 32 /* bytes at the start of a payload: all that is not data */
+#define MUTATED_BYTES 32 /* at the start of a payload, which covers every field but the data */
 
 #define ACCESS_HEADER offsetof(struct vfio_user_access, data)
 
 struct request {
 	struct vfio_user_message message;
-	size_t size; /* as it is sent, whatever its header says */
-	int fds[MOST_FDS];
+	size_t size; /* the bytes to send, which may differ from header.size */
+	int fds[MAX_FDS];
 	size_t fd_count;
 };
 
 static struct vfio_server server;
 static int client, event;
-/* Whether the server is known to take the stream for the messages that were meant. */
-static bool in_step;
-static struct vfio_user_dma_map writable[MOST_WINDOWS];
+/* True while the server is known to split the stream into the messages that the client meant. */
+static bool in_sync;
+static struct vfio_user_dma_map writable[MAX_REGIONS];
 static size_t writable_count;
 
 static void __attribute__((constructor)) create_event(void)
@@ -59,7 +59,7 @@ static int count_open_fds(void)
 
 static void check_writes(void)
 {
-	uint64_t pages = in_step ? 0 : ALL_PAGES;
+	uint64_t pages = in_sync ? 0 : ALL_PAGES;
 
 	for (size_t i = 0; i < writable_count; i++)
 		pages |= guest_pages(writable[i].offset, writable[i].size);
@@ -68,12 +68,12 @@ static void check_writes(void)
 
 static void serve(void)
 {
-	for (int turns = 0; vfio_server_has_client(&server); turns++) {
+	for (int iterations = 0; vfio_server_has_client(&server); iterations++) {
 		struct pollfd wanted = vfio_server_pollfd(&server);
 
 		if (!poll(&wanted, 1, 0))
 			break;
-		assert(turns < MOST_TURNS);
+		assert(iterations < MAX_ITERATIONS);
 		vfio_server_serve(&server);
 	}
 	guest_run_nic();
@@ -81,19 +81,19 @@ static void serve(void)
 
 static void connect_client(void)
 {
-	int ends[2], least = 1;
+	int ends[2], smallest = 1;
 	int err = socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, ends);
 
 	assert(!err);
-	/* So that a few unread replies back up. */
-	setsockopt(ends[1], SOL_SOCKET, SO_SNDBUF, &least, sizeof(least));
+	/* Shrink the buffer, so that a few unread replies fill it. */
+	setsockopt(ends[1], SOL_SOCKET, SO_SNDBUF, &smallest, sizeof(smallest));
 	client = ends[0];
 	vfio_server_attach(&server, ends[1]);
-	in_step = true;
+	in_sync = true;
 	writable_count = 0;
 }
 
-static void hang_up(void)
+static void disconnect(void)
 {
 	close(client);
 	serve();
@@ -105,24 +105,24 @@ static void hang_up(void)
 /* Returns false if the socket is full, or the server has hung up. */
 static bool transmit(const void *bytes, size_t length, const int *fds, size_t fd_count)
 {
-	_Alignas(struct cmsghdr) char control[CMSG_SPACE(MOST_FDS * sizeof(int))] = { 0 };
+	_Alignas(struct cmsghdr) char control[CMSG_SPACE(MAX_FDS * sizeof(int))] = { 0 };
 	struct msghdr header = {
 		.msg_iov = &(struct iovec){ (void *)bytes, length },
 		.msg_iovlen = 1,
 		.msg_control = control,
 		.msg_controllen = fd_count ? CMSG_SPACE(fd_count * sizeof(int)) : 0,
 	};
-	struct cmsghdr *rights = (void *)control;
+	struct cmsghdr *cmsg = (void *)control;
 
-	*rights = (struct cmsghdr){ .cmsg_len = CMSG_LEN(fd_count * sizeof(int)),
-				    .cmsg_level = SOL_SOCKET,
-				    .cmsg_type = SCM_RIGHTS };
+	*cmsg = (struct cmsghdr){ .cmsg_len = CMSG_LEN(fd_count * sizeof(int)),
+				  .cmsg_level = SOL_SOCKET,
+				  .cmsg_type = SCM_RIGHTS };
 	if (fd_count)
-		memcpy(CMSG_DATA(rights), fds, fd_count * sizeof(int));
+		memcpy(CMSG_DATA(cmsg), fds, fd_count * sizeof(int));
 	return sendmsg(client, &header, MSG_NOSIGNAL) == (ssize_t)length;
 }
 
-/* Returns how many bytes came. Those that do not fit overwrite the others. */
+/* Reads all replies, and returns their total size. Bytes beyond *reply wrap around to its start. */
 static size_t drain(struct vfio_user_message *reply)
 {
 	for (size_t total = 0;;) {
@@ -143,7 +143,7 @@ static bool check_reply(const struct vfio_user_header *request)
 	const struct vfio_user_header *header = &reply.header;
 	size_t size = drain(&reply);
 
-	if (!in_step || !vfio_server_has_client(&server))
+	if (!in_sync || !vfio_server_has_client(&server))
 		return false;
 	if (request->flags & VFIO_USER_NO_REPLY) {
 		assert(!size);
@@ -156,7 +156,7 @@ static bool check_reply(const struct vfio_user_header *request)
 	return !header->error;
 }
 
-static void forget_windows(const struct vfio_user_dma_unmap *unmap)
+static void remove_regions(const struct vfio_user_dma_unmap *unmap)
 {
 	for (size_t i = writable_count; i--;) {
 		if (unmap->flags || writable[i].address - unmap->address < unmap->size)
@@ -171,36 +171,36 @@ static void exchange(const struct request *request)
 	size_t first = input_rarely() ? 1 + input_below(request->size) : request->size;
 	bool succeeded;
 
-	in_step &= header->size == request->size && writable_count < MOST_WINDOWS;
-	in_step &= transmit(header, first, request->fds, request->fd_count);
+	in_sync &= header->size == request->size && writable_count < MAX_REGIONS;
+	in_sync &= transmit(header, first, request->fds, request->fd_count);
 	serve();
 	if (first < request->size) {
-		in_step &= transmit((void *)header + first, request->size - first, NULL, 0);
+		in_sync &= transmit((void *)header + first, request->size - first, NULL, 0);
 		serve();
 	}
 	succeeded = check_reply(header);
 	check_writes();
 
-	if (in_step && header->command == VFIO_USER_DMA_MAP &&
+	if (in_sync && header->command == VFIO_USER_DMA_MAP &&
 	    payload->map.flags & VFIO_DMA_MAP_FLAG_WRITE &&
 	    (succeeded || header->flags & VFIO_USER_NO_REPLY))
 		writable[writable_count++] = payload->map;
 	else if (succeeded && header->command == VFIO_USER_DMA_UNMAP)
-		forget_windows(&payload->unmap);
+		remove_regions(&payload->unmap);
 }
 
-/* Sends a request, spoiled or not. Its descriptors are count copies of fd. */
-static void ask(enum vfio_user_command command, const void *payload, size_t length, int fd,
-		size_t count)
+/* Sends a request with count copies of fd attached, and occasionally mutates it. */
+static void send_request(enum vfio_user_command command, const void *payload, size_t length, int fd,
+			 size_t count)
 {
 	struct request request = { 0 };
 	struct vfio_user_header *header = &request.message.header;
 
 	memcpy(&request.message.payload, payload, length);
 	if (input_rarely()) {
-		input_spoil(&request.message.payload, min_u64(length, SPOILED));
+		input_spoil(&request.message.payload, min_u64(length, MUTATED_BYTES));
 		length = input_rarely() ? input_length(sizeof(request.message.payload)) : length;
-		count = input_rarely() ? input_below(MOST_FDS + 1) : count;
+		count = input_rarely() ? input_below(MAX_FDS + 1) : count;
 		fd = input_rarely() ? event : fd;
 	}
 	request.size = sizeof(*header) + length;
@@ -227,8 +227,8 @@ static void negotiate(void)
 	int length = sprintf(version.json, "%s", input_pick(proposals)) + 1;
 
 	input_rarely_spoil(version.json, length);
-	ask(VFIO_USER_VERSION, &version, offsetof(struct vfio_user_version, json) + length, event,
-	    0);
+	send_request(VFIO_USER_VERSION, &version, offsetof(struct vfio_user_version, json) + length,
+		     event, 0);
 }
 
 static void map(void)
@@ -242,7 +242,7 @@ static void map(void)
 		.size = GUEST_SIZE - offset - input_length(GUEST_PAGES) * BRAID_PAGE_SIZE,
 	};
 
-	ask(VFIO_USER_DMA_MAP, &map, sizeof(map), guest_file, !input_rarely());
+	send_request(VFIO_USER_DMA_MAP, &map, sizeof(map), guest_file, !input_rarely());
 }
 
 static void unmap(void)
@@ -251,21 +251,21 @@ static void unmap(void)
 					     .size = GUEST_SIZE };
 
 	if (writable_count && input_below(2)) {
-		const struct vfio_user_dma_map *window = &writable[input_below(writable_count)];
+		const struct vfio_user_dma_map *region = &writable[input_below(writable_count)];
 
-		unmap.address = window->address;
-		unmap.size = window->size;
+		unmap.address = region->address;
+		unmap.size = region->size;
 	}
-	ask(VFIO_USER_DMA_UNMAP, &unmap, sizeof(unmap), event, 0);
+	send_request(VFIO_USER_DMA_UNMAP, &unmap, sizeof(unmap), event, 0);
 }
 
-/* The three queries start alike. */
+/* The three GET_INFO requests begin with the same fields, so one payload serves for all. */
 static void query(void)
 {
 	const struct vfio_region_info info = { .argsz = sizeof(info),
 					       .index = input_below(VFIO_PCI_NUM_REGIONS + 1) };
 
-	ask(input_below(VFIO_USER_DEVICE_RESET + 2), &info, sizeof(info), event, 0);
+	send_request(input_below(VFIO_USER_DEVICE_RESET + 2), &info, sizeof(info), event, 0);
 }
 
 static void set_irqs(void)
@@ -275,7 +275,7 @@ static void set_irqs(void)
 	set.count = BRAID_VECTORS - input_below(BRAID_VECTORS + 1);
 	set.flags = VFIO_IRQ_SET_ACTION_TRIGGER |
 		    (set.count ? VFIO_IRQ_SET_DATA_EVENTFD : VFIO_IRQ_SET_DATA_NONE);
-	ask(VFIO_USER_DEVICE_SET_IRQS, &set, sizeof(set), event, set.count);
+	send_request(VFIO_USER_DEVICE_SET_IRQS, &set, sizeof(set), event, set.count);
 }
 
 static void write_word(uint32_t region, uint64_t offset, uint32_t value)
@@ -283,7 +283,7 @@ static void write_word(uint32_t region, uint64_t offset, uint32_t value)
 	struct vfio_user_access access = { offset, region, sizeof(value), { 0 } };
 
 	memcpy(access.data, &value, sizeof(value));
-	ask(VFIO_USER_REGION_WRITE, &access, ACCESS_HEADER + sizeof(value), event, 0);
+	send_request(VFIO_USER_REGION_WRITE, &access, ACCESS_HEADER + sizeof(value), event, 0);
 }
 
 static void access_region(void)
@@ -296,11 +296,11 @@ static void access_region(void)
 	access.offset = input_length(BRAID_PAGE_SIZE) * sizeof(uint32_t);
 	access.count = input_rarely() ? input_length(VFIO_USER_MAX_DATA) : sizeof(uint32_t);
 	memcpy(access.data, &(uint64_t){ input_word() }, sizeof(uint64_t));
-	ask(writes ? VFIO_USER_REGION_WRITE : VFIO_USER_REGION_READ, &access,
-	    ACCESS_HEADER + (writes ? access.count : 0), event, 0);
+	send_request(writes ? VFIO_USER_REGION_WRITE : VFIO_USER_REGION_READ, &access,
+		     ACCESS_HEADER + (writes ? access.count : 0), event, 0);
 }
 
-/* Has the device write, to the admin area at DMA address zero. */
+/* Runs admin commands, so that the device writes to the admin area at DMA address zero. */
 static void run_commands(void)
 {
 	const __le32 opcode = htole32(BRAID_ADMIN_IDENTIFY);
@@ -313,17 +313,17 @@ static void run_commands(void)
 	write_word(BRAID_BAR_REGS, BRAID_REG_ADMIN_DOORBELL, input_length(2 * BRAID_ADMIN_DEPTH));
 }
 
-static void babble(void)
+static void send_garbage(void)
 {
-	uint8_t bytes[MOST_BABBLE];
-	size_t length = 1 + input_below(MOST_BABBLE);
+	uint8_t bytes[MAX_GARBAGE];
+	size_t length = 1 + input_below(MAX_GARBAGE);
 
 	input_bytes(bytes, length);
 	transmit(bytes, length, &guest_file, input_below(2));
-	in_step = false;
+	in_sync = false;
 }
 
-/* Without reading the replies. */
+/* Sends many requests without reading the replies. */
 static void flood(void)
 {
 	struct vfio_user_message read = {
@@ -335,12 +335,12 @@ static void flood(void)
 
 	for (uint32_t count = input_length(FLOOD); count; count--)
 		transmit(&read, read.header.size, NULL, 0);
-	in_step = false;
+	in_sync = false;
 }
 
 static void reconnect(void)
 {
-	hang_up();
+	disconnect();
 	connect_client();
 	if (!input_rarely())
 		negotiate();
@@ -348,7 +348,7 @@ static void reconnect(void)
 
 static void disrupt(void)
 {
-	static void (*const actions[])(void) = { babble, flood, reconnect, negotiate };
+	static void (*const actions[])(void) = { send_garbage, flood, reconnect, negotiate };
 
 	input_pick(actions)();
 }
@@ -374,7 +374,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	connect_client();
 	negotiate();
 	input_play(actions, ARRAY_SIZE(actions), serve_and_check);
-	hang_up();
+	disconnect();
 	guest_stop();
 	assert(count_open_fds() == open_fds);
 	return 0;

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 /*
- * Wire packets. Two NICs work honestly while the input loses, spoils, replays
- * and forges what passes between them, and moves the clock.
+ * Fuzzes the wire protocol. Two NICs exchange valid operations while the input drops, corrupts,
+ * replays and forges their packets, and advances the clock.
  */
 #include <stdlib.h>
 
@@ -9,46 +9,46 @@
 #include "tests/fuzz/input.h"
 #include "tests/fuzz/wire_side.h"
 
-#define KEPT_PACKETS 8
-#define HEADERS 192 /* bytes at a packet's start, where spoiling does more than change data */
-#define MOST_STEPS 16
-#define MOST_RUNS 1000
-/* More than a context is kept for, whatever timeout its sender has claimed. */
-#define LONGEST_MEMORY (4 * (UINT16_MAX + 1) * SEC)
+#define SAVED_PACKETS 8
+#define HEADERS 192 /* only this many leading bytes are mutated; the rest is mostly payload */
+#define MAX_STEPS 16
+#define MAX_RUNS 1000
+/* Longer than a NIC keeps state for a dead peer, whatever timeout the peer's packets claimed. */
+#define MAX_FLOW_LIFETIME (4 * (UINT16_MAX + 1) * SEC)
 
-struct kept {
+struct saved {
 	const struct side *to;
 	size_t length;
 	uint8_t bytes[BRAID_MAX_PACKET];
 };
 
-static struct kept kept[KEPT_PACKETS];
-static size_t kept_count;
-/* A bit for each of the next packets. */
-static uint32_t to_lose, to_spoil;
+static struct saved saved[SAVED_PACKETS];
+static size_t saved_count;
+/* Bit n selects the nth packet from now. */
+static uint32_t to_lose, to_corrupt;
 
-/* The virtual network has only a few ports, and a NIC answers to whichever a packet names. */
-static void seal(uint8_t *packet, size_t length)
+/*
+ * Computes the CRCs. A NIC replies to the port in the header, so that is forced to one that exists.
+ */
+static void finalize(uint8_t *packet, size_t length)
 {
-	struct braid_host sender = hosts[0].port.wire.local;
-	struct wire_header header;
+	struct packet_header header;
 
 	memcpy(&header, packet, sizeof(header));
-	sender.port = le16toh(header.reply_port);
-	if (sender.port && !hosts[0].port.wire.reaches(&hosts[0].port.wire, &sender))
+	if (header.reply_port)
 		header.reply_port =
-			htole16(hosts[0].port.wire.local.port + sender.port % MOST_PORTS);
-	wire_seal(&header, packet, length);
+			htole16(hosts[le16toh(header.reply_port) % 2].port.wire.local.port);
+	wire_finalize(&header, packet, length);
 }
 
 static bool intercept(struct port *port, uint8_t *packet, size_t length)
 {
 	struct side *from = &sides[container_of(port, struct host, port) - hosts];
-	struct kept *copy = &kept[kept_count++ % KEPT_PACKETS];
+	struct saved *copy = &saved[saved_count++ % SAVED_PACKETS];
 	bool lost = to_lose & 1;
-	struct wire_header header;
+	struct packet_header header;
 	struct wire_reader body;
-	enum wire_check check = wire_open(packet, length, &header, &body);
+	enum wire_check check = wire_verify(packet, length, &header, &body);
 
 	assert(check == WIRE_INTACT);
 	if (header.flow)
@@ -57,20 +57,20 @@ static bool intercept(struct port *port, uint8_t *packet, size_t length)
 	copy->length = length;
 	memcpy(copy->bytes, packet, length);
 
-	if (to_spoil & 1) {
+	if (to_corrupt & 1) {
 		input_spoil(packet, min_u64(length, HEADERS));
-		seal(packet, length);
+		finalize(packet, length);
 	}
 	to_lose >>= 1;
-	to_spoil >>= 1;
+	to_corrupt >>= 1;
 	return !lost;
 }
 
-/* Returns its new length. */
+/* Truncates the packet, flips a bit or changes the version. Returns the new length. */
 static size_t damage(uint8_t *packet, size_t length)
 {
-	const size_t summed = offsetof(struct wire_header, header_sum);
-	__le32 sum;
+	const size_t covered = offsetof(struct packet_header, header_crc);
+	__le32 crc;
 
 	switch (input_below(3)) {
 	case 0:
@@ -79,28 +79,30 @@ static size_t damage(uint8_t *packet, size_t length)
 		packet[input_below(length)] ^= 1;
 		return length;
 	default:
-		packet[offsetof(struct wire_header, version)] = input_below(UINT8_MAX + 1);
-		sum = htole32(braid_crc32c(packet, summed));
-		memcpy(packet + summed, &sum, sizeof(sum));
+		packet[offsetof(struct packet_header, version)] = input_below(UINT8_MAX + 1);
+		crc = htole32(braid_crc32c(packet, covered));
+		memcpy(packet + covered, &crc, sizeof(crc));
 		return length;
 	}
 }
 
 static void deliver(const struct side *to, uint8_t *packet, size_t length)
 {
-	struct braid_delivery delivery = {
+	struct braid_rx_meta meta = {
 		.from = hosts[0].port.wire.local.ip,
-		.marked = input_rarely(),
-		.waited = input_rarely() ? input_time() : 0,
+		.ecn_ce = input_rarely(),
+		.queue_delay = input_rarely() ? input_time() : 0,
+		.port_unreachable = input_rarely(),
+		.to = side_opposite(to)->queue.host->port.wire.local,
 	};
 	void *exact;
 
-	seal(packet, length);
+	finalize(packet, length);
 	if (input_rarely())
 		length = damage(packet, length);
-	/* So that the sanitizer sees any read beyond it. */
+	/* Copy to a buffer of the exact size, so that the sanitizer catches any overread. */
 	exact = memcpy(malloc(length), packet, length);
-	braid_nic_receive(to->queue.host->nic, &delivery, exact, length, network.now);
+	braid_nic_receive(to->queue.host->nic, &meta, exact, length, network.now);
 	free(exact);
 }
 
@@ -112,10 +114,10 @@ static void forge(void)
 	deliver(to, packet, forge_packet(to, packet));
 }
 
-static void babble(void)
+static void send_random_bytes(void)
 {
-	uint8_t packet[sizeof(struct wire_header) + HEADERS];
-	size_t length = sizeof(struct wire_header) + input_length(HEADERS);
+	uint8_t packet[sizeof(struct packet_header) + HEADERS];
+	size_t length = sizeof(struct packet_header) + input_length(HEADERS);
 
 	input_bytes(packet, length);
 	deliver(&input_pick(sides), packet, length);
@@ -123,19 +125,24 @@ static void babble(void)
 
 static void replay(void)
 {
-	struct kept *packet;
+	struct saved *packet;
 
-	if (!kept_count)
+	if (!saved_count)
 		return;
-	packet = &kept[input_below(min_u64(kept_count, KEPT_PACKETS))];
+	packet = &saved[input_below(min_u64(saved_count, SAVED_PACKETS))];
 	if (input_below(2))
 		input_spoil(packet->bytes, min_u64(packet->length, HEADERS));
 	deliver(packet->to, packet->bytes, packet->length);
 }
 
-static void plan_mischief(void)
+static void plan_faults(void)
 {
-	*(input_below(2) ? &to_lose : &to_spoil) = input_word();
+	*(input_below(2) ? &to_lose : &to_corrupt) = input_word();
+}
+
+static void narrow_path(void)
+{
+	input_pick(hosts).port.path_mtu = input_below(2) * BRAID_MIN_PACKET;
 }
 
 static void post(void)
@@ -148,9 +155,9 @@ static void post_receive(void)
 	side_post_receive(&input_pick(sides));
 }
 
-static void collect(void)
+static void poll_cq(void)
 {
-	side_collect(&input_pick(sides));
+	side_poll_cq(&input_pick(sides));
 }
 
 static void revoke(void)
@@ -162,7 +169,7 @@ static void run(void)
 {
 	uint64_t limit = network.now + input_time();
 
-	for (uint32_t steps = 1 + input_below(MOST_STEPS); steps && network.now < limit; steps--)
+	for (uint32_t steps = 1 + input_below(MAX_STEPS); steps && network.now < limit; steps--)
 		network_step(&network, limit);
 }
 
@@ -179,8 +186,8 @@ static void step(void)
 	network_step(&network, network.now);
 }
 
-/* With nothing arriving, a NIC must soon have nothing to do. */
-static void rest_after(uint64_t time)
+/* Advances the clock, and asserts that both NICs become idle when no packets arrive. */
+static void run_until_idle_after(uint64_t time)
 {
 	network.now += time;
 	for (struct side *side = sides; side < sides + ARRAY_SIZE(sides); side++) {
@@ -189,53 +196,61 @@ static void rest_after(uint64_t time)
 
 		do {
 			runs++;
-			assert(runs < MOST_RUNS);
+			assert(runs < MAX_RUNS);
 			braid_nic_run(nic, network.now);
-			side_collect(side);
-		} while (!braid_nic_rest(nic) || braid_nic_deadline(nic) <= network.now);
+			side_poll_cq(side);
+		} while (!braid_nic_prepare_wait(nic) || braid_nic_deadline(nic) <= network.now);
 	}
 }
 
-static void fall_silent(void)
+/* Drops all packets, and asserts that every posted operation completes. */
+static void check_timeouts(void)
 {
-	to_lose = to_spoil = 0;
-	hosts[0].port.mute = hosts[1].port.mute = true;
+	to_lose = to_corrupt = 0;
+	hosts[0].port.drops_sent = hosts[1].port.drops_sent = true;
 	while (!list_empty(&network.in_flight))
 		network_step(&network, network.now + LATENCY);
 
-	for (uint64_t waited = 0; waited < QP_TIMEOUT + 2 * SEC; waited += SEC / 2)
-		rest_after(SEC / 2);
-	/* The completion queue is short, and is looked at again only every so often. */
-	for (int i = 0; i < MOST_POSTED / 2; i++)
-		rest_after(MSEC);
-	side_check_requests_ended(&sides[0]);
-	side_check_requests_ended(&sides[1]);
-
-	for (int i = 0; i < 8; i++)
-		rest_after(LONGEST_MEMORY);
-	for (struct host *host = hosts; host < hosts + ARRAY_SIZE(hosts); host++) {
-		assert(!host_counter(host, BRAID_COUNTER_live_peers));
-		assert(braid_nic_deadline(host->nic) == NEVER && !braid_nic_lingers(host->nic));
-		host->port.mute = false;
+	for (uint64_t waited = 0; waited < QP_TIMEOUT + 2 * SEC; waited += SEC / 2) {
+		/* Run in steps, because the NICs would treat a clock jump as their own pause. */
+		network_run_for(&network, SEC / 2);
+		run_until_idle_after(0);
 	}
+	/* The CQ is small, and the NIC polls a full CQ only at intervals. */
+	for (int i = 0; i < MAX_POSTED / 2; i++)
+		run_until_idle_after(MSEC);
+	side_check_sends_completed(&sides[0]);
+	side_check_sends_completed(&sides[1]);
+	hosts[0].port.drops_sent = hosts[1].port.drops_sent = false;
+}
+
+/* A NIC whose only peer is dead must eventually have no flows and no timers left. */
+static void check_dead_peer_is_freed(struct host *host, struct host *peer)
+{
+	peer->port.dead = true;
+	network_run_until(&network, braid_nic_deadline(host->nic) == NEVER, MAX_FLOW_LIFETIME);
+	assert(!host_counter(host, BRAID_COUNTER_live_peers) && !braid_nic_lingers(host->nic));
+	peer->port.dead = false;
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
 	static void (*const actions[])(void) = {
-		post,  post,  post,   post_receive, collect,	   run,	   run,	    forge,
-		forge, forge, replay, babble,	    plan_mischief, revoke, disrupt,
+		post,  post,  post,   post_receive,	 poll_cq,     run,    run,     forge,
+		forge, forge, replay, send_random_bytes, plan_faults, revoke, disrupt, narrow_path,
 	};
 
 	input_open(data, size);
 	hosts_start("");
-	kept_count = 0;
+	saved_count = 0;
 	for (size_t i = 0; i < ARRAY_SIZE(sides); i++) {
 		hosts[i].port.filter = intercept;
 		side_start(&sides[i], &hosts[i]);
 	}
 	input_play(actions, ARRAY_SIZE(actions), step);
-	fall_silent();
+	check_timeouts();
+	check_dead_peer_is_freed(&hosts[0], &hosts[1]);
+	check_dead_peer_is_freed(&hosts[1], &hosts[0]);
 	for (size_t i = 0; i < ARRAY_SIZE(sides); i++) {
 		side_check_recovered(&sides[i]);
 		side_check_memory(&sides[i]);

@@ -28,7 +28,7 @@ static uint8_t *pages_of(const struct buffer *buffer)
 
 void side_start(struct side *side, struct host *host)
 {
-	static const uint32_t rights[BUFFER_KINDS] = {
+	static const uint32_t access[BUFFER_KINDS] = {
 		[BUFFER_OPEN] = BRAID_ACCESS_ALL,
 		[BUFFER_READABLE] = BRAID_ACCESS_REMOTE_READ,
 		[BUFFER_LOCAL] = BRAID_ACCESS_LOCAL_WRITE,
@@ -41,8 +41,8 @@ void side_start(struct side *side, struct host *host)
 	for (int kind = 0; kind < BUFFER_KINDS; kind++) {
 		struct buffer *buffer = &side->buffers[kind];
 
-		*buffer = buffer_create(host, BUFFER_SIZE, PD + (buffer == foreign), rights[kind]);
-		/* No two are alike, so that any copy shows. */
+		*buffer = buffer_create(host, BUFFER_SIZE, PD + (buffer == foreign), access[kind]);
+		/* Each buffer has its own fill byte, so that a stray copy is detected. */
 		memset(pages_of(buffer), 1 + kind + BUFFER_KINDS * (side - sides),
 		       pages_size(buffer));
 	}
@@ -70,7 +70,7 @@ static uint64_t choose_length(enum braid_opcode opcode)
 {
 	if (opcode == BRAID_OP_ATOMIC)
 		return 2 * sizeof(uint64_t) * (1 + input_below(4));
-	return opcode == BRAID_OP_PROBE ? 0 : input_length(BUFFER_SIZE);
+	return opcode == BRAID_OP_KEEPALIVE ? 0 : input_length(BUFFER_SIZE);
 }
 
 void side_post(struct side *side)
@@ -80,51 +80,52 @@ void side_post(struct side *side)
 	enum buffer_kind target = input_rarely() ? input_below(BUFFER_KINDS) : BUFFER_OPEN;
 	struct buffer local = choose_part(&side->buffers[BUFFER_LOCAL], choose_length(opcode));
 	struct buffer remote = choose_part(&peer->buffers[target], local.length);
-	struct braid_sqe sqe = describe(opcode, &peer->queue, &local, &remote);
+	struct braid_sqe sqe = make_sqe(opcode, &peer->queue, &local, &remote);
 
-	/* The last few are for side_check_recovered(). */
-	if (side->queue.sent >= MOST_POSTED - CQ_DEPTH)
+	/* Leave room in the ring for side_check_recovered(). */
+	if (side->queue.sent >= MAX_POSTED - CQ_DEPTH)
 		return;
-	sqe.request = htole32(side->queue.sent);
-	sqe.flags = input_rarely() ? BRAID_SQE_LAZY : 0;
+	sqe.wr_id = htole32(side->queue.sent);
+	sqe.flags = input_rarely() ? BRAID_SQE_DELAY_ACK : 0;
 	if (opcode == BRAID_OP_ATOMIC)
 		sqe.argument[0] = htole64(choose_atomic());
 	if (opcode == BRAID_OP_READ || le64toh(sqe.argument[0]) & BRAID_ATOMIC_FETCH)
-		side->requests[side->queue.sent].buffer = local;
+		side->sends[side->queue.sent].buffer = local;
 	queue_post(&side->queue, sqe);
 }
 
 void side_post_receive(struct side *side)
 {
-	uint32_t tag = side->queue.posted;
+	uint32_t wr_id = side->queue.posted;
 
-	if (tag == MOST_POSTED)
+	if (wr_id == MAX_POSTED)
 		return;
-	side->receives[tag].buffer = choose_part(&side->buffers[BUFFER_LOCAL],
-						 BUFFER_SIZE - input_length(BUFFER_SIZE));
-	queue_post_receive(&side->queue, &side->receives[tag].buffer, tag);
+	side->receives[wr_id].buffer = choose_part(&side->buffers[BUFFER_LOCAL],
+						   BUFFER_SIZE - input_length(BUFFER_SIZE));
+	queue_post_receive(&side->queue, &side->receives[wr_id].buffer, wr_id);
 }
 
-static void end_once(struct loan *loans, uint32_t posted, const struct braid_cqe *cqe)
+static void complete_once(struct posted_buffer *posted_buffers, uint32_t posted,
+			  const struct braid_cqe *cqe)
 {
-	uint32_t tag = le32toh(cqe->request);
+	uint32_t wr_id = le32toh(cqe->wr_id);
 
-	assert(tag < posted && !loans[tag].ended);
-	loans[tag].ended = true;
+	assert(wr_id < posted && !posted_buffers[wr_id].completed);
+	posted_buffers[wr_id].completed = true;
 }
 
-void side_collect(struct side *side)
+void side_poll_cq(struct side *side)
 {
 	while (queue_has_completion(&side->queue)) {
 		struct braid_cqe cqe = queue_wait(&side->queue);
 
 		assert(cqe.status < BRAID_STATUS_COUNT && cqe.qp == side->queue.address.qp);
-		if (cqe.flags == BRAID_CQE_REQUEST) {
-			end_once(side->requests, side->queue.sent, &cqe);
+		if (cqe.flags == BRAID_CQE_SEND_QUEUE) {
+			complete_once(side->sends, side->queue.sent, &cqe);
 		} else if (cqe.flags == BRAID_CQE_RECEIVE) {
-			end_once(side->receives, side->queue.posted, &cqe);
+			complete_once(side->receives, side->queue.posted, &cqe);
 			assert(le64toh(cqe.length) <=
-			       side->receives[le32toh(cqe.request)].buffer.length);
+			       side->receives[le32toh(cqe.wr_id)].buffer.length);
 		} else {
 			assert(cqe.flags == BRAID_CQE_IMMEDIATE &&
 			       le64toh(cqe.length) <= BUFFER_SIZE);
@@ -132,7 +133,7 @@ void side_collect(struct side *side)
 	}
 }
 
-/* The sanitizer then reports any touch of the page, until it is given back. */
+/* Invalidates or restores a page. The sanitizer reports any access to an invalid page. */
 static void toggle_page(struct side *side, const struct buffer *buffer, uint64_t page)
 {
 	__le64 *entry = &buffer->entries[page];
@@ -157,29 +158,30 @@ void side_revoke(struct side *side)
 		host_destroy(buffer->host, BRAID_ADMIN_DESTROY_QP, le16toh(side->queue.address.qp));
 		side->destroyed = true;
 	} else {
-		host_destroy(buffer->host, BRAID_ADMIN_DESTROY_REGION, buffer->key);
+		host_destroy(buffer->host, BRAID_ADMIN_DEREG_MR, buffer->key);
 		__asan_poison_memory_region(pages_of(buffer), pages_size(buffer));
 	}
 }
 
-void side_check_requests_ended(const struct side *side)
+void side_check_sends_completed(const struct side *side)
 {
-	for (uint32_t tag = 0; tag < side->queue.sent; tag++)
-		assert(side->destroyed || side->requests[tag].ended);
+	for (uint32_t wr_id = 0; wr_id < side->queue.sent; wr_id++)
+		assert(side->destroyed || side->sends[wr_id].completed);
 }
 
-static void excuse(struct side *side, const void *bytes, size_t length)
+static void allow_change(struct side *side, const void *bytes, size_t length)
 {
 	memcpy(side->before + ((const uint8_t *)bytes - side->queue.host->memory), bytes, length);
 }
 
-static void excuse_part(struct side *side, const struct buffer *whole, const struct buffer *part)
+static void allow_change_in_part(struct side *side, const struct buffer *whole,
+				 const struct buffer *part)
 {
 	for (uint64_t done = 0, step; done < part->length; done += step) {
 		uint64_t address = part->address + done;
 
 		step = min_u64(part->length - done, BRAID_PAGE_SIZE - address % BRAID_PAGE_SIZE);
-		excuse(side, buffer_byte(whole, address - whole->address), step);
+		allow_change(side, buffer_byte(whole, address - whole->address), step);
 	}
 }
 
@@ -189,12 +191,12 @@ void side_check_memory(struct side *side)
 	const struct queue *queue = &side->queue;
 
 	__asan_unpoison_memory_region(queue->host->memory, HOST_MEMORY);
-	excuse(side, queue->control, braid_qp_memory_size(RING_DEPTH, RING_DEPTH));
-	excuse(side, queue->cq_control, braid_cq_memory_size(CQ_DEPTH));
-	excuse_part(side, &side->buffers[BUFFER_OPEN], &side->buffers[BUFFER_OPEN]);
-	for (uint32_t tag = 0; tag < MOST_POSTED; tag++) {
-		excuse_part(side, local, &side->requests[tag].buffer);
-		excuse_part(side, local, &side->receives[tag].buffer);
+	allow_change(side, queue->control, braid_qp_memory_size(RING_DEPTH, RING_DEPTH));
+	allow_change(side, queue->cq_control, braid_cq_memory_size(CQ_DEPTH));
+	allow_change_in_part(side, &side->buffers[BUFFER_OPEN], &side->buffers[BUFFER_OPEN]);
+	for (uint32_t wr_id = 0; wr_id < MAX_POSTED; wr_id++) {
+		allow_change_in_part(side, local, &side->sends[wr_id].buffer);
+		allow_change_in_part(side, local, &side->receives[wr_id].buffer);
 	}
 	assert(!memcmp(queue->host->memory, side->before, HOST_MEMORY));
 }
@@ -206,7 +208,7 @@ void side_check_recovered(struct side *side)
 	if (side->destroyed)
 		return;
 	for (int i = 0; i < CQ_DEPTH; i++)
-		queue_post(&side->queue, describe(BRAID_OP_READ, &peer->queue, NULL, NULL));
+		queue_post(&side->queue, make_sqe(BRAID_OP_READ, &peer->queue, NULL, NULL));
 	network_run_for(&network, 10 * MSEC);
 	for (int i = 0; i < CQ_DEPTH; i++) {
 		struct braid_cqe cqe;

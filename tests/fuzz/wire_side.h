@@ -1,36 +1,39 @@
 /* SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause */
-/* One of the wire target's two hosts, as its honest user sees it. */
+/* One of the wire fuzzer's two hosts: a well-behaved user of a NIC, and checks of what it sees. */
 #ifndef BRAID_FUZZ_WIRE_SIDE_H
 #define BRAID_FUZZ_WIRE_SIDE_H
 
 #include "nic/transport/wire.h"
-#include "tests/unit/nic_host.h"
+#include "tests/nic/nic_host.h"
 
 #define JOB_KEY 0x1234
 #define BUFFER_SIZE (20 * KIB)
-#define MOST_POSTED RING_DEPTH
+#define MAX_POSTED RING_DEPTH
 
 enum buffer_kind {
-	BUFFER_OPEN, /* to peers, for anything */
-	BUFFER_READABLE, /* by peers, who may not change it */
-	BUFFER_LOCAL, /* changes only where a descriptor says */
-	BUFFER_FOREIGN, /* in another domain, so never even read */
+	BUFFER_OPEN, /* peers may read, write and apply atomics */
+	BUFFER_READABLE, /* peers may only read */
+	BUFFER_LOCAL, /* may change only where a posted SQE or RQE points */
+	BUFFER_FOREIGN, /* in another PD, so the NIC must never touch it */
 	BUFFER_KINDS
 };
 
-/* A descriptor's share of BUFFER_LOCAL, by the descriptor's tag. */
-struct loan {
+/*
+ * The part of BUFFER_LOCAL that one SQE or RQE lets the NIC write. The arrays are indexed by wr_id.
+ */
+struct posted_buffer {
 	struct buffer buffer;
-	bool ended;
+	bool completed;
 };
 
 struct side {
 	struct queue queue;
-	bool destroyed; /* its queue pair */
+	bool destroyed; /* the QP has been destroyed */
 	struct buffer buffers[BUFFER_KINDS];
-	struct loan requests[MOST_POSTED], receives[MOST_POSTED];
-	struct wire_header latest; /* that it sent with a flow */
-	uint8_t before[HOST_MEMORY];
+	struct posted_buffer sends[MAX_POSTED], receives[MAX_POSTED];
+	/* The last header that this side sent, other than a pure ACK's. */
+	struct packet_header latest;
+	uint8_t before[HOST_MEMORY]; /* a copy of host memory, to detect stray writes */
 };
 
 extern struct side sides[2];
@@ -43,19 +46,19 @@ static inline struct side *side_opposite(const struct side *side)
 void side_start(struct side *side, struct host *host);
 void side_post(struct side *side);
 void side_post_receive(struct side *side);
-void side_collect(struct side *side);
-/* Takes away a page, a region or the queue pair. */
+void side_poll_cq(struct side *side);
+/* Toggles a page's validity, deregisters an MR or destroys the QP. */
 void side_revoke(struct side *side);
 
-void side_check_requests_ended(const struct side *side);
+void side_check_sends_completed(const struct side *side);
 void side_check_memory(struct side *side);
-/* On a working network: its completion queue has all its slots, and its operations succeed. */
+/* Checks that, on a working network, no CQE reservation has leaked and operations succeed. */
 void side_check_recovered(struct side *side);
 
-/* What an atomic operation does. */
+/* Returns a BRAID_ATOMIC() word that the input chooses. */
 uint64_t choose_atomic(void);
 
-/* wire_forge.c: makes a packet, yet to be sealed, that is nearly what this side expects. */
+/* wire_forge.c: builds a packet, without CRCs, that is close to what this side expects. */
 size_t forge_packet(const struct side *to, uint8_t packet[BRAID_MAX_PACKET]);
 
 #endif

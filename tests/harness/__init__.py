@@ -1,2 +1,2 @@
 # SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-"""What the tests stand on. tests/conftest.py says how to use it."""
+"""The test harness. The docstring of tests/conftest.py shows how to use it."""

@@ -1,8 +1,11 @@
 # SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-"""Runs in each guest, and starts the commands that the host asks for through the shared folder.
+"""Runs in each guest, and starts the commands that the host requests through a shared directory.
 
-A guest's mailbox is MAILBOXES/HOSTNAME. The host puts numbered requests there, each a file of
-JSON, and the agent puts its answer to request N in N.answer.
+    python3 -m harness.agent MAILBOXES FIRST_REQUEST
+
+A guest's mailbox is the directory MAILBOXES/HOSTNAME. The host (cluster.py) writes request N there
+as a JSON file named N, and the agent writes N.reply. A request's "action" names a method of Agent.
+`braid-cluster run` starts only node0's agent, which starts the others over ssh.
 """
 
 import itertools
@@ -12,24 +15,25 @@ import socket
 import subprocess
 import sys
 import time
+from collections import Counter
 from pathlib import Path
 
 from .process import Process, exits, publish
 
-POLL_SECONDS = 0.03  # virtiofs has no way to tell a guest that a file has appeared
-_LONGEST_POLL_SECONDS = 0.5  # looking is dear under emulation, so a quiet agent looks less
+POLL_SECONDS = 0.03  # virtiofs cannot notify a guest that a file has appeared
+_MAX_POLL_SECONDS = 0.5  # polling is expensive under emulation, so an idle agent backs off
 
-_COUNTERS = Path("/sys/class/infiniband/braid0/ports/1/hw_counters")
+_DEVICES = Path("/sys/class/infiniband")
 
 
 class Agent:
     def __init__(self, mailbox):
         self._mailbox = mailbox
-        self._running = {}
-        self._others = {}  # node0's ssh to each other agent
+        self._running = {}  # processes, by the number of the request that started them
+        self._others = {}  # on node0, the ssh process that runs each other node's agent
 
     def serve(self, first):
-        """Returns whether any other agent failed."""
+        """Serves requests until "stop", and returns whether another node's agent failed."""
         for number in itertools.count(first):
             request = self._next(self._mailbox / str(number))
             action = request.pop("action")
@@ -38,49 +42,53 @@ class Agent:
             getattr(self, f"_{action}")(number, **request)
 
     def _next(self, path):
+        """Waits for that request, and meanwhile replies with the status of commands that end."""
         active = time.monotonic()
         while True:
             for number, process in list(self._running.items()):
                 if process.ended():
-                    self._answer(number, self._running.pop(number).wait().status)
+                    self._reply(number, self._running.pop(number).wait().status)
                     active = time.monotonic()
             if path.exists():
                 return json.loads(path.read_text())
-            pause = min(max((time.monotonic() - active) / 8, POLL_SECONDS), _LONGEST_POLL_SECONDS)
+            pause = min(max((time.monotonic() - active) / 8, POLL_SECONDS), _MAX_POLL_SECONDS)
             if self._running:
                 exits(next(iter(self._running.values())).pid, pause)
             else:
                 time.sleep(pause)
 
-    def _answer(self, number, value):
-        publish(self._mailbox / f"{number}.answer", json.dumps(value))
+    def _reply(self, number, value):
+        publish(self._mailbox / f"{number}.reply", json.dumps(value))
 
-    def _start(self, number, argv, env, folder, logs, timeout):
+    def _start(self, number, argv, env, directory, logs, timeout):
         env = {name: value for name, value in {**os.environ, **env}.items() if value is not None}
         try:
-            self._running[number] = Process(argv, env, folder, logs, timeout)
+            self._running[number] = Process(argv, env, directory, logs, timeout)
         except OSError as error:
             Path(f"{logs}.err").write_text(str(error))
-            self._answer(number, 127)
+            self._reply(number, 127)
 
     def _kill(self, number, target):
         if target in self._running:
             self._running[target].kill()
 
-    def _summon(self, number, node, first):
+    def _start_agent(self, number, node, first):
         self._others[node] = subprocess.Popen([
             "ssh", node, f"cd '{os.getcwd()}' &&", "python3", "-m", __spec__.name,
             f"'{self._mailbox.parent}'", str(first)])
 
-    def _forget(self, number, node):
-        """Its ssh would wait for ever for a guest that is no more."""
+    def _drop_agent(self, number, node):
+        """Kills the ssh to a guest that was killed or rebooted, since ssh would never notice."""
         self._others[node].kill()
         self._others.pop(node).wait()
-        self._answer(number, None)
+        self._reply(number, None)
 
     def _counters(self, number):
-        self._answer(number, {path.name: int(path.read_text()) for path in _COUNTERS.glob("*")
-                              if path.name != "lifespan"})
+        totals = Counter()
+        for path in _DEVICES.glob("braid*/ports/1/hw_counters/*"):
+            if path.name != "lifespan":
+                totals[path.name] += int(path.read_text())
+        self._reply(number, totals)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-"""Builds what a test asks for, once a session, with warnings as errors."""
+"""Builds what a test asks for, at most once in a pytest run, with warnings as errors."""
 
 import functools
 import os
@@ -17,18 +17,21 @@ SANITIZED = OUTPUT / "sanitized"
 # The first use of braid-cluster downloads and builds the guests' root.
 SET_UP_TIMEOUT = 1800
 
-_PLAIN_FLAGS = "CFLAGS=-O2 -g -Werror"
+# Setting CFLAGS would turn off the Makefile's -O3 -flto, so -Werror goes in other variables. They
+# are set in the environment, where the Makefile can still add to them.
+_DEFAULT_BUILD = ("env", "--unset=CFLAGS", "CPPFLAGS=-Werror", "LDFLAGS=-Werror")
 _SANITIZED_FLAGS = ("CFLAGS=-O1 -g -Werror -fno-omit-frame-pointer "
                     "-fsanitize=address,undefined -fno-sanitize-recover=all")
-# ThreadSanitizer warns that it does not model fences. Ours only order stores before loads.
+# ThreadSanitizer warns that it does not model fences. The warning is off, since the fences in
+# Braid only order stores before loads.
 _THREAD_FLAGS = "CFLAGS=-O0 -g -Werror -fsanitize=thread -Wno-tsan"
 _MAKE = ("make", "--silent", f"--jobs={len(os.sched_getaffinity(0))}", f"--directory={ROOT}")
 
 
-def run(*argv, folder=ROOT, env=None, timeout=SET_UP_TIMEOUT):
-    """Runs one of the host's tools to its end, and returns its Result."""
+def run(*argv, directory=ROOT, env=None, timeout=SET_UP_TIMEOUT):
+    """Runs a command on the host until it ends, and returns its Result."""
     with tempfile.TemporaryDirectory() as logs:
-        process = Process(argv, {**os.environ, **(env or {})}, folder, f"{logs}/tool", timeout)
+        process = Process(argv, {**os.environ, **(env or {})}, directory, f"{logs}/tool", timeout)
         try:
             return process.wait()
         finally:
@@ -41,52 +44,60 @@ def make(*arguments):
 
 @functools.cache
 def sanitized(target):
-    """The path of a file built with ASan and UBSan, such as "bin/braid-nic"."""
+    """Returns the path of a file built with ASan and UBSan, such as "bin/braid-nic"."""
     make(f"O={SANITIZED}", _SANITIZED_FLAGS, SANITIZED / target).check()
     return SANITIZED / target
 
 
 @functools.cache
 def thread_sanitized(target):
-    """The path of a file built with ThreadSanitizer."""
-    folder = OUTPUT / "thread-sanitized"
-    make(f"O={folder}", _THREAD_FLAGS, folder / target).check()
-    return folder / target
+    """Returns the path of a file built with ThreadSanitizer."""
+    directory = OUTPUT / "thread-sanitized"
+    make(f"O={directory}", _THREAD_FLAGS, directory / target).check()
+    return directory / target
 
 
 def make_plain(*arguments):
-    """Runs make on the build that has no sanitizers."""
-    return make(f"O={OUTPUT / 'plain'}", _PLAIN_FLAGS, *arguments)
+    """Runs make on the build that ships: the Makefile's default flags, and no sanitizer."""
+    return run(*_DEFAULT_BUILD, *_MAKE, f"O={OUTPUT / 'plain'}", *arguments)
+
+
+@functools.cache
+def plain(target):
+    """Returns the path of a file of the build that ships, such as "tests/programs/stream"."""
+    path = OUTPUT / "plain" / target
+    make_plain(path).check()
+    return path
 
 
 @functools.cache
 def installed():
-    """The prefix of an ordinary `make install`, which other people's programs can load."""
+    """Returns the prefix of a `make install` of the build that ships, for third-party programs."""
     prefix = OUTPUT / "installed"
     shutil.rmtree(prefix, ignore_errors=True)
     make_plain("install", f"PREFIX={prefix}").check()
     return prefix
 
 
-def make_for_guests(*arguments, kernel=None):
-    """Runs make with the guests' compilers. Returns the Result; the output is in OUTPUT/guest."""
-    folder = OUTPUT / "guest"
-    folder.mkdir(parents=True, exist_ok=True)
-    return run(BRAID_CLUSTER, "exec", *([f"--kernel={kernel}"] if kernel else []), "--", *_MAKE,
-               f"O={folder}", *arguments, folder=folder)
+def make_for_guests(*arguments, kernel=None, prefix=()):
+    """Runs make with the guests' compilers, building into OUTPUT/guest, and returns the Result."""
+    directory = OUTPUT / "guest"
+    directory.mkdir(parents=True, exist_ok=True)
+    return run(BRAID_CLUSTER, "exec", *([f"--kernel={kernel}"] if kernel else []), "--", *prefix,
+               *_MAKE, f"O={directory}", *arguments, directory=directory)
 
 
 @functools.cache
 def for_guests(target):
-    """The path of a file built for the guests, such as "tests/programs/stream"."""
+    """Returns the path of a file built for the guests, such as "tests/programs/stream"."""
     path = OUTPUT / "guest" / target
-    make_for_guests(_PLAIN_FLAGS, path).check()
+    make_for_guests(path, prefix=_DEFAULT_BUILD).check()
     return path
 
 
 def kernel_module(name, scratch, kernel=None):
-    """The path of tests/module/NAME.c, built for the guests in a folder under scratch."""
-    folder = shutil.copytree(ROOT / "tests/module", scratch / "module")
+    """Builds tests/driver/module/NAME.c for the guests, under scratch, and returns NAME.ko."""
+    directory = shutil.copytree(ROOT / "tests/driver/module", scratch / "module")
     run(BRAID_CLUSTER, "exec", *([f"--kernel={kernel}"] if kernel else []), "--", "sh", "-c",
-        f'make -C "$KDIR" M="$PWD" {name}.ko', folder=folder).check()
-    return folder / f"{name}.ko"
+        f'make -C "$KDIR" M="$PWD" {name}.ko', directory=directory).check()
+    return directory / f"{name}.ko"

@@ -1,7 +1,8 @@
 # SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-"""A pytest plugin that asks the debug kernel's checkers after each test that has used it.
+"""A pytest plugin that fails a test on the debug kernel if a kernel checker reports anything.
 
-After the last of a run of such tests, it also unloads the driver and looks for leaks.
+The checkers include KASAN, lockdep and DMA-API debugging. After the last test on a set of guests,
+the plugin also unloads the driver and looks for leaked memory, DMA mappings and pinned pages.
 """
 
 import contextlib
@@ -15,7 +16,8 @@ from .kernels import fabric_of
 from .limits import DEFAULT_DEADLINE
 from .shell import PINNED
 
-# A checker that has run out of room, or has reported once, may turn itself off.
+# A checker may turn itself off when it runs out of memory or has reported once, and would then
+# miss later errors.
 _STATE = """
     dmesg --read-clear > kernel.log
     grep -q 'debug_locks: *1$' /proc/lockdep_stats || echo lockdep has turned itself off
@@ -24,8 +26,8 @@ _STATE = """
     [ "$(cat error_count)" = 0 ] || echo DMA-API debugging has counted "$(cat error_count)" errors
 """
 
-# kmemleak passes over what is under 5 s old, or has changed since the scan before. It refuses to
-# scan if it has turned itself off.
+# kmemleak ignores objects that are under 5 s old or have changed since the previous scan, hence
+# two scans. If kmemleak has turned itself off, writing "scan" fails.
 _LEAKS = f"""
     rmmod braid ib_uverbs ib_core
     cd /sys/kernel/debug
@@ -41,47 +43,49 @@ _LEAKS = f"""
 
 _WARNING = re.compile(r"\[ cut here \].*?\[ end trace ", re.DOTALL)
 
-# ib_uverbs leaks a radix tree's empty nodes after a failed insertion. An unloaded module's frames
-# have no names, but braid.ko has no radix tree.
+# Suppresses a leak in Linux: ib_uverbs leaks a radix tree's empty nodes after a failed insertion.
+# Stack frames in an unloaded module have no names, so this matches any module's radix tree. That
+# hides nothing in braid.ko, which has none.
 _EMPTY_NODE = re.compile(r" radix_tree_insert\+\S+\n +0x")
 
 _is_last = pytest.StashKey[bool]()
 
 
-def reports(guest, excused=None):
-    """What the checkers have said since they were last asked, and which of them are off."""
+def reports(guest, suppressed=None):
+    """Returns what the checkers have reported since the last call, and which of them are off."""
     state = guest.run("sh", "-ec", _STATE).check().stdout
-    log = guest.folder / "kernel.log"
-    if excused:
-        log.write_text(_WARNING.sub(lambda each: "" if excused.search(each[0]) else each[0],
+    log = guest.directory / "kernel.log"
+    if suppressed:
+        log.write_text(_WARNING.sub(lambda each: "" if suppressed.search(each[0]) else each[0],
                                     log.read_text(errors="replace")))
     return state + (console.complaint(log) or "")
 
 
 @contextlib.contextmanager
 def excusing(guest, pattern):
-    """Fails on any report but a warning that has the pattern. It leaves kernel.log."""
+    """Fails on any kernel report except warnings that match. The log is left in kernel.log."""
     guest.run("dmesg", "--console-off").check()  # or braid-cluster would fail the run
     try:
         yield
     finally:
         guest.run("dmesg", "--console-on").check()
-    assert reports(guest, excused=re.compile(pattern, re.DOTALL)) == ""
+    assert reports(guest, suppressed=re.compile(pattern, re.DOTALL)) == ""
 
 
 def leaks(guest):
-    """The memory, DMA mappings and pins that outlast the driver."""
+    """Unloads and reloads the driver, and returns the memory, DMA mappings and pins it leaked."""
     found = guest.run("sh", "-ec", _LEAKS).check().stdout
     return "".join(record for record in re.split(r"^(?=\S)", found, flags=re.MULTILINE)
                    if not _EMPTY_NODE.search(record))
 
 
 def pytest_collection_modifyitems(items):
+    """Extends the deadlines of tests on the debug kernel."""
     for item in items:
-        if (slowness := fabric_of(item).slowness) > 1:
+        if (timeout_factor := fabric_of(item).timeout_factor) > 1:
             mark = item.get_closest_marker("deadline")
             seconds = mark.args[0] if mark else DEFAULT_DEADLINE
-            item.add_marker(pytest.mark.deadline(seconds * slowness), append=False)
+            item.add_marker(pytest.mark.deadline(seconds * timeout_factor), append=False)
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -1,5 +1,8 @@
 # SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-"""Guests that stay up for many tests, since a boot is dear."""
+"""QEMU guests that stay up for many tests, since booting them is slow.
+
+Each guest runs agent.py, which takes requests through a directory that it shares with the host.
+"""
 
 import json
 import os
@@ -17,14 +20,14 @@ from .agent import POLL_SECONDS
 from .machine import Machine
 from .process import Process, Result, descendants, publish, read_logs
 
-_ANSWER_SECONDS = 30
+_REPLY_SECONDS = 30
 _STOP_SECONDS = 90
 _FAULT_SECONDS = 180
-_LIFE_SECONDS = 24 * 3600
-_DEBUG_SLOWNESS = 5
+_CLUSTER_SECONDS = 24 * 3600
+_DEBUG_TIMEOUT_FACTOR = 5
 
-# The faults that last, beyond those of a link, and what ends each.
-_CURES = {
+# The `braid-cluster fault` commands that leave a node or NIC broken, and those that undo each.
+_UNDONE_BY = {
     "kill": (),
     "unplug": ("plug", "nic-restart"),
     "unbind": ("bind", "reboot", "nic-restart"),
@@ -36,7 +39,7 @@ _CURES = {
 
 @dataclass(frozen=True)
 class Fabric:
-    """The arguments of the `fabric` mark, all but the last options of `braid-cluster run`."""
+    """The arguments of the `fabric` mark. All but `expendable` are `braid-cluster run` options."""
 
     faults: str | None = None
     nodes: int = 2
@@ -44,16 +47,22 @@ class Fabric:
     iommu: bool = False
     nics: int | None = None
     ipv6: bool = False
-    expendable: bool = False  # apart from the ordinary cluster, so that a test may ruin it
+    expendable: bool = False  # boots separate guests, which the test may break
 
     @property
-    def slowness(self):
-        """What time limits are multiplied by."""
-        return _DEBUG_SLOWNESS if self.kernel == "debug" else 1
+    def timeout_factor(self):
+        """The factor for all timeouts, since the debug kernel is slow."""
+        return _DEBUG_TIMEOUT_FACTOR if self.kernel == "debug" else 1
 
     def options(self):
         return [f"--{name}" if value is True else f"--{name}={value}"
                 for name, value in vars(self).items() if value and name != "expendable"]
+
+
+MULTI_NIC_FABRIC = Fabric(nodes=1, nics=4)
+
+# So many tests use these that their guests stay up for the whole pytest run.
+_PERSISTENT_FABRICS = (Fabric(), MULTI_NIC_FABRIC)
 
 
 class Cluster:
@@ -69,13 +78,13 @@ class Cluster:
                           for index in range(fabric.nodes)]
         argv = ["setpriv", "--pdeathsig", "TERM", build.BRAID_CLUSTER, "run", *fabric.options(),
                 "--", "python3", "-m", f"{__package__}.agent", home / "mail", 0]
-        self.damage = set()  # (node, NIC, fault) of those in _CURES
+        self.active_faults = set()  # (node, NIC, fault) for each in _UNDONE_BY that is in force
         self._output = home / "braid-cluster"
-        self.process = Process(argv, os.environ, shared, self._output, _LIFE_SECONDS)
+        self.process = Process(argv, os.environ, shared, self._output, _CLUSTER_SECONDS)
         for mailbox in self.mailboxes[1:]:
-            self._summon(mailbox)
+            self._start_agent(mailbox)
         for mailbox in self.mailboxes:
-            mailbox.answer(mailbox.post("counters"), build.SET_UP_TIMEOUT)
+            mailbox.reply(mailbox.post("counters"), build.SET_UP_TIMEOUT)
 
     def fault(self, mailbox, fault, nic):
         logs = re.search(r"logs in (.*)", read_logs(self._output)[1])[1]
@@ -83,28 +92,28 @@ class Cluster:
                            *([] if nic is None else [f"--nic={nic}"]), timeout=_FAULT_SECONDS)
         if result.status != 0:
             return result
-        self.damage = {(node, which, lasting) for node, which, lasting in self.damage
-                       if node != mailbox.name or nic not in (None, which)
-                       or fault not in _CURES[lasting]}
-        if fault in _CURES:
-            self.damage.add((mailbox.name, nic, fault))
+        self.active_faults = {(node, which, active) for node, which, active in self.active_faults
+                              if node != mailbox.name or nic not in (None, which)
+                              or fault not in _UNDONE_BY[active]}
+        if fault in _UNDONE_BY:
+            self.active_faults.add((mailbox.name, nic, fault))
         if fault in ("kill", "reboot") and not mailbox.dead:
             first = self.mailboxes[0]
-            first.answer(first.post("forget", node=mailbox.name))
-            mailbox.answer_all(-signal.SIGKILL)
+            first.reply(first.post("drop_agent", node=mailbox.name))
+            mailbox.reply_to_all(-signal.SIGKILL)
             mailbox.dead = fault == "kill"
             if not mailbox.dead:
-                self._summon(mailbox)
-                mailbox.answer(mailbox.post("counters"), _FAULT_SECONDS)
+                self._start_agent(mailbox)
+                mailbox.reply(mailbox.post("counters"), _FAULT_SECONDS)
         return result
 
-    def _summon(self, mailbox):
-        self.mailboxes[0].post("summon", node=mailbox.name, first=mailbox.posted)
+    def _start_agent(self, mailbox):
+        self.mailboxes[0].post("start_agent", node=mailbox.name, first=mailbox.posted)
 
     def close(self):
-        """Fails if a guest's kernel has complained, or a NIC has died."""
+        """Stops the guests. Fails if a guest's kernel has reported an error or a NIC has died."""
         if self.process.ended():
-            return  # the test that it ended under has failed already
+            return  # the test that was running then has already failed
         for mailbox in self.mailboxes:
             if not mailbox.dead:
                 mailbox.post("stop")
@@ -114,54 +123,58 @@ class Cluster:
 
 
 class Mailbox:
-    def __init__(self, cluster, folder):
-        self.name = folder.name
+    """The host's end of the requests to one guest's agent."""
+
+    def __init__(self, cluster, directory):
+        self.name = directory.name
         self._cluster = cluster
-        self._folder = folder
+        self._directory = directory
         self.posted = 0
         self.dead = False
-        folder.mkdir(parents=True)
+        directory.mkdir(parents=True)
 
     def post(self, action, **arguments):
         assert not self.dead, f"{self.name} has been killed"
         number, self.posted = self.posted, self.posted + 1
-        publish(self._folder / str(number), json.dumps({"action": action, **arguments}))
+        publish(self._directory / str(number), json.dumps({"action": action, **arguments}))
         return number
 
-    def answer_all(self, value):
-        """In place of an agent that is no more."""
+    def reply_to_all(self, value):
+        """Replies to every open request on behalf of an agent that has died."""
         for number in range(self.posted):
-            if not self.settled(number):
-                publish(self._folder / f"{number}.answer", json.dumps(value))
+            if not self.is_done(number):
+                publish(self._directory / f"{number}.reply", json.dumps(value))
 
-    def settled(self, number):
-        """Whether the answer has come, or never will."""
-        return (self._folder / f"{number}.answer").exists() or self._cluster.process.ended()
+    def is_done(self, number):
+        """Returns whether the reply has come, or never will."""
+        return (self._directory / f"{number}.reply").exists() or self._cluster.process.ended()
 
-    def answer(self, number, timeout=_ANSWER_SECONDS):
-        path = self._folder / f"{number}.answer"
-        deadline = time.monotonic() + timeout * self._cluster.fabric.slowness
+    def reply(self, number, timeout=_REPLY_SECONDS):
+        path = self._directory / f"{number}.reply"
+        deadline = time.monotonic() + timeout * self._cluster.fabric.timeout_factor
         run = self._cluster.process
         while not path.exists():
             if time.monotonic() > deadline:
-                run.kill()  # so that later tests get guests that work
+                run.kill()  # so that later tests boot new guests
             if run.ended(within=POLL_SECONDS / 3):
-                raise AssertionError(f"{self.name} did not answer: {run.wait()}")
+                raise AssertionError(f"{self.name} did not reply: {run.wait()}")
         return json.loads(path.read_text())
 
 
 class GuestProcess:
-    def __init__(self, mailbox, argv, env, folder, logs, timeout):
+    """A command in a guest, with the interface of process.Process."""
+
+    def __init__(self, mailbox, argv, env, directory, logs, timeout):
         self.argv = argv
         self._mailbox = mailbox
         self._logs = logs
         self._timeout = timeout
-        self._number = mailbox.post("start", argv=argv, env=env, folder=str(folder),
+        self._number = mailbox.post("start", argv=argv, env=env, directory=str(directory),
                                     logs=str(logs), timeout=timeout)
 
     def ended(self, within=0):
         deadline = time.monotonic() + within
-        while not self._mailbox.settled(self._number):
+        while not self._mailbox.is_done(self._number):
             if time.monotonic() >= deadline:
                 return False
             time.sleep(POLL_SECONDS / 3)
@@ -170,18 +183,18 @@ class GuestProcess:
     def kill(self):
         if not self.ended():
             self._mailbox.post("kill", target=self._number)
-            self._mailbox.answer(self._number)
+            self._mailbox.reply(self._number)
 
     def wait(self):
-        status = self._mailbox.answer(self._number, self._timeout + _ANSWER_SECONDS)
+        status = self._mailbox.reply(self._number, self._timeout + _REPLY_SECONDS)
         return Result(self.argv, self._mailbox.name, status, *read_logs(self._logs))
 
 
 class Guest(Machine):
-    """Runs commands as root, in the environment that `braid-cluster run` gives its own."""
+    """Runs commands as root, in the environment that `braid-cluster run` gives its command."""
 
-    def __init__(self, cluster, mailbox, folder):
-        super().__init__(mailbox.name, mailbox.name, folder, {})
+    def __init__(self, cluster, mailbox, directory):
+        super().__init__(mailbox.name, mailbox.name, directory, {})
         self._cluster = cluster
         self._link_changed = False
         self._mailbox = mailbox
@@ -194,47 +207,50 @@ class Guest(Machine):
         return path
 
     def counters(self):
-        """The NIC's own counters, as the kernel shows them."""
-        return Counter(self._mailbox.answer(self._mailbox.post("counters")))
+        """Returns the hw_counters from sysfs, summed over the guest's NICs."""
+        return Counter(self._mailbox.reply(self._mailbox.post("counters")))
 
     def nic_statuses(self):
-        """/proc/PID/status of each braid-nic of the whole cluster."""
+        """Returns /proc/PID/status of every braid-nic in the cluster."""
         statuses = [Path(f"/proc/{pid}/status").read_text()
                     for pid, name in descendants(self._cluster.process.pid) if name == "braid-nic"]
         assert statuses
         return statuses
 
     def traffic(self):
-        moved = self.counters()
-        moved.subtract(self._before)
-        return moved
+        delta = self.counters()
+        delta.subtract(self._before)
+        return delta
 
     def fault(self, fault, nic=None):
-        """Returns once `braid-cluster fault` has put it in force.
+        """Injects a fault with `braid-cluster fault`, and returns once it is in force.
 
-        The link is mended after the test. Any other fault needs a fabric that is not the ordinary
-        one, and if the test leaves it in force, or fails, the next gets new guests. The processes
-        of a guest that is killed or rebooted end with -SIGKILL.
+        Link faults are undone after the test. Other faults are not allowed on the guests that stay
+        up for the whole run. If the test leaves such a fault in force, or fails on expendable
+        guests, the next test boots new ones. The processes of a guest that is killed or rebooted
+        end with -SIGKILL.
         """
         __tracebackhide__ = True
-        of_link = fault in ("link-down", "link-up", "none") or "=" in fault
-        assert of_link or self._cluster.fabric != Fabric(), "mark it fabric(expendable=True)"
-        self._link_changed |= of_link
+        is_link_fault = fault in ("link-down", "link-up", "none") or "=" in fault
+        assert is_link_fault or self._cluster.fabric not in _PERSISTENT_FABRICS, \
+            "mark the test fabric(expendable=True)"
+        self._link_changed |= is_link_fault
         self._cluster.fault(self._mailbox, fault, nic).check()
 
     def close(self):
         super().close()
-        if self._link_changed and not self._cluster.damage and not self._cluster.process.ended():
+        cluster = self._cluster
+        if self._link_changed and not cluster.active_faults and not cluster.process.ended():
             self.fault("link-up")
-            self.fault(self._cluster.fabric.faults or "none")
+            self.fault(cluster.fabric.faults or "none")
 
     def _spawn(self, argv, env, logs, timeout):
-        return GuestProcess(self._mailbox, argv, env, self.folder, logs,
-                            timeout * self._cluster.fabric.slowness)
+        return GuestProcess(self._mailbox, argv, env, self.directory, logs,
+                            timeout * self._cluster.fabric.timeout_factor)
 
 
 class Clusters:
-    """Keeps the ordinary cluster up for the whole session, and at most one other."""
+    """Boots clusters on demand. It keeps the persistent ones up, and at most one other."""
 
     def __init__(self, shared):
         self._shared = shared
@@ -242,7 +258,7 @@ class Clusters:
         self._unbootable = set()
 
     def get(self, fabric):
-        slot = "ordinary" if fabric == Fabric() else "other"
+        slot = fabric if fabric in _PERSISTENT_FABRICS else "other"
         kept = self._booted.get(slot)
         if kept and (kept.fabric != fabric or kept.process.ended()):
             self._booted.pop(slot).close()

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-"""A pytest plugin for --kernel, which runs the guest suite alone, on another kernel."""
+"""A pytest plugin for --kernel, which runs only the guest tests, on the kernel that it names."""
 
 import pytest
 
@@ -7,7 +7,8 @@ from .cluster import Fabric
 
 
 def fabric_of(item):
-    return Fabric(**_wishes(item))
+    """Returns the Fabric that a test's `fabric` mark asks for, or the default."""
+    return Fabric(**_fabric_arguments(item))
 
 
 def need_udmabuf(fabric):
@@ -15,7 +16,7 @@ def need_udmabuf(fabric):
         pytest.skip("Debian builds Linux 6.1 without udmabuf")
 
 
-def _wishes(item):
+def _fabric_arguments(item):
     mark = item and item.get_closest_marker("fabric")
     return mark.kwargs if mark else {}
 
@@ -38,4 +39,5 @@ def pytest_collection_modifyitems(config, items):
     config.hook.pytest_deselected(items=list(set(items) - set(chosen)))
     items[:] = chosen
     for item in items:
-        item.add_marker(pytest.mark.fabric(**{**_wishes(item), "kernel": kernel}), append=False)
+        arguments = {**_fabric_arguments(item), "kernel": kernel}
+        item.add_marker(pytest.mark.fabric(**arguments), append=False)

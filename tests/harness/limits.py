@@ -11,15 +11,15 @@ import pytest
 from .build import SET_UP_TIMEOUT
 from .process import children, exits
 
-DEFAULT_DEADLINE = 300
-GRACE_SECONDS = 10  # for a process that has been told to end
+DEFAULT_DEADLINE = 300  # seconds
+GRACE_SECONDS = 10  # for a process that is already exiting when its test ends
 _PR_SET_CHILD_SUBREAPER = 36
 
 _fixtures_processes = pytest.StashKey[set]()
 
 
 def pytest_configure():
-    # Orphans then become our children, however they have detached themselves.
+    # As a subreaper, pytest inherits every orphan, even one that has left its session.
     ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-"""Somewhere to run a program on a Braid NIC: the host, with the soft NIC, or a guest."""
+"""A Machine runs programs on a Braid NIC: the host with the soft NIC, or a guest (cluster.py)."""
 
 import itertools
 import os
@@ -9,29 +9,30 @@ from collections import Counter
 from . import build
 from .process import DEFAULT_TIMEOUT, Process
 
-_serial = itertools.count()
+_log_numbers = itertools.count()
 
 
 class Machine:
-    """Lasts for one test, and runs commands in its folder, which all machines share."""
+    """Lasts for one test. It runs commands in a directory that all the test's machines share."""
 
-    def __init__(self, name, address, folder, environment):
+    def __init__(self, name, address, directory, environment):
         self.name = name
-        self.address = address  # by which others of its kind reach it over TCP
-        self.folder = folder
-        self._environment = environment
+        self.address = address  # for TCP from other machines of the same back end
+        self.directory = directory
+        # Machines stand for separate hosts, though they may share one. tests/shm turns this on.
+        self._environment = {"FI_BRAID_SHM": "0", **environment}
         self._processes = []
 
     def start(self, *argv, env=None, timeout=DEFAULT_TIMEOUT):
         """Returns a process to wait() for or kill(). In env, None unsets a variable."""
         argv = [str(word) for word in argv]
-        logs = self.folder / f"{self.name}-{next(_serial)}"
+        logs = self.directory / f"{self.name}-{next(_log_numbers)}"
         process = self._spawn(argv, {**self._environment, **(env or {})}, logs, timeout)
         self._processes.append(process)
         return process
 
     def run(self, *argv, **options):
-        """Returns the command's Result, whose check() insists on success."""
+        """Returns the command's Result, whose check() asserts success."""
         return self.start(*argv, **options).wait()
 
     def close(self):
@@ -39,11 +40,11 @@ class Machine:
             process.kill()
 
     def program(self, name):
-        """The path of tests/programs/NAME.c, built for this machine."""
+        """Builds tests/SUBJECT/NAME.c for this machine, and returns the program's path."""
         raise NotImplementedError
 
     def traffic(self):
-        """How far this machine's NIC counters have moved during the test."""
+        """Returns how much this machine's NIC counters have grown during the test."""
         raise NotImplementedError
 
     def _spawn(self, argv, env, logs, timeout):
@@ -51,10 +52,10 @@ class Machine:
 
 
 class Host(Machine):
-    """Our own programs run sanitized, provider and all; others load the installed provider."""
+    """Test programs load the sanitized provider, and all other programs the installed one."""
 
-    def __init__(self, name, folder, faults):
-        super().__init__(name, "127.0.0.1", folder, {
+    def __init__(self, name, directory, faults):
+        super().__init__(name, "127.0.0.1", directory, {
             "FI_PROVIDER": "braid",
             "FI_BRAID_DEVICE": "soft:lo",
             "FI_BRAID_FAULTS": faults,
@@ -70,7 +71,7 @@ class Host(Machine):
         return build.sanitized(f"tests/programs/{name}")
 
     def traffic(self):
-        """Soft NICs print their counters as they close, so this counts finished processes."""
+        """A soft NIC prints its counters when it closes, so only finished processes count."""
         total = Counter()
         for process in self._processes:
             if process.ended():
@@ -86,7 +87,7 @@ class Host(Machine):
                      if not name.startswith(("FI_", "OMPI_"))}
         merged = {**inherited, "FI_PROVIDER_PATH": str(providers), **env}
         return Process(argv, {name: value for name, value in merged.items() if value is not None},
-                       self.folder, logs, timeout)
+                       self.directory, logs, timeout)
 
 
 def printed_counters(text):

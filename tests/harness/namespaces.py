@@ -6,7 +6,7 @@
     ...        +  (router) +-- ...   --+  (router)
 
 The namespaces need no privilege and have no name. Each is held by a process that ends when its
-standard input closes, so they vanish however their owner ends.
+standard input closes, so they disappear even if the test is killed.
 """
 
 import contextlib
@@ -23,14 +23,14 @@ PATHS = 4
 INTERFACE = "eth0"  # of every host
 
 _ENVIRONMENT = {"PATH": f"{os.environ.get('PATH', os.defpath)}:/usr/sbin:/sbin"}
-_LINK_PATIENCE = 10  # seconds
+_LINK_TIMEOUT = 10  # seconds
 _BURST = "16kb"  # more than a jumbo frame
 _QUEUE = "128kb"  # 10 ms at 100 Mbit/s
-# With one address at both ends, a link needs no ARP, which a black hole would upset for seconds.
-# Without GSO, queues and receivers meet single packets, as they would from a wire.
+# Both ends of a veth have one MAC address, so there is no ARP, which would take seconds to recover
+# from a black hole. GSO is off, so queues and receivers see single packets, as from a real wire.
 _WIRE = "address 02:00:00:00:00:01 gso_max_segs 1"
 
-_PROBE = """
+_FEATURE_TEST = """
     ip link add one type veth peer name two
     tc qdisc add dev one root tbf rate 1mbit burst 16kb limit 16kb
     tc qdisc add dev two root blackhole
@@ -39,10 +39,10 @@ _PROBE = """
 """
 
 
-def obstacle() -> str | None:
-    """Why this machine cannot make such a network, if it cannot."""
+def why_unavailable() -> str | None:
+    """Returns why this machine cannot build such a network, or None if it can."""
     try:
-        _run("unshare", "--map-root-user", "--net", "sh", "-ec", _PROBE)
+        _run("unshare", "--map-root-user", "--net", "sh", "-ec", _FEATURE_TEST)
     except (OSError, RuntimeError) as error:
         return f"this needs user namespaces, iproute2, veth, tbf, IPv6 and ECMP: {error}"
     return None
@@ -56,19 +56,19 @@ def _run(*argv: str, script: str = "") -> str:
 
 
 class Namespace:
-    """Belongs to its sibling's user namespace, so that links can join them, or to a new one."""
+    """A network namespace. It shares any sibling's user namespace, so that a veth can join them."""
 
     def __init__(self, sibling: "Namespace | None" = None) -> None:
         unshare = (*sibling.prefix, "unshare") if sibling else ("unshare", "--map-root-user")
         self._holder = subprocess.Popen([*unshare, "--net", "sh", "-c", "echo && exec cat"],
                                         stdin=subprocess.PIPE, stdout=subprocess.PIPE)
         assert self._holder.stdout
-        # Until it speaks, the holder may still be in the machine's own network.
+        # Until the holder prints its line, it may still be in the host's network namespace.
         if not self._holder.stdout.readline():
             self.close()
             raise RuntimeError("cannot make a network namespace")
         self.pid = self._holder.pid
-        # Runs the command that follows it here.
+        # A command with this prefix runs inside the namespace.
         self.prefix: tuple[str, ...] = ("nsenter", f"--target={self.pid}", "--user", "--net",
                                         "--preserve-credentials")
 
@@ -82,13 +82,13 @@ class Namespace:
         self.run("ip", "-batch", "-", script="\n".join(commands) + "\n")
 
     def counter(self, name: str) -> int:
-        """One of the kernel's, as nstat names it."""
+        """Reads a kernel network counter, by its name in nstat."""
         report = self.run("nstat", "--json", "--zeros", "--ignore", "--noupdate", name)
         return int(json.loads(report)["kernel"][name])
 
     def await_links(self) -> None:
-        """The kernel starts a link's queue some time after both ends are up."""
-        deadline = time.monotonic() + _LINK_PATIENCE
+        """Waits for every veth, since the kernel starts its qdisc some time after it is set up."""
+        deadline = time.monotonic() + _LINK_TIMEOUT
         while any(link["operstate"] != "UP"
                   for link in json.loads(self.run("ip", "-json", "link", "show", "type", "veth"))):
             if time.monotonic() > deadline:
@@ -98,7 +98,7 @@ class Namespace:
 @dataclass(frozen=True)
 class Layout:
     senders: int = 1
-    mbits: int | None = 100  # of each path, each way; None leaves them unshaped
+    mbits: int | None = 100  # the rate of each path in each direction, or None for no limit
     ipv6: bool = False
     sender_mtu: int = 1500
     path_mtu: int = 1500
@@ -110,61 +110,63 @@ class Network:
         self.layout = layout
         self._subnets = 0
         with contextlib.ExitStack() as stack:
-            self._near = stack.enter_context(contextlib.closing(Namespace()))
-            self._far, self.receiver, *self.senders = (
-                stack.enter_context(contextlib.closing(Namespace(self._near)))
+            self.near_router = stack.enter_context(contextlib.closing(Namespace()))
+            self.far_router, self.receiver, *self.senders = (
+                stack.enter_context(contextlib.closing(Namespace(self.near_router)))
                 for _ in range(2 + layout.senders))
-            self._wire()
+            self._connect()
             self._namespaces = stack.pop_all()
 
     def close(self) -> None:
         self._namespaces.close()
 
     def carried(self) -> list[int]:
-        """How many bytes each path has brought to the receiver's router."""
-        table = Path(f"/proc/{self._far.pid}/net/dev").read_text()
+        """Returns how many bytes the receiver's router has received on each path."""
+        table = Path(f"/proc/{self.far_router.pid}/net/dev").read_text()
         received = {name: int(size) for name, size in re.findall(r"(\w+): *(\d+)", table)}
         return [received[f"path{path}"] for path in range(PATHS)]
 
     def fragments(self) -> int:
-        """How many IP fragments have come to the hosts."""
+        """Returns how many IP fragments the hosts have received."""
         return sum(host.counter("IpReasmReqds") + host.counter("Ip6ReasmReqds")
                    for host in (self.receiver, *self.senders))
 
     def black_hole(self, path: int) -> None:
-        """Drops all that takes the path, either way. Routes stay, and nobody is told."""
+        """Silently drops every packet on the path, in both directions. Routes do not change."""
         self._set_queue(path, "blackhole")
 
     def lose_large(self, path: int) -> None:
-        """Likewise, but only packets above IPv6's least MTU: tbf drops what exceeds its burst."""
-        self._set_queue(path, f"tbf rate 1gbit burst 1400 limit {_QUEUE}")
+        """Silently drops packets above 1,000 bytes, since tbf drops what exceeds its burst."""
+        self._set_queue(path, f"tbf rate 1gbit burst 1000 limit {_QUEUE}")
 
     def heal(self, path: int) -> None:
+        """Restores the path's normal qdisc."""
         mbits = self.layout.mbits
         self._set_queue(path,
                         f"tbf rate {mbits}mbit burst {_BURST} limit {_QUEUE}" if mbits else "pfifo")
 
     def _set_queue(self, path: int, queue: str) -> None:
-        for router in self._near, self._far:
+        for router in self.near_router, self.far_router:
             router.run("tc", "qdisc", "replace", "dev", f"path{path}", "root", *queue.split())
 
-    def _wire(self) -> None:
-        for router in self._near, self._far:
+    def _connect(self) -> None:
+        for router in self.near_router, self.far_router:
             router.run("sh", "-ec", """
                 cd /proc/sys/net
                 echo 1 | tee ipv4/ip_forward ipv6/conf/all/forwarding ipv?/fib_multipath_hash_policy
                 echo 0 | tee ipv4/conf/*/rp_filter
             """)
-        nears, fars = zip(*(self._join(self._near, f"path{path}", self._far, f"path{path}",
-                                       self.layout.path_mtu) for path in range(PATHS)))
-        self._route(self._near, fars)
-        self._route(self._far, nears)
-        self._attach(self.receiver, self._far, self.layout.receiver_mtu)
+        nears, fars = zip(*(self._join(self.near_router, f"path{path}", self.far_router,
+                                       f"path{path}", self.layout.path_mtu)
+                            for path in range(PATHS)))
+        self._route(self.near_router, fars)
+        self._route(self.far_router, nears)
+        self._attach(self.receiver, self.far_router, self.layout.receiver_mtu)
         for sender in self.senders:
-            self._attach(sender, self._near, self.layout.sender_mtu)
+            self._attach(sender, self.near_router, self.layout.sender_mtu)
         for path in range(PATHS):
             self.heal(path)
-        for namespace in self._near, self._far, self.receiver, *self.senders:
+        for namespace in self.near_router, self.far_router, self.receiver, *self.senders:
             namespace.await_links()
 
     def _attach(self, host: Namespace, router: Namespace, mtu: int) -> None:

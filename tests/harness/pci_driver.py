@@ -1,5 +1,9 @@
 # SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-"""Stands in for a guest and its driver: the device interface of uapi/, over a vfio-user client."""
+"""A minimal driver that lets tests operate braid-nic with no guest.
+
+It speaks the device interface of uapi/ through a vfio-user client. The constants and struct
+formats here repeat those headers.
+"""
 
 import mmap
 import os
@@ -20,13 +24,14 @@ ADMIN_VECTOR, COMPLETION_VECTOR = 0, 1
 PCI_COMMAND, MEMORY_AND_MASTER = 4, 0x6
 ADMIN_DEPTH = 64
 
-# Where things are in the guest's memory, which starts at DMA address BASE.
+# The layout of the emulated guest memory, as offsets from its DMA address BASE.
 BASE = 1 << 32
 MEMORY_SIZE = 64 * PAGE
 RESPONSES, CQ_EVENTS, CQ, QP, PAGE_TABLE = PAGE, 9 * PAGE, 16 * PAGE, 32 * PAGE, 40 * PAGE
+RUNNING_WORD, RUNNING_MASK = CQ_EVENTS + 1024, 0x3fffffff
 
 _COUNTERS = re.findall(r"^\tX\((\w+)\)", (ROOT / "uapi/braid_admin.h").read_text(), re.MULTILINE)
-_WRITE, _PROBE = 2, 5
+_WRITE = 2
 _PHASE, _INLINE = 1, 2
 _ALL_ACCESS = 0xf
 _DEPTH = 16
@@ -52,7 +57,7 @@ class Driver:
         self.client.map(BASE, MEMORY_SIZE, self.file)
 
     def start(self, area=BASE, command=MEMORY_AND_MASTER):
-        """Returns the state that results."""
+        """Clears memory and starts the device with this admin area. Returns the new state."""
         self.memory[:] = bytes(MEMORY_SIZE)
         self.posted = 0
         self.client.write(vfio_user.CONFIG_REGION, PCI_COMMAND, command, 2)
@@ -64,20 +69,26 @@ class Driver:
     def state(self):
         return self.client.read(REGS, STATE)
 
+    def sees_it_running(self):
+        """Returns whether the device has marked itself as running, in the admin area."""
+        return bool(struct.unpack_from("<I", self.memory, RUNNING_WORD)[0] & RUNNING_MASK)
+
     def await_interrupt(self, vector):
-        assert select.select([self.vectors[vector]], [], [], vfio_user.PATIENCE)[0]
+        assert select.select([self.vectors[vector]], [], [], vfio_user.TIMEOUT)[0]
         os.eventfd_read(self.vectors[vector])
 
     def post(self, opcode, body=b""):
+        """Writes an admin command, without ringing the doorbell."""
         struct.pack_into("<I4x56s", self.memory, self.posted % ADMIN_DEPTH * 64, opcode, body)
         self.posted += 1
 
     def ring(self):
+        """Rings the admin doorbell, and waits for the admin interrupt."""
         self.client.write(REGS, ADMIN_DOORBELL, self.posted, posted=True)
         self.await_interrupt(ADMIN_VECTOR)
 
     def response(self, count):
-        """The status and body of the response to that command, or None if there is none."""
+        """Returns the status and body of the response to admin command `count`, or None."""
         body, status, flags = struct.unpack_from("<504s6xBB", self.memory,
                                                  RESPONSES + count % ADMIN_DEPTH * 512)
         return (status, body) if flags == (not count & ADMIN_DEPTH) else None
@@ -85,15 +96,15 @@ class Driver:
     def execute(self, opcode, body=b""):
         self.post(opcode, body)
         self.ring()
-        status, answer = self.response(self.posted - 1)
+        status, response_body = self.response(self.posted - 1)
         assert status == 0
-        return answer
+        return response_body
 
     def counters(self):
         return dict(zip(_COUNTERS, struct.unpack("<63Q", self.execute(READ_COUNTERS))))
 
     def create_queues(self, doorbell_page=0):
-        """Makes an armed completion queue and a queue pair on it, and returns its address."""
+        """Creates an armed CQ and a QP on it, and returns the QP's address."""
         self._cq, = struct.unpack_from(
             "<Q", self.execute(CREATE_CQ, struct.pack("<QI", BASE + CQ, _DEPTH)))
         address = self.execute(CREATE_QP, struct.pack(
@@ -103,33 +114,34 @@ class Driver:
         struct.pack_into("<I", self.memory, CQ + 4, 1)
         return address
 
-    def create_region(self, page):
-        """Registers the page with that DMA address as the bytes from zero, and returns its key."""
+    def create_mr(self, page):
+        """Registers the page at that DMA address as an MR at address zero. Returns the key."""
         struct.pack_into("<QQ", self.memory, PAGE_TABLE, BASE + PAGE_TABLE + 8, page + 1)
         return struct.unpack_from("<Q", self.execute(CREATE_REGION, struct.pack(
             "<QQQII", 0, PAGE, BASE + PAGE_TABLE, 1, _ALL_ACCESS)))[0]
 
     def write(self, address, key, data):
-        """Writes to a region as the queue pair's first operation, and returns its status."""
+        """Runs an inline RDMA write as the QP's first WQE, and returns its status."""
         struct.pack_into("<xB6x32sQ24xQ16x160s", self.memory, QP + PAGE, _WRITE, address,
                          len(data), key, data)
-        self._start(_INLINE)
+        self._post_wqe(_INLINE)
         return self.finish_probe()
 
     def probe(self, address):
-        """Probes an address as the queue pair's first operation, and returns its status."""
+        """Runs a zero-length RDMA write as the QP's first WQE, and returns its status."""
         self.start_probe(address)
         return self.finish_probe()
 
     def start_probe(self, address):
-        struct.pack_into("<xB6x32s", self.memory, QP + PAGE, _PROBE, address)
-        self._start()
+        struct.pack_into("<xB6x32s", self.memory, QP + PAGE, _WRITE, address)
+        self._post_wqe()
 
-    def _start(self, flags=0):
+    def _post_wqe(self, flags=0):
         self.memory[QP + PAGE] = _PHASE | flags
         self.client.write(DOORBELLS, self._doorbell, self._qp, posted=True)
 
     def finish_probe(self):
+        """Waits for the completion interrupt, and returns the status in the first CQE."""
         self.await_interrupt(COMPLETION_VECTOR)
         assert self.memory[CQ_EVENTS + self._cq] == 1
         return self.memory[CQ + PAGE + 62]

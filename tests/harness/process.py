@@ -12,21 +12,23 @@ from dataclasses import dataclass
 from pathlib import Path
 
 DEFAULT_TIMEOUT = 60
-_LAST_WORDS_SECONDS = 5
-_SHOWN = 6000  # characters of each stream, in a failure's report
+_ABORT_SECONDS = 5  # for a process that has timed out to print its stack trace
+_MAX_SHOWN = 6000  # characters of each stream, in a failure's report
 
 
 @dataclass
 class Result:
+    """How a command ended, and what it printed."""
+
     argv: list[str]
     where: str
-    status: int | None  # negative for a signal, and None if the time ran out
+    status: int | None  # negative for a signal, and None after a timeout
     stdout: str
     stderr: str
 
     def __str__(self):
         ending = "ran out of time" if self.status is None else f"ended with {self.status}"
-        streams = "".join(f"\n{text.rstrip()[-_SHOWN:]}"
+        streams = "".join(f"\n{text.rstrip()[-_MAX_SHOWN:]}"
                           for text in (self.stdout, self.stderr) if text)
         return f"on {self.where}, `{shlex.join(self.argv)}` {ending}{streams}"
 
@@ -38,29 +40,33 @@ class Result:
 
 
 class Process:
-    """Runs in a session of its own, so that whatever it starts ends with it."""
+    """A command in a session of its own, so that kill() also ends whatever it has started.
 
-    def __init__(self, argv, env, folder, logs, timeout):
+    Its output goes to the files LOGS.out and LOGS.err.
+    """
+
+    def __init__(self, argv, env, directory, logs, timeout):
         self.argv = [str(word) for word in argv]
         self._logs = logs
         self._deadline = time.monotonic() + timeout
-        self._late = False
+        self._timed_out = False
         with open(f"{logs}.out", "wb") as stdout, open(f"{logs}.err", "wb") as stderr:
-            self._popen = subprocess.Popen(self.argv, env=env, cwd=folder, start_new_session=True,
-                                           stdin=subprocess.DEVNULL, stdout=stdout, stderr=stderr)
+            self._popen = subprocess.Popen(self.argv, env=env, cwd=directory, stdout=stdout,
+                                           stderr=stderr, stdin=subprocess.DEVNULL,
+                                           start_new_session=True)
         self.pid = self._popen.pid
 
     def ended(self, within=0):
-        """Whether it is over, as it is once its time has run out."""
+        """Waits up to `within` seconds, and returns whether it has ended or timed out."""
         if self._popen.returncode is not None:
             return True
         left = max(self._deadline - time.monotonic(), 0)
         if not exits(self.pid, min(within, left)):
             if within < left:
                 return False
-            self._late = True
+            self._timed_out = True
             os.kill(self.pid, signal.SIGABRT)  # a sanitized program then shows where it hung
-            exits(self.pid, _LAST_WORDS_SECONDS)
+            exits(self.pid, _ABORT_SECONDS)
         self.kill()
         return True
 
@@ -71,12 +77,12 @@ class Process:
 
     def wait(self):
         self.ended(within=float("inf"))
-        status = None if self._late else self._popen.returncode
+        status = None if self._timed_out else self._popen.returncode
         return Result(self.argv, "the host", status, *read_logs(self._logs))
 
 
 def exits(pid, within):
-    """Waits for a child to exit, without reaping it."""
+    """Returns whether a child exits within so many seconds. It does not reap the child."""
     handle = os.pidfd_open(pid)
     try:
         return bool(select.select([handle], [], [], within)[0])
@@ -85,10 +91,10 @@ def exits(pid, within):
 
 
 def children(parent):
-    """Their names, by process id."""
+    """Returns the names of a process's children, by process id."""
     names = {}
     for pid in filter(str.isdecimal, os.listdir("/proc")):
-        with contextlib.suppress(OSError):  # somebody else's process has just ended
+        with contextlib.suppress(OSError):  # the process may have just ended
             head, _, tail = Path("/proc", pid, "stat").read_text(errors="replace").rpartition(") ")
             if int(tail.split()[1]) == parent:
                 names[int(pid)] = head.partition("(")[2]
@@ -106,7 +112,7 @@ def read_logs(logs):
 
 
 def publish(path, text):
-    """Writes a file so that a reader sees all of it or none."""
-    draft = path.with_name(f".{path.name}")
-    draft.write_text(text)
-    draft.rename(path)
+    """Writes a file atomically, so that a reader sees all of it or none."""
+    temporary = path.with_name(f".{path.name}")
+    temporary.write_text(text)
+    temporary.rename(path)

@@ -1,9 +1,10 @@
 # SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-"""Shell scripts on a machine, and words for them that concern a guest's driver."""
+"""Runs shell scripts on a machine, and provides fragments that inspect a guest's driver."""
 
 ADMIN_TIMEOUT = "/sys/module/braid/parameters/admin_timeout"
+USUAL_ADMIN_TIMEOUT = 600
 
-# The kernel's two counters each lag by several pages, unless they are refreshed.
+# Expands to the number of pinned pages. The two counters lag unless they are refreshed first.
 PINNED = ("$(echo 1 > /proc/sys/vm/stat_refresh; "
           "awk '/foll_pin_acquired/ {n += $2} /foll_pin_released/ {n -= $2} END {print n}' "
           "/proc/vmstat)")
@@ -20,7 +21,7 @@ def until(machine, condition):
 
 
 def until_pinned(guest, pages):
-    """It waits while there are more, since virtiofs pins pages during anyone's read or write."""
+    """Asserts the count of pinned pages. It waits out an excess, since virtiofs I/O pins too."""
     __tracebackhide__ = True
     count = shell(guest, f"while n={PINNED}; [ $n -gt {pages} ]; do sleep 0.1; done; echo $n")
     assert int(count) == pages, f"{int(count)} pages are pinned, not {pages}"

@@ -1,12 +1,12 @@
 # SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-"""A vfio-user client, which stands in for QEMU."""
+"""A vfio-user client, with which tests take QEMU's place towards braid-nic."""
 
 import json
 import os
 import socket
 import struct
 
-PATIENCE = 30  # seconds
+TIMEOUT = 30  # seconds
 
 VERSION, DMA_MAP, DMA_UNMAP, DEVICE_INFO, REGION_INFO = 1, 2, 3, 4, 5
 IRQ_INFO, SET_IRQS, REGION_READ, REGION_WRITE, DEVICE_RESET = 7, 8, 9, 10, 13
@@ -25,11 +25,11 @@ def message(command, payload=b"", flags=0, identifier=0):
 
 
 class Client:
-    """An error reply raises OSError, and a hang-up EOFError."""
+    """An error reply raises OSError, and a closed connection raises EOFError."""
 
     def __init__(self, path):
         self.socket = socket.socket(socket.AF_UNIX)
-        self.socket.settimeout(PATIENCE)
+        self.socket.settimeout(TIMEOUT)
         self.socket.connect(str(path))
         self._identifier = 0
 
@@ -67,7 +67,7 @@ class Client:
         self.call(DMA_UNMAP, struct.pack("=IIQQ", 24, 0, address, size))
 
     def region_info(self, index):
-        """Its flags and size."""
+        """Returns the region's flags and size."""
         reply = self.call(REGION_INFO, struct.pack("=IIIIQQ", 32, 0, index, 0, 0, 0))
         return struct.unpack("=4xI8xQ8x", reply)
 

@@ -1,21 +1,26 @@
 # SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-"""`make test-nccl PLUGIN=PATH`: PATH is where aws-ofi-nccl is installed, or its library."""
+"""Fixtures that find aws-ofi-nccl for `make test-nccl PLUGIN=PATH`.
+
+PATH is the plugin's installation prefix or its library.
+"""
 
 import os
 from pathlib import Path
 
 import pytest
 
+from harness import skips
+
 GPU_BUILD, NEURON_BUILD = "libnccl-net-ofi.so", "libnccom-net.so"
 
 
 def find(name, kind):
-    place = Path(os.environ.get("BRAID_NCCL_PLUGIN", "")).absolute()
-    found = {path.name: path for path in (place, *place.glob("*.so"), *place.glob("lib*/*.so"))
+    given = Path(os.environ.get("BRAID_NCCL_PLUGIN", "")).absolute()
+    found = {path.name: path for path in (given, *given.glob("*.so"), *given.glob("lib*/*.so"))
              if path.name in (GPU_BUILD, NEURON_BUILD) and path.exists()}
-    assert found, f"{place} holds neither {GPU_BUILD} nor {NEURON_BUILD}"
+    assert found, f"{given} holds neither {GPU_BUILD} nor {NEURON_BUILD}"
     if name not in found:
-        pytest.skip(f"it needs a {kind} build of the plugin, and {place} has no {name}")
+        skips.missing(f"the test needs a {kind} build of the plugin, and {given} has no {name}")
     return found[name]
 
 

@@ -1,5 +1,9 @@
 # SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-"""Starts NCCL jobs. As a program, given a plugin: compares its bandwidth with NCCL's sockets."""
+"""Starts NCCL jobs for the tests.
+
+Run as a program with a plugin's path (`make bench-nccl`), it compares the allreduce bandwidth of
+Braid with that of NCCL's own sockets.
+"""
 
 import json
 import re
@@ -49,8 +53,8 @@ def run_torch(machines, settings, *parts):
 def compare(plugin):
     networks = {"Braid": braid_settings(plugin), "sockets": sockets_settings()}
     trials = {name: [] for name in networks}
-    with tempfile.TemporaryDirectory() as folder:
-        machines = [Host(f"host{rank}", Path(folder), None) for rank in range(2)]
+    with tempfile.TemporaryDirectory() as directory:
+        machines = [Host(f"host{rank}", Path(directory), None) for rank in range(2)]
         for name, settings in [*networks.items()] * _TRIALS:
             trials[name].append(run_torch(machines, settings, "bandwidth")[0].results["bandwidth"])
     for size in trials["Braid"][0]:

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-"""Real NCCL on the soft NIC. Two ranks share one GPU, and pass for two nodes."""
+"""Real NCCL on the soft NIC. Two ranks share one GPU, and NCCL_HOSTID makes them two nodes."""
 
 import os
 import re
@@ -12,7 +12,7 @@ from nccl.jobs import braid_settings, run_torch, sockets_settings
 
 MIB = 1 << 20
 TRAINING = ("ddp", "fsdp")
-# MPI only starts the ranks, and keeps off the NIC.
+# MPI only launches the ranks, and must not use the NIC.
 OPEN_MPI = {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
             "OMPI_MCA_pml": "ob1", "OMPI_MCA_btl": "self,vader", "OMPI_MCA_plm": "isolated"}
 
@@ -23,10 +23,10 @@ with_and_without_loss = pytest.mark.parametrize("loss", [
     pytest.param(True, id="loss", marks=pytest.mark.fabric(faults="drop=1%"))])
 
 
-def prove_path(log, traffic, least, loss):
+def assert_used_braid(log, traffic, min_bytes, loss):
     assert re.search(r"NET/OFI Selected provider is braid\b", log, re.IGNORECASE)
     assert re.search(r"via NET/(AWS )?Libfabric/", log) and "via NET/Socket" not in log
-    assert traffic["bytes_received"] >= least
+    assert traffic["bytes_received"] >= min_bytes
     assert not loss or traffic["packets_resent"] > 0
 
 
@@ -50,7 +50,7 @@ def run_example(example, machine, settings):
 def test_example(example, gpu_plugin, hosts, loss):
     output = run_example(example, hosts[0], braid_settings(gpu_plugin)).check().stdout
     assert all(f"Rank {rank} received AllReduce result: 3\n" in output for rank in range(2))
-    prove_path(output, hosts[0].traffic(), 128 * MIB, loss)
+    assert_used_braid(output, hosts[0].traffic(), 128 * MIB, loss)
 
 
 def test_naming_the_network_makes_a_fall_back_an_error(gpu_plugin, hosts):
@@ -62,8 +62,8 @@ def test_naming_the_network_makes_a_fall_back_an_error(gpu_plugin, hosts):
 
 @pytest.fixture(scope="module")
 def over_sockets(gpu_plugin, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("sockets")
-    machines = [Host(f"host{rank}", folder, None) for rank in range(2)]
+    directory = tmp_path_factory.mktemp("sockets")
+    machines = [Host(f"host{rank}", directory, None) for rank in range(2)]
     ranks = run_torch(machines, sockets_settings(), *TRAINING)
     assert all("via NET/Socket" in rank.log for rank in ranks)
     return ranks
@@ -74,7 +74,7 @@ def test_pytorch(gpu_plugin, over_sockets, hosts, loss):
     ranks = run_torch(hosts, braid_settings(gpu_plugin), "collectives", *TRAINING)
     for rank, reference, host in zip(ranks, over_sockets, hosts):
         assert rank.results["collectives"][-1] == 256 * MIB
-        for way in TRAINING:
-            assert rank.results[way] == reference.results[way]
-            assert rank.results[way][-1] < rank.results[way][0]
-        prove_path(rank.log, host.traffic(), 768 * MIB, loss)
+        for strategy in TRAINING:
+            assert rank.results[strategy] == reference.results[strategy]
+            assert rank.results[strategy][-1] < rank.results[strategy][0]
+        assert_used_braid(rank.log, host.traffic(), 768 * MIB, loss)

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-"""One rank of a PyTorch job. Each argument names a part, and the last line has their results."""
+"""One rank of a PyTorch job. Each argument names a workload, and the last line has the results."""
 
 import json
 import statistics
@@ -18,16 +18,16 @@ WIDTH = 1024
 
 
 def values(rank, count):
-    """Differs by rank and by place, so that a misplaced packet shows."""
+    """Returns data that differs by rank and by offset, so that a misplaced packet is detected."""
     return (torch.arange(count, device="cuda") * 7919 % 1_000_003 + rank * 1_000_003).int()
 
 
 def collectives():
     rank, ranks = dist.get_rank(), dist.get_world_size()
     for size in SIZES:
-        everyones = [values(each, size // 4) for each in range(ranks)]
-        mine, total = everyones[rank], sum(everyones)
-        shares = [each.chunk(ranks)[rank] for each in everyones]
+        inputs_by_rank = [values(each, size // 4) for each in range(ranks)]
+        mine, total = inputs_by_rank[rank], sum(inputs_by_rank)
+        chunks = [each.chunk(ranks)[rank] for each in inputs_by_rank]
 
         result = mine.clone()
         dist.all_reduce(result)
@@ -35,19 +35,19 @@ def collectives():
 
         result = mine.clone()
         dist.broadcast(result, src=1)
-        assert torch.equal(result, everyones[1]), f"broadcast of {size} B"
+        assert torch.equal(result, inputs_by_rank[1]), f"broadcast of {size} B"
 
         result = torch.empty_like(mine)
         dist.all_to_all_single(result, mine)
-        assert torch.equal(result, torch.cat(shares)), f"alltoall of {size} B"
+        assert torch.equal(result, torch.cat(chunks)), f"alltoall of {size} B"
 
         result = mine.new_empty(ranks * len(mine))
         dist.all_gather_into_tensor(result, mine)
-        assert torch.equal(result, torch.cat(everyones)), f"allgather of {size} B"
+        assert torch.equal(result, torch.cat(inputs_by_rank)), f"allgather of {size} B"
 
-        result = torch.empty_like(shares[0])
+        result = torch.empty_like(chunks[0])
         dist.reduce_scatter_tensor(result, mine)
-        assert torch.equal(result, sum(shares)), f"reduce-scatter of {size} B"
+        assert torch.equal(result, sum(chunks)), f"reduce-scatter of {size} B"
     return SIZES
 
 
@@ -61,10 +61,11 @@ def train(wrap):
     loader = DataLoader(data, batch_size=64, sampler=DistributedSampler(data), num_workers=2,
                         multiprocessing_context="fork")
     losses = []
-    for _ in range(2):  # the workers are forked anew, from a process whose NIC is busy
-        for given, wanted in loader:
+    # Each epoch forks the loader's workers again, from a process whose NIC is busy.
+    for _ in range(2):
+        for batch, target in loader:
             optimizer.zero_grad()
-            loss = torch.nn.functional.mse_loss(model(given.cuda()), wanted.cuda())
+            loss = torch.nn.functional.mse_loss(model(batch.cuda()), target.cuda())
             loss.backward()
             optimizer.step()
             losses.append(loss.item())
@@ -80,7 +81,7 @@ def fsdp():
 
 
 def bandwidth():
-    """Gigabytes of an allreduce's buffer a second, by its size in MiB: the median of five."""
+    """Returns an allreduce's GB/s for each buffer size in MiB, as the median of five runs."""
     def once(buffer):
         start = time.perf_counter()
         dist.all_reduce(buffer)
@@ -93,8 +94,8 @@ def bandwidth():
 
 
 if __name__ == "__main__":
-    PARTS = {part.__name__: part for part in (collectives, ddp, fsdp, bandwidth)}
+    WORKLOADS = {workload.__name__: workload for workload in (collectives, ddp, fsdp, bandwidth)}
     dist.init_process_group("nccl", device_id=torch.device("cuda", 0))
-    results = {name: PARTS[name]() for name in sys.argv[1:]}
+    results = {name: WORKLOADS[name]() for name in sys.argv[1:]}
     dist.destroy_process_group()
     print("results:", json.dumps(results))

@@ -1,28 +1,31 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 /*
- * A float32 allreduce in the network. The switches of one tree within the fabric each run
- * braid-switch's core, with a transport on every port. Runs end before any probe is due.
+ * The allreduce scenario: an in-network sum of float32 values. The fabric's switches along one
+ * spanning tree each run the real switch code (collective/switch/), with a transport on every port.
+ * A run ends before any keep-alive is due.
  */
 #include <stdlib.h>
 
 #include "collective/member.h"
 #include "collective/switch/switch.h"
-#include "tools/braid-sim/carrier.h"
+#include "tools/braid-sim/sim_port.h"
 #include "tools/braid-sim/simulation.h"
 
+/* The edge, aggregation and core tiers of the fat tree. */
 #define TIERS 3
 
 struct member {
-	struct carrier carrier;
+	struct sim_port sim_port;
 	struct coll_member core;
 	struct coll_group *group;
 	struct coll_call call;
 	struct allreduce *run;
-	float pushed[COLL_MAX_PUSH / sizeof(float)];
+	float eager_result[COLL_MAX_EAGER / sizeof(float)];
 };
 
+/* A fabric switch that takes part in the reduction. */
 struct node {
-	struct carrier carrier;
+	struct sim_port sim_port;
 	struct braid_switch *core;
 	void *memory;
 };
@@ -32,48 +35,51 @@ struct allreduce {
 	uint32_t member_count, node_count;
 	struct member *members;
 	struct node *nodes;
-	uint32_t waiting; /* members */
+	uint32_t waiting; /* members whose join or call has not completed */
 	size_t count;
-	float *inputs; /* a member's start at its rank */
-	float *sums;
+	float *inputs; /* shared by all members: rank r's operand starts at inputs[r] */
+	float *sums; /* the expected result */
 };
 
-static void member_receive(struct carrier *carrier, const struct braid_address *from,
+static void member_receive(struct sim_port *sim_port, const struct braid_address *from,
 			   const void *message, size_t length)
 {
-	coll_member_receive(&container_of(carrier, struct member, carrier)->core, message, length);
+	coll_member_receive(&container_of(sim_port, struct member, sim_port)->core, from, message,
+			    length);
 }
 
-static void node_receive(struct carrier *carrier, const struct braid_address *from,
+static void node_receive(struct sim_port *sim_port, const struct braid_address *from,
 			 const void *message, size_t length)
 {
-	switch_receive(container_of(carrier, struct node, carrier)->core, from, message, length, 0);
+	switch_receive(container_of(sim_port, struct node, sim_port)->core, from, message, length);
 }
 
-/* Joins two carriers by the link whose directions are these ports. Returns the upper's address. */
-static struct braid_host wire(struct simulation *simulation, struct carrier *lower, uint32_t up,
-			      struct carrier *upper, uint32_t down)
+/*
+ * Connects a child to its parent over the fabric ports up and down. Returns the parent's address.
+ */
+static struct braid_sockaddr connect_ports(struct simulation *simulation, struct sim_port *lower,
+					   uint32_t up, struct sim_port *upper, uint32_t down)
 {
-	struct host *below = simulation_add_host(simulation, up, &carrier_callbacks, lower);
-	struct host *above = simulation_add_host(simulation, down, &carrier_callbacks, upper);
+	struct host *below = simulation_add_host(simulation, up, &sim_port_callbacks, lower);
+	struct host *above = simulation_add_host(simulation, down, &sim_port_callbacks, upper);
 
-	fabric_join(&below->station, &above->station);
+	fabric_join(&below->end_node, &above->end_node);
 	return above->network.local;
 }
 
-static void start_node(struct node *node, struct braid_host parent)
+static void start_node(struct node *node, struct braid_sockaddr parent)
 {
 	node->memory = allocate(1, SWITCH_MEMORY);
 	node->core = must_have(switch_create(&(struct switch_config){
-		.port = &node->carrier.port, .parent = parent, .memory = node->memory }));
+		.port = &node->sim_port.port, .parent = parent, .memory = node->memory }));
 }
 
 static struct node *add_node(struct allreduce *run)
 {
 	struct node *node = &run->nodes[run->node_count++];
 
-	carrier_init(&node->carrier, &run->simulation->fabric);
-	node->carrier.receive = node_receive;
+	sim_port_init(&node->sim_port, &run->simulation->fabric);
+	node->sim_port.receive = node_receive;
 	return node;
 }
 
@@ -82,18 +88,22 @@ static void add_member(struct allreduce *run, uint32_t slot, struct node *edge)
 	struct simulation *simulation = run->simulation;
 	const struct tree *tree = &simulation->fabric.tree;
 	struct member *member = &run->members[slot];
-	struct braid_host its_switch;
+	struct braid_sockaddr switch_address;
 
-	carrier_init(&member->carrier, &simulation->fabric);
-	member->carrier.receive = member_receive;
+	sim_port_init(&member->sim_port, &simulation->fabric);
+	member->sim_port.receive = member_receive;
 	member->run = run;
-	its_switch = wire(simulation, &member->carrier, tree_port(tree, HOST_TO_EDGE, slot),
-			  &edge->carrier, tree_port(tree, EDGE_TO_HOST, slot));
-	if (!coll_member_init(&member->core, &member->carrier.port, &its_switch, WRITE_TIMEOUT))
+	switch_address = connect_ports(simulation, &member->sim_port,
+				       tree_port(tree, HOST_TO_EDGE, slot), &edge->sim_port,
+				       tree_port(tree, EDGE_TO_HOST, slot));
+	if (!coll_member_init(&member->core, &member->sim_port.port, &switch_address))
 		must_have(NULL);
 }
 
-/* Members fill the first slots. Each switch takes its first uplink, as far up as is needed. */
+/*
+ * Members occupy the first host slots. Each switch uses its first uplink, and the tree is only as
+ * tall as it must be to cover them.
+ */
 static void build_tree(struct allreduce *run)
 {
 	struct simulation *simulation = run->simulation;
@@ -103,23 +113,24 @@ static void build_tree(struct allreduce *run)
 
 	for (uint32_t slot = 0; slot < run->member_count; slot++) {
 		for (int tier = TIERS - 1; tier >= 0; tier--) {
-			struct braid_host parent = {};
+			struct braid_sockaddr parent = {};
 
 			if (slot % spans[tier] || (tier && run->member_count <= spans[tier - 1]))
 				continue;
 			nodes[tier] = add_node(run);
 			if (nodes[tier + 1])
-				parent = wire(simulation, &nodes[tier]->carrier,
-					      tree_port(tree, EDGE_TO_AGGREGATION + tier, slot),
-					      &nodes[tier + 1]->carrier,
-					      tree_port(tree, AGGREGATION_TO_EDGE - tier, slot));
+				parent = connect_ports(
+					simulation, &nodes[tier]->sim_port,
+					tree_port(tree, EDGE_TO_AGGREGATION + tier, slot),
+					&nodes[tier + 1]->sim_port,
+					tree_port(tree, AGGREGATION_TO_EDGE - tier, slot));
 			start_node(nodes[tier], parent);
 		}
 		add_member(run, slot, nodes[0]);
 	}
 }
 
-/* Small whole numbers, whose sums are exact in any order. */
+/* The inputs are small integers, so their sums are exact in any order. */
 static void make_data(struct allreduce *run)
 {
 	float sum = 0;
@@ -136,28 +147,29 @@ static void make_data(struct allreduce *run)
 	}
 }
 
-static void member_waited(struct member *member, struct coll_failure failure)
+static void member_done(struct member *member, struct coll_failure failure)
 {
 	member->run->waiting--;
-	if (failure.outcome)
-		world_fail(&member->run->simulation->world, "the allreduce failed, with outcome %u",
-			   failure.outcome);
+	if (failure.status)
+		event_loop_fail(&member->run->simulation->loop,
+				"the allreduce failed, with status %u", failure.status);
 }
 
 static void joined(void *owner, struct coll_failure failure)
 {
-	member_waited(owner, failure);
+	member_done(owner, failure);
 }
 
-static void called(struct coll_call *call, struct coll_failure failure)
+static void call_done(struct coll_call *call, struct coll_failure failure)
 {
 	struct member *member = container_of(call, struct member, call);
 	size_t size = member->run->count * sizeof(float);
 
-	member_waited(member, failure);
-	if (call->plan.pushed ? memcmp(member->pushed, member->run->sums, size) != 0 :
-				member->carrier.written != size)
-		world_fail(&member->run->simulation->world, "a member's result is wrong");
+	member_done(member, failure);
+	/* The simulated NIC checks each RDMA write against the sums, and counts its bytes. */
+	if (call->plan.is_eager ? memcmp(member->eager_result, member->run->sums, size) != 0 :
+				  member->sim_port.written != size)
+		event_loop_fail(&member->run->simulation->loop, "a member's result is wrong");
 }
 
 static void join(struct member *member, uint32_t rank)
@@ -176,33 +188,34 @@ static void call(struct member *member, uint32_t rank)
 	const struct allreduce *run = member->run;
 
 	member->call = (struct coll_call){
-		.shape = { COLL_ALLREDUCE, COLL_SUM, COLL_F32, COLL_F32,
-			   .count = htole64(run->count) },
+		.desc = { COLL_ALLREDUCE, BRAID_REDUCE_SUM, BRAID_FLOAT, BRAID_FLOAT,
+			  .count = htole64(run->count) },
 		.source = run->inputs + rank,
-		.result = member->pushed,
+		.result = member->eager_result,
 		.source_window.address = htole64((uintptr_t)(run->inputs + rank)),
 		.result_window.address = htole64((uintptr_t)run->sums),
-		.done = called,
+		.done = call_done,
 	};
-	if (!coll_plan_make(&member->call.shape, run->member_count, &member->call.plan) ||
-	    !coll_start(member->group, &member->call, 0))
+	if (!coll_plan_make(&member->call.desc, run->member_count, &member->call.plan))
 		must_have(NULL);
+	coll_start(member->group, &member->call, 0);
 }
 
-/* Returns how long it took until the last member had its answer. */
-static uint64_t all_do(struct allreduce *run, void (*deed)(struct member *member, uint32_t rank))
+/* Starts a join or a call at every member. Returns the time until the last one has completed. */
+static uint64_t run_on_all(struct allreduce *run,
+			   void (*start_op)(struct member *member, uint32_t rank))
 {
-	struct world *world = &run->simulation->world;
-	uint64_t start = world->now;
+	struct event_loop *loop = &run->simulation->loop;
+	uint64_t start = loop->now;
 
 	run->waiting = run->member_count;
 	for (uint32_t rank = 0; rank < run->member_count; rank++)
-		deed(&run->members[rank], rank);
-	while (run->waiting && !world->failed) {
-		if (!world_step(world))
-			world_fail(world, "the allreduce never finishes");
+		start_op(&run->members[rank], rank);
+	while (run->waiting && !loop->failed) {
+		if (!event_loop_step(loop))
+			event_loop_fail(loop, "the allreduce never finishes");
 	}
-	return world->now - start;
+	return loop->now - start;
 }
 
 static void tear_down(struct allreduce *run)
@@ -210,12 +223,12 @@ static void tear_down(struct allreduce *run)
 	for (struct member *member = run->members; member < run->members + run->member_count;
 	     member++) {
 		coll_leave(member->group);
-		carrier_cancel(&member->carrier);
+		sim_port_cancel(&member->sim_port);
 		coll_member_destroy(&member->core);
 	}
 	for (struct node *node = run->nodes; node < run->nodes + run->node_count; node++) {
 		switch_stop(node->core);
-		carrier_cancel(&node->carrier);
+		sim_port_cancel(&node->sim_port);
 		switch_destroy(node->core);
 		free(node->memory);
 	}
@@ -237,13 +250,13 @@ bool run_allreduce(struct simulation *simulation, struct report *report, FILE *s
 	};
 	uint64_t time = 0, wire_time = traffic_wire_bytes(options->size) * BYTE_TIME;
 
-	fabric_init(&simulation->fabric, &simulation->world, &options->tree, &options->fabric);
+	fabric_init(&simulation->fabric, &simulation->loop, &options->tree, &options->fabric);
 	build_tree(&run);
 	make_data(&run);
-	all_do(&run, join);
-	if (!simulation->world.failed)
-		time = all_do(&run, call);
-	if (!simulation->world.failed) {
+	run_on_all(&run, join);
+	if (!simulation->loop.failed)
+		time = run_on_all(&run, call);
+	if (!simulation->loop.failed) {
 		simulation_report_setting(simulation, report);
 		report_count(report, "size_bytes", options->size);
 		report_count(report, "switches", run.node_count);
@@ -253,5 +266,5 @@ bool run_allreduce(struct simulation *simulation, struct report *report, FILE *s
 		simulation_report_counters(simulation, report);
 	}
 	tear_down(&run);
-	return !simulation->world.failed;
+	return !simulation->loop.failed;
 }

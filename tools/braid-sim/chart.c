@@ -3,9 +3,9 @@
 
 #include <inttypes.h>
 
-#include "tools/braid-sim/world.h"
+#include "tools/braid-sim/event_loop.h"
 
-/* In pixels. */
+/* The layout is in pixels. */
 #define LEFT 64
 #define RIGHT 24
 #define TOP 76
@@ -17,29 +17,29 @@
 #define HEIGHT (TOP + CHART_PANELS * (PANEL_HEIGHT + PANEL_GAP) - PANEL_GAP + BOTTOM)
 #define LINE_HEIGHT 18
 #define PADDING 6
-#define KEY_WIDTH 64
+#define LEGEND_ENTRY_WIDTH 64
 
-#define MOST_TIME_STEPS 10
-#define MOST_VALUE_STEPS 5
+#define MAX_TIME_STEPS 10
+#define MAX_VALUE_STEPS 5
 
 /* Shorter runs are labelled in microseconds. */
 #define LONG_RUN (10 * PS_PER_MS)
 
-#define INK "#222"
-#define FAINT_INK "#666"
+#define TEXT_COLOUR "#222"
+#define MUTED_COLOUR "#666"
 #define GRID "#ddd"
 
 /* Ticks fall on 1, 2 or 5 times a power of ten of the unit. */
-static struct chart_axis axis_for(uint64_t greatest, uint64_t unit, uint64_t most_steps)
+static struct chart_axis axis_for(uint64_t max_value, uint64_t unit, uint64_t max_steps)
 {
 	static const uint64_t multiples[] = { 1, 2, 5 };
 
 	for (uint64_t decade = unit;; decade *= 10) {
 		for (size_t i = 0; i < ARRAY_SIZE(multiples); i++) {
 			uint64_t step = multiples[i] * decade;
-			uint64_t steps = max_u64(divide_up(greatest, step), 1);
+			uint64_t steps = max_u64(divide_up(max_value, step), 1);
 
-			if (steps <= most_steps)
+			if (steps <= max_steps)
 				return (struct chart_axis){ steps * step, step, unit };
 		}
 	}
@@ -79,16 +79,16 @@ void chart_begin(struct chart *chart, FILE *file, const char *title, const char 
 	*chart = (struct chart){
 		.file = file,
 		.time = axis_for(duration, duration < LONG_RUN ? PS_PER_US : PS_PER_MS,
-				 MOST_TIME_STEPS),
+				 MAX_TIME_STEPS),
 	};
 	fprintf(file,
 		"<svg xmlns=\"http://www.w3.org/2000/svg\" width=\"%d\" height=\"%d\" viewBox=\"0 0 %d %d\" "
-		"font-family=\"sans-serif\" font-size=\"12\" fill=\"" INK "\">\n"
+		"font-family=\"sans-serif\" font-size=\"12\" fill=\"" TEXT_COLOUR "\">\n"
 		"<title>%s</title>\n<rect width=\"100%%\" height=\"100%%\" fill=\"#fff\"/>\n",
 		WIDTH, HEIGHT, WIDTH, HEIGHT, title);
 	put_text(chart, LEFT, LINE_HEIGHT + PADDING, "font-size=\"15\" font-weight=\"bold\"",
 		 title);
-	put_text(chart, LEFT, 2 * LINE_HEIGHT + PADDING, "fill=\"" FAINT_INK "\"", subtitle);
+	put_text(chart, LEFT, 2 * LINE_HEIGHT + PADDING, "fill=\"" MUTED_COLOUR "\"", subtitle);
 }
 
 void chart_end(struct chart *chart)
@@ -98,14 +98,14 @@ void chart_end(struct chart *chart)
 	fputs("</svg>\n", chart->file);
 }
 
-void chart_panel(struct chart *chart, const char *label, uint64_t greatest, uint64_t unit)
+void chart_panel(struct chart *chart, const char *label, uint64_t max_value, uint64_t unit)
 {
 	const struct chart_axis *time = &chart->time, *value = &chart->value;
 	int top;
 
-	chart->value = axis_for(greatest, unit, MOST_VALUE_STEPS);
+	chart->value = axis_for(max_value, unit, MAX_VALUE_STEPS);
 	chart->panels++;
-	chart->keys = 0;
+	chart->legend_entries = 0;
 	top = panel_top(chart);
 
 	put_text(chart, LEFT, top - PADDING - 2, "font-weight=\"bold\"", label);
@@ -122,22 +122,24 @@ void chart_panel(struct chart *chart, const char *label, uint64_t greatest, uint
 			 at / time->unit);
 }
 
-void chart_moment(struct chart *chart, uint64_t time, const char *label)
+void chart_time_marker(struct chart *chart, uint64_t time, const char *label)
 {
 	int x = x_of(chart, time), top = panel_top(chart);
 	bool early = x < LEFT + PANEL_WIDTH / 4;
 
 	fprintf(chart->file,
-		"<path stroke=\"" FAINT_INK "\" stroke-dasharray=\"4 3\" d=\"M%d %dv%d\"/>\n", x,
+		"<path stroke=\"" MUTED_COLOUR "\" stroke-dasharray=\"4 3\" d=\"M%d %dv%d\"/>\n", x,
 		top, PANEL_HEIGHT);
 	put_text(chart, early ? x + PADDING : x - PADDING, top + LINE_HEIGHT - 4,
-		 early ? "fill=\"" FAINT_INK "\"" : "fill=\"" FAINT_INK "\" text-anchor=\"end\"",
+		 early ? "fill=\"" MUTED_COLOUR "\"" :
+			 "fill=\"" MUTED_COLOUR "\" text-anchor=\"end\"",
 		 label);
 }
 
-void chart_key(struct chart *chart, const char *colour, const char *label)
+void chart_legend(struct chart *chart, const char *colour, const char *label)
 {
-	int x = LEFT + PANEL_WIDTH - (int)++chart->keys * KEY_WIDTH + LINE_HEIGHT;
+	int x = LEFT + PANEL_WIDTH - (int)++chart->legend_entries * LEGEND_ENTRY_WIDTH +
+		LINE_HEIGHT;
 
 	fprintf(chart->file, "<text x=\"%d\" y=\"%d\" fill=\"%s\">%s</text>\n", x,
 		panel_top(chart) - PADDING - 2, colour, label);

@@ -1,5 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-/* Incast, permutation and ring: all flows start at once, and are judged by when they end. */
+/*
+ * The incast, permutation and ring scenarios, in which all flows start at once and the result is
+ * their completion times.
+ */
 #include <stdlib.h>
 
 #include "tools/braid-sim/figure.h"
@@ -14,7 +17,7 @@ static void place_at_random(struct simulation *simulation)
 	uint32_t *slots = allocate(count, sizeof(*slots));
 
 	for (uint32_t i = 0; i < count; i++) {
-		uint64_t other = world_random_below(&simulation->world, i + 1);
+		uint64_t other = event_loop_random_below(&simulation->loop, i + 1);
 
 		slots[i] = slots[other];
 		slots[other] = i;
@@ -23,8 +26,11 @@ static void place_at_random(struct simulation *simulation)
 	free(slots);
 }
 
-/* Hosts are placed at random, so each one's sending to the one before is a random permutation. */
-static void join_hosts(struct simulation *simulation)
+/*
+ * Each host sends to the host before it. Hosts are placed at random, so that is a random
+ * permutation.
+ */
+static void assign_streams(struct simulation *simulation)
 {
 	const struct options *options = simulation->options;
 
@@ -34,8 +40,12 @@ static void join_hosts(struct simulation *simulation)
 	}
 }
 
-/* A chunk goes once round the ring to be reduced, and once more to be shared. */
-static void pass_on(struct traffic *traffic, struct stream *stream, uint64_t size, uint32_t step)
+/*
+ * Forwards a chunk to the next host. It goes round the ring twice: for the reduce-scatter, and for
+ * the allgather.
+ */
+static void forward_chunk(struct traffic *traffic, struct stream *stream, uint64_t size,
+			  uint32_t step)
 {
 	struct simulation *simulation = container_of(traffic, struct simulation, traffic);
 	uint32_t hosts = simulation->options->hosts;
@@ -53,7 +63,7 @@ static void start(struct simulation *simulation)
 	if (options->scenario == RING) {
 		size = divide_up(size, options->hosts);
 		chunk = RING_CHUNK;
-		simulation->traffic.arrived = pass_on;
+		simulation->traffic.arrived = forward_chunk;
 	}
 	for (uint32_t i = 0; i < options->streams; i++) {
 		for (uint64_t offset = 0; offset < size; offset += chunk)
@@ -69,7 +79,7 @@ static int compare_times(const void *left, const void *right)
 	return (a > b) - (a < b);
 }
 
-static void judge(struct simulation *simulation, struct report *report, FILE *svg)
+static void report_results(struct simulation *simulation, struct report *report, FILE *svg)
 {
 	size_t count = simulation->options->streams;
 	uint64_t ideal = ideal_time(&simulation->fabric, simulation->streams, count);
@@ -95,10 +105,10 @@ static void judge(struct simulation *simulation, struct report *report, FILE *sv
 bool run_completion(struct simulation *simulation, struct report *report, FILE *svg)
 {
 	place_at_random(simulation);
-	join_hosts(simulation);
+	assign_streams(simulation);
 	start(simulation);
 	if (!simulation_run(simulation))
 		return false;
-	judge(simulation, report, svg);
+	report_results(simulation, report, svg);
 	return true;
 }

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "tools/braid-sim/world.h"
+#include "tools/braid-sim/event_loop.h"
 
 static struct datagram *take(struct datagram_pool *pool, struct datagram **spares, size_t size)
 {

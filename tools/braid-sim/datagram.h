@@ -1,24 +1,24 @@
 /* SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause */
-/* Packets in the fabric: their sizes, their queues, and the pool that they come from. */
+/* Simulated packets, with their FIFO queues and their allocator. */
 #ifndef BRAID_SIM_DATAGRAM_H
 #define BRAID_SIM_DATAGRAM_H
 
-#include "lib/base.h"
+#include "util/base.h"
 
-/* Ethernet with its checksum, IPv4 and UDP. */
+/* The bytes of the Ethernet header and FCS, and of the IPv4 and UDP headers. */
 #define DATAGRAM_OVERHEAD 46
-/* These two count the overhead. */
+/* These two sizes include the overhead. */
 #define DATAGRAM_FULL 4150
 #define DATAGRAM_SMALL 256
 
 #define DATAGRAM_MAX_LENGTH (DATAGRAM_FULL - DATAGRAM_OVERHEAD)
 
 struct datagram {
-	struct datagram *next; /* in a queue, or among the spares */
-	struct datagram *older; /* in the pool */
-	uint64_t lands_at;
-	uint32_t port; /* the latest that it left */
-	uint32_t source, destination; /* slots of the tree */
+	struct datagram *next; /* in a queue or a free list */
+	struct datagram *older; /* links every datagram that the pool has allocated */
+	uint64_t arrives_at;
+	uint32_t port; /* the port that last sent it */
+	uint32_t source, destination; /* slots in the tree */
 	uint16_t length;
 	uint8_t path;
 	bool marked;
@@ -27,10 +27,13 @@ struct datagram {
 
 struct datagram_queue {
 	struct datagram *first, *last;
-	uint64_t bytes; /* on the wire */
+	uint64_t bytes; /* including the overhead */
 };
 
-/* Holds two sizes, so that acknowledgements and trimmed packets take little memory and cache. */
+/*
+ * Has two sizes of buffer, so that ACKs and trimmed packets use little memory and cache. Unlike
+ * util/pool.h it tracks the buffers in use, because a run ends with packets still in the fabric.
+ */
 struct datagram_pool {
 	struct datagram *spare_small, *spare_full;
 	struct datagram *newest;
@@ -67,12 +70,12 @@ static inline struct datagram *datagram_pop(struct datagram_queue *queue)
 	return datagram;
 }
 
-/* Returns one of the greatest length. */
+/* Allocates a datagram of DATAGRAM_MAX_LENGTH. */
 struct datagram *datagram_get(struct datagram_pool *pool);
-/* Shortens one that is not small. Returns it, or the copy that replaces it. */
+/* Truncates a datagram from datagram_get(). Returns it, or a small copy that replaces it. */
 struct datagram *datagram_cut(struct datagram_pool *pool, struct datagram *datagram, size_t length);
 void datagram_put(struct datagram_pool *pool, struct datagram *datagram);
-/* Frees those in use too. */
+/* Frees every datagram, including those still in use. */
 void datagram_pool_free(struct datagram_pool *pool);
 
 #endif

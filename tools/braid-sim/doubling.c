@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 /*
- * An allreduce among hosts by recursive doubling, to compare with. Hosts fill the first slots,
- * so the early rounds stay within an edge switch or a pod, and adding takes them no time.
+ * The doubling scenario: a host-based allreduce by recursive doubling, as a baseline for the
+ * in-network one. Hosts occupy the first slots, so the early rounds stay within an edge switch or a
+ * pod. The arithmetic takes no simulated time.
  */
 #include <stdlib.h>
 
@@ -10,8 +11,8 @@
 struct doubling {
 	struct simulation *simulation;
 	uint32_t rounds;
-	uint32_t *heard; /* by host: a bit for each round */
-	uint32_t *round; /* by host: the one that it is in */
+	uint32_t *received; /* for each host, a bit for each round whose message has arrived */
+	uint32_t *round; /* for each host, its current round */
 	uint64_t ended_at;
 };
 
@@ -31,12 +32,12 @@ static void arrived(struct traffic *traffic, struct stream *stream, uint64_t siz
 	struct doubling *run = container_of(traffic, struct simulation, traffic)->scenario;
 	uint32_t host = (uint32_t)(stream->to - run->simulation->hosts);
 
-	run->heard[host] |= 1U << round;
-	while (run->heard[host] >> run->round[host] & 1) {
+	run->received[host] |= 1U << round;
+	while (run->received[host] >> run->round[host] & 1) {
 		if (++run->round[host] < run->rounds)
 			send_round(run, host);
 	}
-	run->ended_at = traffic->world->now;
+	run->ended_at = traffic->loop->now;
 }
 
 bool run_doubling(struct simulation *simulation, struct report *report, FILE *svg)
@@ -46,7 +47,7 @@ bool run_doubling(struct simulation *simulation, struct report *report, FILE *sv
 	struct doubling run = {
 		.simulation = simulation,
 		.rounds = __builtin_ctz(hosts),
-		.heard = allocate(hosts, sizeof(uint32_t)),
+		.received = allocate(hosts, sizeof(uint32_t)),
 		.round = allocate(hosts, sizeof(uint32_t)),
 	};
 
@@ -65,7 +66,7 @@ bool run_doubling(struct simulation *simulation, struct report *report, FILE *sv
 	}
 	simulation->scenario = NULL;
 	free(run.round);
-	free(run.heard);
+	free(run.received);
 	free(slots);
-	return !simulation->world.failed;
+	return !simulation->loop.failed;
 }

@@ -3,15 +3,15 @@
 
 #include "nic/transport/wire.h"
 
-/* Queue limits. */
+/* Queue limits, in bandwidth-delay products (BDPs). */
 #define TRIMMING_BDPS 1
 #define PRIORITY_BDPS 2
 #define DROPPING_BDPS 5
 
-/* Priority packets served for each of data, while both kinds wait. */
+/* When both queues are busy, this many priority packets are sent for each data packet. */
 #define PRIORITY_WEIGHT 10
 
-/* The chance of a mark rises from none to certain between these shares of a BDP. */
+/* As in RED, the ECN marking probability rises from 0 to 1 between these percentages of a BDP. */
 #define MARK_FROM_PERCENT 20
 #define MARK_ALL_PERCENT 80
 
@@ -44,18 +44,18 @@ void egress_admit(struct switching *switching, struct egress *egress, struct dat
 		datagram_push(&egress->data, datagram);
 	} else {
 		switching->trimmed++;
-		datagram = datagram_cut(&switching->pool, datagram, sizeof(struct wire_header));
+		datagram = datagram_cut(&switching->pool, datagram, sizeof(struct packet_header));
 		push_or_drop(switching, &egress->priority, datagram, PRIORITY_BDPS * bdp);
 	}
 }
 
-static bool should_mark(struct world *world, const struct egress *egress)
+static bool should_mark(struct event_loop *loop, const struct egress *egress)
 {
 	uint64_t from = (uint64_t)egress->bdp * MARK_FROM_PERCENT / 100;
 	uint64_t all = (uint64_t)egress->bdp * MARK_ALL_PERCENT / 100;
 
 	return egress->data.bytes > from &&
-	       world_random_below(world, all - from) < egress->data.bytes - from;
+	       event_loop_random_below(loop, all - from) < egress->data.bytes - from;
 }
 
 struct datagram *egress_next(struct switching *switching, struct egress *egress)
@@ -64,18 +64,18 @@ struct datagram *egress_next(struct switching *switching, struct egress *egress)
 
 	if (!egress->data.first)
 		return egress->priority.first ? datagram_pop(&egress->priority) : NULL;
-	if (egress->priority.first && egress->priority_run < PRIORITY_WEIGHT) {
-		egress->priority_run++;
+	if (egress->priority.first && egress->priority_streak < PRIORITY_WEIGHT) {
+		egress->priority_streak++;
 		return datagram_pop(&egress->priority);
 	}
-	egress->priority_run = 0;
+	egress->priority_streak = 0;
 
 	/* A queue is at its deepest just before a packet leaves. */
 	switching->deepest = max_u64(switching->deepest, egress->data.bytes);
-	series_record(&switching->depth, switching->world->now, egress->data.bytes);
+	series_record(&switching->depth, switching->loop->now, egress->data.bytes);
 
 	datagram = datagram_pop(&egress->data);
-	if (!datagram->marked && should_mark(switching->world, egress)) {
+	if (!datagram->marked && should_mark(switching->loop, egress)) {
 		datagram->marked = true;
 		switching->marked++;
 	}

@@ -5,7 +5,7 @@
 
 static void start_sending(struct port *port, struct datagram *datagram)
 {
-	struct world *world = port->fabric->world;
+	struct event_loop *loop = port->fabric->loop;
 	uint64_t time;
 
 	if (!datagram)
@@ -13,10 +13,10 @@ static void start_sending(struct port *port, struct datagram *datagram)
 	time = (uint64_t)datagram_size(datagram) * port->byte_time;
 	port->sending = datagram;
 	port->busy_time += time;
-	timer_set(&world->timers, &port->sent, world->now + time);
+	timer_set(&loop->timers, &port->sent, loop->now + time);
 }
 
-void fabric_join(struct station *one, struct station *other)
+void fabric_join(struct end_node *one, struct end_node *other)
 {
 	one->facing = other;
 	other->facing = one;
@@ -33,37 +33,37 @@ void fabric_inject(struct fabric *fabric, struct datagram *datagram)
 		start_sending(port, datagram);
 }
 
-/* The link that fails is the first to bring data down from the core once the time has come. */
+/* Fails the first link that carries data down from the core at or after config.fail_at. */
 static void fail_if_due(struct fabric *fabric, const struct datagram *datagram)
 {
 	uint32_t number;
 
-	if (fabric->world->now < fabric->config.fail_at || fabric->dead_link.since != NEVER ||
+	if (fabric->loop->now < fabric->config.fail_at || fabric->dead_link.since != NEVER ||
 	    tree_stage(&fabric->tree, datagram->port) != CORE_TO_AGGREGATION ||
 	    datagram_is_small(datagram))
 		return;
 	number = datagram->port % fabric->tree.slots;
 	fabric_port(fabric, CORE_TO_AGGREGATION, number)->dead = true;
 	fabric_port(fabric, AGGREGATION_TO_CORE, number)->dead = true;
-	fabric->dead_link.since = fabric->world->now;
+	fabric->dead_link.since = fabric->loop->now;
 }
 
-static void take_off(struct fabric *fabric, struct port *port, struct datagram *datagram)
+static void start_propagation(struct fabric *fabric, struct port *port, struct datagram *datagram)
 {
-	struct world *world = fabric->world;
+	struct event_loop *loop = fabric->loop;
 
 	datagram->port = (uint32_t)(port - fabric->ports);
 	fail_if_due(fabric, datagram);
 	if (port->dead) {
 		fabric->dead_link.lost++;
 		if (!datagram_is_small(datagram))
-			fabric->dead_link.last_data_at = world->now;
+			fabric->dead_link.last_data_at = loop->now;
 		datagram_put(&fabric->switching.pool, datagram);
 		return;
 	}
-	datagram->lands_at = world->now + LINK_DELAY;
-	datagram_push(&fabric->flying, datagram);
-	timer_fire_by(&world->timers, &fabric->landing, datagram->lands_at);
+	datagram->arrives_at = loop->now + LINK_DELAY;
+	datagram_push(&fabric->propagating, datagram);
+	timer_reduce(&loop->timers, &fabric->arrival_timer, datagram->arrives_at);
 }
 
 static void finish_sending(struct timer *timer)
@@ -72,25 +72,29 @@ static void finish_sending(struct timer *timer)
 	struct fabric *fabric = port->fabric;
 	size_t number = (size_t)(port - fabric->ports);
 
-	take_off(fabric, port, port->sending);
+	start_propagation(fabric, port, port->sending);
 	port->sending = NULL;
-	if (!fabric->stations[number])
+	if (!fabric->end_nodes[number])
 		start_sending(port, egress_next(&fabric->switching, &port->egress));
 	else if (port->egress.data.first)
 		start_sending(port, datagram_pop(&port->egress.data));
 	else
-		fabric->stations[number]->drained(fabric->stations[number]);
+		fabric->end_nodes[number]->drained(fabric->end_nodes[number]);
 }
 
-/* Loss comes last, so that a lost packet has cost every link of its route, as the ideal assumes. */
+/*
+ * Random loss happens at the destination, so that a lost packet has used every link of its route.
+ * The ideal completion time assumes the same.
+ */
 static void deliver(struct fabric *fabric, struct datagram *datagram)
 {
-	struct station *station = fabric->stations[datagram->destination];
+	struct end_node *end_node = fabric->end_nodes[datagram->destination];
 
-	if (fabric->config.loss && world_random_below(fabric->world, CERTAIN) < fabric->config.loss)
+	if (fabric->config.loss &&
+	    event_loop_random_below(fabric->loop, CERTAIN) < fabric->config.loss)
 		fabric->lost++;
 	else
-		station->receive(station, datagram);
+		end_node->receive(end_node, datagram);
 	datagram_put(&fabric->switching.pool, datagram);
 }
 
@@ -105,18 +109,18 @@ static void forward(struct fabric *fabric, struct datagram *datagram)
 		start_sending(port, egress_next(&fabric->switching, &port->egress));
 }
 
-static void land(struct timer *timer)
+static void arrive(struct timer *timer)
 {
-	struct fabric *fabric = container_of(timer, struct fabric, landing);
-	struct datagram *datagram = datagram_pop(&fabric->flying);
+	struct fabric *fabric = container_of(timer, struct fabric, arrival_timer);
+	struct datagram *datagram = datagram_pop(&fabric->propagating);
 
-	if (fabric->stations[datagram->source]->facing ||
+	if (fabric->end_nodes[datagram->source]->facing ||
 	    tree_stage(&fabric->tree, datagram->port) == EDGE_TO_HOST)
 		deliver(fabric, datagram);
 	else
 		forward(fabric, datagram);
-	if (fabric->flying.first)
-		timer_set(&fabric->world->timers, timer, fabric->flying.first->lands_at);
+	if (fabric->propagating.first)
+		timer_set(&fabric->loop->timers, timer, fabric->propagating.first->arrives_at);
 }
 
 static void set_speed(struct port *port, uint32_t byte_time)
@@ -125,22 +129,22 @@ static void set_speed(struct port *port, uint32_t byte_time)
 	port->egress.bdp = ROUND_TRIP / byte_time;
 }
 
-void fabric_init(struct fabric *fabric, struct world *world, const struct tree *tree,
+void fabric_init(struct fabric *fabric, struct event_loop *loop, const struct tree *tree,
 		 const struct fabric_config *config)
 {
 	uint32_t first_slow = config->slow_pod * tree->pod_slots;
 
 	*fabric = (struct fabric){
-		.world = world,
+		.loop = loop,
 		.config = *config,
 		.tree = *tree,
-		.switching = { .world = world, .trims = config->trims, .depth = SERIES_OF_PEAKS },
+		.switching = { .loop = loop, .trims = config->trims, .depth = SERIES_OF_PEAKS },
 		.ports = allocate(STAGES * tree->slots, sizeof(struct port)),
-		.stations = allocate(STAGES * tree->slots, sizeof(struct station *)),
+		.end_nodes = allocate(STAGES * tree->slots, sizeof(struct end_node *)),
 		.dead_link.since = NEVER,
 	};
-	fabric->tree.salt = seeded_random(&world->random);
-	timer_init(&fabric->landing, land);
+	fabric->tree.salt = seeded_random(&loop->random);
+	timer_init(&fabric->arrival_timer, arrive);
 	for (uint32_t i = 0; i < STAGES * tree->slots; i++) {
 		fabric->ports[i].fabric = fabric;
 		timer_init(&fabric->ports[i].sent, finish_sending);
@@ -154,6 +158,6 @@ void fabric_init(struct fabric *fabric, struct world *world, const struct tree *
 void fabric_free(struct fabric *fabric)
 {
 	datagram_pool_free(&fabric->switching.pool);
-	free(fabric->stations);
+	free(fabric->end_nodes);
 	free(fabric->ports);
 }

@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause */
-/* Moves packets through the tree in virtual time, store and forward, and loses some. */
+/*
+ * The simulated network. It moves packets through the fat tree in virtual time, with
+ * store-and-forward switches, random loss and link failure. Times are in picoseconds.
+ */
 #ifndef BRAID_SIM_FABRIC_H
 #define BRAID_SIM_FABRIC_H
 
@@ -11,55 +14,59 @@
 #define LINK_DELAY PS_PER_US
 #define SLOW_LINK_FACTOR 4
 
-/* A full packet out and an acknowledgement back, over the longest route. */
-#define ACK_SIZE (DATAGRAM_OVERHEAD + sizeof(struct wire_header) + sizeof(struct wire_ack))
+/* ROUND_TRIP is the RTT of a full packet and its ACK on the longest route, with empty queues. */
+#define ACK_SIZE (DATAGRAM_OVERHEAD + sizeof(struct packet_header) + sizeof(struct wire_ack))
 #define ROUND_TRIP (STAGES * (2 * LINK_DELAY + (DATAGRAM_FULL + ACK_SIZE) * BYTE_TIME))
 #define BDP (ROUND_TRIP / BYTE_TIME)
 
-/* A chance is a count of these. */
+/* Probabilities are fixed-point numbers, in which this is 1. */
 #define CERTAIN 1000000000ULL
 
 struct fabric_config {
 	bool trims;
-	uint64_t loss; /* the chance, for each packet that reaches its host */
-	uint32_t slow_links; /* from the core into slow_pod */
+	uint64_t loss; /* the probability that a packet is lost on reaching its host */
+	uint32_t slow_links; /* how many links from the core into slow_pod are slow */
 	uint32_t slow_pod;
-	uint64_t fail_at; /* or NEVER */
+	uint64_t fail_at; /* when a core link fails, or NEVER */
 };
 
-/* What sends on a port: a host in a slot, or a switch that takes part in collectives. */
-struct station {
-	uint32_t slot; /* its port's number, which for a host is also its slot's */
-	struct station *facing; /* at the link's other end, if that is one too */
-	void (*receive)(struct station *station, const struct datagram *datagram);
-	/* Its link has sent all that it was given. */
-	void (*drained)(struct station *station);
+/* An end node on one port: a host, or one link of a switch that takes part in collectives. */
+struct end_node {
+	uint32_t slot; /* the number of its port, which for a host is also its slot in the tree */
+	struct end_node *facing; /* the end node at the other end of the link, if there is one */
+	void (*receive)(struct end_node *end_node, const struct datagram *datagram);
+	/* Called when the link has sent every packet that it was given. */
+	void (*drained)(struct end_node *end_node);
 };
 
+/* The transmitter of one direction of a link. */
 struct port {
 	struct timer sent;
 	struct fabric *fabric;
-	struct datagram *sending; /* NULL while it is idle */
+	struct datagram *sending; /* NULL while the port is idle */
 	struct egress egress;
-	uint64_t busy_time; /* with all of the packet that it is sending */
+	uint64_t busy_time; /* the time spent sending, including all of the current packet */
 	uint32_t byte_time;
 	bool dead;
 };
 
 struct fabric {
-	struct world *world;
+	struct event_loop *loop;
 	struct fabric_config config;
 	struct tree tree;
 	struct switching switching;
 	struct port *ports;
-	struct station **stations; /* by port */
+	struct end_node **end_nodes; /* indexed by port; NULL for an ordinary switch port */
 
-	/* All links are as long, so packets land in the order that they left, and need no heap. */
-	struct datagram_queue flying;
-	struct timer landing;
+	/*
+	 * The packets on the wires. All links have the same delay, so packets arrive in the order
+	 * in which they left, and one FIFO with one timer is enough.
+	 */
+	struct datagram_queue propagating;
+	struct timer arrival_timer;
 
 	uint64_t injected;
-	uint64_t lost; /* by chance */
+	uint64_t lost; /* packets lost at random */
 	struct {
 		uint64_t since; /* NEVER while all links work */
 		uint64_t lost;
@@ -67,7 +74,7 @@ struct fabric {
 	} dead_link;
 };
 
-void fabric_init(struct fabric *fabric, struct world *world, const struct tree *tree,
+void fabric_init(struct fabric *fabric, struct event_loop *loop, const struct tree *tree,
 		 const struct fabric_config *config);
 void fabric_free(struct fabric *fabric);
 
@@ -77,15 +84,15 @@ static inline struct port *fabric_port(const struct fabric *fabric, enum stage s
 	return &fabric->ports[tree_port(&fabric->tree, stage, number)];
 }
 
-/* How long it has spent sending, up to now. */
+/* Returns how long the port has spent sending, up to the current time. */
 static inline uint64_t port_busy_time(const struct port *port)
 {
-	return port->busy_time - (port->sending ? port->sent.due - port->fabric->world->now : 0);
+	return port->busy_time - (port->sending ? port->sent.due - port->fabric->loop->now : 0);
 }
 
-/* Each then hears only the other. */
-void fabric_join(struct station *one, struct station *other);
-/* Queues a datagram on its source's link, which neither drops nor marks. */
+/* Connects two end nodes back to back, so that each receives all that the other sends. */
+void fabric_join(struct end_node *one, struct end_node *other);
+/* Queues a datagram on its source's link. That queue never drops or marks packets. */
 void fabric_inject(struct fabric *fabric, struct datagram *datagram);
 
 #endif

@@ -5,24 +5,24 @@
 
 #include "tools/braid-sim/chart.h"
 
-#define TEXT_ROOM 192
+#define MAX_TEXT 192
 #define KILO 1000ULL
 
-/* Told apart with any kind of colour vision. */
+/* These colours can be told apart with any kind of colour vision. */
 #define BLUE "#0072b2"
 #define RED "#d55e00"
 #define GREEN "#009e73"
 
 struct text {
-	char bytes[TEXT_ROOM];
+	char bytes[MAX_TEXT];
 	size_t length;
 };
 
 #define append(text, ...)                                                                   \
 	((text)->length = min_u64((text)->length + snprintf((text)->bytes + (text)->length, \
-							    TEXT_ROOM - (text)->length,     \
+							    MAX_TEXT - (text)->length,      \
 							    __VA_ARGS__),                   \
-				  TEXT_ROOM - 1))
+				  MAX_TEXT - 1))
 
 static void append_size(struct text *text, uint64_t size)
 {
@@ -66,7 +66,7 @@ static void describe_fabric(struct text *text, const struct options *options)
 
 	append(text, "100 Gb/s, %s, %u path%s", fabric->trims ? "trimming" : "no trimming",
 	       options->paths, options->paths == 1 ? "" : "s");
-	if (options->untold)
+	if (options->udp_defaults)
 		append(text, ", untold");
 	if (options->burst > 1)
 		append(text, ", bursts of %u", options->burst);
@@ -89,16 +89,19 @@ static void begin(struct chart *chart, FILE *file, const struct options *options
 	chart_begin(chart, file, title.bytes, subtitle.bytes, end);
 }
 
-/* A copy whose bins are as wide as those of every other series of the run. */
-static struct series whole_run(const struct series *series, const struct world *world)
+/*
+ * Returns a copy of the series that covers the whole run, so that all series have bins of one
+ * width.
+ */
+static struct series whole_run(const struct series *series, const struct event_loop *loop)
 {
 	struct series copy = *series;
 
-	series_reach(&copy, world->now);
+	series_reach(&copy, loop->now);
 	return copy;
 }
 
-/* Each bin that is wholly before the end, at its middle. */
+/* Draws a point at the middle of each bin that ends before `end`. */
 static void draw_series(struct chart *chart, const struct series *series, uint64_t end,
 			const char *colour)
 {
@@ -112,12 +115,12 @@ static void draw_series(struct chart *chart, const struct series *series, uint64
 
 static void draw_queue(struct chart *chart, const struct fabric *fabric, uint64_t end)
 {
-	struct series depth = whole_run(&fabric->switching.depth, fabric->world);
+	struct series depth = whole_run(&fabric->switching.depth, fabric->loop);
 
 	chart_panel(chart, "Deepest queue (kB)", fabric->switching.deepest, KILO);
 	draw_series(chart, &depth, end, RED);
 	if (fabric->dead_link.since <= end)
-		chart_moment(chart, fabric->dead_link.since, "link fails");
+		chart_time_marker(chart, fabric->dead_link.since, "link fails");
 }
 
 void draw_completion(FILE *file, const struct simulation *simulation, const uint64_t *times,
@@ -128,7 +131,7 @@ void draw_completion(FILE *file, const struct simulation *simulation, const uint
 
 	begin(&chart, file, simulation->options, max_u64(end, ideal));
 
-	/* One percent is count units, so one flow is 100. */
+	/* The unit is `count`, so that one flow adds 100 and the axis reads in percent. */
 	chart_panel(&chart, "Flows complete (%)", 100 * count, count);
 	chart_begin_line(&chart, BLUE);
 	chart_point(&chart, 0, 0);
@@ -137,7 +140,7 @@ void draw_completion(FILE *file, const struct simulation *simulation, const uint
 		chart_point(&chart, times[i], 100 * (i + 1));
 	}
 	chart_end_line(&chart);
-	chart_moment(&chart, ideal, "ideal");
+	chart_time_marker(&chart, ideal, "ideal");
 
 	draw_queue(&chart, &simulation->fabric, end);
 	chart_end(&chart);
@@ -150,7 +153,7 @@ void draw_sharing(FILE *file, const struct simulation *simulation, uint64_t from
 	} distances[] = { { GREEN, "2 links" }, { BLUE, "4 links" }, { RED, "6 links" } };
 	const struct options *options = simulation->options;
 	uint64_t end = from + options->interval;
-	uint64_t width = 1ULL << whole_run(&simulation->streams->history, &simulation->world).shift;
+	uint64_t width = 1ULL << whole_run(&simulation->streams->history, &simulation->loop).shift;
 	uint64_t gigabit = width / (8 * PS_PER_NS); /* bytes in a bin, at 1 Gb/s */
 	bool seen[ARRAY_SIZE(distances)] = { false };
 	struct chart chart;
@@ -160,18 +163,18 @@ void draw_sharing(FILE *file, const struct simulation *simulation, uint64_t from
 		    gigabit);
 	for (uint32_t i = 0; i < options->streams; i++) {
 		const struct stream *stream = &simulation->streams[i];
-		unsigned int hops = tree_hops(&options->tree, stream->from->station.slot,
-					      stream->to->station.slot);
-		struct series history = whole_run(&stream->history, &simulation->world);
+		unsigned int hops = tree_hops(&options->tree, stream->from->end_node.slot,
+					      stream->to->end_node.slot);
+		struct series history = whole_run(&stream->history, &simulation->loop);
 
 		draw_series(&chart, &history, end, distances[hops / 2 - 1].colour);
 		seen[hops / 2 - 1] = true;
 	}
 	for (size_t i = ARRAY_SIZE(distances); i--;) {
 		if (seen[i])
-			chart_key(&chart, distances[i].colour, distances[i].label);
+			chart_legend(&chart, distances[i].colour, distances[i].label);
 	}
-	chart_moment(&chart, from, "measured from here");
+	chart_time_marker(&chart, from, "measured from here");
 
 	draw_queue(&chart, &simulation->fabric, end);
 	chart_end(&chart);

@@ -3,7 +3,7 @@
 
 #include <endian.h>
 
-#include "nic/link/link.h"
+#include "nic/link/udp_link.h"
 
 #define UDP_PORT 4791
 #define FIRST_ADDRESS 0x0a000001 /* 10.0.0.1 */
@@ -12,32 +12,32 @@
 /* No real clock reads zero, so the transport's does not start there. */
 #define BOOT_TIME SEC
 
-/* A transport that asks to run this often at one instant, with an idle link, will never stop. */
-#define MOST_RUNS 1000
+/* A transport that asks to run this many times at one instant is in a livelock. */
+#define MAX_RUNS 1000
 
-/* What the UDP link counts on where net.core.rmem_max is 4 MiB. */
-#define SOCKET_ROOM (3 * MIB)
+/* The receive buffer that the UDP link reports when net.core.rmem_max is 4 MiB. */
+#define SOCKET_RCVBUF (3 * MIB)
 
-/* All that the transport is told of the fabric. */
-static struct braid_link_traits link_traits(const struct host_config *config)
+/* These attributes are all that the transport knows about the fabric. */
+static struct braid_link_attr link_attributes(const struct host_config *config)
 {
-	struct braid_link_traits traits = {
+	struct braid_link_attr attr = {
 		.packet_overhead = DATAGRAM_OVERHEAD,
-		.receive_room = BDP * 3 / 2,
-		.first_window = BDP * 3 / 2,
+		.rcvbuf = BDP * 3 / 2,
+		.initial_cwnd = BDP * 3 / 2,
 		.burst = config->burst * DATAGRAM_MAX_LENGTH,
 		.paths = config->paths,
-		.round_trip = ROUND_TRIP / PS_PER_NS,
+		.base_rtt = ROUND_TRIP / PS_PER_NS,
 		.jitter = 0,
 	};
 
-	if (config->untold) {
-		traits.receive_room = SOCKET_ROOM;
-		traits.first_window = BRAID_LINK_FIRST_WINDOW;
-		traits.round_trip = 0;
-		traits.jitter = BRAID_LINK_JITTER;
+	if (config->udp_defaults) {
+		attr.rcvbuf = SOCKET_RCVBUF;
+		attr.initial_cwnd = BRAID_UDP_INITIAL_CWND;
+		attr.base_rtt = 0;
+		attr.jitter = BRAID_UDP_JITTER;
 	}
-	return traits;
+	return attr;
 }
 
 static struct braid_ip ip_of(uint32_t slot)
@@ -59,58 +59,58 @@ static uint32_t slot_of(const struct braid_ip *ip)
 
 static uint64_t clock_of(const struct host *host)
 {
-	return BOOT_TIME + host->fabric->world->now / PS_PER_NS;
+	return BOOT_TIME + host->fabric->loop->now / PS_PER_NS;
 }
 
 static bool link_is_busy(const struct host *host)
 {
-	return host->fabric->ports[host->station.slot].sending;
+	return host->fabric->ports[host->end_node.slot].sending;
 }
 
-static bool reaches(struct braid_network *network, const struct braid_host *to)
+static bool reaches(struct braid_link *link, const struct braid_sockaddr *to)
 {
-	const struct fabric *fabric = container_of(network, struct host, network)->fabric;
+	const struct fabric *fabric = container_of(link, struct host, network)->fabric;
 	uint32_t slot = slot_of(&to->ip);
 
-	return slot < STAGES * fabric->tree.slots && fabric->stations[slot];
+	return slot < STAGES * fabric->tree.slots && fabric->end_nodes[slot];
 }
 
-/* An idle link takes one burst, all at one instant, and then nothing until that has left. */
-static void *buffer(struct braid_network *network)
+/* An idle link accepts one burst at a single instant, and then nothing until that has been sent. */
+static void *buffer(struct braid_link *link)
 {
-	struct host *host = container_of(network, struct host, network);
-	uint64_t now = host->fabric->world->now;
+	struct host *host = container_of(link, struct host, network);
+	uint64_t now = host->fabric->loop->now;
 
 	if (!link_is_busy(host)) {
 		host->burst_left = host->burst;
 		host->burst_at = now;
 	} else if (!host->burst_left || host->burst_at != now) {
-		host->refused = true;
+		host->backed_up = true;
 		return NULL;
 	}
-	if (!host->blank)
-		host->blank = datagram_get(&host->fabric->switching.pool);
-	return host->blank->bytes;
+	if (!host->tx_buffer)
+		host->tx_buffer = datagram_get(&host->fabric->switching.pool);
+	return host->tx_buffer->bytes;
 }
 
-static void send_buffer(struct braid_network *network, const struct braid_host *to,
-			unsigned int path, size_t length)
+static void send_buffer(struct braid_link *link, const struct braid_sockaddr *to, unsigned int path,
+			size_t length)
 {
-	struct host *host = container_of(network, struct host, network);
+	struct host *host = container_of(link, struct host, network);
 	struct fabric *fabric = host->fabric;
-	struct datagram *datagram = host->blank;
+	struct datagram *datagram = host->tx_buffer;
 
-	if (!datagram || !reaches(network, to) || path >= network->traits.paths ||
-	    length > network->max_packet) {
-		world_fail(
-			fabric->world,
+	if (!datagram || !reaches(link, to) || path >= link->attr.paths ||
+	    length > link->max_packet) {
+		event_loop_fail(
+			fabric->loop,
 			"the transport sent a packet that its link cannot take: %zu bytes on path %u",
 			length, path);
 		return;
 	}
-	host->blank = NULL;
+	host->tx_buffer = NULL;
 	host->burst_left--;
-	datagram->source = host->station.slot;
+	datagram->source = host->end_node.slot;
 	datagram->destination = slot_of(&to->ip);
 	datagram->path = (uint8_t)path;
 	fabric_inject(fabric, datagram_cut(&fabric->switching.pool, datagram, length));
@@ -118,10 +118,10 @@ static void send_buffer(struct braid_network *network, const struct braid_host *
 
 static void run(struct host *host)
 {
-	struct world *world = host->fabric->world;
+	struct event_loop *loop = host->fabric->loop;
 	uint64_t now = clock_of(host);
 
-	for (unsigned int runs = 0; runs < MOST_RUNS; runs++) {
+	for (unsigned int runs = 0; runs < MAX_RUNS; runs++) {
 		uint64_t deadline;
 
 		braid_transport_run(host->transport, now);
@@ -129,12 +129,12 @@ static void run(struct host *host)
 		if (deadline == NEVER)
 			return;
 		if (deadline > now) {
-			timer_fire_by(&world->timers, &host->wake,
-				      (deadline - BOOT_TIME) * PS_PER_NS);
+			timer_reduce(&loop->timers, &host->wake,
+				     (deadline - BOOT_TIME) * PS_PER_NS);
 			return;
 		}
 	}
-	world_fail(world, "the transport spins: its deadline stays in the past");
+	event_loop_fail(loop, "the transport spins: its deadline stays in the past");
 }
 
 static void wake(struct timer *timer)
@@ -142,25 +142,25 @@ static void wake(struct timer *timer)
 	run(container_of(timer, struct host, wake));
 }
 
-static void drained(struct station *station)
+static void drained(struct end_node *end_node)
 {
-	struct host *host = container_of(station, struct host, station);
+	struct host *host = container_of(end_node, struct host, end_node);
 
-	if (host->refused) {
-		host->refused = false;
+	if (host->backed_up) {
+		host->backed_up = false;
 		run(host);
 	}
 }
 
-static void receive(struct station *station, const struct datagram *datagram)
+static void receive(struct end_node *end_node, const struct datagram *datagram)
 {
-	struct host *host = container_of(station, struct host, station);
-	struct braid_delivery delivery = {
+	struct host *host = container_of(end_node, struct host, end_node);
+	struct braid_rx_meta meta = {
 		.from = ip_of(datagram->source),
-		.marked = datagram->marked,
+		.ecn_ce = datagram->marked,
 	};
 
-	braid_transport_receive(host->transport, &delivery, datagram->bytes, datagram->length,
+	braid_transport_receive(host->transport, &meta, datagram->bytes, datagram->length,
 				clock_of(host));
 	run(host);
 }
@@ -169,11 +169,11 @@ void host_init(struct host *host, struct fabric *fabric, uint32_t slot,
 	       const struct host_config *config)
 {
 	*host = (struct host){
-		.station = { .slot = slot, .receive = receive, .drained = drained },
+		.end_node = { .slot = slot, .receive = receive, .drained = drained },
 		.network = {
 			.local = { ip_of(slot), UDP_PORT },
 			.max_packet = DATAGRAM_MAX_LENGTH,
-			.traits = link_traits(config),
+			.attr = link_attributes(config),
 			.reaches = reaches,
 			.buffer = buffer,
 			.send = send_buffer,
@@ -184,7 +184,7 @@ void host_init(struct host *host, struct fabric *fabric, uint32_t slot,
 	timer_init(&host->wake, wake);
 	host->transport =
 		must_have(braid_transport_create(&host->network, config->callbacks, config->user));
-	fabric->stations[slot] = &host->station;
+	fabric->end_nodes[slot] = &host->end_node;
 }
 
 void host_free(struct host *host)
@@ -192,18 +192,18 @@ void host_free(struct host *host)
 	braid_transport_destroy(host->transport);
 }
 
-struct host *host_at(const struct fabric *fabric, const struct braid_host *address)
+struct host *host_at(const struct fabric *fabric, const struct braid_sockaddr *address)
 {
-	return container_of(fabric->stations[slot_of(&address->ip)], struct host, station);
+	return container_of(fabric->end_nodes[slot_of(&address->ip)], struct host, end_node);
 }
 
 void host_submit(struct host *host, struct braid_message *message, const struct host *to)
 {
-	struct world *world = host->fabric->world;
+	struct event_loop *loop = host->fabric->loop;
 
 	message->to = to->network.local;
 	message->max_packet = DATAGRAM_MAX_LENGTH;
 	if (!braid_transport_submit(host->transport, message, clock_of(host)))
-		world_fail(world, "the transport has no room for another peer");
-	timer_fire_by(&world->timers, &host->wake, world->now);
+		event_loop_fail(loop, "the transport has no room for another peer");
+	timer_reduce(&loop->timers, &host->wake, loop->now);
 }

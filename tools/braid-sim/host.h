@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause */
-/* One transport, with the NIC that joins it to the fabric and the timer that drives it. */
+/* A simulated host: one instance of the real transport, its link to the fabric, and its timer. */
 #ifndef BRAID_SIM_HOST_H
 #define BRAID_SIM_HOST_H
 
@@ -7,22 +7,22 @@
 #include "tools/braid-sim/fabric.h"
 
 struct host_config {
-	uint32_t burst; /* packets */
+	uint32_t burst; /* how many packets the link takes at once */
 	uint32_t paths;
-	bool untold; /* of the fabric, like a host on sockets */
+	bool udp_defaults; /* use the UDP link's attributes, which say nothing about the fabric */
 	const struct braid_transport_user *callbacks;
 	void *user;
 };
 
 struct host {
-	struct station station;
-	struct braid_network network;
+	struct end_node end_node;
+	struct braid_link network;
 	struct braid_transport *transport;
 	struct fabric *fabric;
 	struct timer wake;
 
-	struct datagram *blank; /* what buffer() gave out, until it is sent */
-	bool refused; /* a buffer, since the link was last idle */
+	struct datagram *tx_buffer; /* the packet that the transport is building */
+	bool backed_up; /* the transport was denied a buffer, and must run when the link is idle */
 	uint32_t burst;
 	uint32_t burst_left;
 	uint64_t burst_at;
@@ -32,14 +32,14 @@ void host_init(struct host *host, struct fabric *fabric, uint32_t slot,
 	       const struct host_config *config);
 void host_free(struct host *host);
 
-struct host *host_at(const struct fabric *fabric, const struct braid_host *address);
+struct host *host_at(const struct fabric *fabric, const struct braid_sockaddr *address);
 
 static inline struct host *host_facing(const struct host *host)
 {
-	return container_of(host->station.facing, struct host, station);
+	return container_of(host->end_node.facing, struct host, end_node);
 }
 
-/* The message needs only its operation and timeout. */
+/* Submits a message. The caller sets its operation and timeout, and this sets its destination. */
 void host_submit(struct host *host, struct braid_message *message, const struct host *to);
 
 #endif

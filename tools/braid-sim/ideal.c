@@ -3,14 +3,17 @@
 
 #include <stdlib.h>
 
-/* The links by which traffic leaves, or enters, each host, edge switch or pod. */
+/*
+ * A cut of the fat tree: the links by which traffic leaves, or enters, each host, edge switch or
+ * pod.
+ */
 struct cut {
 	enum stage stage;
-	uint32_t slots; /* behind it */
+	uint32_t slots; /* how many host slots lie behind the cut */
 	uint32_t links;
 };
 
-/* How long the bytes take, spread over the links in proportion to their speeds. */
+/* Returns how long the bytes take if they are spread over the links in proportion to link speed. */
 static uint64_t crossing_time(const struct fabric *fabric, const struct cut *cut, uint32_t group,
 			      uint64_t bytes)
 {
@@ -29,8 +32,8 @@ static uint64_t longest_crossing(const struct fabric *fabric, const struct cut *
 	uint64_t *bytes = allocate(groups, sizeof(*bytes)), longest = 0;
 
 	for (size_t i = 0; i < count; i++) {
-		uint32_t from = streams[i].from->station.slot / cut->slots;
-		uint32_t to = streams[i].to->station.slot / cut->slots;
+		uint32_t from = streams[i].from->end_node.slot / cut->slots;
+		uint32_t to = streams[i].to->end_node.slot / cut->slots;
 
 		if (from != to)
 			bytes[cut->stage <= AGGREGATION_TO_CORE ? from : to] +=

@@ -5,7 +5,7 @@
 
 #include "tools/braid-sim/traffic.h"
 
-/* Allows for slow links and random loss, but not for a link that fails. */
+/* The result allows for slow links and random loss, but not for a link that fails. */
 uint64_t ideal_time(const struct fabric *fabric, const struct stream *streams, size_t count);
 
 #endif

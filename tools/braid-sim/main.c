@@ -3,7 +3,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
-#include "lib/command.h"
+#include "util/command.h"
 #include "tools/braid-sim/simulation.h"
 
 static int cannot_write(const char *name)
@@ -25,12 +25,12 @@ static int simulate(const struct options *options, FILE *svg)
 	if ((runs[options->scenario] ?: run_completion)(&simulation, &report, svg))
 		report_end(&report);
 	else
-		status = braid_complain(&simulation.world.error, EXIT_FAILURE);
+		status = braid_print_error(&simulation.loop.error, EXIT_FAILURE);
 	simulation_free(&simulation);
 	return status;
 }
 
-/* The file is opened first, so that a wrong name does not cost a whole run. */
+/* The SVG file is opened before the run, so that a wrong name does not waste a long simulation. */
 static int simulate_and_draw(const struct options *options)
 {
 	FILE *svg = fopen(options->svg, "w");
@@ -52,9 +52,9 @@ int main(int argc, char **argv)
 	int status = EXIT_SUCCESS;
 
 	if (parse_sim_options(argc, argv, &options, &error))
-		return braid_complain(&error, EXIT_USAGE);
-	if (options.answer)
-		fputs(options.answer, stdout);
+		return braid_print_error(&error, EXIT_USAGE);
+	if (options.help_text)
+		fputs(options.help_text, stdout);
 	else
 		status = options.svg ? simulate_and_draw(&options) : simulate(&options, NULL);
 	return fflush(stdout) ? cannot_write("the results") : status;

@@ -3,19 +3,19 @@
 
 #include <errno.h>
 
-#include "lib/command.h"
-#include "lib/network.h"
-#include "lib/parse.h"
+#include "util/command.h"
+#include "nic/link/link.h"
+#include "util/parse.h"
 
-#define MOST_HOSTS 8192
-#define MOST_SHARERS 32
-#define MOST_BURST 64
-#define MOST_OVERSUBSCRIPTION 16
-#define MOST_GIB 64
-#define MOST_SECONDS 10
+#define MAX_HOSTS 8192
+#define MAX_SHARING_FLOWS 32
+#define MAX_BURST 64
+#define MAX_OVERSUBSCRIPTION 16
+#define MAX_GIB 64
+#define MAX_SECONDS 10
 
 #define DEFAULT_SIZE 2000000
-#define DEFAULT_SHARERS 6
+#define DEFAULT_SHARING_FLOWS 6
 #define DEFAULT_INTERVAL (10 * PS_PER_MS)
 
 const char *const scenario_names[SCENARIOS] = { "incast",  "permutation", "ring",
@@ -38,7 +38,7 @@ static const char help[] =
 	"                         K, MB, GiB and the like are all powers of 1024\n"
 	"  --link WHICH           the link to share: receiver (default) or uplink\n"
 	"  --interval TIME        how long to measure sharing (default: 10ms)\n"
-	"  --seed N               decides placement and all chance (default: 1)\n"
+	"  --seed N               for placement and random events (default: 1)\n"
 	"Hosts:\n"
 	"  --single-path          give each flow one path, not 64\n"
 	"  --untold               tell the transport nothing of the fabric, as on UDP\n"
@@ -77,62 +77,63 @@ static const struct option long_options[] = {
 	{ 0 },
 };
 
-/* Values whose meaning or range depends on the scenario, which may be named after them. */
+/*
+ * These values are parsed last, because their meaning depends on the scenario, which may come after
+ * them.
+ */
 struct deferred {
 	const char *scenario, *senders, *hosts, *size, *link, *interval, *slow_links,
 		*oversubscribe;
 };
 
-/* Leaves the count alone if the option was not given. */
-static int take_count(const char *name, const char *text, uint32_t least, uint32_t most,
+/* Leaves *count unchanged if text is NULL, which means that the option was not given. */
+static int take_count(const char *name, const char *text, uint32_t min, uint32_t max,
 		      uint32_t *count, struct braid_error *error)
 {
 	uint64_t number;
 
 	if (!text)
 		return 0;
-	if (!braid_parse_number(text, &number) || number < least || number > most)
+	if (!braid_parse_number(text, &number) || number < min || number > max)
 		return braid_fail(error, -EINVAL, "%s takes a number from %u to %u, not \"%.80s\"",
-				  name, least, most, text);
+				  name, min, max, text);
 	*count = (uint32_t)number;
 	return 0;
 }
 
-static int take_time(const char *name, const char *text, uint64_t least_us, uint64_t *time,
+static int take_time(const char *name, const char *text, uint64_t min_us, uint64_t *time,
 		     struct braid_error *error)
 {
 	uint64_t ns;
 
-	if (!braid_parse_duration(text, USEC, &ns) || ns < least_us * USEC ||
-	    ns > MOST_SECONDS * SEC)
+	if (!braid_parse_duration(text, USEC, &ns) || ns < min_us * USEC || ns > MAX_SECONDS * SEC)
 		return braid_fail(error, -EINVAL, "%s takes a time from %uus to %ds, not \"%.80s\"",
-				  name, (unsigned int)least_us, MOST_SECONDS, text);
+				  name, (unsigned int)min_us, MAX_SECONDS, text);
 	*time = ns * PS_PER_NS;
 	return 0;
 }
 
 static int take_loss(const char *text, uint64_t *loss, struct braid_error *error)
 {
+	struct braid_error cause;
 	double fraction;
 
-	if (!braid_parse_fraction(text, &fraction))
-		return braid_fail(error, -EINVAL,
-				  "--loss takes a chance, such as 0.1%% or 0.001, not \"%.80s\"",
-				  text);
+	if (braid_parse_fraction(text, &fraction, &cause))
+		return braid_fail(error, -EINVAL, "--loss: %s", cause.text);
 	*loss = ((uint64_t)(2 * fraction * CERTAIN) + 1) / 2;
 	return 0;
 }
 
-struct line {
+struct parse_state {
 	struct options *options;
 	struct deferred deferred;
 };
 
 static int take_option(void *context, int option, const char *value, struct braid_error *error)
 {
-	struct line *line = context;
-	struct options *options = line->options;
-	struct deferred *deferred = &line->deferred;
+	struct parse_state *state = context;
+	struct options *options = state->options;
+	struct deferred *deferred = &state->deferred;
 
 	switch (option) {
 	case 'n':
@@ -165,10 +166,10 @@ static int take_option(void *context, int option, const char *value, struct brai
 		options->paths = 1;
 		return 0;
 	case 'U':
-		options->untold = true;
+		options->udp_defaults = true;
 		return 0;
 	case 'b':
-		return take_count("--burst", value, 1, MOST_BURST, &options->burst, error);
+		return take_count("--burst", value, 1, MAX_BURST, &options->burst, error);
 	case 't':
 		options->fabric.trims = false;
 		return 0;
@@ -184,7 +185,7 @@ static int take_option(void *context, int option, const char *value, struct brai
 		return 0;
 	default:
 		if (deferred->scenario)
-			return braid_refuse_word(value, error);
+			return braid_reject_argument(value, error);
 		deferred->scenario = value;
 		return 0;
 	}
@@ -210,8 +211,8 @@ static int take_scenario(struct options *options, const char *name, struct braid
 	return braid_fail(error, -EINVAL, "unknown scenario \"%.80s\" (choose %s)", name, choices);
 }
 
-static int check_relevance(const struct options *options, const struct deferred *deferred,
-			   struct braid_error *error)
+static int check_options_apply(const struct options *options, const struct deferred *deferred,
+			       struct braid_error *error)
 {
 	enum scenario scenario = options->scenario;
 	bool in_network = scenario == ALLREDUCE;
@@ -243,22 +244,22 @@ static int check_relevance(const struct options *options, const struct deferred 
 	return 0;
 }
 
-static int settle_completion(struct options *options, const struct deferred *deferred,
-			     struct braid_error *error)
+static int finish_completion_options(struct options *options, const struct deferred *deferred,
+				     struct braid_error *error)
 {
 	uint32_t oversubscription = 1;
 
-	if (take_count("--senders", deferred->senders, 1, MOST_HOSTS - 1, &options->streams,
+	if (take_count("--senders", deferred->senders, 1, MAX_HOSTS - 1, &options->streams,
 		       error) ||
-	    take_count("--hosts", deferred->hosts, 2, MOST_HOSTS, &options->streams, error) ||
-	    take_count("--oversubscribe", deferred->oversubscribe, 1, MOST_OVERSUBSCRIPTION,
+	    take_count("--hosts", deferred->hosts, 2, MAX_HOSTS, &options->streams, error) ||
+	    take_count("--oversubscribe", deferred->oversubscribe, 1, MAX_OVERSUBSCRIPTION,
 		       &oversubscription, error))
 		return -EINVAL;
 	if (deferred->size && (!braid_parse_size(deferred->size, &options->size) ||
-			       !options->size || options->size > MOST_GIB * GIB))
+			       !options->size || options->size > MAX_GIB * GIB))
 		return braid_fail(error, -EINVAL,
 				  "--size takes a size from 1 byte to %d GiB, not \"%.80s\"",
-				  MOST_GIB, deferred->size);
+				  MAX_GIB, deferred->size);
 	options->hosts = options->streams + (options->scenario == INCAST);
 	options->tree = tree_for(options->hosts, oversubscription);
 	if (options->scenario == ALLREDUCE &&
@@ -272,12 +273,12 @@ static int settle_completion(struct options *options, const struct deferred *def
 	return 0;
 }
 
-static int settle_sharing(struct options *options, const struct deferred *deferred,
-			  struct braid_error *error)
+static int finish_sharing_options(struct options *options, const struct deferred *deferred,
+				  struct braid_error *error)
 {
-	uint32_t senders = DEFAULT_SHARERS;
+	uint32_t senders = DEFAULT_SHARING_FLOWS;
 
-	if (take_count("--senders", deferred->senders, 2, MOST_SHARERS, &senders, error) ||
+	if (take_count("--senders", deferred->senders, 2, MAX_SHARING_FLOWS, &senders, error) ||
 	    (deferred->interval &&
 	     take_time("--interval", deferred->interval, 1, &options->interval, error)))
 		return -EINVAL;
@@ -288,20 +289,23 @@ static int settle_sharing(struct options *options, const struct deferred *deferr
 	options->streams = senders;
 	options->hosts = options->shares_uplink ? 2 * senders : senders + 1;
 
-	/* An edge switch has room for all the senders. To share its uplink, it has only one. */
+	/*
+	 * One edge switch holds all the senders. When they are to share an uplink, the switch gets
+	 * only one.
+	 */
 	options->tree = tree_for(options->hosts, senders);
 	options->tree.uplinks = options->shares_uplink ? 1 : options->tree.edge_slots;
 	return 0;
 }
 
-static int settle(struct options *options, const struct deferred *deferred,
-		  struct braid_error *error)
+static int finish_options(struct options *options, const struct deferred *deferred,
+			  struct braid_error *error)
 {
 	if (take_scenario(options, deferred->scenario, error) ||
-	    check_relevance(options, deferred, error))
+	    check_options_apply(options, deferred, error))
 		return -EINVAL;
-	if (options->scenario == SHARING ? settle_sharing(options, deferred, error) :
-					   settle_completion(options, deferred, error))
+	if (options->scenario == SHARING ? finish_sharing_options(options, deferred, error) :
+					   finish_completion_options(options, deferred, error))
 		return -EINVAL;
 	return take_count("--slow-links", deferred->slow_links, 0, tree_core_links(&options->tree),
 			  &options->fabric.slow_links, error);
@@ -309,7 +313,7 @@ static int settle(struct options *options, const struct deferred *deferred,
 
 int parse_sim_options(int argc, char **argv, struct options *options, struct braid_error *error)
 {
-	struct line line = { .options = options };
+	struct parse_state state = { .options = options };
 	int err;
 
 	*options = (struct options){
@@ -320,8 +324,8 @@ int parse_sim_options(int argc, char **argv, struct options *options, struct bra
 		.burst = 1,
 		.paths = BRAID_MAX_PATHS,
 	};
-	err = braid_read_command(&program, argc, argv, &line, &options->answer, error);
-	if (err || options->answer)
+	err = braid_parse_command_line(&program, argc, argv, &state, &options->help_text, error);
+	if (err || options->help_text)
 		return err;
-	return settle(options, &line.deferred, error);
+	return finish_options(options, &state.deferred, error);
 }

@@ -3,7 +3,7 @@
 #ifndef BRAID_SIM_OPTIONS_H
 #define BRAID_SIM_OPTIONS_H
 
-#include "lib/error.h"
+#include "util/error.h"
 #include "tools/braid-sim/fabric.h"
 
 enum scenario {
@@ -19,7 +19,8 @@ enum scenario {
 extern const char *const scenario_names[SCENARIOS];
 
 struct options {
-	const char *answer; /* to --help or --version: print it, and do no more */
+	const char
+		*help_text; /* the text for --help or --version, to be printed in place of a run */
 
 	enum scenario scenario;
 	uint32_t hosts;
@@ -33,7 +34,7 @@ struct options {
 	struct fabric_config fabric;
 	uint32_t burst;
 	uint32_t paths;
-	bool untold;
+	bool udp_defaults;
 
 	bool json;
 	const char *svg;

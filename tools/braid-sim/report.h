@@ -5,20 +5,22 @@
 
 #include <stdio.h>
 
-#include "lib/base.h"
+#include "util/json.h"
 
 struct report {
 	bool json;
 	bool begun;
+	struct json writer;
 };
 
-/* Names and words are printed as they are, so they must need no escapes. */
+/* In text mode, names and words are printed as they are. */
 void report_word(struct report *report, const char *name, const char *word);
 void report_count(struct report *report, const char *name, uint64_t count);
 void report_counts(struct report *report, const char *name, const uint64_t *counts, size_t length);
-/* Takes picoseconds, and prints microseconds. */
+/* time is in picoseconds, and is printed in microseconds. */
 void report_time(struct report *report, const char *name, uint64_t time);
-void report_ratio(struct report *report, const char *name, uint64_t above, uint64_t below);
-void report_end(const struct report *report);
+void report_ratio(struct report *report, const char *name, uint64_t numerator,
+		  uint64_t denominator);
+void report_end(struct report *report);
 
 #endif

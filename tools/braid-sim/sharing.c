@@ -1,34 +1,42 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-/* Long-lived flows, near and far, join one link in turn, and are judged by how they share it. */
+/*
+ * The sharing scenario: long-lived flows with short and long RTTs join one bottleneck in turn, and
+ * the result is how fairly they share it.
+ */
 #include <stdlib.h>
 
 #include "tools/braid-sim/figure.h"
 #include "tools/braid-sim/simulation.h"
 
-/* A flow starts between one and two of these after the one before. */
+/* Each flow starts between one and two times this long after the previous flow. */
 #define STAGGER (250 * PS_PER_US)
-/* From the last start until the measuring begins. */
+/* The time from the last flow's start until the measurement begins. */
 #define SETTLING_TIME (2 * PS_PER_MS)
 
-/* Enough, at any one time, that a sender always has more to send than its window allows. */
+/* This much is always outstanding, so that only its cwnd limits a sender. */
 #define WRITE_SIZE (256 * KIB)
-#define WRITES_AT_ONCE 8
+#define OUTSTANDING_WRITES 8
 
-#define MEGABIT_TIME PS_PER_US /* of a bit, at 1 Mb/s */
+#define MEGABIT_TIME PS_PER_US /* the time of one bit at 1 Mb/s */
 
 struct sharing {
 	struct simulation *simulation;
 	const struct port *link;
 	struct timer phase;
 	uint32_t started;
-	uint64_t from; /* when the measuring began */
+	uint64_t from; /* when the measurement began */
 
-	/* Readings at the start of the interval, and after it the differences. */
+	/*
+	 * These hold the counters at the start of the interval, and their increases once it has
+	 * ended.
+	 */
 	uint64_t busy_time;
 	uint64_t *bytes;
 };
 
-/* The receiver comes first. Its senders are 2, 4 and 6 links away in turn, and share no other. */
+/*
+ * The receiver is host 0. Its senders are 2, 4 and 6 links away in turn, and share only its link.
+ */
 static void place_around_receiver(struct simulation *simulation, uint32_t *slots)
 {
 	const struct tree *tree = &simulation->options->tree;
@@ -78,13 +86,13 @@ static void write_more(struct traffic *traffic, struct stream *stream)
 
 static void schedule(struct sharing *sharing, void (*phase)(struct timer *timer), uint64_t delay)
 {
-	struct world *world = &sharing->simulation->world;
+	struct event_loop *loop = &sharing->simulation->loop;
 
 	timer_init(&sharing->phase, phase);
-	timer_set(&world->timers, &sharing->phase, world->now + delay);
+	timer_set(&loop->timers, &sharing->phase, loop->now + delay);
 }
 
-static void take_readings(struct sharing *sharing)
+static void sample_counters(struct sharing *sharing)
 {
 	const struct simulation *simulation = sharing->simulation;
 
@@ -93,12 +101,15 @@ static void take_readings(struct sharing *sharing)
 		sharing->bytes[i] = simulation->streams[i].placed - sharing->bytes[i];
 }
 
-/* The writes under way still run to their ends, so that they too are checked. */
+/*
+ * No more writes are posted. Those that are outstanding still complete, so that they too are
+ * checked.
+ */
 static void end_interval(struct timer *timer)
 {
 	struct sharing *sharing = container_of(timer, struct sharing, phase);
 
-	take_readings(sharing);
+	sample_counters(sharing);
 	sharing->simulation->traffic.ended = NULL;
 }
 
@@ -106,8 +117,8 @@ static void begin_interval(struct timer *timer)
 {
 	struct sharing *sharing = container_of(timer, struct sharing, phase);
 
-	take_readings(sharing);
-	sharing->from = sharing->simulation->world.now;
+	sample_counters(sharing);
+	sharing->from = sharing->simulation->loop.now;
 	schedule(sharing, end_interval, sharing->simulation->options->interval);
 }
 
@@ -116,16 +127,16 @@ static void start_next(struct timer *timer)
 	struct sharing *sharing = container_of(timer, struct sharing, phase);
 	struct simulation *simulation = sharing->simulation;
 
-	for (unsigned int i = 0; i < WRITES_AT_ONCE; i++)
+	for (unsigned int i = 0; i < OUTSTANDING_WRITES; i++)
 		write_more(&simulation->traffic, &simulation->streams[sharing->started]);
 	if (++sharing->started < simulation->options->streams)
 		schedule(sharing, start_next,
-			 STAGGER + world_random_below(&simulation->world, STAGGER));
+			 STAGGER + event_loop_random_below(&simulation->loop, STAGGER));
 	else
 		schedule(sharing, begin_interval, SETTLING_TIME);
 }
 
-static void judge(const struct sharing *sharing, struct report *report)
+static void report_results(const struct sharing *sharing, struct report *report)
 {
 	const struct simulation *simulation = sharing->simulation;
 	const struct options *options = simulation->options;
@@ -136,8 +147,8 @@ static void judge(const struct sharing *sharing, struct report *report)
 	for (uint32_t i = 0; i < options->streams; i++) {
 		const struct stream *stream = &simulation->streams[i];
 
-		hops[i] = tree_hops(&options->tree, stream->from->station.slot,
-				    stream->to->station.slot);
+		hops[i] = tree_hops(&options->tree, stream->from->end_node.slot,
+				    stream->to->end_node.slot);
 		rates[i] = multiply_divide(sharing->bytes[i] * 8, MEGABIT_TIME, options->interval);
 		sum += rates[i];
 		squares += rates[i] * rates[i];
@@ -167,10 +178,10 @@ bool run_sharing(struct simulation *simulation, struct report *report, FILE *svg
 	start_next(&sharing.phase);
 	finished = simulation_run(simulation);
 	if (finished)
-		judge(&sharing, report);
+		report_results(&sharing, report);
 	if (finished && svg)
 		draw_sharing(svg, simulation, sharing.from);
-	timer_cancel(&simulation->world.timers, &sharing.phase);
+	timer_cancel(&simulation->loop.timers, &sharing.phase);
 	free(sharing.bytes);
 	return finished;
 }

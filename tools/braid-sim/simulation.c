@@ -5,22 +5,22 @@
 #include <stdlib.h>
 
 /* A run is stuck if no byte is placed for this long, or while this many packets are sent. */
-#define PATIENCE (2 * WRITE_TIMEOUT * PS_PER_NS)
-#define MOST_FRUITLESS_PACKETS 10000000
+#define STALL_TIMEOUT (2 * WRITE_TIMEOUT * PS_PER_NS)
+#define MAX_STALLED_PACKETS 10000000
 
 void simulation_init(struct simulation *simulation, const struct options *options)
 {
 	*simulation = (struct simulation){
 		.options = options,
-		.world.random = mix64(options->seed),
-		/* In the network, each link of the tree has a transport at both ends. */
+		.loop.random = mix64(options->seed),
+		/* For an in-network allreduce, the switches have a transport on each port too. */
 		.hosts = allocate((options->scenario == ALLREDUCE ? 4UL : 1) * options->hosts,
 				  sizeof(struct host)),
 		.streams = allocate(options->streams, sizeof(struct stream)),
 	};
 	for (uint32_t i = 0; i < options->streams; i++)
 		simulation->streams[i].history = SERIES_OF_SUMS;
-	traffic_init(&simulation->traffic, &simulation->world);
+	traffic_init(&simulation->traffic, &simulation->loop);
 }
 
 struct host *simulation_add_host(struct simulation *simulation, uint32_t port,
@@ -31,7 +31,7 @@ struct host *simulation_add_host(struct simulation *simulation, uint32_t port,
 	const struct host_config config = {
 		.burst = options->burst,
 		.paths = options->paths,
-		.untold = options->untold,
+		.udp_defaults = options->udp_defaults,
 		.callbacks = callbacks,
 		.user = user,
 	};
@@ -46,7 +46,7 @@ void simulation_populate(struct simulation *simulation, const uint32_t *slots)
 	struct fabric_config fabric = options->fabric;
 
 	fabric.slow_pod = slots[0] / options->tree.pod_slots;
-	fabric_init(&simulation->fabric, &simulation->world, &options->tree, &fabric);
+	fabric_init(&simulation->fabric, &simulation->loop, &options->tree, &fabric);
 	for (uint32_t i = 0; i < options->hosts; i++)
 		simulation_add_host(simulation, slots[i], &traffic_callbacks, &simulation->traffic);
 }
@@ -66,32 +66,32 @@ bool simulation_run(struct simulation *simulation)
 {
 	const struct traffic *traffic = &simulation->traffic;
 	const struct fabric *fabric = &simulation->fabric;
-	struct world *world = &simulation->world;
+	struct event_loop *loop = &simulation->loop;
 	uint64_t placed = 0, placed_at = 0, injected = 0;
 
-	while (!world->failed && !list_empty(&traffic->writes)) {
-		bool alive = world_step(world);
+	while (!loop->failed && !list_empty(&traffic->writes)) {
+		bool alive = event_loop_step(loop);
 
 		if (traffic->placed != placed) {
 			placed = traffic->placed;
-			placed_at = world->now;
+			placed_at = loop->now;
 			injected = fabric->injected;
-		} else if (!alive || world->now - placed_at > PATIENCE ||
-			   fabric->injected - injected > MOST_FRUITLESS_PACKETS) {
-			world_fail(
-				world,
+		} else if (!alive || loop->now - placed_at > STALL_TIMEOUT ||
+			   fabric->injected - injected > MAX_STALLED_PACKETS) {
+			event_loop_fail(
+				loop,
 				"the run never finishes: %zu writes are unfinished, and no byte was placed after %" PRIu64
 				" us",
 				traffic->writes_by_key.count, (uint64_t)(placed_at / PS_PER_US));
 		}
 	}
 	if (fabric->config.fail_at != NEVER && fabric->dead_link.since == NEVER)
-		world_fail(
-			world,
+		event_loop_fail(
+			loop,
 			"no link failed: no data crossed the core after the time given, in a run of %" PRIu64
 			" us (give --fail-link an earlier time, or use more hosts)",
-			(uint64_t)(world->now / PS_PER_US));
-	return !world->failed;
+			(uint64_t)(loop->now / PS_PER_US));
+	return !loop->failed;
 }
 
 void simulation_report_setting(const struct simulation *simulation, struct report *report)

@@ -4,29 +4,30 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-/* Any will do that is aligned and not zero. */
+/* Any address works that is aligned and not zero. */
 #define TARGET_ADDRESS GIB
 
 struct write {
 	struct braid_message message;
-	struct hash_link by_key;
-	struct list in_traffic;
+	struct hash_node node;
+	struct list entry;
 	struct stream *stream;
-	uint32_t step;
+	uint32_t step; /* the caller's label, which traffic.arrived() gets back */
 	bool admitted, arrived;
 	/*
-	 * The sum of mix64(end) - mix64(start) over the pieces placed. It telescopes
-	 * to mix64(total) - mix64(0) if they tile the write, and else almost never.
+	 * The sum of mix64(end) - mix64(start) over the fragments placed. The sum telescopes to
+	 * mix64(total) - mix64(0) if the fragments cover the write exactly once, and almost never
+	 * otherwise.
 	 */
 	uint64_t coverage;
 };
 
 static void fail_write(struct traffic *traffic, const struct write *write, const char *cause)
 {
-	world_fail(traffic->world,
-		   "a write from slot %u to slot %u failed after %" PRIu64 " us: %s",
-		   write->stream->from->station.slot, write->stream->to->station.slot,
-		   (uint64_t)(traffic->world->now / PS_PER_US), cause);
+	event_loop_fail(traffic->loop,
+			"a write from slot %u to slot %u failed after %" PRIu64 " us: %s",
+			write->stream->from->end_node.slot, write->stream->to->end_node.slot,
+			(uint64_t)(traffic->loop->now / PS_PER_US), cause);
 }
 
 static const uint8_t *payload(const struct traffic *traffic, const struct write *write,
@@ -37,8 +38,8 @@ static const uint8_t *payload(const struct traffic *traffic, const struct write 
 
 static void destroy_write(struct traffic *traffic, struct write *write)
 {
-	hash_remove(&traffic->writes_by_key, &write->by_key);
-	list_remove(&write->in_traffic);
+	hash_remove(&traffic->writes_by_key, &write->node);
+	list_remove(&write->entry);
 	free(write);
 }
 
@@ -49,80 +50,89 @@ static bool read_payload(void *user, struct braid_message *message, uint64_t off
 	return true;
 }
 
-static const char *describe(unsigned int outcome)
+static const char *status_text(enum transport_status status)
 {
-	switch (outcome) {
-	case WIRE_ACCEPTED:
+	switch (status) {
+	case TRANSPORT_OK:
 		return "it was reported done, but has not arrived";
-	case BRAID_NEVER_ANSWERED:
+	case TRANSPORT_NEVER_ANSWERED:
 		return "the receiver never answered";
-	case BRAID_STOPPED_ANSWERING:
+	case TRANSPORT_STOPPED_ANSWERING:
 		return "the receiver stopped answering";
-	case BRAID_LARGE_LOST:
+	case TRANSPORT_LARGE_LOST:
 		return "only large packets were lost";
 	default:
 		return "the receiver refused it";
 	}
 }
 
-static void done(void *user, struct braid_message *message, unsigned int outcome)
+static void done(void *user, struct braid_message *message, enum transport_status status)
 {
 	struct write *write = container_of(message, struct write, message);
 	struct stream *stream = write->stream;
 	struct traffic *traffic = user;
 
-	if (outcome != WIRE_ACCEPTED || !write->arrived) {
-		fail_write(traffic, write, describe(outcome));
+	if (status != TRANSPORT_OK || !write->arrived) {
+		fail_write(traffic, write, status_text(status));
 		return;
 	}
 	destroy_write(traffic, write);
-	stream->finished_at = traffic->world->now;
+	stream->finished_at = traffic->loop->now;
 	if (traffic->ended)
 		traffic->ended(traffic, stream);
 }
 
-static enum wire_verdict admit(void *user, const struct braid_sender *sender,
-			       const struct braid_operation *operation, void **admission)
+static enum transport_status admit(void *user, const struct braid_sender *sender,
+				   const struct braid_operation *operation, void **rx_op)
 {
 	struct traffic *traffic = user;
 
+	/*
+	 * Heavy loss can look like a smaller path MTU. The transport then withdraws large frames,
+	 * and each withdrawal arrives here as a keep-alive.
+	 */
+	*rx_op = NULL;
+	if (operation->type == WIRE_KEEPALIVE)
+		return TRANSPORT_OK;
 	/* mix64() is one to one, so equal hashes are equal keys. */
-	hash_for_each_match(link, &traffic->writes_by_key, mix64(operation->key)) {
-		struct write *write = container_of(link, struct write, by_key);
+	hash_for_each_match(node, &traffic->writes_by_key, mix64(operation->key)) {
+		struct write *write = container_of(node, struct write, node);
 
 		if (write->admitted)
 			break;
 		write->admitted = true;
-		*admission = write;
-		return WIRE_ACCEPTED;
+		*rx_op = write;
+		return TRANSPORT_OK;
 	}
-	world_fail(traffic->world, "a write arrived twice");
-	return WIRE_INVALID;
+	event_loop_fail(traffic->loop, "a write arrived twice");
+	return TRANSPORT_INVALID;
 }
 
-static enum wire_verdict place(void *user, void *admission, uint64_t offset, const void *bytes,
-			       size_t length)
+static enum transport_status place(void *user, void *rx_op, uint64_t offset, const void *bytes,
+				   size_t length)
 {
 	struct traffic *traffic = user;
-	struct write *write = admission;
+	struct write *write = rx_op;
 
 	if (memcmp(bytes, payload(traffic, write, offset), length))
 		fail_write(traffic, write, "the bytes placed are not those sent");
 	write->coverage += mix64(offset + length) - mix64(offset);
 	write->stream->placed += length;
-	series_record(&write->stream->history, traffic->world->now, length);
+	series_record(&write->stream->history, traffic->loop->now, length);
 	traffic->placed += length;
-	return WIRE_ACCEPTED;
+	return TRANSPORT_OK;
 }
 
-static bool finish(void *user, void *admission, bool whole)
+static bool finish(void *user, void *rx_op, bool complete)
 {
 	struct traffic *traffic = user;
-	struct write *write = admission;
-	uint64_t size = write->message.operation.total;
+	struct write *write = rx_op;
+	uint64_t size = write ? write->message.operation.total : 0;
 
-	if (!whole) {
-		fail_write(traffic, write, "the receiver gave it up");
+	if (!write)
+		return true;
+	if (!complete) {
+		fail_write(traffic, write, "the receiver aborted it");
 	} else if (write->coverage != mix64(size) - mix64(0)) {
 		fail_write(traffic, write, "some bytes were placed twice, and others never");
 	} else {
@@ -133,11 +143,11 @@ static bool finish(void *user, void *admission, bool whole)
 	return true;
 }
 
-static uint64_t draw(void *user)
+static uint64_t get_random(void *user)
 {
 	struct traffic *traffic = user;
 
-	return seeded_random(&traffic->world->random);
+	return seeded_random(&traffic->loop->random);
 }
 
 const struct braid_transport_user traffic_callbacks = {
@@ -146,20 +156,21 @@ const struct braid_transport_user traffic_callbacks = {
 	.admit = admit,
 	.place = place,
 	.finish = finish,
-	.random = draw,
+	.random = get_random,
 };
 
-/* Every frame but the last is cut at an aligned address, and each has a packet to itself. */
+/* Every frame but the last ends at an aligned address, and each frame has its own packet. */
 uint64_t traffic_wire_bytes(uint64_t size)
 {
 	const struct braid_operation write = { .type = WIRE_WRITE,
 					       .total = size,
 					       .address = TARGET_ADDRESS };
-	uint64_t headers = sizeof(struct wire_header) + wire_frame_overhead(&write);
-	uint64_t room = DATAGRAM_MAX_LENGTH - headers, frames = 1;
+	uint64_t headers = sizeof(struct packet_header) + wire_frame_overhead(&write);
+	uint64_t max_payload = DATAGRAM_MAX_LENGTH - headers, frames = 1;
 
-	if (size > room)
-		frames += divide_up(size - room, room - room % WIRE_WRITE_ALIGNMENT);
+	if (size > max_payload)
+		frames += divide_up(size - max_payload,
+				    max_payload - max_payload % WIRE_WRITE_ALIGNMENT);
 	return size + frames * (headers + DATAGRAM_OVERHEAD);
 }
 
@@ -176,15 +187,15 @@ void traffic_write(struct traffic *traffic, struct stream *stream, uint64_t size
 	write->message.timeout = WRITE_TIMEOUT;
 	write->stream = stream;
 	write->step = step;
-	hash_insert(&traffic->writes_by_key, &write->by_key, mix64(traffic->last_key));
-	list_append(&traffic->writes, &write->in_traffic);
+	hash_insert(&traffic->writes_by_key, &write->node, mix64(traffic->last_key));
+	list_append(&traffic->writes, &write->entry);
 	stream->wire_bytes += traffic_wire_bytes(size);
 	host_submit(stream->from, &write->message, stream->to);
 }
 
-void traffic_init(struct traffic *traffic, struct world *world)
+void traffic_init(struct traffic *traffic, struct event_loop *loop)
 {
-	*traffic = (struct traffic){ .world = world };
+	*traffic = (struct traffic){ .loop = loop };
 	list_init(&traffic->writes);
 	if (!hash_init(&traffic->writes_by_key))
 		must_have(NULL);
@@ -194,13 +205,13 @@ void traffic_init(struct traffic *traffic, struct world *world)
 
 void traffic_cancel(struct traffic *traffic)
 {
-	list_for_each(struct write, write, &traffic->writes, in_traffic)
+	list_for_each(struct write, write, &traffic->writes, entry)
 		braid_transport_cancel(&write->message);
 }
 
 void traffic_free(struct traffic *traffic)
 {
-	list_for_each(struct write, write, &traffic->writes, in_traffic)
+	list_for_each(struct write, write, &traffic->writes, entry)
 		destroy_write(traffic, write);
 	hash_free(&traffic->writes_by_key);
 }

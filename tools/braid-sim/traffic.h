@@ -1,50 +1,56 @@
 /* SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause */
-/* The layer above the transports: it submits writes, and checks what arrives. */
+/*
+ * The workload: submits RDMA writes to the transports, and checks that every byte is placed exactly
+ * once.
+ */
 #ifndef BRAID_SIM_TRAFFIC_H
 #define BRAID_SIM_TRAFFIC_H
 
-#include "lib/hash.h"
+#include "util/hash.h"
 #include "tools/braid-sim/host.h"
 
-/* The provider's default. */
+/* The timeout of every simulated message. */
 #define WRITE_TIMEOUT (10 * SEC)
 
-/* A prime, so that bytes put in the wrong place do not match. */
+/* The payload repeats with this period. It is prime, so that misplaced bytes do not match. */
 #define PATTERN_PERIOD 4099
 
-/* All the writes from one host to another. Users know it as a flow. */
+/* All the writes from one host to another. The man page and the output call this a flow. */
 struct stream {
 	struct host *from, *to;
-	uint64_t wire_bytes; /* that its writes take if nothing is resent */
-	uint64_t placed; /* bytes */
-	struct series history; /* of the bytes placed */
-	uint64_t finished_at; /* when its latest write ended */
+	uint64_t wire_bytes; /* the bytes that its writes take on a link without retransmissions */
+	uint64_t placed; /* how many bytes the receiver has placed */
+	struct series history; /* the bytes placed over time */
+	uint64_t finished_at; /* when its latest write completed */
 };
 
 struct traffic {
-	struct world *world;
-	/* Either may be NULL, and may write. The step is what traffic_write() was given. */
+	struct event_loop *loop;
+	/*
+	 * Optional callbacks for a write's arrival at the receiver and its completion at the
+	 * sender. Both may start more writes. step is the value that traffic_write() was given.
+	 */
 	void (*arrived)(struct traffic *traffic, struct stream *stream, uint64_t size,
 			uint32_t step);
 	void (*ended)(struct traffic *traffic, struct stream *stream);
 
 	struct hash_table writes_by_key;
-	struct list writes; /* that have not ended */
-	uint64_t last_key;
-	uint64_t placed; /* bytes */
+	struct list writes; /* the writes that have not completed */
+	uint64_t last_key; /* each write has its own key, by which the receiver finds it */
+	uint64_t placed; /* the bytes placed for all streams */
 	uint8_t pattern[PATTERN_PERIOD + DATAGRAM_MAX_LENGTH];
 };
 
-/* Their user is the struct traffic. */
+/* The user argument of these callbacks is the struct traffic. */
 extern const struct braid_transport_user traffic_callbacks;
 
-void traffic_init(struct traffic *traffic, struct world *world);
-/* Takes back every write, so that the transports can be destroyed. */
+void traffic_init(struct traffic *traffic, struct event_loop *loop);
+/* Cancels every write, so that the transports can be destroyed. */
 void traffic_cancel(struct traffic *traffic);
-/* Only after the transports are destroyed, which finishes their arrivals. */
+/* Call this after destroying the transports, because they call finish() on unfinished writes. */
 void traffic_free(struct traffic *traffic);
 
-/* What a write of this size takes on a link, if nothing is resent. */
+/* Returns the bytes that a write of this size takes on a link, without retransmissions. */
 uint64_t traffic_wire_bytes(uint64_t size);
 void traffic_write(struct traffic *traffic, struct stream *stream, uint64_t size, uint32_t step);
 

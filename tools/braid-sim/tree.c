@@ -26,7 +26,10 @@ unsigned int tree_hops(const struct tree *tree, uint32_t source, uint32_t destin
 	return source / tree->pod_slots == destination / tree->pod_slots ? 4 : STAGES;
 }
 
-/* Each switch, named by its first uplink, hashes in its own way, or tiers would choose alike. */
+/*
+ * The ECMP hash includes the switch's first uplink as its identity. If all switches hashed alike,
+ * the tiers would make correlated choices (hash polarization).
+ */
 static uint32_t choose_uplink(const struct tree *tree, uint32_t first, uint32_t count,
 			      uint32_t source, uint32_t destination, unsigned int path)
 {

@@ -3,8 +3,8 @@
 
 #include <errno.h>
 
-#include "lib/command.h"
-#include "lib/parse.h"
+#include "util/command.h"
+#include "util/parse.h"
 #include "nic/link/faults.h"
 
 static const char help[] =
@@ -13,9 +13,12 @@ static const char help[] =
 	"\n"
 	"  --listen HOST:PORT  its UDP address; port 0 takes a free one\n"
 	"  --parent HOST:PORT  the switch above it in a tree (default: it is the root)\n"
-	"  --timeout TIME      silence after which a neighbour is dead (default: 10s)\n"
+	"  --timeout TIME      silence after which a neighbour is dead (default: 10m)\n"
 	"  --ports FIRST-LAST  take source ports from this range\n"
-	"  --faults SPEC       mistreat the packets sent, for example\n"
+	"  --allow SUBNET      exchange packets only with this subnet; may be repeated\n"
+	"                      (default: anybody)\n"
+	"  --mtu BYTES         send no larger IP packet (default: the route's MTU)\n"
+	"  --faults SPEC       inject faults into the packets sent, for example\n"
 	"                      drop=1%,dup=0.5%,corrupt=0.1%,reorder=5%,delay=200us,seed=7\n"
 	"  --help              show this and exit\n"
 	"  --version           show the version and exit\n"
@@ -25,11 +28,12 @@ static const char help[] =
 static const struct option long_options[] = {
 	{ "listen", required_argument, NULL, 'l' },  { "parent", required_argument, NULL, 'P' },
 	{ "timeout", required_argument, NULL, 't' }, { "ports", required_argument, NULL, 'p' },
+	{ "allow", required_argument, NULL, 'a' },   { "mtu", required_argument, NULL, 'm' },
 	{ "faults", required_argument, NULL, 'f' },  { "help", no_argument, NULL, 'h' },
 	{ "version", no_argument, NULL, 'V' },	     { 0 },
 };
 
-static int take_timeout(const char *text, uint32_t *timeout_ms, struct braid_error *error)
+static int parse_timeout(const char *text, uint32_t *timeout_ms, struct braid_error *error)
 {
 	if (!braid_parse_timeout(text, timeout_ms))
 		return braid_fail(error, -EINVAL,
@@ -49,14 +53,18 @@ static int take_option(void *context, int option, const char *value, struct brai
 	case 'P':
 		return braid_parse_service(value, false, &options->parent, error);
 	case 't':
-		return take_timeout(value, &options->timeout_ms, error);
+		return parse_timeout(value, &options->timeout_ms, error);
 	case 'p':
 		return braid_parse_ports(value, &options->ports, error);
+	case 'a':
+		return braid_parse_subnets(value, &options->allowed, error);
+	case 'm':
+		return braid_parse_mtu(value, &options->mtu, error);
 	case 'f':
 		options->faults = value;
 		return braid_faults_parse(value, &spec, error);
 	default:
-		return braid_refuse_word(value, error);
+		return braid_reject_argument(value, error);
 	}
 }
 
@@ -73,8 +81,8 @@ int parse_switch_options(int argc, char **argv, struct switch_options *options,
 	int err;
 
 	*options = (struct switch_options){ .timeout_ms = BRAID_DEFAULT_TIMEOUT_MS };
-	err = braid_read_command(&program, argc, argv, options, &options->answer, error);
-	if (err || options->answer)
+	err = braid_parse_command_line(&program, argc, argv, options, &options->help_text, error);
+	if (err || options->help_text)
 		return err;
 	return *options->listen.name ?
 		       0 :

@@ -3,13 +3,15 @@
 #ifndef BRAID_SWITCH_OPTIONS_H
 #define BRAID_SWITCH_OPTIONS_H
 
-#include "lib/service.h"
+#include "util/service.h"
 
 struct switch_options {
-	const char *answer; /* to --help or --version: print it, and do no more */
+	const char *help_text; /* for --help or --version: the text to print before exiting */
 	struct braid_service listen;
-	struct braid_service parent; /* port zero for none */
+	struct braid_service parent; /* the port is zero for the root switch */
 	struct braid_ports ports;
+	struct braid_subnets allowed; /* if empty, every address is allowed */
+	uint32_t mtu;
 	const char *faults;
 	uint32_t timeout_ms;
 };

@@ -1,5 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-/* The PCI NICs: those on the bus by libpci, and what the RDMA core has of them by netlink. */
+/*
+ * Describes the PCI NICs. libpci finds them, RDMA netlink gives their counters, and the driver's
+ * debugfs file gives their peers.
+ */
 #include <arpa/inet.h>
 #include <glob.h>
 #include <limits.h>
@@ -9,24 +12,24 @@
 #include <rdma/rdma_netlink.h>
 #include <unistd.h>
 
-#include "provider/device/describe.h"
+#include "libbraid/device/describe.h"
 #include "tools/braidctl/braidctl.h"
 #include "uapi/braid_regs.h"
 
 #define SYSFS "/sys/bus/pci/devices/%s"
 
-struct search {
+struct nldev_query {
 	const char *name;
 	uint32_t index;
 	bool found;
 	json_object *counters;
 };
 
-static int take_counters(struct nl_msg *message, void *argument)
+static int parse_counters(struct nl_msg *message, void *argument)
 {
 	struct nlattr *table = nlmsg_find_attr(nlmsg_hdr(message), 0,
 					       RDMA_NLDEV_ATTR_STAT_HWCOUNTERS);
-	struct search *search = argument;
+	struct nldev_query *query = argument;
 	struct nlattr *entry;
 	int left;
 
@@ -40,59 +43,62 @@ static int take_counters(struct nl_msg *message, void *argument)
 						RDMA_NLDEV_ATTR_STAT_HWCOUNTER_ENTRY_VALUE);
 
 		if (name && value)
-			put_number(search->counters, nla_get_string(name), nla_get_u64(value));
+			put_number(query->counters, nla_get_string(name), nla_get_u64(value));
 	}
 	return NL_OK;
 }
 
-static int take_device(struct nl_msg *message, void *argument)
+static int parse_device(struct nl_msg *message, void *argument)
 {
 	struct nlattr *name = nlmsg_find_attr(nlmsg_hdr(message), 0, RDMA_NLDEV_ATTR_DEV_NAME);
 	struct nlattr *index = nlmsg_find_attr(nlmsg_hdr(message), 0, RDMA_NLDEV_ATTR_DEV_INDEX);
-	struct search *search = argument;
+	struct nldev_query *query = argument;
 
-	if (name && index && !nla_strcmp(name, search->name)) {
-		search->index = nla_get_u32(index);
-		search->found = true;
+	if (name && index && !nla_strcmp(name, query->name)) {
+		query->index = nla_get_u32(index);
+		query->found = true;
 	}
 	return NL_OK;
 }
 
-/* Until the device is found, this asks of all of them; and then of its one port. */
-static bool ask(struct nl_sock *socket, int command, nl_recvmsg_msg_cb_t take,
-		struct search *search)
+/*
+ * Sends an nldev command, and passes the replies to the callback. Until the device's index is known
+ * the command dumps all devices, and afterwards it addresses that device's only port.
+ */
+static bool nldev_request(struct nl_sock *socket, int command, nl_recvmsg_msg_cb_t callback,
+			  struct nldev_query *query)
 {
 	struct nl_msg *message = nlmsg_alloc_simple(RDMA_NL_GET_TYPE(RDMA_NL_NLDEV, command),
-						    search->found ? 0 : NLM_F_DUMP);
+						    query->found ? 0 : NLM_F_DUMP);
 	bool sent = message &&
-		    (!search->found ||
-		     (!nla_put_u32(message, RDMA_NLDEV_ATTR_DEV_INDEX, search->index) &&
+		    (!query->found ||
+		     (!nla_put_u32(message, RDMA_NLDEV_ATTR_DEV_INDEX, query->index) &&
 		      !nla_put_u32(message, RDMA_NLDEV_ATTR_PORT_INDEX, 1))) &&
 		    nl_send_auto(socket, message) >= 0;
 
 	nlmsg_free(message);
-	nl_socket_modify_cb(socket, NL_CB_VALID, NL_CB_CUSTOM, take, search);
+	nl_socket_modify_cb(socket, NL_CB_VALID, NL_CB_CUSTOM, callback, query);
 	return sent && nl_recvmsgs_default(socket) >= 0;
 }
 
 static void add_counters(json_object *device, const char *name)
 {
-	struct search search = { .name = name, .counters = json_object_new_object() };
+	struct nldev_query query = { .name = name, .counters = json_object_new_object() };
 	struct nl_sock *socket = nl_socket_alloc();
 
 	if (socket)
 		nl_socket_disable_auto_ack(socket);
 	if (socket && !nl_connect(socket, NETLINK_RDMA) &&
-	    ask(socket, RDMA_NLDEV_CMD_GET, take_device, &search) && search.found &&
-	    ask(socket, RDMA_NLDEV_CMD_STAT_GET, take_counters, &search))
-		json_object_object_add(device, "counters", json_object_get(search.counters));
+	    nldev_request(socket, RDMA_NLDEV_CMD_GET, parse_device, &query) && query.found &&
+	    nldev_request(socket, RDMA_NLDEV_CMD_STAT_GET, parse_counters, &query))
+		json_object_object_add(device, "counters", json_object_get(query.counters));
 	else
 		put_text(device, "error", "its counters cannot be read (see braidctl doctor)");
-	json_object_put(search.counters);
+	json_object_put(query.counters);
 	nl_socket_free(socket);
 }
 
-/* A line of the driver's: an IP address, and then struct braid_peer's numbers in their order. */
+/* Parses a line of debugfs: an IP address, and then the fields of struct braid_peer in order. */
 static bool parse_peer(char *line, struct braid_peer *peer)
 {
 	uint64_t numbers[9];
@@ -138,7 +144,7 @@ void add_pci_peers(json_object *object, const char *slot)
 	file = fopen(path, "re");
 	if (!file)
 		return;
-	found = object_written_by(write_peers, file);
+	found = object_from_writer(write_peers, file);
 	json_object_object_add(object, "peers",
 			       json_object_get(json_object_object_get(found, "peers")));
 	json_object_put(found);
@@ -148,15 +154,15 @@ void add_pci_peers(json_object *object, const char *slot)
 static void describe_bound(json_object *device, const char *slot, const char *name,
 			   bool with_counters)
 {
-	struct braid_host host = {};
-	char text[BRAID_HOST_TEXT];
+	struct braid_sockaddr address = {};
+	char text[BRAID_SOCKADDR_TEXT];
 	const char *state = read_line(SYSFS "/infiniband/%s/ports/1/state", slot, name);
 
 	put_text(device, "state", strstr(state, "ACTIVE") ? "up" : "dead");
 	put_text(device, "rdma_name", name);
 	if (inet_pton(AF_INET6, read_line(SYSFS "/infiniband/%s/ports/1/gids/0", slot, name),
-		      &host.ip) == 1)
-		put_text(device, "address", braid_format_host(&host, text));
+		      &address.ip) == 1)
+		put_text(device, "address", braid_format_sockaddr(&address, text));
 	if (with_counters) {
 		add_counters(device, name);
 		add_pci_peers(device, slot);
@@ -182,13 +188,13 @@ static void describe(json_object *device, const struct pci_dev *function, size_t
 	globfree(&found);
 }
 
-static uint64_t place_of(const struct pci_dev *function)
+static uint64_t bdf_of(const struct pci_dev *function)
 {
 	return (uint64_t)function->domain << 16 | function->bus << 8 | function->dev << 3 |
 	       function->func;
 }
 
-/* The provider numbers them in the order of their slots. */
+/* Returns the NIC that follows last in PCI address order, as the provider numbers them. */
 static struct pci_dev *next_nic(struct pci_access *bus, const struct pci_dev *last)
 {
 	struct pci_dev *next = NULL;
@@ -196,8 +202,8 @@ static struct pci_dev *next_nic(struct pci_access *bus, const struct pci_dev *la
 	for (struct pci_dev *each = bus->devices; each; each = each->next) {
 		pci_fill_info(each, PCI_FILL_IDENT);
 		if (each->vendor_id == BRAID_PCI_VENDOR && each->device_id == BRAID_PCI_DEVICE &&
-		    (!last || place_of(each) > place_of(last)) &&
-		    (!next || place_of(each) < place_of(next)))
+		    (!last || bdf_of(each) > bdf_of(last)) &&
+		    (!next || bdf_of(each) < bdf_of(next)))
 			next = each;
 	}
 	return next;
@@ -209,7 +215,7 @@ void add_devices(json_object *object, bool with_counters)
 	struct pci_access *bus;
 	size_t count = 0;
 
-	/* libpci ends the program on a machine that has no bus. */
+	/* libpci would exit on a machine that has no PCI bus. */
 	if (access("/sys/bus/pci/devices", R_OK))
 		return;
 	bus = pci_alloc();

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-/* doctor: what would stop Braid from working here, or slow it down, each with its cure. */
+/* braidctl doctor finds what would stop Braid or slow it down here, and says how to fix each. */
 #include <ctype.h>
 #include <dlfcn.h>
 #include <limits.h>
@@ -11,40 +11,44 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-#include "provider/device/select.h"
+#include "util/installation.h"
+#include "libbraid/device/select.h"
 #include "tools/braidctl/braidctl.h"
 
 #define API_VERSION FI_VERSION(1, 9)
-#define LIBRARY "libbraid-fi.so"
 
-/* Below the first of each, ordinary programs fail or crawl. Below the second, large ones do. */
-#define LEAST_LOCKED MIB
-#define GOOD_LOCKED (64 * MIB)
-#define LEAST_SOCKET (128 * KIB)
-#define GOOD_SOCKET (4 * MIB)
+/* A limit below MIN_* is a problem for any program. Below RECOMMENDED_*, only large ones suffer. */
+#define MIN_MEMLOCK MIB
+#define RECOMMENDED_MEMLOCK (64 * MIB)
+#define MIN_SOCKET_BUFFER (128 * KIB)
+#define RECOMMENDED_SOCKET_BUFFER (4 * MIB)
 
 struct doctor {
 	json_object *findings;
 	int problems;
 };
 
-/* As all of Braid's messages do, the text ends with its cure in parentheses. */
-static __attribute__((format(printf, 3, 4))) void find(struct doctor *doctor, bool is_problem,
-						       const char *format, ...)
+/*
+ * Records a finding, unless it is a duplicate. Like all of Braid's messages, the text ends with a
+ * hint in parentheses, which becomes the finding's "cure" member.
+ */
+static __attribute__((format(printf, 3, 4))) void add_finding(struct doctor *doctor,
+							      bool is_problem, const char *format,
+							      ...)
 {
-	char text[2 * PATH_MAX], *cure;
+	char text[2 * PATH_MAX], *hint;
 	json_object *finding;
 	va_list arguments;
 
 	va_start(arguments, format);
 	vsnprintf(text, sizeof(text), format, arguments);
 	va_end(arguments);
-	cure = strrchr(text, '(');
-	if (cure && cure > text && text[strlen(text) - 1] == ')') {
+	hint = strrchr(text, '(');
+	if (hint && hint > text && text[strlen(text) - 1] == ')') {
 		text[strlen(text) - 1] = '\0';
-		cure++ [-1] = '\0';
+		hint++ [-1] = '\0';
 	} else {
-		cure = "correct or unset that setting: see the manual page fi_braid";
+		hint = "correct or unset that setting: see the manual page fi_braid";
 	}
 	for (size_t i = 0; i < json_object_array_length(doctor->findings); i++) {
 		if (!strcmp(get_text(json_object_array_get_idx(doctor->findings, i), "finding"),
@@ -54,7 +58,7 @@ static __attribute__((format(printf, 3, 4))) void find(struct doctor *doctor, bo
 	finding = append_object(doctor->findings);
 	put_text(finding, "severity", is_problem ? "problem" : "advice");
 	put_text(finding, "finding", text);
-	put_text(finding, "cure", cure);
+	put_text(finding, "cure", hint);
 	doctor->problems += is_problem;
 }
 
@@ -62,11 +66,12 @@ static void check_locked_memory(struct doctor *doctor)
 {
 	struct rlimit limit;
 
-	if (!getrlimit(RLIMIT_MEMLOCK, &limit) && limit.rlim_cur < GOOD_LOCKED)
-		find(doctor, limit.rlim_cur < LEAST_LOCKED,
-		     "the locked-memory limit is %llu KiB, and MPI windows and other regions must fit it "
-		     "(run ulimit -l unlimited, after allowing that in /etc/security/limits.conf)",
-		     (unsigned long long)limit.rlim_cur / KIB);
+	if (!getrlimit(RLIMIT_MEMLOCK, &limit) && limit.rlim_cur < RECOMMENDED_MEMLOCK)
+		add_finding(
+			doctor, limit.rlim_cur < MIN_MEMLOCK,
+			"the locked-memory limit is %llu KiB, and MPI windows and other MRs must fit it "
+			"(run ulimit -l unlimited, after allowing that in /etc/security/limits.conf)",
+			(unsigned long long)limit.rlim_cur / KIB);
 }
 
 static void check_socket_buffers(struct doctor *doctor)
@@ -77,11 +82,12 @@ static void check_socket_buffers(struct doctor *doctor)
 		unsigned long long size = strtoull(read_line("/proc/sys/net/core/%s", names[i]),
 						   NULL, 10);
 
-		if (size && size < GOOD_SOCKET)
-			find(doctor, size < LEAST_SOCKET,
-			     "net.core.%s is %llu KiB, which holds the soft NIC back on fast or long "
-			     "links (run sysctl -w net.core.%s=%llu)",
-			     names[i], size / KIB, names[i], GOOD_SOCKET);
+		if (size && size < RECOMMENDED_SOCKET_BUFFER)
+			add_finding(
+				doctor, size < MIN_SOCKET_BUFFER,
+				"net.core.%s is %llu KiB, which holds the soft NIC back on fast or long "
+				"links (run sysctl -w net.core.%s=%llu)",
+				names[i], size / KIB, names[i], RECOMMENDED_SOCKET_BUFFER);
 	}
 }
 
@@ -95,20 +101,21 @@ static void check_nics(struct doctor *doctor)
 	int usable;
 
 	if (*version && strcmp(version, BRAID_VERSION) != 0)
-		find(doctor, true,
-		     "braid.ko is version %s, and braidctl " BRAID_VERSION
-		     " (install one release, and then load the module again)",
-		     version);
+		add_finding(doctor, true,
+			    "braid.ko is version %s, and braidctl " BRAID_VERSION
+			    " (install one release, and then load the module again)",
+			    version);
 	usable = braid_uverbs_list(infos, ARRAY_SIZE(infos), &error);
 	if (usable < 0)
-		find(doctor, true, "%s", error.text);
+		add_finding(doctor, true, "%s", error.text);
 	add_devices(found, false);
 	for_each_item(device, found, "devices") {
 		if (usable > 0 && strcmp(get_text(device, "state"), "up") != 0)
-			find(doctor, true,
-			     "the NIC at %s is not up: %s (see dmesg, then write 1 to /sys/bus/pci/devices/%s/reset)",
-			     get_text(device, "slot"), get_text(device, "state"),
-			     get_text(device, "slot"));
+			add_finding(
+				doctor, true,
+				"the NIC at %s is not up: %s (see dmesg, then write 1 to /sys/bus/pci/devices/%s/reset)",
+				get_text(device, "slot"), get_text(device, "state"),
+				get_text(device, "slot"));
 	}
 	json_object_put(found);
 	if (usable && !strcasestr(setting, "soft"))
@@ -117,30 +124,31 @@ static void check_nics(struct doctor *doctor)
 		check_socket_buffers(doctor);
 }
 
-static void explain_absence(struct doctor *doctor)
+static void explain_missing_provider(struct doctor *doctor)
 {
-	char *folders = strdup(getenv("FI_PROVIDER_PATH") ?: ""), *rest = folders, *folder;
-	char path[PATH_MAX + 32] = "", *slash;
+	char *directories = strdup(getenv("FI_PROVIDER_PATH") ?: ""), *rest = directories,
+	     *directory;
+	char path[PATH_MAX + 32];
 
-	while ((folder = strsep(&rest, ":"))) {
-		snprintf(path, sizeof(path), "%s/" LIBRARY, folder + strspn(folder, "@+"));
+	while ((directory = strsep(&rest, ":"))) {
+		snprintf(path, sizeof(path), "%s/" BRAID_PROVIDER_FILE,
+			 directory + strspn(directory, "@+"));
 		if (access(path, F_OK))
 			continue;
-		find(doctor, true,
-		     "libfabric cannot load the provider: %s "
-		     "(build Braid again on this machine, with libfabric 1.17 or later)",
-		     dlopen(path, RTLD_NOW) ? "it did not start" : dlerror());
-		free(folders);
+		add_finding(doctor, true,
+			    "libfabric cannot load the provider: %s "
+			    "(build Braid again on this machine, with libfabric 1.17 or later)",
+			    dlopen(path, RTLD_NOW) ? "it did not start" : dlerror());
+		free(directories);
 		return;
 	}
-	free(folders);
-	slash = realpath("/proc/self/exe", path) ? strstr(path, "/bin/braidctl") : NULL;
-	if (slash)
-		*slash = '\0';
-	find(doctor, true,
-	     "libfabric does not find the provider "
-	     "(set FI_PROVIDER_PATH to the folder of " LIBRARY ", such as %s/lib/libfabric)",
-	     slash ? path : "PREFIX");
+	free(directories);
+	add_finding(doctor, true,
+		    "libfabric does not find the provider "
+		    "(launch with braid-run, or set FI_PROVIDER_PATH to %s)",
+		    braid_find_library("libfabric/" BRAID_PROVIDER_FILE, path) ?
+			    path :
+			    "the directory of " BRAID_PROVIDER_FILE);
 }
 
 static bool is_loaded(struct doctor *doctor)
@@ -156,10 +164,10 @@ static bool is_loaded(struct doctor *doctor)
 			continue;
 		loaded = true;
 		if (version != FI_VERSION(BRAID_MAJOR, BRAID_MINOR))
-			find(doctor, true,
-			     "the provider is version %u.%u, and braidctl " BRAID_VERSION
-			     " (install one release, and check FI_PROVIDER_PATH)",
-			     FI_MAJOR(version), FI_MINOR(version));
+			add_finding(doctor, true,
+				    "the provider is version %u.%u, and braidctl " BRAID_VERSION
+				    " (install one release, and check FI_PROVIDER_PATH)",
+				    FI_MAJOR(version), FI_MINOR(version));
 	}
 	fi_freeinfo(all);
 	return loaded;
@@ -186,33 +194,36 @@ static int open_an_endpoint(void)
 	return err;
 }
 
-/* The provider knows best what is wrong with its settings, so what it warns of is taken over. */
+/*
+ * Opens an endpoint, and records each warning that the provider prints on standard error as a
+ * finding. The provider's own checks of its settings thus need no copy here.
+ */
 static void try_provider(struct doctor *doctor)
 {
-	FILE *said = tmpfile();
+	FILE *captured = tmpfile();
 	int saved = dup(STDERR_FILENO), before = doctor->problems, err;
 	char line[1024];
 
-	if (said)
-		dup2(fileno(said), STDERR_FILENO);
+	if (captured)
+		dup2(fileno(captured), STDERR_FILENO);
 	err = open_an_endpoint();
 	dup2(saved, STDERR_FILENO);
 	close(saved);
-	if (said && !fseek(said, 0, SEEK_SET)) {
-		while (fgets(line, sizeof(line), said)) {
+	if (captured && !fseek(captured, 0, SEEK_SET)) {
+		while (fgets(line, sizeof(line), captured)) {
 			line[strcspn(line, "\n")] = '\0';
 			if (!strncmp(line, "braid: ", strlen("braid: ")) &&
 			    strchr(line + strlen("braid: "), ' '))
-				find(doctor, true, "%s", line + strlen("braid: "));
+				add_finding(doctor, true, "%s", line + strlen("braid: "));
 		}
 	}
-	if (said)
-		fclose(said);
+	if (captured)
+		fclose(captured);
 	if (err && !before && !doctor->problems)
-		find(doctor, true,
-		     "the provider cannot open an endpoint: %s "
-		     "(FI_LOG_LEVEL=info fi_info -p braid says more)",
-		     fi_strerror(-err));
+		add_finding(doctor, true,
+			    "the provider cannot open an endpoint: %s "
+			    "(FI_LOG_LEVEL=info fi_info -p braid says more)",
+			    fi_strerror(-err));
 }
 
 static void check_provider(struct doctor *doctor)
@@ -220,17 +231,18 @@ static void check_provider(struct doctor *doctor)
 	char *chosen = strdup(getenv("FI_PROVIDER") ?: "");
 
 	if (chosen && *chosen && !strcasestr(chosen, "braid") != (*chosen == '^'))
-		find(doctor, true, "FI_PROVIDER=%s leaves Braid out (set it to braid)", chosen);
+		add_finding(doctor, true, "FI_PROVIDER=%s leaves Braid out (set it to braid)",
+			    chosen);
 	setenv("FI_PROVIDER", "braid", true);
 	if (is_loaded(doctor))
 		try_provider(doctor);
 	else
-		explain_absence(doctor);
+		explain_missing_provider(doctor);
 	free(chosen);
 }
 
-/* Whether a list of Open MPI's components, which may begin with ^, leaves this one out. */
-static bool leaves_out(const char *list, const char *component)
+/* Returns whether an Open MPI component list, which a leading ^ negates, excludes the component. */
+static bool excludes(const char *list, const char *component)
 {
 	bool named = false;
 
@@ -263,24 +275,77 @@ static bool read_parameter(const char *path, const char *name, char *value, size
 	return found;
 }
 
-/* Distributions switch these off for everybody, and the documented launch lines undo that. */
+/*
+ * Distributions disable Open MPI's OFI components system-wide. braid-run overrides that, so a
+ * system-wide setting is only advice, while the user's own is a problem.
+ */
 static void check_open_mpi(struct doctor *doctor, const char *name, const char *component)
 {
-	char variable[32], own[PATH_MAX], value[512];
+	char variable[32], user_file[PATH_MAX], value[512];
 	const char *system = "/etc/openmpi/openmpi-mca-params.conf", *source, *set;
 
 	snprintf(variable, sizeof(variable), "OMPI_MCA_%s", name);
-	snprintf(own, sizeof(own), "%s/.openmpi/mca-params.conf", getenv("HOME") ?: "");
+	snprintf(user_file, sizeof(user_file), "%s/.openmpi/mca-params.conf", getenv("HOME") ?: "");
 	set = getenv(variable);
-	source = set						    ? variable :
-		 read_parameter(own, name, value, sizeof(value))    ? own :
-		 read_parameter(system, name, value, sizeof(value)) ? system :
-								      NULL;
-	if (source && leaves_out(set ?: value, component))
-		find(doctor, source != system,
-		     "%s switches off Open MPI's %s %s, which Braid needs, with \"%s\" "
-		     "(change it there, or launch as the manual page fi_braid shows)",
-		     source, component, name, set ?: value);
+	source = set						       ? variable :
+		 read_parameter(user_file, name, value, sizeof(value)) ? user_file :
+		 read_parameter(system, name, value, sizeof(value))    ? system :
+									 NULL;
+	if (source && excludes(set ?: value, component))
+		add_finding(doctor, source != system,
+			    "%s switches off Open MPI's %s %s, which Braid needs, with \"%s\" "
+			    "(%s)",
+			    source, component, name, set ?: value,
+			    set ? "unset it, and launch with braid-run" :
+				  "launch with braid-run, which overrides it");
+}
+
+static void explain_missing_component(struct doctor *doctor, const struct braid_mpi *mpi)
+{
+	const char *buffered = "; a large MPI_Bsend_init request resends stale data";
+	const char *windows = "; MPI_Compare_and_swap can hang, "
+			      "and windows fail under MPI_THREAD_MULTIPLE";
+
+	add_finding(
+		doctor, false,
+		"Braid has no component for Open MPI %s, so braid-run takes the slower ob1 PML, "
+		"which can write past a receive that is too short%s%s "
+		"(install Braid with MPICC set to the mpicc of an Open MPI 4.1 or 5.0 that was "
+		"configured with --with-devel-headers)",
+		mpi->version, mpi->release < BRAID_RELEASE(5, 0, 11) ? buffered : "",
+		mpi->release < BRAID_RELEASE(4, 1, 6) ? windows : "");
+}
+
+/* These findings are advice, because a user of libfabric alone needs no MPI. */
+static void check_mpi(struct doctor *doctor)
+{
+	char directory[PATH_MAX];
+	struct braid_mpi mpi;
+	const char *cause;
+
+	braid_identify_mpi("mpiexec", &mpi);
+	cause = braid_mpi_unsupported(&mpi);
+	if (cause)
+		add_finding(doctor, false, "%s %s cannot use Braid: %s", braid_mpi_name(&mpi),
+			    mpi.version, cause);
+	if (cause || mpi.kind != BRAID_OPEN_MPI)
+		return;
+	if (!braid_find_component(&mpi, directory))
+		explain_missing_component(doctor, &mpi);
+	else if (mpi.release < BRAID_RELEASE(4, 1, 5))
+		add_finding(doctor, false,
+			    "under MPI_THREAD_MULTIPLE, Open MPI %s refuses a window across hosts "
+			    "that is dynamic, or whose ranks do not divide among its hosts; "
+			    "with --mca pml ob1, MPI_Compare_and_swap can hang on one "
+			    "(ask for MPI_THREAD_SERIALIZED, or use Open MPI 4.1.5 or later)",
+			    mpi.version);
+	else if (mpi.release >= BRAID_RELEASE(5, 0, 0))
+		add_finding(
+			doctor, false,
+			"in Open MPI %s the cm PML, which braid-run takes, lacks the ULFM "
+			"extension, and is not corrected in a program that never calls MPI_Init "
+			"(give mpirun --mca pml ob1 for MPIX_Comm_revoke or MPI_Session_init)",
+			mpi.version);
 }
 
 int add_findings(json_object *object)
@@ -289,6 +354,7 @@ int add_findings(json_object *object)
 
 	check_nics(&doctor);
 	check_provider(&doctor);
+	check_mpi(&doctor);
 	check_open_mpi(&doctor, "mtl", "ofi");
 	check_open_mpi(&doctor, "btl", "ofi");
 	json_object_object_add(object, "healthy", json_object_new_boolean(!doctor.problems));
@@ -304,11 +370,11 @@ static void show(json_object *result)
 		puts("Braid is ready.");
 }
 
-int run_doctor(const struct request *request)
+int run_doctor(const struct args *args)
 {
 	json_object *result = json_object_new_object();
 	int problems = add_findings(result);
 
-	present(request, result, show);
+	print_result(args, result, show);
 	return problems ? EXIT_FAILURE : EXIT_SUCCESS;
 }

@@ -1,12 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-/* list and pending: the NICs and processes, and what their endpoints are waiting for. */
+/* braidctl list and pending show the NICs, the processes, and what their endpoints wait for. */
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "tools/braidctl/braidctl.h"
 
-/* An address that is an endpoint of one of these processes is easier known by its rank. */
+/* Prints an address, and also its rank if the address belongs to one of the listed processes. */
 static void show_peer(json_object *result, const char *address)
 {
 	printf("%s", *address ? address : "anybody");
@@ -27,7 +27,7 @@ static void show_operation(json_object *result, json_object *operation)
 		printf(strstr(kind, "receive") || strstr(kind, "message") ? " from " : " to ");
 		show_peer(result, get_text(operation, "peer"));
 	}
-	/* MPI libraries keep a program's own tag in the low bits. */
+	/* MPI libraries keep the application's tag in the low bits of the libfabric tag. */
 	if (*tag)
 		printf(", tag %s (low bits: %llu)", tag, strtoull(tag, NULL, 16) & INT32_MAX);
 	if (*get_text(operation, "ignore"))
@@ -79,26 +79,26 @@ static void show(json_object *result)
 	}
 }
 
-static int run(const struct request *request, enum inspection_request what)
+static int run(const struct args *args, enum inspection_request what)
 {
 	json_object *result = json_object_new_object();
 
 	if (what == INSPECT_NICS)
 		add_devices(result, false);
-	if (add_processes(result, request->pid, what)) {
-		present(request, result, show);
+	if (add_processes(result, args->pid, what)) {
+		print_result(args, result, show);
 		return EXIT_SUCCESS;
 	}
 	json_object_put(result);
 	return EXIT_FAILURE;
 }
 
-int run_list(const struct request *request)
+int run_list(const struct args *args)
 {
-	return run(request, INSPECT_NICS);
+	return run(args, INSPECT_NICS);
 }
 
-int run_pending(const struct request *request)
+int run_pending(const struct args *args)
 {
-	return run(request, INSPECT_PENDING);
+	return run(args, INSPECT_PENDING);
 }

@@ -1,12 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-/* braidctl: looks at Braid's NICs and at the processes that use them. */
+/* braidctl inspects Braid's NICs and the processes that use them. This file parses its options. */
 #include <errno.h>
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "lib/command.h"
-#include "lib/parse.h"
+#include "util/command.h"
+#include "util/parse.h"
 #include "tools/braidctl/braidctl.h"
 
 static const char help[] =
@@ -21,7 +21,7 @@ static const char help[] =
 	"  pending                posted receives, unexpected messages and stalled sends\n"
 	"  ping --listen [PORT]   wait for one ping (default: TCP port 4793)\n"
 	"  ping HOST[:PORT]       reachability, latency, bandwidth, MTU and paths to there\n"
-	"  doctor                 what is wrong with this machine's set-up, and the cures\n"
+	"  doctor                 what is wrong with this machine's set-up, and how to fix it\n"
 	"  report [FILE]          all that a bug report needs (default: braid-report.json)\n"
 	"\n"
 	"  --pid PID              only this process\n"
@@ -43,8 +43,8 @@ static const struct option long_options[] = {
 
 static const struct command {
 	const char *name;
-	int (*run)(const struct request *request);
-	const char *options;
+	int (*run)(const struct args *args);
+	const char *options; /* the letters, from long_options, of those that it accepts */
 	bool has_operand;
 } commands[] = {
 	{ "list", run_list, "jp", false },	 { "stats", run_stats, "jpwic", false },
@@ -52,21 +52,21 @@ static const struct command {
 	{ "doctor", run_doctor, "j", false },	 { "report", run_report, "jp", true },
 };
 
-struct line {
-	struct request request;
+struct command_line {
+	struct args args;
 	const struct command *command;
-	const char *answer; /* to --help or --version */
+	const char *help_text; /* the text for --help or --version */
 	bool given[UCHAR_MAX + 1];
 };
 
-static int take_word(struct line *line, const char *word, struct braid_error *error)
+static int take_positional(struct command_line *line, const char *word, struct braid_error *error)
 {
-	if (line->command && line->command->has_operand && !line->request.operand) {
-		line->request.operand = word;
+	if (line->command && line->command->has_operand && !line->args.operand) {
+		line->args.operand = word;
 		return 0;
 	}
 	if (line->command)
-		return braid_refuse_word(word, error);
+		return braid_reject_argument(word, error);
 	for (size_t i = 0; i < ARRAY_SIZE(commands); i++) {
 		if (braid_is_word(word, commands[i].name)) {
 			line->command = &commands[i];
@@ -78,14 +78,14 @@ static int take_word(struct line *line, const char *word, struct braid_error *er
 
 static int take_option(void *context, int option, const char *value, struct braid_error *error)
 {
-	struct line *line = context;
-	struct request *request = &line->request;
+	struct command_line *line = context;
+	struct args *args = &line->args;
 	uint64_t number;
 
 	line->given[option] = true;
 	switch (option) {
-	case BRAID_BARE_WORD:
-		return take_word(line, value, error);
+	case BRAID_POSITIONAL:
+		return take_positional(line, value, error);
 	case 'p':
 	case 'c':
 		if (!braid_parse_number(value, &number) || !number || number > INT_MAX)
@@ -93,13 +93,13 @@ static int take_option(void *context, int option, const char *value, struct brai
 					  "%s takes a positive number, not \"%.80s\"",
 					  option == 'p' ? "--pid" : "--count", value);
 		if (option == 'p')
-			request->pid = (pid_t)number;
+			args->pid = (pid_t)number;
 		else
-			request->count = number;
+			args->count = number;
 		return 0;
 	case 'i':
-		if (braid_parse_duration(value, SEC, &request->interval) &&
-		    request->interval >= 10 * MSEC && request->interval <= 3600 * SEC)
+		if (braid_parse_duration(value, SEC, &args->interval) &&
+		    args->interval >= 10 * MSEC && args->interval <= 3600 * SEC)
 			return 0;
 		return braid_fail(error, -EINVAL,
 				  "--interval takes a time from 10ms to an hour, not \"%.80s\"",
@@ -116,11 +116,11 @@ static const struct braid_program program = {
 	.take = take_option,
 };
 
-static int parse(int argc, char **argv, struct line *line, struct braid_error *error)
+static int parse(int argc, char **argv, struct command_line *line, struct braid_error *error)
 {
-	int err = braid_read_command(&program, argc, argv, line, &line->answer, error);
+	int err = braid_parse_command_line(&program, argc, argv, line, &line->help_text, error);
 
-	if (err || line->answer)
+	if (err || line->help_text)
 		return err;
 	if (!line->command)
 		return braid_fail(
@@ -131,24 +131,24 @@ static int parse(int argc, char **argv, struct line *line, struct braid_error *e
 			return braid_fail(error, -EINVAL, "%s does not take --%s (see --help)",
 					  line->command->name, option->name);
 	}
-	line->request.json = line->given['j'];
-	line->request.listens = line->given['l'];
-	if (!line->request.interval && (line->given['w'] || line->given['c']))
-		line->request.interval = SEC;
+	line->args.json = line->given['j'];
+	line->args.listens = line->given['l'];
+	if (!line->args.interval && (line->given['w'] || line->given['c']))
+		line->args.interval = SEC;
 	return 0;
 }
 
 int main(int argc, char **argv)
 {
 	struct braid_error error;
-	struct line line = {};
+	struct command_line line = {};
 	int status = EXIT_SUCCESS;
 
 	if (parse(argc, argv, &line, &error))
-		return braid_complain(&error, EXIT_USAGE);
-	if (line.answer)
-		fputs(line.answer, stdout);
+		return braid_print_error(&error, EXIT_USAGE);
+	if (line.help_text)
+		fputs(line.help_text, stdout);
 	else if (line.command)
-		status = line.command->run(&line.request);
+		status = line.command->run(&line.args);
 	return fflush(stdout) || ferror(stdout) ? EXIT_FAILURE : status;
 }

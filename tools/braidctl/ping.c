@@ -1,31 +1,36 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-/* ping: one NIC probes another, and writes to a scratch buffer that the other lends it. */
+/*
+ * braidctl ping. The two ends exchange a QP address and an MR key over TCP. The client then
+ * measures the RTT with zero-length RDMA writes, and the bandwidth with large writes to the
+ * listener's MR.
+ */
 #include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "lib/address.h"
-#include "lib/command.h"
-#include "lib/parse.h"
-#include "lib/system.h"
-#include "provider/device/describe.h"
-#include "provider/device/ring.h"
-#include "provider/device/select.h"
+#include "util/address.h"
+#include "util/command.h"
+#include "util/parse.h"
+#include "util/system.h"
+#include "libbraid/device/describe.h"
+#include "libbraid/device/ring.h"
+#include "libbraid/device/select.h"
 #include "tools/braidctl/braidctl.h"
-#include "tools/braidctl/meeting.h"
+#include "tools/braidctl/oob.h"
 
 #define PING_VERSION 1
 #define TIMEOUT_MS 3000
 #define DEPTH 16
-#define SCRATCH (256 * KIB)
-#define PROBES 101
-#define WRITING_TIME (SEC / 2)
-/* How long a listener serves its one caller at most. */
-#define LONGEST_VISIT (120 * SEC)
+#define SCRATCH_SIZE (256 * KIB)
+#define RTT_SAMPLES 101
+#define BANDWIDTH_TIME (SEC / 2)
+/* The longest time for which a listener serves its one client. */
+#define LISTENER_TIMEOUT (120 * SEC)
 
-struct card {
-	char greeting[7];
+/* What each end sends over the out-of-band connection. */
+struct ping_hello {
+	char magic[7];
 	__u8 version;
 	struct braid_address address;
 	__le64 scratch, key;
@@ -33,36 +38,45 @@ struct card {
 
 struct pinger {
 	struct braid_device_info info;
+	struct braid_subnets allowed;
 	struct braid_device *device;
 	struct cq_ring cq;
 	struct qp_ring qp;
-	struct braid_region region;
-	struct card own, theirs;
+	struct braid_mr mr;
+	struct ping_hello local, remote;
 };
 
-static _Alignas(BRAID_PAGE_SIZE) uint8_t scratch[SCRATCH];
+static _Alignas(BRAID_PAGE_SIZE) uint8_t scratch[SCRATCH_SIZE];
+
+/* Returns NULL for a variable that is not set, or that asks for the default. */
+static const char *setting(const char *name)
+{
+	const char *value = getenv(name);
+
+	return value && !braid_is_word(value, "") && !braid_is_default(value) ? value : NULL;
+}
 
 static int open_nic(struct pinger *self, struct braid_error *error)
 {
-	const char *ports = getenv("FI_BRAID_PORTS") ?: "";
-	struct device_request request = { .soft_welcome = true };
+	const char *device = setting("FI_BRAID_DEVICE"), *ports = setting("FI_BRAID_PORTS");
+	const char *mtu = setting("FI_BRAID_MTU"), *allow = setting("FI_BRAID_ALLOW");
+	struct device_request args = { .allow_soft = true };
 	struct braid_device_info infos[BRAID_MAX_DEVICES];
-	char name[128];
-	int count;
+	char name[256];
 
-	if (braid_trim(getenv("FI_BRAID_DEVICE") ?: "", strlen(getenv("FI_BRAID_DEVICE") ?: ""),
-		       name, sizeof(name)) &&
-	    *name)
-		request.name = name;
-	count = device_select(&request, infos, error);
-	if (count < 0 ||
-	    (!braid_is_word(ports, "") && braid_parse_ports(ports, &infos->ports, error)))
+	if (device && braid_trim(device, strlen(device), name, sizeof(name)))
+		args.name = name;
+	if (device_select(&args, infos, error) < 0 ||
+	    (ports && braid_parse_ports(ports, &infos->ports, error)) ||
+	    (mtu && braid_parse_mtu(mtu, &infos->mtu, error)) ||
+	    (allow && braid_parse_subnets(allow, &self->allowed, error)))
 		return -EINVAL;
 	self->info = infos[0];
+	self->info.allowed = &self->allowed;
 	return self->info.backend->open(&self->info, NULL, &self->device, error);
 }
 
-/* The program ends if this fails, so nothing is undone. */
+/* The program exits if this fails, so there is no clean-up on the error paths. */
 static int set_up(struct pinger *self, struct braid_error *error)
 {
 	const struct braid_qp_params params = { &self->cq.rings, DEPTH, DEPTH,
@@ -73,59 +87,62 @@ static int set_up(struct pinger *self, struct braid_error *error)
 	err = err ?: qp_ring_create(&self->qp, self->device, &params, error);
 	if (err)
 		return err;
-	err = self->device->backend->create_region(
-		self->device, scratch, sizeof(scratch),
-		BRAID_ACCESS_LOCAL_WRITE | BRAID_ACCESS_REMOTE_WRITE, &self->region);
-	self->own = (struct card){ "braid", PING_VERSION, self->qp.address,
-				   htole64((uintptr_t)scratch), htole64(self->region.key) };
+	err = self->device->backend->reg_mr(self->device, scratch, sizeof(scratch),
+					    BRAID_ACCESS_LOCAL_WRITE | BRAID_ACCESS_REMOTE_WRITE,
+					    &self->mr);
+	self->local = (struct ping_hello){ "braid", PING_VERSION, self->qp.address,
+					   htole64((uintptr_t)scratch), htole64(self->mr.key) };
 	return err ? braid_fail(error, err, "cannot pin %llu KiB: %s (check ulimit -l)",
-				SCRATCH / KIB, strerror(-err)) :
+				SCRATCH_SIZE / KIB, strerror(-err)) :
 		     0;
 }
 
 static void tear_down(struct pinger *self)
 {
 	qp_ring_destroy(&self->qp);
-	self->device->backend->destroy_region(self->device, &self->region);
+	self->device->backend->dereg_mr(self->device, &self->mr);
 	cq_ring_destroy(&self->cq, self->device);
 	self->device->backend->close(self->device);
 }
 
-static int introduce(struct pinger *self, int fd, struct braid_error *error)
+static int exchange_hello(struct pinger *self, int fd, struct braid_error *error)
 {
-	if (!meeting_swap(fd, &self->own, &self->theirs, sizeof(self->own)) ||
-	    memcmp(&self->own, &self->theirs, offsetof(struct card, address)) != 0)
+	if (!oob_exchange(fd, &self->local, &self->remote, sizeof(self->local)) ||
+	    memcmp(&self->local, &self->remote, offsetof(struct ping_hello, address)) != 0)
 		return braid_fail(error, -EPROTO,
 				  "the other end is not braidctl ping, or is another release's");
 	return 0;
 }
 
-static void post(struct pinger *self, size_t length)
+static void post_write(struct pinger *self, size_t length)
 {
-	struct braid_sqe *sqe = qp_ring_prepare(&self->qp, length ? BRAID_OP_WRITE : BRAID_OP_PROBE,
-						&self->theirs.address, 0);
+	struct braid_sqe *sqe = qp_ring_prepare(&self->qp, BRAID_OP_WRITE, &self->remote.address,
+						0);
 
 	sqe->length = htole64(length);
-	sqe->local_address = self->own.scratch;
-	sqe->local_key = self->own.key;
-	sqe->remote_address = self->theirs.scratch;
-	sqe->remote_key = self->theirs.key;
+	sqe->local_address = self->local.scratch;
+	sqe->local_key = self->local.key;
+	sqe->remote_address = self->remote.scratch;
+	sqe->remote_key = self->remote.key;
 	qp_ring_post(&self->qp, sqe, 0);
 	qp_ring_flush(&self->qp);
 }
 
-/* Waits for a completion. Returns NULL for a success. */
-static const char *complete(struct pinger *self)
+static bool has_cqe(void *cq)
 {
-	const struct braid_backend *backend = self->device->backend;
+	return cq_ring_peek(cq);
+}
+
+/* Polls for one completion. Returns NULL on success, or the text of the error. */
+static const char *wait_for_cqe(struct pinger *self)
+{
 	const struct braid_cqe *cqe;
 	uint8_t status;
 
 	while (!(cqe = cq_ring_peek(&self->cq))) {
 		if (qp_ring_stopped(&self->qp))
 			return "this machine's NIC has stopped";
-		if (backend->poll && backend->poll(self->device))
-			backend->ring(self->device, 0, false);
+		device_progress(self->device, has_cqe, &self->cq);
 	}
 	status = cqe->status;
 	cq_ring_consume(&self->cq);
@@ -139,44 +156,46 @@ static int compare_times(const void *left, const void *right)
 	return (a > b) - (a < b);
 }
 
-static const char *measure_round_trip(struct pinger *self, json_object *result)
+static const char *measure_rtt(struct pinger *self, json_object *result)
 {
-	uint64_t times[PROBES];
+	uint64_t times[RTT_SAMPLES];
 
-	for (size_t i = 0; i < PROBES; i++) {
+	for (size_t i = 0; i < RTT_SAMPLES; i++) {
 		uint64_t start = braid_now();
 		const char *failure;
 
-		post(self, 0);
-		failure = complete(self);
+		post_write(self, 0);
+		failure = wait_for_cqe(self);
 		if (failure)
 			return failure;
 		times[i] = braid_now() - start;
 	}
-	qsort(times, PROBES, sizeof(times[0]), compare_times);
-	put_number(result, "round_trip_ns", times[PROBES / 2]);
+	qsort(times, RTT_SAMPLES, sizeof(times[0]), compare_times);
+	put_number(result, "round_trip_ns", times[RTT_SAMPLES / 2]);
 	return NULL;
 }
 
-/* Its packets are of the greatest length that both NICs take. A narrower route fragments them. */
+/* Also reports the smaller of the two NICs' MTUs. The path MTU may be smaller still. */
 static const char *measure_bandwidth(struct pinger *self, json_object *result)
 {
-	uint64_t packet = min_u64(le16toh(self->own.address.max_packet),
-				  le16toh(self->theirs.address.max_packet));
+	uint64_t packet = min_u64(le16toh(self->local.address.max_packet),
+				  le16toh(self->remote.address.max_packet));
 	uint64_t start = braid_now(), posted = 0, done = 0;
 
 	do {
 		const char *failure;
 
-		for (; posted - done < DEPTH / 2 && (!posted || braid_now() < start + WRITING_TIME);
+		for (;
+		     posted - done < DEPTH / 2 && (!posted || braid_now() < start + BANDWIDTH_TIME);
 		     posted++)
-			post(self, SCRATCH);
-		failure = complete(self);
+			post_write(self, SCRATCH_SIZE);
+		failure = wait_for_cqe(self);
 		if (failure)
 			return failure;
 	} while (++done < posted);
 	put_number(result, "bytes_per_second",
-		   done * SCRATCH * (SEC / USEC) / ((braid_now() - start) / USEC));
+		   done * SCRATCH_SIZE * (SEC / USEC) / ((braid_now() - start) / USEC));
+	/* Add the IP and UDP headers. */
 	put_number(result, "mtu", packet + (braid_is_ipv4(&self->info.ip) ? 28 : 48));
 	return NULL;
 }
@@ -190,7 +209,7 @@ static void add_paths(struct pinger *self, json_object *result)
 {
 	static const char *const names[] = { "paths", "paths_working", "paths_failing",
 					     "packets_sent", "packets_resent" };
-	json_object *nic = object_written_by(describe_own_nic, self->device);
+	json_object *nic = object_from_writer(describe_own_nic, self->device);
 
 	if (nic && device_is_pci(&self->info))
 		add_pci_peers(nic, self->info.pci.slot);
@@ -225,22 +244,22 @@ static void show(json_object *result)
 	       get_number(result, "packets_sent"));
 }
 
-static int measure(struct pinger *self, const struct request *request)
+static int measure(struct pinger *self, const struct args *args)
 {
-	struct braid_host peer = address_host(&self->theirs.address);
+	struct braid_sockaddr peer = address_sockaddr(&self->remote.address);
 	json_object *result = json_object_new_object();
-	char text[BRAID_HOST_TEXT];
+	char text[BRAID_SOCKADDR_TEXT];
 	const char *failure;
 
 	put_text(result, "nic", self->info.name);
-	put_text(result, "peer", braid_format_host(&peer, text));
-	failure = measure_round_trip(self, result);
+	put_text(result, "peer", braid_format_sockaddr(&peer, text));
+	failure = measure_rtt(self, result);
 	json_object_object_add(result, "reachable", json_object_new_boolean(!failure));
 	failure = failure ?: measure_bandwidth(self, result);
 	if (failure)
 		put_text(result, "error", failure);
 	add_paths(self, result);
-	present(request, result, show);
+	print_result(args, result, show);
 	return failure ? EXIT_FAILURE : EXIT_SUCCESS;
 }
 
@@ -250,65 +269,64 @@ static void show_port(json_object *result)
 	       get_number(result, "port"));
 }
 
-static int await_caller(struct pinger *self, const struct request *request,
-			struct braid_service *where, struct braid_error *error)
+static int accept_client(struct pinger *self, const struct args *args,
+			 struct braid_service *service, struct braid_error *error)
 {
-	int listener = meeting_listen(where, error), fd;
+	int listener = oob_listen(service, error), fd;
 	json_object *result;
 
 	if (listener < 0)
 		return listener;
 	result = json_object_new_object();
 	put_text(result, "nic", self->info.name);
-	put_number(result, "port", where->port);
-	present(request, result, show_port);
+	put_number(result, "port", service->port);
+	print_result(args, result, show_port);
 	fd = accept4(listener, NULL, NULL, SOCK_CLOEXEC);
 	if (fd < 0)
-		fd = braid_fail(error, -errno, "cannot take a caller: %s", strerror(errno));
+		fd = braid_fail(error, -errno, "cannot accept a connection: %s", strerror(errno));
 	close(listener);
 	return fd;
 }
 
-/* HOST, HOST:PORT, or for a listener also PORT or nothing. */
-static int parse_place(const struct request *request, struct braid_service *where,
-		       struct braid_error *error)
+/* Accepts HOST or HOST:PORT. A listener may also give only PORT, or nothing. */
+static int parse_operand(const struct args *args, struct braid_service *service,
+			 struct braid_error *error)
 {
-	const char *text = request->operand ?: "";
-	uint64_t port = MEETING_PORT;
+	const char *text = args->operand ?: "";
+	uint64_t port = OOB_DEFAULT_PORT;
 
-	if (!braid_parse_service(text, request->listens, where, error))
+	if (!braid_parse_service(text, args->listens, service, error) && *service->name)
 		return 0;
-	*where = (struct braid_service){ .port = MEETING_PORT };
-	if (request->listens &&
-	    (!*text || (braid_parse_number(text, &port) && port <= UINT16_MAX))) {
-		where->port = port;
+	*service = (struct braid_service){ .port = OOB_DEFAULT_PORT };
+	if (args->listens && (!*text || (braid_parse_number(text, &port) && port <= UINT16_MAX))) {
+		service->port = port;
 		return 0;
 	}
-	if (!*text || !braid_trim(text, strlen(text), where->name, sizeof(where->name)))
+	if (!*text || !braid_trim(text, strlen(text), service->name, sizeof(service->name)))
 		return braid_fail(error, -EINVAL, "ping needs the other node's name (see --help)");
 	return 0;
 }
 
-int run_ping(const struct request *request)
+int run_ping(const struct args *args)
 {
 	static struct pinger self;
-	struct braid_service where;
+	struct braid_service service;
 	struct braid_error error;
 	int fd, status = EXIT_SUCCESS;
 
-	if (parse_place(request, &where, &error))
-		return braid_complain(&error, EXIT_USAGE);
+	if (parse_operand(args, &service, &error))
+		return braid_print_error(&error, EXIT_USAGE);
 	if (set_up(&self, &error))
-		return braid_complain(&error, EXIT_FAILURE);
-	fd = request->listens ? await_caller(&self, request, &where, &error) :
-				meeting_call(&where, &error);
-	if (fd < 0 || introduce(&self, fd, &error))
-		status = braid_complain(&error, EXIT_FAILURE);
-	else if (request->listens) /* The NIC does all the work, until the caller hangs up. */
+		return braid_print_error(&error, EXIT_FAILURE);
+	fd = args->listens ? accept_client(&self, args, &service, &error) :
+			     oob_connect(&service, &error);
+	if (fd < 0 || exchange_hello(&self, fd, &error))
+		status = braid_print_error(&error, EXIT_FAILURE);
+	else if (args->listens) /* The NIC serves the writes until the client hangs up. */
 		braid_poll_until(&(struct pollfd){ .fd = fd, .events = POLLIN }, 1,
-				 braid_now() + LONGEST_VISIT);
+				 braid_now() + LISTENER_TIMEOUT);
 	else
-		status = measure(&self, request);
+		status = measure(&self, args);
 	if (fd >= 0)
 		close(fd);
 	tear_down(&self);

@@ -1,5 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-/* Finds the user's processes that have Braid open, and asks each about itself. */
+/*
+ * Finds the user's processes that have Braid open, and queries them. Each such process listens on
+ * an abstract Unix socket, which /proc/net/unix lists, and replies to a one-byte request with JSON.
+ */
 #include <ctype.h>
 #include <errno.h>
 #include <inttypes.h>
@@ -10,15 +13,19 @@
 #include <sys/un.h>
 #include <unistd.h>
 
-#include "lib/system.h"
+#include "util/system.h"
 #include "tools/braidctl/braidctl.h"
 
-#define PATIENCE (5 * SEC)
-#define LONGEST_ANSWER (64 * MIB)
+#define REPLY_TIMEOUT (5 * SEC)
+#define MAX_REPLY_SIZE (64 * MIB)
+/* The flags (__SO_ACCEPTCON) of a listening socket in /proc/net/unix. */
 #define LISTENING " 00010000 "
 
-/* Root may be reading another user's answer, which must not drive its terminal. */
-static void make_harmless(char *bytes, size_t length, bool *escaped)
+/*
+ * Replaces unprintable bytes and the JSON escapes that could encode them. Root may be reading
+ * another user's reply, which must not send control sequences to root's terminal.
+ */
+static void sanitize(char *bytes, size_t length, bool *escaped)
 {
 	for (char *at = bytes; at < bytes + length; at++) {
 		if (*escaped && *at != '"' && *at != '\\')
@@ -29,30 +36,31 @@ static void make_harmless(char *bytes, size_t length, bool *escaped)
 	}
 }
 
-/* Returns NULL if no whole answer comes in time. */
-static json_object *read_answer(int process)
+/* Returns NULL if no complete reply arrives in time. */
+static json_object *read_reply(int process)
 {
 	struct pollfd readable = { .fd = process, .events = POLLIN };
-	uint64_t deadline = braid_now() + PATIENCE;
+	uint64_t deadline = braid_now() + REPLY_TIMEOUT;
 	json_tokener *parser = json_tokener_new();
-	json_object *answer = NULL;
+	json_object *reply = NULL;
 	char bytes[16 * KIB];
 	bool escaped = false;
 	ssize_t length;
 
-	for (size_t total = 0; parser && !answer && total < LONGEST_ANSWER; total += length) {
+	for (size_t total = 0; parser && !reply && total < MAX_REPLY_SIZE; total += length) {
 		if (braid_poll_until(&readable, 1, deadline) <= 0)
 			break;
 		length = read(process, bytes, sizeof(bytes));
 		if (length <= 0)
 			break;
-		make_harmless(bytes, length, &escaped);
-		answer = json_tokener_parse_ex(parser, bytes, (int)length);
+		sanitize(bytes, length, &escaped);
+		reply = json_tokener_parse_ex(parser, bytes, (int)length);
 	}
 	json_tokener_free(parser);
-	return answer;
+	return reply;
 }
 
+/* Takes the rank from the launcher's environment variables. Earlier names have priority. */
 static void add_rank(json_object *process, pid_t pid)
 {
 	static const char *const names[] = { "PMIX_RANK=", "PMI_RANK=", "SLURM_PROCID=", "RANK=" };
@@ -76,36 +84,37 @@ static void add_rank(json_object *process, pid_t pid)
 		fclose(file);
 }
 
-static void interview(json_object *process, int socket, pid_t pid, enum inspection_request what)
+static void query_process(json_object *process, int socket, pid_t pid, enum inspection_request what)
 {
-	json_object *answer = send(socket, &(char){ (char)what }, 1, MSG_NOSIGNAL) == 1 ?
-				      read_answer(socket) :
-				      NULL;
+	json_object *reply = send(socket, &(char){ (char)what }, 1, MSG_NOSIGNAL) == 1 ?
+				     read_reply(socket) :
+				     NULL;
 
 	put_number(process, "pid", pid);
 	put_text(process, "command", read_line("/proc/%d/comm", pid));
 	add_rank(process, pid);
-	if (!answer) {
+	if (!reply) {
 		put_text(process, "error", "it does not answer (is it stopped, or in a debugger?)");
-	} else if (get_number(answer, "inspection") != INSPECTION_VERSION) {
+	} else if (get_number(reply, "inspection") != INSPECTION_VERSION) {
 		put_text(process, "error",
 			 "it runs another release of Braid (use that one's braidctl)");
 	} else {
-		put_text(process, "version", get_text(answer, "version"));
+		put_text(process, "version", get_text(reply, "version"));
 		json_object_object_add(process, "domains",
-				       json_object_get(json_object_object_get(answer, "domains")));
+				       json_object_get(json_object_object_get(reply, "domains")));
 	}
-	json_object_put(answer);
+	json_object_put(reply);
 }
 
 /*
- * The kernel says whose the socket is, since its name could be anybody's. But that of a
- * stopped process soon takes no more callers, and then the name is all there is.
+ * Connects to a process and identifies it. Anybody can bind any abstract name, so the identity
+ * comes from SO_PEERCRED. A stopped process's backlog soon fills, though, and then the pid in the
+ * name is all that is known.
  */
-static bool call_on(int process, const struct sockaddr_un *address, socklen_t size,
-		    struct ucred *owner)
+static bool connect_to_process(int process, const struct sockaddr_un *address, socklen_t size,
+			       struct ucred *owner)
 {
-	struct stat folder;
+	struct stat status;
 	char path[32];
 
 	if (!connect(process, (const struct sockaddr *)address, size))
@@ -115,13 +124,14 @@ static bool call_on(int process, const struct sockaddr_un *address, socklen_t si
 		return false;
 	owner->pid = (pid_t)strtol(address->sun_path + 1 + strlen(INSPECTION_PREFIX), NULL, 10);
 	snprintf(path, sizeof(path), "/proc/%d", owner->pid);
-	if (stat(path, &folder))
+	if (stat(path, &status))
 		return false;
-	owner->uid = folder.st_uid;
+	owner->uid = status.st_uid;
 	return true;
 }
 
-static void visit(json_object *processes, const char *name, pid_t pid, enum inspection_request what)
+static void add_process(json_object *processes, const char *name, pid_t pid,
+			enum inspection_request what)
 {
 	struct sockaddr_un address = { .sun_family = AF_UNIX };
 	size_t length = min_u64(strcspn(name, "\n"), sizeof(address.sun_path) - 2);
@@ -131,10 +141,10 @@ static void visit(json_object *processes, const char *name, pid_t pid, enum insp
 	if (process < 0)
 		return;
 	memcpy(address.sun_path + 1, name, length);
-	if (call_on(process, &address, offsetof(struct sockaddr_un, sun_path) + 1 + length,
-		    &owner) &&
+	if (connect_to_process(process, &address,
+			       offsetof(struct sockaddr_un, sun_path) + 1 + length, &owner) &&
 	    (!geteuid() || owner.uid == geteuid()) && (!pid || owner.pid == pid))
-		interview(append_object(processes), process, owner.pid, what);
+		query_process(append_object(processes), process, owner.pid, what);
 	close(process);
 }
 
@@ -154,7 +164,7 @@ bool add_processes(json_object *object, pid_t pid, enum inspection_request what)
 		const char *name = strstr(line, " @" INSPECTION_PREFIX);
 
 		if (name && strstr(line, LISTENING))
-			visit(processes, name + strlen(" @"), pid, what);
+			add_process(processes, name + strlen(" @"), pid, what);
 	}
 	if (sockets)
 		fclose(sockets);

@@ -1,5 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-/* report: all that a bug report needs, in one file. Only what is named here goes into it. */
+/*
+ * braidctl report writes all that a bug report needs to one file. It collects only what is listed
+ * here, so that the file holds no secrets.
+ */
 #include <errno.h>
 #include <fcntl.h>
 #include <fnmatch.h>
@@ -13,9 +16,9 @@
 #include "tools/braidctl/braidctl.h"
 
 #define DEFAULT_FILE "braid-report.json"
-#define MOST_LOG_LINES 200
+#define MAX_LOG_LINES 200
 
-/* Launchers pass keys in variables of their own, so no wider patterns will do. */
+/* Launchers pass keys in their own variables, so these patterns must stay narrow. */
 static const char *const variables[] = {
 	"FI_BRAID_*",	   "FI_PROVIDER",	  "FI_PROVIDER_PATH", "FI_LOG_LEVEL",
 	"LD_PRELOAD",	   "OMPI_MCA_[pmb][mt]l", "OMPI_MCA_osc",     "NCCL_NET",
@@ -76,19 +79,19 @@ static void add_interfaces(json_object *list)
 	int count = braid_list_interfaces(&interfaces, &error);
 
 	for (int i = 0; i < count; i++) {
-		const struct braid_host host = { .ip = interfaces[i].address.ip };
+		const struct braid_sockaddr address = { .ip = interfaces[i].address.ip };
 		json_object *interface = append_object(list);
-		char text[BRAID_HOST_TEXT];
+		char text[BRAID_SOCKADDR_TEXT];
 
 		put_text(interface, "name", interfaces[i].name);
-		put_text(interface, "address", braid_format_host(&host, text));
+		put_text(interface, "address", braid_format_sockaddr(&address, text));
 		put_number(interface, "mtu", interfaces[i].mtu);
 		put_text(interface, "state", interfaces[i].running ? "up" : "down");
 	}
 	free(interfaces);
 }
 
-/* The driver's last lines, if this user may read the kernel's log. */
+/* Adds the driver's latest messages, if this user may read the kernel log. */
 static void add_kernel_log(json_object *lines)
 {
 	int log = open("/dev/kmsg", O_RDONLY | O_NONBLOCK | O_CLOEXEC);
@@ -103,7 +106,7 @@ static void add_kernel_log(json_object *lines)
 		if (!strstr(record, ";braid"))
 			continue;
 		json_object_array_add(lines, json_object_new_string(strchr(record, ';') + 1));
-		if (json_object_array_length(lines) > MOST_LOG_LINES)
+		if (json_object_array_length(lines) > MAX_LOG_LINES)
 			json_object_array_del_idx(lines, 0, 1);
 	}
 	close(log);
@@ -115,9 +118,9 @@ static void show(json_object *result)
 	       get_text(result, "file"));
 }
 
-int run_report(const struct request *request)
+int run_report(const struct args *args)
 {
-	const char *path = request->operand ?: DEFAULT_FILE;
+	const char *path = args->operand ?: DEFAULT_FILE;
 	FILE *file = strcmp(path, "-") ? fopen(path, "wxe") : stdout;
 	json_object *report, *result;
 	bool written;
@@ -132,7 +135,7 @@ int run_report(const struct request *request)
 	add_environment(put_object(report, "environment"));
 	add_interfaces(put_list(report, "interfaces"));
 	add_devices(report, true);
-	add_processes(report, request->pid, INSPECT_PENDING);
+	add_processes(report, args->pid, INSPECT_PENDING);
 	add_kernel_log(put_list(report, "kernel_log"));
 	add_findings(report);
 	fprintf(file, "%s\n",
@@ -149,6 +152,6 @@ int run_report(const struct request *request)
 	}
 	result = json_object_new_object();
 	put_text(result, "file", path);
-	present(request, result, show);
+	print_result(args, result, show);
 	return EXIT_SUCCESS;
 }

@@ -1,19 +1,21 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-/* stats: each NIC's counters and peers, once or as rates. */
+/* braidctl stats shows each NIC's counters and peers, once as totals or repeatedly as rates. */
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
-#include "lib/system.h"
+#include "util/system.h"
 #include "tools/braidctl/braidctl.h"
 
 #define CLEAR_SCREEN "\033[H\033[2J"
 
-static const char *const rated[] = { "bytes_sent", "bytes_received", "packets_sent",
-				     "packets_resent" };
+static const char *const rate_counters[] = { "bytes_sent",	"bytes_received",
+					     "packets_sent",	"packets_resent",
+					     "shm_bytes_sent",	"shm_bytes_received",
+					     "shm_packets_sent" };
 
-/* One list of PCI and soft NICs alike, each with an id that the next sample has too. */
+/* Returns one list of PCI and soft NICs. Each has an "id", which matches it across samples. */
 static json_object *take_sample(pid_t pid)
 {
 	json_object *found = json_object_new_object(), *sample = json_object_new_object();
@@ -37,6 +39,7 @@ static json_object *take_sample(pid_t pid)
 		}
 		for_each_item(domain, process, "domains") {
 			if (!json_object_object_get(domain, "counters") &&
+			    !json_object_object_get(domain, "shm_counters") &&
 			    !*get_text(domain, "error"))
 				continue;
 			snprintf(id, sizeof(id), "process %" PRIu64 ", domain %zu",
@@ -58,35 +61,42 @@ static json_object *find(json_object *object, const char *list, const char *key,
 	return NULL;
 }
 
-/* What is new, or has started again from zero, has grown by all that it has. */
+/* Fills "per_second". A counter that is new, or was reset, counts as having grown from zero. */
 static void add_rates(json_object *to, json_object *now, json_object *before, uint64_t time)
 {
-	json_object *rates = json_object_new_object();
+	json_object *rates = json_object_object_get(to, "per_second");
 
-	for (size_t i = 0; i < ARRAY_SIZE(rated); i++) {
-		uint64_t new = get_number(now, rated[i]), old = get_number(before, rated[i]);
+	if (!rates) {
+		rates = json_object_new_object();
+		json_object_object_add(to, "per_second", rates);
+	}
+	for (size_t i = 0; i < ARRAY_SIZE(rate_counters); i++) {
+		uint64_t new = get_number(now, rate_counters[i]),
+			 old = get_number(before, rate_counters[i]);
 
-		if (json_object_object_get(now, rated[i]))
-			put_number(rates, rated[i],
+		if (json_object_object_get(now, rate_counters[i]))
+			put_number(rates, rate_counters[i],
 				   (uint64_t)((double)(new >= old ? new - old : new) * SEC /
 					      (double)time));
 	}
-	json_object_object_add(to, "per_second", rates);
 }
 
-static void compare(json_object *sample, json_object *last)
+static void add_all_rates(json_object *sample, json_object *last)
 {
 	uint64_t time = get_number(sample, "time_ns") - get_number(last, "time_ns");
 
 	for_each_item(nic, sample, "nics") {
-		json_object *former = find(last, "nics", "id", nic);
+		json_object *previous = find(last, "nics", "id", nic);
 
-		if (!json_object_object_get(former, "counters"))
+		if (json_object_object_get(previous, "shm_counters"))
+			add_rates(nic, json_object_object_get(nic, "shm_counters"),
+				  json_object_object_get(previous, "shm_counters"), time);
+		if (!json_object_object_get(previous, "counters"))
 			continue;
 		add_rates(nic, json_object_object_get(nic, "counters"),
-			  json_object_object_get(former, "counters"), time);
+			  json_object_object_get(previous, "counters"), time);
 		for_each_item(peer, nic, "peers")
-			add_rates(peer, peer, find(former, "peers", "address", peer), time);
+			add_rates(peer, peer, find(previous, "peers", "address", peer), time);
 	}
 }
 
@@ -111,15 +121,36 @@ static void show_peers(json_object *nic, bool live)
 	}
 }
 
+static void show_totals(json_object *counters)
+{
+	json_object_object_foreach(counters, name, value)
+		printf("  %-24s %10" PRIu64 "\n", name, json_object_get_uint64(value));
+}
+
+static void show_shm(json_object *counters, json_object *rates)
+{
+	if (rates)
+		printf("  shared memory: %.2f MB/s out, %.2f MB/s in, %" PRIu64 " packets/s\n",
+		       (double)get_number(rates, "shm_bytes_sent") / 1e6,
+		       (double)get_number(rates, "shm_bytes_received") / 1e6,
+		       get_number(rates, "shm_packets_sent"));
+	else
+		show_totals(counters);
+}
+
 static void show_nic(json_object *nic)
 {
 	json_object *rates = json_object_object_get(nic, "per_second");
 	json_object *counters = json_object_object_get(nic, "counters");
+	json_object *shm_counters = json_object_object_get(nic, "shm_counters");
 
 	printf("%s (%s)\n", get_text(nic, "nic"), get_text(nic, "id"));
+	if (json_object_is_type(shm_counters, json_type_object))
+		show_shm(shm_counters, rates);
 	if (!json_object_is_type(counters, json_type_object)) {
-		printf("  %s\n",
-		       *get_text(nic, "error") ? get_text(nic, "error") : get_text(nic, "state"));
+		if (!shm_counters)
+			printf("  %s\n", *get_text(nic, "error") ? get_text(nic, "error") :
+								   get_text(nic, "state"));
 		return;
 	}
 	if (rates) {
@@ -129,8 +160,7 @@ static void show_nic(json_object *nic)
 		       (double)get_number(rates, "bytes_received") / 1e6,
 		       get_number(rates, "packets_sent"), get_number(rates, "packets_resent"));
 	} else {
-		json_object_object_foreach(counters, name, value)
-			printf("  %-24s %10" PRIu64 "\n", name, json_object_get_uint64(value));
+		show_totals(counters);
 	}
 	show_peers(nic, rates);
 }
@@ -143,26 +173,26 @@ static void show(json_object *sample)
 		show_nic(nic);
 }
 
-int run_stats(const struct request *request)
+int run_stats(const struct args *args)
 {
-	json_object *last = take_sample(request->pid);
+	json_object *last = take_sample(args->pid);
 
-	if (!request->interval) {
-		present(request, last, show);
+	if (!args->interval) {
+		print_result(args, last, show);
 		return EXIT_SUCCESS;
 	}
-	for (uint64_t shown = 0; !ferror(stdout) && (!request->count || shown < request->count);
+	for (uint64_t shown = 0; !ferror(stdout) && (!args->count || shown < args->count);
 	     shown++) {
 		json_object *sample;
 
-		braid_poll_until(NULL, 0, get_number(last, "time_ns") + request->interval);
-		sample = take_sample(request->pid);
-		compare(sample, last);
+		braid_poll_until(NULL, 0, get_number(last, "time_ns") + args->interval);
+		sample = take_sample(args->pid);
+		add_all_rates(sample, last);
 		json_object_put(last);
 		last = json_object_get(sample);
-		if (!request->json)
+		if (!args->json)
 			fputs(isatty(STDOUT_FILENO) ? CLEAR_SCREEN : shown ? "\n" : "", stdout);
-		present(request, sample, show);
+		print_result(args, sample, show);
 	}
 	json_object_put(last);
 	return EXIT_SUCCESS;

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-/* Small conveniences over json-c and sysfs. */
+/* Helpers that read and build json-c objects, print results, and read sysfs files. */
 #include <limits.h>
 #include <stdarg.h>
 #include <stdlib.h>
@@ -53,7 +53,7 @@ json_object *append_object(json_object *list)
 	return object;
 }
 
-json_object *object_written_by(void (*write)(void *subject, struct json *json), void *subject)
+json_object *object_from_writer(void (*write)(void *subject, struct json *json), void *subject)
 {
 	char *text = NULL;
 	size_t length;
@@ -70,9 +70,9 @@ json_object *object_written_by(void (*write)(void *subject, struct json *json), 
 	return object;
 }
 
-void present(const struct request *request, json_object *result, void (*show)(json_object *))
+void print_result(const struct args *args, json_object *result, void (*show)(json_object *))
 {
-	if (request->json)
+	if (args->json)
 		puts(json_object_to_json_string_ext(result, JSON_C_TO_STRING_NOSLASHESCAPE));
 	else
 		show(result);

@@ -9,15 +9,16 @@ from .layout import GUEST_FILES
 
 
 def obtain(system: System) -> Path:
+    """Returns the cached directory that holds vmlinux and initramfs."""
     name = cache.digest(system.root.name, cache.digest_tree(GUEST_FILES))
     return cache.obtain(cache.area("boots") / name, "making boot files",
                         lambda partial: _make(system, partial), keep=2 * len(NAMES))
 
 
-def _make(system: System, folder: Path) -> None:
-    mounts = [sandbox.writable(folder, Path("/mnt")),
+def _make(system: System, output: Path) -> None:
+    mounts = [sandbox.writable(output, Path("/mnt")),
               sandbox.Mount(GUEST_FILES, Path("/run/guest"))]
     command = sandbox.command(system.root, mounts,
                               ["sh", "make-boot-files", system.release, "/mnt"], Path("/run/guest"))
-    sandbox.run_quietly(command, folder.parent / ".log",
+    sandbox.run_quietly(command, output.parent / ".log",
                         f"cannot make the boot files for Linux {system.release}")

@@ -1,5 +1,9 @@
 # SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-"""The cache folder: entries that appear whole, never change, and last while they are in use."""
+"""The cache of roots, kernels, builds and logs.
+
+An area is a subdirectory for one kind of entry. An entry is a directory that appears atomically,
+and is not pruned while any process holds a shared flock on it.
+"""
 
 import fcntl
 import hashlib
@@ -23,16 +27,16 @@ def digest(*parts: str) -> str:
     return hashlib.sha256("\0".join(parts).encode(errors="surrogateescape")).hexdigest()[:12]
 
 
-def digest_tree(folder: Path) -> str:
-    files = sorted(path for path in folder.rglob("*") if path.is_file())
-    return digest(*(f"{path.relative_to(folder)} {hashlib.sha256(path.read_bytes()).hexdigest()}"
+def digest_tree(directory: Path) -> str:
+    files = sorted(path for path in directory.rglob("*") if path.is_file())
+    return digest(*(f"{path.relative_to(directory)} {hashlib.sha256(path.read_bytes()).hexdigest()}"
                     for path in files))
 
 
 @contextmanager
-def locked(folder: Path, work: str) -> Iterator[None]:
-    """Takes turns with other processes, saying which work is being waited for."""
-    with open(folder / ".lock", "w") as lock:
+def locked(directory: Path, work: str) -> Iterator[None]:
+    """Locks the directory. If that blocks, tells the user what work the holder is doing."""
+    with open(directory / ".lock", "w") as lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
@@ -42,18 +46,18 @@ def locked(folder: Path, work: str) -> Iterator[None]:
 
 
 def hold(entry: Path) -> Path:
-    """Marks an entry as just used, and keeps prune() off it until this process ends."""
+    """Marks an entry as just used, and protects it from prune() until this process ends."""
     fcntl.flock(os.open(entry, os.O_RDONLY), fcntl.LOCK_SH)
     os.utime(entry)
     return entry
 
 
-def prune(folder: Path, keep: int) -> None:
-    """Removes the entries that nobody holds, but for the most recently used.
+def prune(directory: Path, keep: int) -> None:
+    """Removes all but the `keep` most recently used entries, except those that are held.
 
-    The caller has the folder's lock.
+    The caller must have locked the directory.
     """
-    entries = [path for path in folder.iterdir() if not path.name.startswith(".")]
+    entries = [path for path in directory.iterdir() if not path.name.startswith(".")]
     entries.sort(key=lambda path: path.stat().st_mtime, reverse=True)
     for entry in entries[keep:]:
         descriptor = os.open(entry, os.O_RDONLY)
@@ -62,21 +66,21 @@ def prune(folder: Path, keep: int) -> None:
         except BlockingIOError:
             continue
         else:
-            # Half an entry must never be found under the entry's name.
-            shutil.rmtree(entry.rename(_vacant(folder / ".partial")))
+            # Rename first, so that nobody can find a half-removed entry.
+            shutil.rmtree(entry.rename(_removed(directory / ".partial")))
         finally:
             os.close(descriptor)
 
 
 def obtain(entry: Path, work: str, make: Callable[[Path], None], keep: int) -> Path:
-    """Returns the entry, held. If it is missing, make() first fills an empty folder."""
+    """Holds the entry and returns it. If it is missing, make() first fills an empty directory."""
     try:
         return hold(entry)
     except FileNotFoundError:
         pass
     with locked(entry.parent, work):
         if not entry.exists():
-            partial = _vacant(entry.parent / ".partial")
+            partial = _removed(entry.parent / ".partial")
             umask = os.umask(0o022)  # the guests' ordinary user reads these files
             try:
                 partial.mkdir()
@@ -84,13 +88,13 @@ def obtain(entry: Path, work: str, make: Callable[[Path], None], keep: int) -> P
                 partial.rename(entry)
             finally:
                 os.umask(umask)
-                _vacant(partial)
+                _removed(partial)
         hold(entry)
         prune(entry.parent, keep)
     return entry
 
 
-def _vacant(path: Path) -> Path:
+def _removed(path: Path) -> Path:
     if path.exists():
         shutil.rmtree(path)
     return path

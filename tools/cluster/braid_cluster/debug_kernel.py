@@ -13,18 +13,18 @@ _RECIPE = TOOL / "debug-kernel"
 
 def obtain(base: Path) -> Path:
     """Returns a tree of the kernel, its modules and its headers, to be laid over a root."""
-    # Not named for the base: another package there is no reason for so long a build.
+    # The cache key omits the base root, so that adding a package does not force so long a build.
     entry = cache.area("debug-kernels") / cache.digest(root.SUITE, cache.digest_tree(_RECIPE))
     return cache.obtain(entry, "building the debug kernel",
                         lambda partial: _build(base, partial), keep=2)
 
 
-def _build(base: Path, folder: Path) -> None:
-    # It outlasts an interrupted build, which then carries on where it stopped.
-    work, log = folder.parent / ".work", folder.parent / ".log"
+def _build(base: Path, output: Path) -> None:
+    # The work directory survives an interruption, so that the build can resume.
+    work, log = output.parent / ".work", output.parent / ".log"
     work.mkdir(exist_ok=True)
     say(f"building the debug kernel; this takes ten minutes or more, once (see {log})")
-    mounts = [sandbox.writable(work, Path("/mnt/work")), sandbox.writable(folder, Path("/mnt/out")),
+    mounts = [sandbox.writable(work, Path("/mnt/work")), sandbox.writable(output, Path("/mnt/out")),
               sandbox.Mount(_RECIPE, Path("/run/recipe"))]
     command = sandbox.online(base, mounts, ["sh", "/run/recipe/build", "/mnt/work", "/mnt/out"])
     sandbox.run_quietly(command, log,

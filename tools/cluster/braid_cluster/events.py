@@ -1,5 +1,8 @@
 # SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-"""The supervisor's inbox. Threads block on its behalf, and post what they learn."""
+"""The supervisor's event queue.
+
+Helper threads block on processes and sockets, and post events or exceptions for the main thread.
+"""
 
 import queue
 import threading
@@ -11,24 +14,24 @@ from .messages import Failure
 
 
 @dataclass(frozen=True)
-class Report:
-    """A step that a node has reached, such as "ready"."""
+class Event:
+    """Says that a node or an output relay has reached a step, such as "ready"."""
 
-    node: str
+    source: str
     step: str
     detail: str = ""
 
 
-class Inbox:
+class EventQueue:
     def __init__(self) -> None:
-        self._queue: queue.SimpleQueue[Report | Exception] = queue.SimpleQueue()
+        self._queue: queue.SimpleQueue[Event | Exception] = queue.SimpleQueue()
         self._reached: dict[tuple[str, str], str] = {}
 
-    def post(self, report: Report) -> None:
-        self._queue.put(report)
+    def post(self, event: Event) -> None:
+        self._queue.put(event)
 
-    def watch(self, task: Callable[[], None]) -> None:
-        """Runs task in a thread. What it raises is raised by expect()."""
+    def start_thread(self, task: Callable[[], None]) -> None:
+        """Runs task in a thread. If the task raises an exception, expect() raises it."""
         def guarded() -> None:
             try:
                 task()
@@ -37,15 +40,18 @@ class Inbox:
 
         threading.Thread(target=guarded, daemon=True).start()
 
-    def expect(self, node: str, step: str, deadline: float | None, late: Failure) -> str:
-        """Waits until the node has reached the step, and returns that report's detail."""
-        while (node, step) not in self._reached:
-            patience = None if deadline is None else max(0.0, deadline - time.monotonic())
+    def expect(self, source: str, step: str, deadline: float | None, on_timeout: Failure) -> str:
+        """Waits until the source has reached the step, and returns that event's detail.
+
+        Raises on_timeout at the deadline.
+        """
+        while (source, step) not in self._reached:
+            timeout = None if deadline is None else max(0.0, deadline - time.monotonic())
             try:
-                event = self._queue.get(timeout=patience)
+                event = self._queue.get(timeout=timeout)
             except queue.Empty:
-                raise late from None
+                raise on_timeout from None
             if isinstance(event, Exception):
                 raise event
-            self._reached[event.node, event.step] = event.detail
-        return self._reached[node, step]
+            self._reached[event.source, event.step] = event.detail
+        return self._reached[source, step]

@@ -10,6 +10,7 @@ from .messages import Failure
 
 
 def request_fault(logs: Path | None, node: int, nic: int | None, fault: str) -> int:
+    """Sends the request, prints the reply, and returns the exit status."""
     words = ["host", *([] if nic is None else [f"--nic={nic}"]), "--", str(node), fault]
     with fault_socket.connect(logs) as run, contextlib.suppress(ConnectionError):
         run.sendall("\0".join([*words, "\n"]).encode(errors="replace"))

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-"""The arguments of `braid-cluster fault`, on the host and in guests alike."""
+"""The arguments of `braid-cluster fault`, whether it is called on the host or in a guest."""
 
 import argparse
 
@@ -26,7 +26,7 @@ FAULTS = {
 }
 
 
-def describe(parser: argparse.ArgumentParser) -> None:
+def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.formatter_class = argparse.RawDescriptionHelpFormatter
     parser.usage = "%(prog)s [OPTION]... NODE FAULT"
     parser.description = ("Causes or ends a fault in a run that is under way, from the host or "
@@ -55,7 +55,7 @@ def _nic(text: str) -> int:
 
 
 def _fault(text: str) -> str:
-    """braid-nic judges a SPEC."""
+    """Validates a fault's name. A SPEC is passed on for braid-nic to validate."""
     fault = " ".join(text.split())
     if "=" in fault:
         return fault

@@ -1,8 +1,8 @@
 # SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-"""The socket by which `braid-cluster fault` on the host finds a run.
+"""The Unix socket by which `braid-cluster fault` on the host finds a run.
 
-It is in the abstract namespace, so that it goes with the run however that ends. Such a socket
-has no permissions, so each side checks who the other is.
+The socket is in the abstract namespace, so that it disappears however the run ends. Such a socket
+has no permissions, so each side checks the other's user id.
 """
 
 import os
@@ -17,8 +17,8 @@ from .messages import STATUS_USAGE, Failure
 _CREDENTIALS = struct.Struct("iII")  # struct ucred
 
 
-def address(folder: Path, logs: Path) -> str:
-    return f"{_prefix()}/{cache.digest(str(folder))}/{logs.name}"
+def address(directory: Path, logs: Path) -> str:
+    return f"{_prefix()}/{cache.digest(str(directory))}/{logs.name}"
 
 
 def listen(name: str) -> socket.socket:
@@ -29,22 +29,22 @@ def listen(name: str) -> socket.socket:
 
 
 def connect(logs: Path | None) -> socket.socket:
-    """Reaches the run that has these logs, or else the one that shares the current folder."""
+    """Connects to the run that has these logs, or else to the one in the current directory."""
     name = _find(logs)
     run = socket.socket(socket.AF_UNIX)
     run.connect(f"\0{name}")
-    if not is_ours(run):
+    if not is_same_user(run):
         raise Failure(f"the socket @{name} belongs to another user")
     return run
 
 
 def find_logs(logs: Path | None) -> Path:
-    """The log folder of that same run."""
+    """Returns the log directory of the run that connect() would choose."""
     name = Path(_find(logs)).name
     return logs if logs and logs.is_dir() else cache.area("logs") / name
 
 
-def is_ours(peer: socket.socket) -> bool:
+def is_same_user(peer: socket.socket) -> bool:
     _, user, _ = _CREDENTIALS.unpack(
         peer.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size))
     return bool(user == os.getuid())
@@ -60,9 +60,10 @@ def _find(logs: Path | None) -> str:
     names: list[str] = sorted(set(re.findall(rf" @({_prefix()}/{wanted})$", sockets, re.MULTILINE)))
     if len(names) > 1:
         runs = ", ".join(Path(name).name for name in names)
-        raise Failure(f"several runs share this folder (choose with --run: {runs})", STATUS_USAGE)
+        raise Failure(f"several runs share this directory (choose with --run: {runs})",
+                      STATUS_USAGE)
     if not names:
         raise Failure(f"no run with the logs {logs} is under way" if logs else
-                      f"no run is under way in {Path.cwd()} (change to the folder where it was "
-                      "started, or name its log folder with --run)")
+                      f"no run is under way in {Path.cwd()} (change to the directory where it was "
+                      "started, or name its log directory with --run)")
     return names[0]

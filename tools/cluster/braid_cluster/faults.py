@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-"""What each fault does to a node. Each returns once it is in force."""
+"""Carries out each fault of `braid-cluster fault`. Each function returns once it is in force."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -15,18 +15,18 @@ def apply(node: Node, nics: Sequence[Nic], fault: str) -> None:
         if fault == "kill":
             return
         raise Failure(f"{node.name} has been killed, which lasts for the rest of the run")
-    if fault in _OF_A_NODE:
-        _OF_A_NODE[fault](node)
+    if fault in _NODE_FAULTS:
+        _NODE_FAULTS[fault](node)
         return
     for nic in nics:
-        if fault in _OF_A_NIC:
-            _OF_A_NIC[fault](node, nic)
-        else:
+        if fault in _NIC_FAULTS:
+            _NIC_FAULTS[fault](node, nic)
+        else:  # a link fault, which braid-nic carries out itself
             _require_running(node, nic)
             nic.command(fault)
 
 
-def _require_dispensable(node: Node) -> None:
+def _require_not_node0(node: Node) -> None:
     if not node.index:
         raise Failure(f"{node.name} runs the command, which would go with it (choose another "
                       "node, or take its NIC with nic-kill)", STATUS_USAGE)
@@ -49,13 +49,13 @@ def _require_plugged(node: Node, nic: Nic) -> None:
 
 
 def _kill(node: Node) -> None:
-    _require_dispensable(node)
+    _require_not_node0(node)
     node.kill()
 
 
 def _reboot(node: Node) -> None:
-    _require_dispensable(node)
-    for nic in node.nics:  # a guest that boots with no NIC that works fails the run
+    _require_not_node0(node)
+    for nic in node.nics:  # A guest that boots without a working NIC would fail the run.
         _require_running(node, nic)
         _require_plugged(node, nic)
         if nic.restarts:
@@ -64,23 +64,24 @@ def _reboot(node: Node) -> None:
     node.reboot()
 
 
-def _have_done(chore: str, node: Node, nic: Nic) -> None:
+def _run_in_guest(command: str, node: Node, nic: Nic) -> None:
     _require_plugged(node, nic)
-    node.have_done(f"{chore} {qemu.nic_slot(nic.port)}")
+    node.run_agent_command(f"{command} {qemu.nic_slot(nic.port)}")
 
 
 def _reset(node: Node, nic: Nic) -> None:
-    _require_running(node, nic)  # or the guest would wait for minutes for it to come back
-    _have_done("reset", node, nic)
+    # Otherwise the driver would wait for minutes for the NIC to come back.
+    _require_running(node, nic)
+    _run_in_guest("reset", node, nic)
 
 
 def _unplug(node: Node, nic: Nic) -> None:
-    """The NIC goes first, so it is a surprise to the driver."""
+    """The NIC stops responding before the guest removes it, which makes a surprise removal."""
     if nic.plugged:
         if not nic.killed:
             _require_running(node, nic)
             nic.command("unplug")
-        _have_done("remove", node, nic)
+        _run_in_guest("remove", node, nic)
         nic.plugged = False
 
 
@@ -89,7 +90,7 @@ def _plug(node: Node, nic: Nic) -> None:
     if not nic.plugged:
         nic.command("plug")
         nic.plugged = True
-        _have_done("rescan", node, nic)
+        _run_in_guest("rescan", node, nic)
 
 
 def _stop_nic(node: Node, nic: Nic) -> None:
@@ -112,20 +113,20 @@ def _restart_nic(node: Node, nic: Nic) -> None:
     nic.restarts += 1
     node.monitor.execute("device_add", qemu.nic_device(nic.port, nic.socket))
     nic.plugged = True
-    _have_done("await", node, nic)
+    _run_in_guest("await", node, nic)
 
 
-_OF_A_NODE: dict[str, Callable[[Node], None]] = {
+_NODE_FAULTS: dict[str, Callable[[Node], None]] = {
     "kill": _kill,
     "reboot": _reboot,
-    "unload": lambda node: node.have_done("unload"),
-    "load": lambda node: node.have_done("load"),
+    "unload": lambda node: node.run_agent_command("unload"),
+    "load": lambda node: node.run_agent_command("load"),
 }
 
-_OF_A_NIC: dict[str, Callable[[Node, Nic], None]] = {
+_NIC_FAULTS: dict[str, Callable[[Node, Nic], None]] = {
     "reset": _reset,
-    "unbind": partial(_have_done, "unbind"),
-    "bind": partial(_have_done, "bind"),
+    "unbind": partial(_run_in_guest, "unbind"),
+    "bind": partial(_run_in_guest, "bind"),
     "unplug": _unplug,
     "plug": _plug,
     "nic-stop": _stop_nic,

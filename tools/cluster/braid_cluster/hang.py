@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-"""What a run that is out of time finds out before it ends."""
+"""When --timeout expires, shows what each rank is waiting for, and saves their backtraces."""
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -9,8 +9,8 @@ from . import layout
 from .messages import say
 from .node import Node
 
-_SUMMARY_LINES = 100  # of each node
-_ALIKE = 4  # lines in a row, such as an endpoint's posted receives
+_MAX_SUMMARY_LINES = 100  # for each node
+_MAX_SIMILAR_LINES = 4  # consecutive lines of one kind, such as posted receives
 
 
 def explain(nodes: Sequence[Node], logs: str) -> None:
@@ -22,24 +22,25 @@ def explain(nodes: Sequence[Node], logs: str) -> None:
         "node*-backtraces.txt")
 
 
-def _first(lines: list[str], most: int) -> list[str]:
-    return lines[:most] + [f"    ... and {len(lines) - most} more lines"] * (len(lines) > most)
+def _truncate(lines: list[str], limit: int) -> list[str]:
+    return lines[:limit] + [f"    ... and {len(lines) - limit} more lines"] * (len(lines) > limit)
 
 
 def _summarise(pending: str) -> list[str]:
-    runs = groupby(pending.splitlines(), lambda line: line.split()[:2])
-    return _first([line for _, run in runs for line in _first(list(run), _ALIKE)], _SUMMARY_LINES)
+    groups = groupby(pending.splitlines(), lambda line: line.split()[:2])
+    lines = [line for _, similar in groups for line in _truncate(list(similar), _MAX_SIMILAR_LINES)]
+    return _truncate(lines, _MAX_SUMMARY_LINES)
 
 
 def _save(node: Node) -> list[str]:
-    """Returns the summary."""
+    """Saves a node's diagnostics in the log directory, and returns the lines to show."""
     lines: list[str] = []
     for subject in "pending", "backtraces":
         try:
-            found = node.examine(subject)
+            text = node.diagnose(subject)
         except (OSError, EOFError, ValueError) as error:
             return [*lines, f"the guest did not give its {subject}: {error}"]
-        (layout.LOGS / f"{node.name}-{subject}.txt").write_text(found)
+        (layout.LOGS / f"{node.name}-{subject}.txt").write_text(text)
         if subject == "pending":
-            lines = _summarise(found)
+            lines = _summarise(text)
     return lines

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-"""What the host must provide, and what to tell the user when it doesn't."""
+"""Checks the host's prerequisites, and tells the user how to supply any that is missing."""
 
 import os
 import platform
@@ -13,7 +13,7 @@ from .messages import Failure, say
 
 _KEYRING = Path("/usr/share/keyrings/debian-archive-keyring.gpg")
 
-# Setting: (the value that blocks user namespaces, a value that allows them).
+# Maps each sysctl to the value that blocks user namespaces, and a value that allows them.
 _NAMESPACE_SETTINGS = {
     "kernel.apparmor_restrict_unprivileged_userns": ("1", "0"),
     "kernel.unprivileged_userns_clone": ("0", "1"),
@@ -22,6 +22,7 @@ _NAMESPACE_SETTINGS = {
 
 
 def check_sandbox() -> None:
+    """Checks what every command needs: an x86-64 host on which bwrap works."""
     if platform.machine() != "x86_64":
         raise Failure(f"this machine is {platform.machine()}, but the guests' compilers and QEMU "
                       "are x86-64 programs (use an x86-64 host)")
@@ -35,6 +36,7 @@ def check_sandbox() -> None:
 
 
 def check_bootstrap() -> None:
+    """Checks what mmdebstrap needs to build the guests' root."""
     if missing := _missing_packages():
         _install(missing)
     # Debian 13's archive is signed with its own key and with Debian 12's.
@@ -46,7 +48,7 @@ def check_bootstrap() -> None:
 
 
 def _missing_packages() -> dict[str, str]:
-    """Maps each package that the host lacks to the thing that is wanted from it."""
+    """Maps each package that the host lacks to the program or file that is needed from it."""
     programs = {"bubblewrap": "bwrap", "mmdebstrap": "mmdebstrap", "gpg": "gpg"}
     if os.geteuid():
         programs["uidmap"] = "newuidmap"
@@ -68,13 +70,13 @@ def _install(missing: dict[str, str]) -> None:
             raise Failure(f"{problem}, and `{' '.join(command)}` failed for the reason above")
 
 
-def _why_no_namespaces(complaint: str) -> str:
+def _why_no_namespaces(error: str) -> str:
     for name, (blocking, allowing) in _NAMESPACE_SETTINGS.items():
         setting = Path("/proc/sys", *name.split("."))
         if setting.exists() and setting.read_text().strip() == blocking:
             return (f"user namespaces are blocked, because {name} is {blocking}; "
                     f"allow them with: sudo sysctl -w {name}={allowing}")
-    return (f"cannot create namespaces ({complaint}); a container or security policy forbids "
+    return (f"cannot create namespaces ({error}); a container or security policy forbids "
             "them (start the container with --privileged, or run outside it)")
 
 
@@ -94,7 +96,7 @@ def _check_subordinate_ids() -> None:
 
 
 def _free_ids(grants: list[list[str]]) -> str:
-    """A range beyond those that other users have."""
+    """Returns a range of subordinate ids beyond those that other users have."""
     first = max([100000, *(int(grant[1]) + int(grant[2]) for grant in grants
                            if len(grant) == 3 and grant[1].isdecimal() and grant[2].isdecimal())])
     return f"{first}-{first + 65535}"

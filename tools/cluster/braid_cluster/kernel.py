@@ -25,33 +25,34 @@ class System:
 
     root: Path
     release: str
-    toolchain: str  # the same for systems whose user space is the same
+    toolchain: str  # equal for all systems that have the same user space
 
 
 def obtain(series: str, packages: Sequence[str]) -> System:
+    """Returns the cached root that has this kernel series and these extra packages."""
     base = root.obtain(packages)
     if series == DEBUG:
         built = debug_kernel.obtain(base)
-        origin, add = [built.name], partial(_link, [base, built])
+        origin, add = [built.name], partial(_hard_link, [base, built])
     else:
         origin, add = [SUITES[series], _SCRIPT.read_text()], partial(_add, base, series)
     entry = cache.area("roots") / f"linux-{series}-{cache.digest(base.name, *origin)}"
-    folder = cache.obtain(entry, "adding a kernel", add, keep=2 * len(NAMES))
-    (modules,) = (folder / "usr/lib/modules").iterdir()
-    return System(folder, modules.name, base.name)
+    output = cache.obtain(entry, "adding a kernel", add, keep=2 * len(NAMES))
+    (modules,) = (output / "usr/lib/modules").iterdir()
+    return System(output, modules.name, base.name)
 
 
-def _link(trees: Sequence[Path], folder: Path) -> None:
-    subprocess.run(["cp", "--archive", "--link", *(f"{tree}/." for tree in trees), folder],
+def _hard_link(trees: Sequence[Path], output: Path) -> None:
+    subprocess.run(["cp", "--archive", "--link", *(f"{tree}/." for tree in trees), output],
                    check=True)
 
 
-def _add(base: Path, series: str, folder: Path) -> None:
+def _add(base: Path, series: str, output: Path) -> None:
     say(f"adding Linux {series} and its headers; this takes under a minute, once")
-    _link([base], folder)
-    mounts = [sandbox.writable(folder, Path("/mnt")),
+    _hard_link([base], output)
+    mounts = [sandbox.writable(output, Path("/mnt")),
               sandbox.Mount(_SCRIPT, Path("/run/add-kernel"))]
     command = sandbox.online(base, mounts, ["sh", "/run/add-kernel", SUITES[series], "/mnt"])
-    sandbox.run_quietly(command, folder.parent / ".log",
+    sandbox.run_quietly(command, output.parent / ".log",
                         f"cannot add Linux {series} from Debian's {SUITES[series]} "
                         "(it needs a Debian mirror, and 1 GB free)")

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-"""Where things are, in the source tree and among the guests' files."""
+"""Fixed paths: in the source tree, in the guests, and in the supervisor's sandbox."""
 
 from pathlib import Path
 
@@ -7,23 +7,26 @@ TOOL = Path(__file__).resolve().parents[1]
 GUEST_FILES = TOOL / "guest"
 CHECKOUT = TOOL.parents[1]
 
-# Braid as guests see it: `make install-stack`'s tree, and braid.ko.
+# Braid as guests see it: `make install-stack`'s tree, braid.ko, and the output of
+# `braid-run --print` in a file of this name.
 STACK = Path("/usr/lib/braid")
+BRAID_RUN_OUTPUT = "environment"
 
-# The supervisor's sandbox. Guests mount SHARE, and guest/init knows its folders by name.
+# The rest are in the supervisor's sandbox. Guests mount SHARE, and guest/init depends on the names
+# of its subdirectories.
 SHARE = Path("/run/share")
 SHARED_ROOT = SHARE / "root"
 SHARED_STACK = SHARE / "stack"
 SHARED_SETTINGS = SHARE / "settings"
-MOUNTS = Path("/run/mounts")  # 0, 1, ...: what --mount gave
+MOUNTS = Path("/run/mounts")  # holds 0, 1, ..., one for each --mount
 WORK = Path("/run/work")
-PYTHON = Path("/run/python")  # TOOL
+PYTHON = Path("/run/python")  # where TOOL is mounted
 BOOT = Path("/run/boot")
 LOGS = Path("/run/logs")
-PLAN = LOGS / "plan.json"  # not an argument, which would show --env to every user
+PLAN = LOGS / "plan.json"  # a file, since an argument would show --env to every user
 SOCKETS = Path("/run/sockets")
 
 
 def shell_socket(node: str) -> Path:
-    """It is among the logs, since only their owner can reach that folder."""
+    """The socket is in the log directory, which only its owner can enter."""
     return LOGS / f"{node}.shell"

@@ -7,12 +7,14 @@ import time
 
 
 class Lines:
+    """A socket pair. The caller hands `theirs` to the other side."""
+
     def __init__(self) -> None:
         self._ours, self.theirs = socket.socketpair()
         self._unread = b""
 
     def send(self, line: str) -> None:
-        """If the other side has gone, receive() says so."""
+        """Ignores a closed peer, since the next receive() reports it."""
         try:
             self._ours.sendall(f"{line}\n".encode(errors="replace"))
         except ConnectionError:

@@ -12,17 +12,18 @@ from .messages import Failure, tail
 class Log:
     node: str
     subject: str
-    folder: str  # the host's path, for messages
+    directory: str  # the host's path, for messages
 
     @property
     def path(self) -> Path:
         return LOGS / f"{self.node}-{self.subject}.log"
 
     def failure(self, problem: str) -> Failure:
-        ending = tail(self.path)
-        evidence = f"; {self.folder}/{self.path.name} ends:\n{ending}" if ending else ""
+        """Returns an error that states the problem and quotes the end of this log."""
+        last_lines = tail(self.path)
+        evidence = f"; {self.directory}/{self.path.name} ends:\n{last_lines}" if last_lines else ""
         return Failure(f"{self.node}: {problem}{evidence}")
 
-    def death(self, program: str, status: int) -> Failure:
+    def process_failure(self, program: str, status: int) -> Failure:
         return self.failure(f"{program} was killed by signal {-status}" if status < 0 else
                             f"{program} exited with status {status}")

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-"""What braid-cluster itself says. All of it goes to standard error."""
+"""braid-cluster's own messages, which go to standard error, and its exit statuses."""
 
 import sys
 from pathlib import Path
@@ -11,7 +11,7 @@ STATUS_USAGE = 2
 
 
 class Failure(Exception):
-    """An error for the user, whose text names the thing, the cause and the cure."""
+    """An error for the user. Its text says what failed and why, with a hint on how to fix it."""
 
     def __init__(self, text: str, status: int = STATUS_FAILURE) -> None:
         super().__init__(text)

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-"""One of a node's NICs: a braid-nic process, and any that take its place."""
+"""One of a node's NICs: a braid-nic process, or its replacement after nic-restart."""
 
 import signal
 import subprocess
@@ -7,27 +7,27 @@ import time
 from pathlib import Path
 
 from . import layout, qemu
-from .events import Inbox
+from .events import EventQueue
 from .lines import Lines
 from .logs import Log
 from .messages import STATUS_USAGE, Failure, tail
 from .plan import Plan
 
-_SECONDS = 30
+_TIMEOUT_SECONDS = 30
 _POLL_SECONDS = 0.001
 
 
 class Nic:
-    def __init__(self, plan: Plan, node: str, number: int, inbox: Inbox) -> None:
+    def __init__(self, plan: Plan, node: str, number: int, events: EventQueue) -> None:
         self.socket = layout.SOCKETS / f"{node}-nic{number}"
         self.stopped = False
         self.plugged = True
         self.restarts = 0
         self._number = number
         self._plan = plan
-        self._inbox = inbox
+        self._events = events
         self._log = Log(node, f"nic{number or ''}", plan.logs)
-        self._process: subprocess.Popen[bytes] | None = None  # unless it was killed on purpose
+        self._process: subprocess.Popen[bytes] | None = None  # None once killed on purpose
 
     @property
     def killed(self) -> bool:
@@ -35,9 +35,11 @@ class Nic:
 
     @property
     def port(self) -> int:
+        """The PCIe root port that the NIC is plugged into."""
         return qemu.nic_port(self._number, self.restarts)
 
     def start(self) -> None:
+        """Starts braid-nic, and waits for the line that says that it is listening."""
         argv = [str(layout.SHARED_STACK / "bin/braid-nic"), "--socket", str(self.socket),
                 "--commands", "--listen", self._plan.machines.listen]
         argv += [f"--allow={subnet}" for subnet in self._plan.machines.allow]
@@ -51,28 +53,31 @@ class Nic:
                                        stderr=log)
         self._process = process
         try:
-            self._lines.receive(_SECONDS)
+            self._lines.receive(_TIMEOUT_SECONDS)
         except TimeoutError:
-            raise self._log.failure(f"braid-nic was not listening after {_SECONDS} s") from None
+            raise self._log.failure(
+                f"braid-nic was not listening after {_TIMEOUT_SECONDS} s") from None
         except EOFError:
             if process.wait() == STATUS_USAGE:
                 raise Failure(tail(self._log.path), STATUS_USAGE) from None
-            raise self._log.death("braid-nic", process.returncode) from None
+            raise self._log.process_failure("braid-nic", process.returncode) from None
 
-        def watch() -> None:
+        def wait_for_exit() -> None:
             status = process.wait()
             if process is self._process:
-                raise self._log.death("braid-nic", status)
+                raise self._log.process_failure("braid-nic", status)
 
-        self._inbox.watch(watch)
+        self._events.start_thread(wait_for_exit)
 
     def command(self, line: str) -> None:
+        """Sends one line to braid-nic's --commands interface, such as "link-down"."""
         self._lines.send(line)
-        answer = self._lines.receive(_SECONDS)
+        answer = self._lines.receive(_TIMEOUT_SECONDS)
         if answer != "ok":
             raise Failure(answer.removeprefix("error: "), STATUS_USAGE)
 
     def stop(self) -> None:
+        """Sends SIGSTOP, and waits until the process has stopped."""
         assert self._process
         self.stopped = True
         self._process.send_signal(signal.SIGSTOP)
@@ -86,21 +91,23 @@ class Nic:
         self.stopped = False
 
     def kill(self) -> None:
+        """Kills the process as a fault, which does not fail the run."""
         process, self._process, self.stopped = self._process, None, False
         if process:
             process.kill()
             process.wait()
 
-    def end(self) -> None:
+    def terminate(self) -> None:
+        """Terminates the process at the end of the run."""
         if self._process:
             self._process.terminate()
             self.resume()
             try:
-                self._process.wait(_SECONDS)
+                self._process.wait(_TIMEOUT_SECONDS)
             except subprocess.TimeoutExpired:
                 self._process.kill()
                 self._process.wait()
 
-    def check_ended_well(self) -> None:
+    def check_exit_status(self) -> None:
         if self._process and self._process.returncode:
-            raise self._log.death("braid-nic", self._process.returncode)
+            raise self._log.process_failure("braid-nic", self._process.returncode)

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-"""One node: a guest, its NICs and its file servers."""
+"""One node of the cluster: its QEMU, its NICs, its virtiofsd servers and its guest's agent."""
 
 import base64
 import itertools
@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from . import console, layout, qemu, settings
-from .events import Inbox, Report
+from .events import Event, EventQueue
 from .lines import Lines
 from .logs import Log
 from .messages import Failure
@@ -21,117 +21,140 @@ from .plan import Plan
 
 BOOT_SECONDS = 300  # the debug kernel takes 90 s on a busy host
 
-_CHORE_SECONDS = 120
+_COMMAND_SECONDS = 120
 _GUEST_USER = 1000
 _ALL_IDS = 2**32 - 1
 _UNCACHED = ("--cache=never", "--allow-mmap")
 
 
 class Node:
-    def __init__(self, plan: Plan, index: int, inbox: Inbox) -> None:
+    def __init__(self, plan: Plan, index: int, events: EventQueue) -> None:
         self.name = settings.node_name(index)
         self.index = index
-        self.nics = [Nic(plan, self.name, number, inbox) for number in range(plan.machines.nics)]
+        self.nics = [Nic(plan, self.name, number, events) for number in range(plan.machines.nics)]
         self.monitor = Monitor()
-        self.killed = False  # on purpose
-        self.requests, self._guest_requests = socket.socketpair()  # of its `braid-cluster fault`
+        self.killed = False  # by `braid-cluster fault`
+        self.others: Sequence[Node] = ()
+        # This carries the requests of `braid-cluster fault` in the guest.
+        self.fault_requests, self._guest_fault_requests = socket.socketpair()
         self._plan = plan
-        self._inbox = inbox
+        self._events = events
         self._control, self._guest_control = socket.socketpair()
-        self._chores = Lines()
-        self._chore_numbers = itertools.count()
+        self._commands = Lines()
+        self._command_ids = itertools.count()
         self._ready = threading.Event()
         self._processes: list[subprocess.Popen[bytes]] = []
         self.console = self._log("console").path
         self.console.touch()
 
-    def boot(self, cables: Sequence[socket.socket], streams: Sequence[socket.socket]) -> None:
-        """Starts the guest, which takes over the given sockets."""
+    def boot(self, ethernet: Sequence[socket.socket], streams: Sequence[socket.socket]) -> None:
+        """Starts the guest. QEMU takes over the Ethernet sockets, and those for command output."""
         shares = {
-            "system": self._serve("system", layout.SHARE, 0, ["--cache=always", "--readonly"]),
-            # Uncached, so that every guest and the host see each other's writes at once.
-            # As its owner, the ordinary user can write there as well as root.
-            "work": self._serve("work", layout.WORK, _GUEST_USER, _UNCACHED),
+            "system": self._start_virtiofsd("system", layout.SHARE, 0,
+                                            ["--cache=always", "--readonly"]),
+            # The share is uncached, so that all guests and the host see each other's writes at
+            # once. The ordinary user owns it, and so can write there as root can.
+            "work": self._start_virtiofsd("work", layout.WORK, _GUEST_USER, _UNCACHED),
         }
         if self._plan.mounts:
-            shares["mounts"] = self._serve("mounts", layout.MOUNTS, _GUEST_USER, _UNCACHED)
-        ports = [self._guest_control, self._guest_requests, self._chores.theirs, *streams]
+            shares["mounts"] = self._start_virtiofsd("mounts", layout.MOUNTS, _GUEST_USER,
+                                                     _UNCACHED)
+        ports = [self._guest_control, self._guest_fault_requests, self._commands.theirs, *streams]
         wiring = qemu.Wiring(self.index, self.console, [nic.socket for nic in self.nics], shares,
                              shell=layout.shell_socket(self.name),
                              monitor=self.monitor.theirs.fileno(),
                              ports=[end.fileno() for end in ports],
-                             cables=[end.fileno() for end in cables])
+                             ethernet=[end.fileno() for end in ethernet])
         guest = self._spawn(qemu.command(self._plan, wiring), "qemu",
-                            [self.monitor.theirs, *ports, *cables])
-        self._inbox.watch(lambda: self._watch(guest))
-        self._inbox.watch(self._listen)
+                            [self.monitor.theirs, *ports, *ethernet])
+        self._events.start_thread(lambda: self._wait_for_qemu(guest))
+        self._events.start_thread(self._read_control)
 
-    def tell(self, order: str) -> None:
+    def send_control(self, line: str) -> None:
+        """Sends "run" or "stop" to the agent."""
         try:
-            self._control.sendall(f"{order}\n".encode())
+            self._control.sendall(f"{line}\n".encode())
         except BrokenPipeError:
             raise self._log("qemu").failure("QEMU has ended") from None
 
-    def have_done(self, chore: str) -> None:
-        """Has the guest's agent act on a NIC or its driver."""
-        if problem := self._ask(chore):
+    def run_agent_command(self, command: str) -> None:
+        """Has the guest act on a NIC or its driver. The guest's agent-commands lists the commands.
+        """
+        if problem := self._request(command):
             raise Failure(f"{self.name}: {problem}")
 
-    def examine(self, subject: str) -> str:
-        """What the guest's `examine` says of its processes."""
-        return base64.b64decode(self._ask(f"examine {subject}")).decode(errors="replace")
+    def notify_peer_loss(self, loss: str, other: "Node") -> None:
+        """Reports that another node was "killed" or "rebooted".
 
-    def _ask(self, chore: str) -> str:
-        number = str(next(self._chore_numbers))
-        self._chores.send(f"{number} {chore}")
-        answered = answer = ""
-        while answered != number:  # an earlier answer may have come too late
-            answered, _, answer = self._chores.receive(_CHORE_SECONDS).partition(" ")
-        return answer
+        This does not wait for the reply, since this guest may be stopped.
+        """
+        address = settings.node_address(other.index)
+        self._commands.send(f"{next(self._command_ids)} {loss} {address}")
+
+    def diagnose(self, subject: str) -> str:
+        """Returns the output of the guest's `diagnose` script."""
+        return base64.b64decode(self._request(f"diagnose {subject}")).decode(errors="replace")
+
+    def _request(self, command: str) -> str:
+        number = str(next(self._command_ids))
+        self._commands.send(f"{number} {command}")
+        reply_id = reply = ""
+        while reply_id != number:  # skip late replies to earlier commands
+            reply_id, _, reply = self._commands.receive(_COMMAND_SECONDS).partition(" ")
+        return reply
 
     def reboot(self) -> None:
-        """At any other time a reset is a crash, which must end QEMU."""
+        """Resets the guest. QEMU allows that only here, since any other reset is a crash."""
         self._ready.clear()
         self.monitor.execute("set-action", {"reboot": "reset"})
         self.monitor.execute("system_reset", {}, "RESET")
+        for other in self.others:
+            other.notify_peer_loss("rebooted", self)
         booted = self._ready.wait(BOOT_SECONDS)
         self.monitor.execute("set-action", {"reboot": "shutdown"})
         if not booted:
             raise self._log("console").failure(f"the guest was not ready after {BOOT_SECONDS} s")
 
     def kill(self) -> None:
-        """The NICs go first, or they would tell their peers."""
+        """Imitates a power cut. The NICs are killed first, so that they cannot notify their peers.
+        """
         self.killed = True
         for nic in self.nics:
             nic.kill()
         self.destroy()
+        for other in self.others:
+            other.notify_peer_loss("killed", self)
 
     def destroy(self) -> None:
         for process in reversed(self._processes):
             process.kill()
             process.wait()
         for nic in self.nics:
-            nic.end()
+            nic.terminate()
 
-    def _serve(self, tag: str, folder: Path, owner: int, options: Sequence[str]) -> Path:
-        """Shares a folder, whose files seem to be owner's in the guest and are ours outside."""
+    def _start_virtiofsd(self, tag: str, directory: Path, owner: int,
+                         options: Sequence[str]) -> Path:
+        """Starts a virtiofsd, and returns its socket.
+
+        The files seem to belong to `owner` in the guest, and belong to the caller on the host.
+        """
         path = layout.SOCKETS / f"{self.name}-{tag}"
         listener = socket.socket(socket.AF_UNIX)
         listener.bind(str(path))
         listener.listen()
-        argv = ["/usr/libexec/virtiofsd", f"--fd={listener.fileno()}", f"--shared-dir={folder}",
+        argv = ["/usr/libexec/virtiofsd", f"--fd={listener.fileno()}", f"--shared-dir={directory}",
                 "--sandbox=none", "--no-announce-submounts", "--log-level=error", *options]
         for kind, ours in ("uid", os.getuid()), ("gid", os.getgid()):
             argv += [f"--translate-{kind}=squash-guest:0:{ours}:{_ALL_IDS}",
                      f"--translate-{kind}=squash-host:0:{owner}:{_ALL_IDS}"]
         server = self._spawn(argv, "virtiofsd", [listener])
 
-        def watch() -> None:
-            # It ends with 0 when QEMU does, which is QEMU's news.
+        def wait_for_exit() -> None:
+            # virtiofsd exits with 0 when QEMU ends, and _wait_for_qemu() reports that.
             if server.wait() and not self.killed:
-                raise self._log("virtiofsd").death("virtiofsd", server.returncode)
+                raise self._log("virtiofsd").process_failure("virtiofsd", server.returncode)
 
-        self._inbox.watch(watch)
+        self._events.start_thread(wait_for_exit)
         return path
 
     def _spawn(self, argv: Sequence[str], log_name: str,
@@ -144,17 +167,18 @@ class Node:
             end.close()
         return process
 
-    def _watch(self, guest: "subprocess.Popen[bytes]") -> None:
+    def _wait_for_qemu(self, guest: "subprocess.Popen[bytes]") -> None:
         status = guest.wait()
         if self.killed:
             return
         if status:
-            raise self._log("qemu").death("QEMU", status)
-        if console.complaint(self.console):  # which the supervisor shows
+            raise self._log("qemu").process_failure("QEMU", status)
+        # The supervisor prints the details of either.
+        if console.complaint(self.console) or console.out_of_memory(self.console):
             raise Failure(f"{self.name}: the guest crashed")
         raise self._log("console").failure("the guest stopped before the run was over")
 
-    def _listen(self) -> None:
+    def _read_control(self) -> None:
         try:
             for line in self._control.makefile(errors="replace"):
                 step, _, detail = line.rstrip("\n").partition(" ")
@@ -162,9 +186,9 @@ class Node:
                     raise self._log("console").failure(detail)
                 if step == "ready":
                     self._ready.set()
-                self._inbox.post(Report(self.name, step, detail))
+                self._events.post(Event(self.name, step, detail))
         except ConnectionResetError:
-            return  # QEMU has ended, and its watcher says why
+            return  # QEMU has ended, and _wait_for_qemu() reports why
 
     def _log(self, subject: str) -> Log:
         return Log(self.name, subject, self._plan.logs)

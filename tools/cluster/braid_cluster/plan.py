@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-"""What a run is to do, as handed from braid-cluster to the supervisor in its sandbox."""
+"""The description of a run, which run.py passes to the supervisor as JSON."""
 
 import json
 from dataclasses import asdict, dataclass
@@ -7,8 +7,10 @@ from dataclasses import asdict, dataclass
 
 @dataclass(frozen=True)
 class Machines:
+    """The virtual hardware, from the options of `braid-cluster run`."""
+
     nodes: int
-    nics: int  # of each node
+    nics: int  # in each node
     cpus: int
     memory: int  # MiB
     iommu: bool
@@ -22,9 +24,9 @@ class Machines:
 @dataclass(frozen=True)
 class Plan:
     command: list[str]
-    folder: str
+    directory: str
     environment: dict[str, str]
-    mounts: list[str]  # where in the guests each of layout.MOUNTS goes
+    mounts: list[str]  # the path in the guests of each directory in layout.MOUNTS
     machines: Machines
     accelerator: str
     timeout: float | None

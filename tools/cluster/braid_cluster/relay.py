@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-"""Copying one of the command's output streams from its guest to our own."""
+"""Copies the command's standard output or standard error from node0 to braid-cluster's own."""
 
 import os
 import select
@@ -7,29 +7,33 @@ import signal
 import socket
 import threading
 
-from .events import Inbox, Report
+from .events import Event, EventQueue
 from .messages import Failure
 
 
 class Relay:
-    """A guest's write returns before the host has the bytes, so the guest counts them for us."""
+    """Copies one stream.
 
-    def __init__(self, name: str, source: socket.socket, target: int, inbox: Inbox) -> None:
+    A guest's write returns before the host has the bytes. So the agent reports how many bytes the
+    command wrote, and the supervisor waits until that many have been copied.
+    """
+
+    def __init__(self, name: str, source: socket.socket, target: int, events: EventQueue) -> None:
         self.name = name
         self._source = source
         self._target = target
-        self._inbox = inbox
+        self._events = events
         self._copied = 0
         self._progress = threading.Condition()
-        inbox.watch(self._copy)
+        events.start_thread(self._copy)
 
     def report_when_copied(self, total: int) -> None:
         def wait() -> None:
             with self._progress:
                 self._progress.wait_for(lambda: self._copied >= total)
-            self._inbox.post(Report(self.name, "copied"))
+            self._events.post(Event(self.name, "copied"))
 
-        self._inbox.watch(wait)
+        self._events.start_thread(wait)
 
     def _copy(self) -> None:
         while data := self._source.recv(1 << 16):

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-"""The Debian root that holds the guests' files, the compilers and QEMU."""
+"""Builds and caches the Debian root file system with the guests' files, compilers and QEMU."""
 
 import subprocess
 from collections.abc import Iterable, Sequence
@@ -14,11 +14,11 @@ SUITE = "trixie"
 PACKAGES = (
     # Building
     "gcc", "g++", "gfortran", "make", "pkg-config", "sparse", "libjson-c-dev", "libcmocka-dev",
-    "libnl-3-dev", "libpci-dev",
+    "libnl-3-dev", "libpci-dev", "libseccomp-dev", "libsystemd-dev",
     # Fabric and MPI
     "libfabric-dev", "libfabric-bin", "openmpi-bin", "libopenmpi-dev", "rdma-core",
     "python3", "python3-mpi4py", "hpcc", "libjemalloc2",
-    # Running a guest, and looking into it
+    # Running and debugging a guest
     "busybox-static", "kmod", "mount", "netbase", "passwd", "iproute2", "pciutils", "procps",
     "strace", "gdb", "elfutils", "openssh-client", "openssh-server", "virtiofsd", "xz-utils",
     "zstd",
@@ -47,7 +47,7 @@ _OPTIONS = (
     SUITE,
 )
 
-_ENDS_WITH_US = ("setpriv", "--pdeathsig", "TERM")
+_DIE_WITH_PARENT = ("setpriv", "--pdeathsig", "TERM")
 
 
 def obtain(more_packages: Iterable[str] = ()) -> Path:
@@ -57,20 +57,21 @@ def obtain(more_packages: Iterable[str] = ()) -> Path:
 
 
 def any_built() -> Path:
-    """For a program that every root has, so that none need be built for it."""
+    """Returns any cached root, or builds one. Use it to run a program that every root has."""
     built = sorted(cache.area("bases").glob("[!.]*"))
     return cache.hold(built[0]) if built else obtain()
 
 
-def _bootstrap(options: Sequence[str], folder: Path) -> None:
+def _bootstrap(options: Sequence[str], directory: Path) -> None:
     host.check_bootstrap()
-    say(f"building the guests' root in {folder.parent}; this takes a few minutes, once")
-    # Going through tar leaves every file the caller's own, with no device or setuid bit,
+    say(f"building the guests' root in {directory.parent}; this takes a few minutes, once")
+    # Unpacking through tar makes the caller own every file, with no device node or setuid bit,
     # so that an ordinary user can read, link and delete them all.
-    unpack = [*_ENDS_WITH_US, "tar", "--extract", "--no-same-owner", "--no-same-permissions",
-              "--exclude=./dev/*", f"--directory={folder}"]
-    # mmdebstrap stops only if its children are signalled too, which a timeout of 0 sees to.
-    bootstrap = [*_ENDS_WITH_US, "timeout", "0", "mmdebstrap", *options, "-"]
+    unpack = [*_DIE_WITH_PARENT, "tar", "--extract", "--no-same-owner", "--no-same-permissions",
+              "--exclude=./dev/*", f"--directory={directory}"]
+    # mmdebstrap stops only if its children are signalled too. "timeout 0" sets no time limit,
+    # but forwards signals to the whole process group.
+    bootstrap = [*_DIE_WITH_PARENT, "timeout", "0", "mmdebstrap", *options, "-"]
     with subprocess.Popen(bootstrap, cwd="/", stdin=subprocess.DEVNULL, stdout=subprocess.PIPE,
                           start_new_session=True) as mmdebstrap:
         try:
@@ -81,4 +82,4 @@ def _bootstrap(options: Sequence[str], folder: Path) -> None:
     if mmdebstrap.returncode or unpacked.returncode:
         raise Failure("cannot build the guests' root, for the reason above (it needs a Debian "
                       f"mirror that has each --package in {SUITE}, and 3 GB free in both the "
-                      f"temporary folder and {folder.parent})")
+                      f"temporary directory and {directory.parent})")

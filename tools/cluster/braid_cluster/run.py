@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-"""`braid-cluster run`, on the host's side: gathers what guests need, and starts the supervisor."""
+"""`braid-cluster run`, outside the sandbox: prepares the files, and starts the supervisor."""
 
 import os
 import subprocess
@@ -16,31 +16,31 @@ from .software import Software
 LOGS_KEPT = 20
 
 
-def run(software: Software, machines: Machines, command: list[str], preferred: str | None,
+def run(software: Software, machines: Machines, command: list[str], wanted_accel: str | None,
         timeout: float | None) -> int:
     host.check_sandbox()
     system = kernel.obtain(software.kernel, software.packages)
-    folder = workdir.current(system.root)
+    directory = workdir.current(system.root)
     shared = workdir.check(system.root, software.mounts)
     boot_files = boot.obtain(system)
-    chosen = accelerator.choose(preferred, system.root, boot_files)
+    accel = accelerator.choose(wanted_accel, system.root, boot_files)
     installed = stack.obtain(system)
     logs = _new_logs()
-    plan = Plan(command=command, folder=str(folder), environment=software.environment,
+    plan = Plan(command=command, directory=str(directory), environment=software.environment,
                 mounts=[str(mount.target) for mount in shared], machines=machines,
-                accelerator=chosen, timeout=timeout, logs=str(logs),
-                fault_socket=fault_socket.address(folder, logs))
+                accelerator=accel, timeout=timeout, logs=str(logs),
+                fault_socket=fault_socket.address(directory, logs))
     mounts = [
         sandbox.Mount(layout.TOOL, layout.PYTHON),
         sandbox.Mount(system.root, layout.SHARED_ROOT),
         sandbox.Mount(installed, layout.SHARED_STACK),
         sandbox.Mount(boot_files, layout.BOOT),
-        sandbox.writable(folder, layout.WORK),
+        sandbox.writable(directory, layout.WORK),
         sandbox.writable(logs, layout.LOGS),
-        *accelerator.mounts(chosen),
+        *accelerator.mounts(accel),
         *(replace(mount, target=layout.MOUNTS / str(index)) for index, mount in enumerate(shared)),
     ]
-    say(f"{plan.machines.nodes} x Linux {system.release} on {chosen}; logs in {logs}")
+    say(f"{plan.machines.nodes} x Linux {system.release} on {accel}; logs in {logs}")
     supervisor = ["python3", "-B", "-m", f"{__package__}.supervisor"]
     (logs / layout.PLAN.name).write_text(plan.encode())
     return _supervise(sandbox.command(system.root, mounts, supervisor, layout.PYTHON))
@@ -55,8 +55,8 @@ def _new_logs() -> Path:
 
 
 def _supervise(command: list[str]) -> int:
-    # The supervisor ends the run when this pipe closes. In a session of its own, it and the
-    # guests hear of Ctrl-C only that way, and so stop in order.
+    # The supervisor ends the run when this pipe closes. It has a session of its own, so that Ctrl-C
+    # reaches it and the guests only through the pipe, and they shut down in order.
     theirs, ours = os.pipe()
     supervisor = subprocess.Popen(command, stdin=theirs, start_new_session=True)
     os.close(theirs)

@@ -1,8 +1,8 @@
 # SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-"""Running a host process among a root's files.
+"""Runs a host process under bwrap, with the guests' root as its file system.
 
-Each sandbox has its own process namespace and its own /tmp and /run in memory, and dies with
-braid-cluster. So nothing that it starts or puts there outlives us, however we end.
+Each sandbox has its own PID namespace, has /tmp and /run in memory, and dies with braid-cluster. So
+no process or temporary file outlives braid-cluster, even after SIGKILL.
 """
 
 import os
@@ -19,7 +19,7 @@ _ENVIRONMENT = {
     "LANG": "C.UTF-8",
 }
 
-_FRESH = {"/dev": "--dev", "/proc": "--proc", "/run": "--tmpfs", "/tmp": "--tmpfs"}
+_PRIVATE_MOUNTS = {"/dev": "--dev", "/proc": "--proc", "/run": "--tmpfs", "/tmp": "--tmpfs"}
 
 
 @dataclass(frozen=True)
@@ -33,25 +33,26 @@ def writable(source: Path, target: Path) -> Mount:
     return Mount(source, target, "--bind")
 
 
-def command(root: Path, mounts: Sequence[Mount], argv: Sequence[str], folder: Path = Path("/"),
-            environment: Mapping[str, str] | None = None, as_root: bool = False) -> list[str]:
-    """The host command that runs argv in folder, seeing root read-only, and the mounts."""
-    words = ["bwrap", "--die-with-parent", "--unshare-pid", "--unshare-ipc", "--clearenv"]
+def command(root: Path, mounts: Sequence[Mount], argv: Sequence[str],
+            directory: Path = Path("/"), environment: Mapping[str, str] | None = None,
+            as_root: bool = False) -> list[str]:
+    """Returns the host command that runs argv in directory, with root read-only and the mounts."""
+    bwrap = ["bwrap", "--die-with-parent", "--unshare-pid", "--unshare-ipc", "--clearenv"]
     if as_root and os.getuid():
-        words += ["--unshare-user", "--uid", "0"]
+        bwrap += ["--unshare-user", "--uid", "0"]
     for name, value in {**_ENVIRONMENT, **(environment or {})}.items():
-        words += ["--setenv", name, value]
-    absent = [mount.target for mount in mounts if not inside(root, mount.target).exists()]
-    words += _furnish(root, Path("/"), absent)
-    words += ["--ro-bind", "/sys", "/sys"]
+        bwrap += ["--setenv", name, value]
+    missing = [mount.target for mount in mounts if not inside(root, mount.target).exists()]
+    bwrap += _bind_entries(root, Path("/"), missing)
+    bwrap += ["--ro-bind", "/sys", "/sys"]
     for mount in sorted(mounts, key=lambda mount: len(mount.target.parts)):
-        words += [mount.option, str(mount.source), str(mount.target)]
+        bwrap += [mount.option, str(mount.source), str(mount.target)]
     # env gives 126 and 127 for a program that cannot be run, as a shell does.
-    return [*words, "--remount-ro", "/", "--chdir", str(folder), "--", "env", "--", *argv]
+    return [*bwrap, "--remount-ro", "/", "--chdir", str(directory), "--", "env", "--", *argv]
 
 
 def call_privately(host_command: Sequence[str]) -> int:
-    """Runs what command() gave, with its environment and mounts kept from the process list."""
+    """Runs a result of command(), hiding its environment and mounts from the process list."""
     end = host_command.index("--chdir")
     with open(os.memfd_create("arguments"), "w+b") as file:
         file.write(b"".join(os.fsencode(word) + b"\0" for word in host_command[1:end]))
@@ -79,16 +80,17 @@ def inside(root: Path, path: Path) -> Path:
     return root / path.relative_to("/")
 
 
-def _furnish(root: Path, folder: Path, absent: Sequence[Path]) -> Iterator[str]:
-    """Binds folder's children one by one, which leaves room for mount points that root lacks."""
-    for source in inside(root, folder).iterdir():
-        target = folder / source.name
-        if str(target) in _FRESH:
-            yield from (_FRESH[str(target)], str(target))
+def _bind_entries(root: Path, directory: Path, missing: Sequence[Path]) -> Iterator[str]:
+    """Binds the directory's entries one by one, so that mount points that root lacks can be added.
+    """
+    for source in inside(root, directory).iterdir():
+        target = directory / source.name
+        if str(target) in _PRIVATE_MOUNTS:
+            yield from (_PRIVATE_MOUNTS[str(target)], str(target))
         elif source.is_symlink():
             yield from ("--symlink", os.readlink(source), str(target))
-        elif any(target in path.parents for path in absent):
+        elif any(target in path.parents for path in missing):
             yield from ("--dir", str(target))
-            yield from _furnish(root, target, absent)
+            yield from _bind_entries(root, target, missing)
         else:
             yield from ("--ro-bind", str(source), str(target))

@@ -5,18 +5,44 @@ import re
 import shlex
 from collections.abc import Mapping
 
-from .layout import GUEST_FILES, SHARED_SETTINGS
+from .layout import BRAID_RUN_OUTPUT, GUEST_FILES, SHARED_SETTINGS, SHARED_STACK
 from .plan import Plan
+
+_MCA_PREFIX = "OMPI_MCA_"
+_HYDRA_HOSTS = "braid-cluster/hydra-hosts"
 
 
 def node_name(index: int) -> str:
     return f"node{index}"
 
 
-def _environment(more: Mapping[str, str]) -> dict[str, str]:
+def node_address(index: int) -> str:
+    return f"10.0.0.{index + 1}"
+
+
+def environment_with(overrides: Mapping[str, str]) -> dict[str, str]:
+    """Returns the guests' default environment, with the given variables overriding it."""
     lines = (GUEST_FILES / "environment").read_text().splitlines()
-    usual = (line.partition("=") for line in lines if not line.startswith("#"))
-    return {**{name: value for name, _, value in usual}, **more}
+    defaults = (line.partition("=") for line in lines if not line.startswith("#"))
+    return {**{name: value for name, _, value in defaults}, **overrides}
+
+
+def _mpi_settings() -> tuple[dict[str, str], dict[str, str]]:
+    """Returns braid-run's choices, as variables and as Open MPI's parameters.
+
+    The parameters go in Open MPI's system-wide file, which each of a user's own settings overrides.
+    """
+    variables = {"HYDRA_HOST_FILE": f"/etc/{_HYDRA_HOSTS}",
+                 "OMPI_MCA_mca_base_suppress_override_warning": "1"}
+    # Ranks may outnumber CPUs, so they yield.
+    parameters = {"mpi_yield_when_idle": "1", "btl_base_warn_component_unused": "0"}
+    for assignment in shlex.split((SHARED_STACK / BRAID_RUN_OUTPUT).read_text())[1::2]:
+        name, _, value = assignment.partition("=")
+        if name.startswith(_MCA_PREFIX):
+            parameters[name.removeprefix(_MCA_PREFIX)] = value
+        else:
+            variables[name] = value
+    return variables, parameters
 
 
 def _for_sshd(name: str, value: str) -> str:
@@ -24,23 +50,31 @@ def _for_sshd(name: str, value: str) -> str:
 
 
 def write(plan: Plan, more_environment: Mapping[str, str]) -> None:
-    chosen = {**more_environment, **plan.environment}
+    variables, parameters = _mpi_settings()
+    chosen = {**variables, **more_environment, **plan.environment}
     if "LD_PRELOAD" in more_environment and plan.environment.get("LD_PRELOAD"):
         chosen["LD_PRELOAD"] += ":" + more_environment["LD_PRELOAD"]
-    environment = _environment(chosen).items()
+    environment = environment_with(chosen).items()
     names = [node_name(index) for index in range(plan.machines.nodes)]
-    addresses = [f"10.0.0.{index + 1}" for index in range(plan.machines.nodes)]
+    addresses = [node_address(index) for index in range(plan.machines.nodes)]
+    lines = [" = ".join(each) for each in parameters.items()]
     files = {
         "hosts": ["127.0.0.1 localhost", "::1 localhost",
                   *(f"{address} {name}" for address, name in zip(addresses, names))],
         "openmpi/prte-default-hostfile": [f"{name} slots=1" for name in names],
+        "openmpi/openmpi-mca-params.conf": lines,
+        # Debian's PMIx gives the ranks a component path in a variable, which only this file beats.
+        # A variable of ours would reach a user's own Open MPI too.
+        "openmpi/openmpi-mca-params-override.conf": [
+            line for line in lines if "component_path" in line],
+        _HYDRA_HOSTS: names,
         "environment": [f"{name}={shlex.quote(value)}" for name, value in environment],
         "ssh/environment": [" ".join(["SetEnv", *(_for_sshd(*each) for each in environment)])],
-        "braid-cluster/folder": [f"folder={shlex.quote(plan.folder)}"],
+        "braid-cluster/workdir": [f"workdir={shlex.quote(plan.directory)}"],
         "braid-cluster/mounts": [f"set -- {shlex.join(plan.mounts)}"],
         "braid-cluster/command": [f"exec setsid /usr/bin/env -- {shlex.join(plan.command)}"],
     }
-    for name, lines in files.items():
+    for name, contents in files.items():
         path = SHARED_SETTINGS / "etc" / name
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text("\n".join(lines) + "\n", errors="surrogateescape")
+        path.write_text("\n".join(contents) + "\n", errors="surrogateescape")

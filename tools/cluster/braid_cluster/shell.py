@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-"""`braid-cluster shell`: the root's own ssh, to an sshd on a guest's serial port."""
+"""`braid-cluster shell`: runs the root's ssh against an sshd on a guest's serial port."""
 
 import fcntl
 import os
@@ -18,19 +18,20 @@ _OPTIONS = ("StrictHostKeyChecking=no", "UserKnownHostsFile=/dev/null", "LogLeve
 
 
 def shell(logs: Path | None, node: int, command: Sequence[str]) -> int:
-    folder, name = fault_socket.find_logs(logs), settings.node_name(node)
+    directory, name = fault_socket.find_logs(logs), settings.node_name(node)
     path = layout.shell_socket(name)
-    if not (folder / f"{name}-console.log").exists():
+    if not (directory / f"{name}-console.log").exists():
         raise Failure(f"the run has no {name}", STATUS_USAGE)
     options = [*_OPTIONS, f"ProxyCommand=python3 -B -m {__name__} {path}"]
-    line = '. /etc/braid-cluster/folder && cd "$folder" && exec '
+    line = '. /etc/braid-cluster/workdir && cd "$workdir" && exec '
     argv = ["ssh", "-F", "none", *(f"-o{option}" for option in options),
             "-t" if sys.stdin.isatty() and sys.stdout.isatty() else "-T", f"root@{name}",
             line + shlex.join(["env", "--", *command] if command else ["bash", "--login"])]
-    mounts = [sandbox.Mount(layout.TOOL, layout.PYTHON), sandbox.Mount(folder, layout.LOGS)]
-    with open(folder / f"{name}-console.log") as turn:
+    mounts = [sandbox.Mount(layout.TOOL, layout.PYTHON), sandbox.Mount(directory, layout.LOGS)]
+    # A serial port carries one session, so the console log serves as the node's lock file.
+    with open(directory / f"{name}-console.log") as lock:
         try:
-            fcntl.flock(turn, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             raise Failure(f"{name} has a shell already (enter another node, and run "
                           f"`ssh {name}` there)") from None
@@ -39,7 +40,8 @@ def shell(logs: Path | None, node: int, command: Sequence[str]) -> int:
                                                as_root=True))
 
 
-def _hand_ssh_a_connection(path: str) -> None:
+def _proxy_command(path: str) -> None:
+    """ssh's ProxyCommand: connects to the port, and passes ssh the descriptor."""
     with socket.socket(socket.AF_UNIX) as port:
         try:
             port.connect(path)
@@ -49,4 +51,4 @@ def _hand_ssh_a_connection(path: str) -> None:
 
 
 if __name__ == "__main__":
-    _hand_ssh_a_connection(sys.argv[1])
+    _proxy_command(sys.argv[1])

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-"""What `run` and `exec` both take: the user's own packages, folders and environment."""
+"""The options that `run` and `exec` share: kernel, packages, mounts and environment."""
 
 import argparse
 import os
@@ -18,21 +18,21 @@ class Software:
     environment: dict[str, str]
 
 
-def describe(parser: argparse.ArgumentParser) -> None:
+def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--kernel", choices=kernel.NAMES, default=kernel.DEFAULT,
                         help="the version of Linux, and of its headers; debug is 6.12 with KASAN "
                              "and lockdep, built on first use (default: %(default)s)")
     parser.add_argument("--package", type=_packages, action="extend", default=[], metavar="NAME",
                         help="add a Debian package; repeatable. Each new list builds a new root")
     parser.add_argument("--mount", type=_mount, action="append", default=[],
-                        metavar="FOLDER[:PLACE][:ro]",
-                        help="share another folder, at its own path or at PLACE; repeatable")
+                        metavar="DIR[:TARGET][:ro]",
+                        help="share another directory, at its own path or at TARGET; repeatable")
     parser.add_argument("--env", type=_variable, action="append", default=[],
                         metavar="NAME[=VALUE]",
                         help="set a variable, by default to the caller's value; repeatable")
 
 
-def chosen(options: argparse.Namespace) -> Software:
+def from_options(options: argparse.Namespace) -> Software:
     return Software(options.kernel, options.package, options.mount, dict(options.env))
 
 
@@ -44,13 +44,13 @@ def _packages(text: str) -> list[str]:
 
 
 def _mount(text: str) -> sandbox.Mount:
-    folder, _, place = re.sub(r":r[ow]$", "", text).partition(":")
-    source = Path(os.path.abspath(os.path.expanduser(folder)))
-    if not folder or not source.is_dir():
-        raise argparse.ArgumentTypeError(f"'{folder}' is not a folder")
-    if place and not place.startswith("/"):
-        raise argparse.ArgumentTypeError(f"'{place}' is not an absolute path")
-    target = Path(os.path.normpath(place)) if place else source
+    directory, _, destination = re.sub(r":r[ow]$", "", text).partition(":")
+    source = Path(os.path.abspath(os.path.expanduser(directory)))
+    if not directory or not source.is_dir():
+        raise argparse.ArgumentTypeError(f"'{directory}' is not a directory")
+    if destination and not destination.startswith("/"):
+        raise argparse.ArgumentTypeError(f"'{destination}' is not an absolute path")
+    target = Path(os.path.normpath(destination)) if destination else source
     if text.endswith(":ro"):
         return sandbox.Mount(source, target)
     return sandbox.writable(source, target)

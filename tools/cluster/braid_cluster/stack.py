@@ -7,10 +7,10 @@ from pathlib import Path
 
 from . import cache, sandbox
 from .kernel import System
-from .layout import CHECKOUT, STACK
+from .layout import BRAID_RUN_OUTPUT, CHECKOUT, STACK
 from .messages import say
 
-# Fixed paths, since make cannot cope with every name that a folder may have.
+# Fixed paths, since make cannot cope with every name that a directory may have.
 _SOURCE = Path("/run/source")
 _OBJECTS = Path("/run/objects")
 
@@ -19,7 +19,8 @@ _WORK = "building the stack"
 
 def obtain(system: System) -> Path:
     """Brings the build up to date, and returns a copy that later builds leave alone."""
-    # An upgrade can put older dates on newer files, which make would not notice.
+    # An installed source tree is keyed by its content, since a package upgrade can give new files
+    # old dates, which make would not notice.
     is_installed = not (CHECKOUT / "tests").exists()
     source = cache.digest_tree(CHECKOUT) if is_installed else str(CHECKOUT)
     name = cache.digest(source, system.toolchain)
@@ -51,6 +52,10 @@ def _build(system: System, build: Path) -> Path:
         sandbox.run_quietly(sandbox.command(system.root, mounts, make + goal, _SOURCE),
                             build / "make.log", f"`make {goal[0]}` failed in {CHECKOUT}")
     shutil.copy(module, installed)
+    # Open MPI's component path has a directory under HOME, so this gives root's home in a guest.
+    script = f"HOME=/run/home/root bin/braid-run --print > {BRAID_RUN_OUTPUT}"
+    sandbox.run_quietly(sandbox.command(system.root, mounts, ["sh", "-c", script], STACK),
+                        build / "make.log", "`braid-run --print` failed")
     for path in installed, *installed.rglob("*"):
         path.chmod(0o755)  # for the guests' ordinary user, whatever the caller's umask
     return installed

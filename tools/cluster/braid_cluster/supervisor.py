@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-"""`braid-cluster run`, within the sandbox: boots the nodes, runs the command, and judges."""
+"""`braid-cluster run`, in the sandbox: boots the nodes, runs the command, and gives its status."""
 
 import os
 import socket
@@ -8,7 +8,7 @@ import time
 from collections.abc import Sequence
 
 from . import console, hang, layout, settings
-from .events import Inbox
+from .events import EventQueue
 from .fault_server import FaultServer
 from .messages import STATUS_FAILURE, STATUS_TIMEOUT, Failure, say
 from .node import BOOT_SECONDS, Node
@@ -19,19 +19,21 @@ from .switch import Switch
 _STOP_SECONDS = 60
 
 
-class Abandoned(Exception):
-    """braid-cluster was interrupted, and wants no verdict."""
+class Interrupted(Exception):
+    """braid-cluster was interrupted, so the run must end without reporting a result."""
 
 
 class Cluster:
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
-        self._inbox = Inbox()
-        self._nodes = [Node(plan, index, self._inbox) for index in range(plan.machines.nodes)]
+        self._events = EventQueue()
+        self._nodes = [Node(plan, index, self._events) for index in range(plan.machines.nodes)]
+        for node in self._nodes:
+            node.others = [other for other in self._nodes if other is not node]
         self._nics = [nic for node in self._nodes for nic in node.nics]
-        self._switch = Switch(plan, self._inbox)
-        self._faults = FaultServer(plan.fault_socket, self._nodes, self._inbox)
-        self._inbox.watch(_wait_for_abandonment)
+        self._switch = Switch(plan, self._events)
+        self._faults = FaultServer(plan.fault_socket, self._nodes, self._events)
+        self._events.start_thread(_wait_for_interrupt)
 
     def run(self) -> int:
         try:
@@ -41,13 +43,16 @@ class Cluster:
             finally:
                 for node in self._nodes:
                     node.destroy()
-                self._switch.end()
+                self._switch.terminate()
             for nic in self._nics:
-                nic.check_ended_well()
+                nic.check_exit_status()
         except Failure as failure:
             say(str(failure))
             status = failure.status
-        return STATUS_FAILURE if self._report_kernel_complaints() else status
+        for node in self._nodes:
+            if status and node.killed:
+                say(f"the run failed after `braid-cluster fault {node.name} kill`")
+        return STATUS_FAILURE if self._report_consoles() else status
 
     def _boot(self) -> list[Relay]:
         layout.SOCKETS.mkdir()
@@ -55,34 +60,35 @@ class Cluster:
             nic.start()
         settings.write(self._plan, self._switch.start() if self._plan.machines.switch else {})
         first, *others = self._nodes
-        cables = [socket.socketpair() for _ in others]
+        # The Ethernet is a hub in node0's QEMU, with a socket to each other guest.
+        ethernet = [socket.socketpair() for _ in others]
         (stdout, guest_stdout), (stderr, guest_stderr) = socket.socketpair(), socket.socketpair()
-        first.boot([near for near, _ in cables], [guest_stdout, guest_stderr])
-        for node, (_, far) in zip(others, cables):
-            node.boot([far], [])
-        self._expect_of_all("ready", BOOT_SECONDS * len(self._nodes))
+        first.boot([hub_end for hub_end, _ in ethernet], [guest_stdout, guest_stderr])
+        for node, (_, node_end) in zip(others, ethernet):
+            node.boot([node_end], [])
+        self._expect_from_all("ready", BOOT_SECONDS * len(self._nodes))
         self._faults.open()
-        return [Relay("standard output", stdout, sys.stdout.fileno(), self._inbox),
-                Relay("standard error", stderr, sys.stderr.fileno(), self._inbox)]
+        return [Relay("standard output", stdout, sys.stdout.fileno(), self._events),
+                Relay("standard error", stderr, sys.stderr.fileno(), self._events)]
 
     def _execute(self, relays: Sequence[Relay]) -> int:
         timeout = self._plan.timeout
         deadline = None if timeout is None else time.monotonic() + timeout
-        late = Failure(f"the command was still running after {timeout or 0:g} s (raise --timeout "
-                       "if it needs longer)", STATUS_TIMEOUT)
+        on_timeout = Failure(f"the command was still running after {timeout or 0:g} s (raise "
+                             "--timeout if it needs longer)", STATUS_TIMEOUT)
         first = self._nodes[0]
-        first.tell("run")
+        first.send_control("run")
         try:
-            ending = self._inbox.expect(first.name, "exited", deadline, late)
+            detail = self._events.expect(first.name, "exited", deadline, on_timeout)
         except Failure as failure:
-            if failure is late:
+            if failure is on_timeout:
                 self._faults.close()
                 hang.explain(self._survivors(), self._plan.logs)
             raise
-        status, *totals = map(int, ending.split())
+        status, *totals = map(int, detail.split())
         for relay, total in zip(relays, totals):
             relay.report_when_copied(total)
-            self._inbox.expect(relay.name, "copied", None, late)
+            self._events.expect(relay.name, "copied", None, on_timeout)
         return status
 
     def _stop(self) -> None:
@@ -90,22 +96,28 @@ class Cluster:
         for nic in self._nics:
             nic.resume()
         for node in self._survivors():
-            node.tell("stop")
-        self._expect_of_all("stopped", _STOP_SECONDS)
+            node.send_control("stop")
+        self._expect_from_all("stopped", _STOP_SECONDS)
 
     def _survivors(self) -> list[Node]:
         return [node for node in self._nodes if not node.killed]
 
-    def _expect_of_all(self, step: str, seconds: int) -> None:
+    def _expect_from_all(self, step: str, seconds: int) -> None:
         deadline = time.monotonic() + seconds
         for node in self._survivors():
-            late = Failure(f"{node.name} was not {step} after {seconds} s; "
-                           f"see {self._plan.logs}/{node.console.name}")
-            self._inbox.expect(node.name, step, deadline, late)
+            on_timeout = Failure(f"{node.name} was not {step} after {seconds} s; "
+                                 f"see {self._plan.logs}/{node.console.name}")
+            self._events.expect(node.name, step, deadline, on_timeout)
 
-    def _report_kernel_complaints(self) -> bool:
+    def _report_consoles(self) -> bool:
+        """Reports kernel warnings and exhausted memory, and returns whether there were any."""
         found = False
         for node in self._nodes:
+            if result := console.out_of_memory(node.console):
+                say(f"{node.name} ran out of memory, and {result}; it has "
+                    f"{self._plan.machines.memory} MiB, which also hold the files that it writes "
+                    "outside the shared directories (raise --memory)")
+                found = True
             if complaint := console.complaint(node.console):
                 say(f"{node.name}: the kernel warned or crashed, which fails the run; "
                     f"from {self._plan.logs}/{node.console.name}:\n{complaint}")
@@ -113,9 +125,10 @@ class Cluster:
         return found
 
 
-def _wait_for_abandonment() -> None:
+def _wait_for_interrupt() -> None:
+    """run.py closes the pipe on standard input to end the run."""
     os.read(sys.stdin.fileno(), 1)
-    raise Abandoned
+    raise Interrupted
 
 
 def main() -> int:
@@ -124,7 +137,7 @@ def main() -> int:
     layout.PLAN.unlink()
     try:
         return Cluster(plan).run()
-    except Abandoned:
+    except Interrupted:
         return STATUS_FAILURE
 
 

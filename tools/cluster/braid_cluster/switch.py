@@ -3,24 +3,27 @@
 
 import subprocess
 
-from . import layout
-from .events import Inbox
+from . import layout, settings
+from .events import EventQueue
 from .logs import Log
 from .plan import Plan
 
 
 class Switch:
-    def __init__(self, plan: Plan, inbox: Inbox) -> None:
+    def __init__(self, plan: Plan, events: EventQueue) -> None:
         self._machines = plan.machines
-        self._inbox = inbox
+        self._timeout = settings.environment_with(plan.environment)["FI_BRAID_TIMEOUT"]
+        self._events = events
         self._log = Log("cluster", "switch", plan.logs)
         self._process: subprocess.Popen[str] | None = None
 
     def start(self) -> dict[str, str]:
-        """Returns the environment by which programs use it."""
+        """Starts the switch, and returns the environment that makes MPI programs use it."""
         host = self._machines.listen
         argv = [str(layout.SHARED_STACK / "bin/braid-switch"), "--listen",
                 f"[{host}]:0" if ":" in host else f"{host}:0"]
+        if self._timeout.strip():
+            argv += ["--timeout", self._timeout]
         if self._machines.faults is not None:
             argv += ["--faults", self._machines.faults]
         with self._log.path.open("ab") as log:
@@ -30,18 +33,18 @@ class Switch:
         assert process.stdout
         greeting = process.stdout.readline()
         if not greeting:
-            raise self._log.death("braid-switch", process.wait())
+            raise self._log.process_failure("braid-switch", process.wait())
 
-        def watch() -> None:
+        def wait_for_exit() -> None:
             status = process.wait()
             if self._process:
-                raise self._log.death("braid-switch", status)
+                raise self._log.process_failure("braid-switch", status)
 
-        self._inbox.watch(watch)
+        self._events.start_thread(wait_for_exit)
         return {"FI_BRAID_SWITCH": greeting.split()[-1],
                 "LD_PRELOAD": str(layout.STACK / "lib/libbraid-mpi.so")}
 
-    def end(self) -> None:
+    def terminate(self) -> None:
         process, self._process = self._process, None
         if process:
             process.kill()

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-"""The host's folders that commands see: the current one at its own path, and mounts."""
+"""Validates the host directories that guests share: the current one, and those of --mount."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -7,33 +7,33 @@ from pathlib import Path
 from . import sandbox
 from .messages import STATUS_USAGE, Failure
 
-_KERNEL_FOLDERS = ("/dev", "/proc", "/run", "/sys")
+_KERNEL_DIRECTORIES = ("/dev", "/proc", "/run", "/sys")
 _SYSTEM_TREES = ("/etc", "/usr", "/var")
 
 
 def current(root: Path) -> Path:
     try:
-        folder = Path.cwd()
+        directory = Path.cwd()
     except FileNotFoundError:
-        raise Failure("the current folder has been deleted (change to another)") from None
-    if _hides_system(root, folder):
-        raise Failure(f"cannot share {folder}: it would hide the guests' own {folder} "
-                      "(run from another folder)")
-    return folder
+        raise Failure("the current directory has been deleted (change to another)") from None
+    if _hides_system(root, directory):
+        raise Failure(f"cannot share {directory}: it would hide the guests' own {directory} "
+                      "(run from another directory)")
+    return directory
 
 
 def check(root: Path, mounts: Sequence[sandbox.Mount]) -> list[sandbox.Mount]:
-    """Returns them outermost first."""
+    """Refuses mounts that would hide system files, and returns the mounts outermost first."""
     for mount in mounts:
         if _hides_system(root, mount.target):
             raise Failure(f"cannot mount {mount.source} on {mount.target}: it would hide the "
-                          "guests' own (give another place, as in FOLDER:/opt/NAME)", STATUS_USAGE)
+                          "guests' own (give another target, as in DIR:/opt/NAME)", STATUS_USAGE)
     return sorted(mounts, key=lambda mount: len(str(mount.target)))
 
 
-def _hides_system(root: Path, folder: Path) -> bool:
-    if str(folder) in ("/", *_KERNEL_FOLDERS):
+def _hides_system(root: Path, directory: Path) -> bool:
+    if str(directory) in ("/", *_KERNEL_DIRECTORIES):
         return True
-    hidden = sandbox.inside(root, folder)
-    return (any(folder.is_relative_to(tree) for tree in _SYSTEM_TREES)
+    hidden = sandbox.inside(root, directory)
+    return (any(directory.is_relative_to(tree) for tree in _SYSTEM_TREES)
             and hidden.is_dir() and any(hidden.iterdir()))

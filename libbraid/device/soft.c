@@ -1,0 +1,317 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+/*
+ * The soft NIC's driver. Like braid.ko for the PCI NIC, it allocates the rings and issues admin
+ * commands. soft_progress.c runs the NIC.
+ */
+#include "libbraid/device/soft.h"
+
+#include <endian.h>
+#include <errno.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+
+#include "util/log.h"
+#include "util/system.h"
+#include "nic/link/faults.h"
+#include "libbraid/device/memory.h"
+#include "libbraid/device/soft_progress.h"
+
+#define WRITE_ACCESS \
+	(BRAID_ACCESS_LOCAL_WRITE | BRAID_ACCESS_REMOTE_WRITE | BRAID_ACCESS_REMOTE_ATOMIC)
+
+/* The NIC has no other user, so every object uses protection domain 0 and doorbell page 0. */
+struct soft_device {
+	struct braid_device device;
+	struct soft_progress progress;
+	int maps_fd;
+};
+
+static struct soft_device *soft_of(struct braid_device *device)
+{
+	return container_of(device, struct soft_device, device);
+}
+
+static struct soft_progress *progress_of(struct braid_device *device)
+{
+	return &soft_of(device)->progress;
+}
+
+static int execute(struct braid_device *device, enum braid_admin_opcode opcode,
+		   struct braid_command *command, struct braid_response *response)
+{
+	if (*device->gone)
+		return -EIO;
+	command->opcode = htole32(opcode);
+	switch (soft_progress_command(progress_of(device), command, response)) {
+	case BRAID_STATUS_OK:
+		return 0;
+	case BRAID_STATUS_NO_RESOURCES:
+		return -ENOSPC;
+	default:
+		return -EINVAL;
+	}
+}
+
+static int destroy(struct braid_device *device, enum braid_admin_opcode opcode, uint64_t handle)
+{
+	struct braid_command command = { .bytes = { 0 } };
+	struct braid_response response;
+
+	command.handle = htole64(handle);
+	return execute(device, opcode, &command, &response);
+}
+
+/* Allocates rings->size bytes, stores their address in the command, and executes the command. */
+static int create_queue(struct braid_device *device, enum braid_admin_opcode opcode,
+			struct braid_command *command, __le64 *address, struct braid_rings *rings,
+			struct braid_response *response)
+{
+	int err;
+
+	rings->memory = mmap(NULL, rings->size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS,
+			     -1, 0);
+	if (rings->memory == MAP_FAILED)
+		return -ENOMEM;
+	*address = htole64((uintptr_t)rings->memory);
+	err = execute(device, opcode, command, response);
+	if (err)
+		munmap(rings->memory, rings->size);
+	return err;
+}
+
+static int queue_error(struct braid_error *error, int err, const char *kind)
+{
+	const char *why = strerror(-err);
+
+	if (err == -ENOSPC)
+		why = "it has no room for more (close some endpoints)";
+	else if (err == -EIO)
+		why = "it belongs to the parent process (open a new domain)";
+	return braid_fail(error, err, "cannot create a %s on the soft NIC: %s", kind, why);
+}
+
+/* If the NIC refuses to destroy the queue, it may still write to the rings, so they stay mapped. */
+static void destroy_queue(struct braid_device *device, enum braid_admin_opcode opcode,
+			  struct braid_rings *rings)
+{
+	if (!destroy(device, opcode, rings->number) || *device->gone)
+		munmap(rings->memory, rings->size);
+}
+
+static int soft_create_cq(struct braid_device *device, uint32_t depth, struct braid_rings *cq,
+			  struct braid_error *error)
+{
+	struct braid_command command = { .bytes = { 0 } };
+	struct braid_response response;
+	int err;
+
+	command.create_cq.depth = htole32(depth);
+	*cq = (struct braid_rings){ .size = braid_cq_memory_size(depth) };
+	err = create_queue(device, BRAID_ADMIN_CREATE_CQ, &command, &command.create_cq.memory, cq,
+			   &response);
+	if (err)
+		return queue_error(error, err, "completion queue");
+	cq->number = le64toh(response.handle);
+	return 0;
+}
+
+static void soft_destroy_cq(struct braid_device *device, struct braid_rings *cq)
+{
+	destroy_queue(device, BRAID_ADMIN_DESTROY_CQ, cq);
+}
+
+static int soft_create_qp(struct braid_device *device, const struct braid_qp_params *params,
+			  struct braid_rings *qp, struct braid_address *address,
+			  struct braid_error *error)
+{
+	struct braid_command command = { .bytes = { 0 } };
+	struct braid_response response;
+	int err;
+
+	command.create_qp = (struct braid_create_qp){
+		.job_key = htole64(params->job_key),
+		.send_depth = htole32(params->send_depth),
+		.receive_depth = htole32(params->receive_depth),
+		.cq = htole32(params->cq->number),
+		.timeout_ms = htole32(params->timeout_ms),
+	};
+	*qp = (struct braid_rings){
+		.size = braid_qp_memory_size(params->send_depth, params->receive_depth),
+	};
+	err = create_queue(device, BRAID_ADMIN_CREATE_QP, &command, &command.create_qp.memory, qp,
+			   &response);
+	if (err)
+		return queue_error(error, err, "queue pair");
+	*address = response.address;
+	qp->number = le16toh(address->qp);
+	return 0;
+}
+
+static void soft_destroy_qp(struct braid_device *device, struct braid_rings *qp)
+{
+	destroy_queue(device, BRAID_ADMIN_DESTROY_QP, qp);
+}
+
+static int soft_reg_mr(struct braid_device *device, const void *start, size_t length,
+		       uint32_t access, struct braid_mr *mr)
+{
+	struct braid_command command = { .bytes = { 0 } };
+	struct braid_response response;
+	int err;
+
+	/* The soft NIC copies with the CPU, so a bad address would crash the process. */
+	if (!memory_is_anonymous(soft_of(device)->maps_fd, start, length, access & WRITE_ACCESS) &&
+	    !memory_usable(start, length, access & WRITE_ACCESS))
+		return -EFAULT;
+	command.reg_mr = (struct braid_reg_mr){
+		.start = htole64((uintptr_t)start),
+		.length = htole64(length),
+		.access = htole32(access),
+	};
+	err = execute(device, BRAID_ADMIN_REG_MR, &command, &response);
+	if (!err)
+		*mr = (struct braid_mr){ .key = le64toh(response.handle) };
+	return err;
+}
+
+static void soft_dereg_mr(struct braid_device *device, struct braid_mr *mr)
+{
+	destroy(device, BRAID_ADMIN_DEREG_MR, mr->key);
+}
+
+static int soft_read_counters(struct braid_device *device, uint64_t counters[BRAID_COUNTER_COUNT])
+{
+	struct braid_response response;
+
+	if (*device->gone)
+		return -EIO;
+	soft_progress_counters(progress_of(device), &response);
+	for (int i = 0; i < BRAID_COUNTER_COUNT; i++)
+		counters[i] = le64toh(response.counters[i]);
+	return 0;
+}
+
+static int soft_read_peers(struct braid_device *device, uint32_t first,
+			   struct braid_peer peers[BRAID_PEERS_PER_RESPONSE])
+{
+	struct braid_command command = { .bytes = { 0 } };
+	struct braid_response response;
+	int err;
+
+	command.first_peer = htole64(first);
+	err = execute(device, BRAID_ADMIN_READ_PEERS, &command, &response);
+	if (!err)
+		memcpy(peers, response.peers, sizeof(response.peers));
+	return err;
+}
+
+static void soft_doorbell(struct braid_device *device, uint32_t qp, bool more_may_follow)
+{
+	if (likely(!*device->gone))
+		soft_progress_doorbell(progress_of(device), qp, more_may_follow);
+}
+
+static bool soft_poll(struct braid_device *device)
+{
+	return likely(!*device->gone) && soft_progress_poll(progress_of(device));
+}
+
+static void soft_start_async_progress(struct braid_device *device)
+{
+	soft_progress_start_async(progress_of(device));
+}
+
+static enum braid_status soft_local_rma(struct braid_device *device, uint32_t qp,
+					const struct braid_local_rma *request, void *data,
+					uint32_t *mr_index)
+{
+	struct soft_progress *progress = progress_of(device);
+	enum braid_status status;
+
+	pthread_mutex_lock(&progress->lock);
+	status = braid_nic_local_rma(progress->loop.nic, qp, request, data, mr_index);
+	pthread_mutex_unlock(&progress->lock);
+	return status;
+}
+
+static int soft_open(const struct braid_device_info *info, const char *faults,
+		     struct braid_device **device, struct braid_error *error)
+{
+	const struct braid_udp_config config = { .local = { info->ip, info->port },
+						 .ports = info->ports,
+						 .mtu = info->mtu,
+						 .allowed = info->allowed,
+						 .faults = faults,
+						 .capture = info->capture };
+	struct soft_device *soft = calloc(1, sizeof(*soft));
+	int err;
+
+	if (!soft)
+		return braid_fail(error, -ENOMEM, "cannot open %s: out of memory", info->name);
+	err = soft_progress_start(&soft->progress, &config, info->public_nonce, error);
+	if (err) {
+		free(soft);
+		return err;
+	}
+	soft->device = (struct braid_device){
+		.backend = &braid_soft_backend,
+		.gone = &soft->progress.gone,
+		.interrupt_fd = soft->progress.interrupt_fd,
+		.pin_limit = UINT64_MAX,
+	};
+	soft->maps_fd = memory_maps_open();
+	*device = &soft->device;
+	braid_log(BRAID_LOG_INFO, "opened %s on UDP port %u", info->name,
+		  braid_udp_as_link(soft->progress.loop.link)->local.port);
+	return 0;
+}
+
+static void soft_close(struct braid_device *device)
+{
+	soft_progress_stop(progress_of(device));
+	close_fd(&soft_of(device)->maps_fd);
+	free(soft_of(device));
+}
+
+static void soft_linger(struct braid_device *device)
+{
+	soft_progress_linger(progress_of(device));
+}
+
+static void soft_fork_lock(struct braid_device *device, bool lock)
+{
+	soft_progress_fork_lock(progress_of(device), lock);
+}
+
+static void soft_fork_child(struct braid_device *device)
+{
+	soft_progress_fork_child(progress_of(device));
+	close_fd(&soft_of(device)->maps_fd);
+}
+
+int braid_soft_check_faults(const char *faults, struct braid_error *error)
+{
+	struct braid_fault_spec spec;
+
+	return faults ? braid_faults_parse(faults, &spec, error) : 0;
+}
+
+const struct braid_backend braid_soft_backend = {
+	.open = soft_open,
+	.close = soft_close,
+	.linger = soft_linger,
+	.fork_lock = soft_fork_lock,
+	.fork_child = soft_fork_child,
+	.create_cq = soft_create_cq,
+	.destroy_cq = soft_destroy_cq,
+	.create_qp = soft_create_qp,
+	.destroy_qp = soft_destroy_qp,
+	.reg_mr = soft_reg_mr,
+	.dereg_mr = soft_dereg_mr,
+	.read_counters = soft_read_counters,
+	.read_peers = soft_read_peers,
+	.doorbell = soft_doorbell,
+	.poll = soft_poll,
+	.start_async_progress = soft_start_async_progress,
+	.local_rma = soft_local_rma,
+};

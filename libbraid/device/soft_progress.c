@@ -1,0 +1,313 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+#include "libbraid/device/soft_progress.h"
+
+#include <endian.h>
+#include <errno.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+#include "util/system.h"
+#include "libbraid/device/lock.h"
+
+/* The progress thread takes over when a whole period of this length passes without a poll. */
+#define IDLE_CHECK_PERIOD (2 * MSEC)
+/*
+ * The shorter period while the application sends in bursts. A deferred doorbell waits for two of
+ * these at most, even if the application never polls again.
+ */
+#define BATCHING_PERIOD (200 * USEC)
+/* A burst is sent in batches of this size, so that the peer works while we gather the next. */
+#define MAX_DEFERRED_DOORBELLS 32
+
+/*
+ * MPI libraries poll once more before they handle the completions that a poll returned. A poll this
+ * soon after one that received packets is skipped, because its system call would only add latency.
+ */
+#define REPOLL_INTERVAL (10 * USEC)
+
+/* The application has asked to defer a doorbell since the progress thread last checked. */
+#define BATCH_WANTED 0x1
+/* The progress thread checks every BATCHING_PERIOD, so doorbells may be deferred. */
+#define BATCH_ALLOWED 0x2
+
+static void transmit(struct soft_progress *progress)
+{
+	assert_locked(&progress->lock);
+	progress->deferred = 0;
+	host_loop_transmit(&progress->loop);
+}
+
+/* Sleeps until the deadline, a wake-up, or an event on the socket, which may be NULL. */
+static void wait_until(struct soft_progress *progress, const struct pollfd *socket,
+		       uint64_t deadline)
+{
+	struct pollfd fds[2] = { { .fd = progress->wake_fd, .events = POLLIN }, { .fd = -1 } };
+	eventfd_t count;
+
+	if (socket)
+		fds[1] = *socket;
+	braid_poll_until(fds, ARRAY_SIZE(fds), deadline);
+	if (fds[0].revents)
+		eventfd_read(progress->wake_fd, &count);
+}
+
+/* Runs the NIC on the progress thread, while the application is not polling. */
+static void run_and_wait(struct soft_progress *progress)
+{
+	struct pollfd socket;
+	uint64_t deadline;
+
+	atomic_fetch_and(&progress->batch_flags, ~BATCH_ALLOWED);
+	pthread_mutex_lock(&progress->lock);
+	progress->deferred = 0;
+	host_loop_progress(&progress->loop);
+	deadline = host_loop_deadline(&progress->loop, &socket);
+	progress->thread_waiting = true;
+	progress->wake_at = deadline;
+	pthread_mutex_unlock(&progress->lock);
+	wait_until(progress, &socket, deadline);
+}
+
+/*
+ * Sleeps for one period while the application is polling. This touches neither the lock nor the
+ * socket, so that it costs the application little.
+ */
+static void wait_while_polled(struct soft_progress *progress)
+{
+	unsigned int batch_flags = atomic_load(&progress->batch_flags);
+
+	while (!atomic_compare_exchange_weak(&progress->batch_flags, &batch_flags,
+					     batch_flags & BATCH_WANTED ? BATCH_ALLOWED : 0))
+		;
+	wait_until(progress, NULL,
+		   braid_now() +
+			   (batch_flags & BATCH_WANTED ? BATCHING_PERIOD : IDLE_CHECK_PERIOD));
+}
+
+static void *progress_thread(void *argument)
+{
+	struct soft_progress *progress = argument;
+
+	pthread_setname_np(pthread_self(), "braid-soft-nic");
+	while (!atomic_load(&progress->stopping)) {
+		if (atomic_exchange_explicit(&progress->polled, false, memory_order_relaxed))
+			wait_while_polled(progress);
+		else
+			run_and_wait(progress);
+	}
+	return NULL;
+}
+
+static void wake(struct soft_progress *progress)
+{
+	assert_locked(&progress->lock);
+	progress->thread_waiting = false;
+	eventfd_write(progress->wake_fd, 1);
+}
+
+/*
+ * Unlocks after the application has given the NIC work. The application may never call again, so
+ * the progress thread is woken if that work is due before the thread would wake by itself.
+ */
+static void unlock_and_wake(struct soft_progress *progress)
+{
+	struct pollfd socket;
+
+	assert_locked(&progress->lock);
+	if (progress->thread_waiting &&
+	    host_loop_deadline(&progress->loop, &socket) < progress->wake_at)
+		wake(progress);
+	pthread_mutex_unlock(&progress->lock);
+}
+
+/* Returns true if packets were received and transmission was deferred. */
+static bool poll_locked(struct soft_progress *progress)
+{
+	uint64_t now = braid_now();
+
+	assert_locked(&progress->lock);
+	if (progress->just_received && !progress->deferred &&
+	    now < progress->loop.now + REPOLL_INTERVAL) {
+		progress->just_received = false;
+		return false;
+	}
+	/* An application that did other work between two polls is not spinning idly. */
+	if (now > progress->loop.now + REPOLL_INTERVAL)
+		progress->loop.spin.busy_at = now;
+	progress->loop.now = now;
+	if (progress->deferred)
+		transmit(progress);
+	progress->just_received = host_loop_receive(&progress->loop);
+	if (!progress->just_received)
+		transmit(progress);
+	return progress->just_received;
+}
+
+bool soft_progress_poll(struct soft_progress *progress)
+{
+	bool received, yield;
+
+	/* Set the flag before locking, or a busy progress thread would keep retaking the lock. */
+	atomic_store_explicit(&progress->polled, true, memory_order_relaxed);
+	pthread_mutex_lock(&progress->lock);
+	received = poll_locked(progress);
+	yield = spin_should_yield(&progress->loop.spin, progress->loop.now);
+	/* If the progress thread stayed on the socket, every packet would wake it. */
+	if (progress->thread_waiting)
+		wake(progress);
+	pthread_mutex_unlock(&progress->lock);
+	if (yield)
+		sched_yield();
+	return received;
+}
+
+void soft_progress_start_async(struct soft_progress *progress)
+{
+	bool polled = atomic_exchange_explicit(&progress->polled, false, memory_order_relaxed);
+
+	pthread_mutex_lock(&progress->lock);
+	if (polled || !progress->thread_waiting)
+		wake(progress);
+	pthread_mutex_unlock(&progress->lock);
+}
+
+static bool may_defer(struct soft_progress *progress)
+{
+	assert_locked(&progress->lock);
+	return atomic_fetch_or(&progress->batch_flags, BATCH_WANTED) & BATCH_ALLOWED &&
+	       ++progress->deferred < MAX_DEFERRED_DOORBELLS;
+}
+
+void soft_progress_doorbell(struct soft_progress *progress, uint32_t qp, bool more_may_follow)
+{
+	pthread_mutex_lock(&progress->lock);
+	if (qp)
+		braid_nic_doorbell(progress->loop.nic, 0, qp);
+	progress->loop.now = braid_now();
+	if (!more_may_follow || !may_defer(progress))
+		transmit(progress);
+	unlock_and_wake(progress);
+}
+
+enum braid_status soft_progress_command(struct soft_progress *progress,
+					const struct braid_command *command,
+					struct braid_response *response)
+{
+	pthread_mutex_lock(&progress->lock);
+	braid_nic_admin(progress->loop.nic, command, response);
+	unlock_and_wake(progress);
+	return response->status;
+}
+
+/*
+ * A signal handler may call this, through exit(), while its thread is running the NIC. Reading the
+ * counters follows no pointers, so it is safe even if the lock cannot be taken.
+ */
+void soft_progress_counters(struct soft_progress *progress, struct braid_response *response)
+{
+	struct braid_command command = { .bytes = { 0 } };
+	bool locked = lock_unless_stuck(&progress->lock, 1);
+
+	command.opcode = htole32(BRAID_ADMIN_READ_COUNTERS);
+	braid_nic_admin(progress->loop.nic, &command, response);
+	if (locked)
+		pthread_mutex_unlock(&progress->lock);
+}
+
+void soft_progress_fork_lock(struct soft_progress *progress, bool lock)
+{
+	if (lock)
+		progress->locked_for_fork = lock_unless_stuck(&progress->lock,
+							      FORK_LOCK_TIMEOUT_SECONDS);
+	else if (progress->locked_for_fork)
+		pthread_mutex_unlock(&progress->lock);
+}
+
+static void close_fds(struct soft_progress *progress)
+{
+	close_fd(&progress->wake_fd);
+	close_fd(&progress->interrupt_fd);
+}
+
+static int open_fds(struct soft_progress *progress)
+{
+	progress->wake_fd = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);
+	progress->interrupt_fd = progress->wake_fd < 0 ? -1 :
+							 eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);
+	return progress->interrupt_fd < 0 ? -errno : 0;
+}
+
+void soft_progress_fork_child(struct soft_progress *progress)
+{
+	progress->gone = htole32(1);
+	progress->owner = 0;
+	braid_udp_close_fds(progress->loop.link);
+	close_fds(progress);
+}
+
+static int start_thread(struct soft_progress *progress)
+{
+	progress->lock = (pthread_mutex_t)OWNED_LOCK;
+	progress->owner = getpid();
+	return braid_start_thread(&progress->thread, progress_thread, progress);
+}
+
+static void interrupt(void *context, uint32_t cq)
+{
+	struct soft_progress *progress = context;
+
+	eventfd_write(progress->interrupt_fd, 1);
+}
+
+int soft_progress_start(struct soft_progress *progress, const struct braid_udp_config *config,
+			uint64_t public_nonce, struct braid_error *error)
+{
+	struct braid_nic_config nic = {
+		.host = progress,
+		.interrupt = interrupt,
+		.random = braid_random,
+		.public_nonce = public_nonce,
+	};
+	int err = braid_udp_open(config, &progress->loop.link, error);
+
+	if (err)
+		return err;
+	nic.link = braid_udp_as_link(progress->loop.link);
+	progress->loop.nic = braid_nic_create(&nic);
+	if (!progress->loop.nic) {
+		err = -ENOMEM;
+		goto close_link;
+	}
+	err = open_fds(progress) ?: start_thread(progress);
+	if (err)
+		goto destroy_nic;
+	return 0;
+
+destroy_nic:
+	close_fds(progress);
+	braid_nic_destroy(progress->loop.nic);
+close_link:
+	braid_udp_close(progress->loop.link);
+	return braid_fail(error, err, "cannot start the soft NIC: %s", strerror(-err));
+}
+
+void soft_progress_linger(struct soft_progress *progress)
+{
+	pthread_mutex_lock(&progress->lock);
+	host_loop_linger(&progress->loop);
+	pthread_mutex_unlock(&progress->lock);
+}
+
+void soft_progress_stop(struct soft_progress *progress)
+{
+	/* A forked child has no progress thread, and must not send packets for its parent's NIC. */
+	if (progress->owner == getpid()) {
+		atomic_store(&progress->stopping, true);
+		eventfd_write(progress->wake_fd, 1);
+		pthread_join(progress->thread, NULL);
+		host_loop_linger(&progress->loop);
+	}
+	braid_nic_destroy(progress->loop.nic);
+	braid_udp_close(progress->loop.link);
+	close_fds(progress);
+}

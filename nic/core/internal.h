@@ -1,0 +1,211 @@
+/* SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause */
+/*
+ * The NIC's internal objects, and the functions that the files of nic/core/ share.
+ *
+ * An SQE is a descriptor in a send queue in host memory, and a WQE is the NIC's state for that SQE
+ * until its CQE is written. As in InfiniBand, the requester is the side that posts an operation,
+ * and the responder is its target.
+ */
+#ifndef BRAID_NIC_CORE_INTERNAL_H
+#define BRAID_NIC_CORE_INTERNAL_H
+
+#include <endian.h>
+
+#include "util/hash.h"
+#include "util/pool.h"
+#include "util/quota.h"
+#include "util/timer.h"
+#include "nic/core/nic.h"
+#include "nic/core/mr.h"
+#include "nic/transport/transport.h"
+#include "uapi/braid_queue.h"
+
+struct cq {
+	struct braid_nic *nic;
+	uint64_t memory; /* the DMA address of the control block and the ring */
+	uint32_t number;
+	uint32_t depth;
+	uint32_t users; /* how many QPs use this CQ */
+	uint32_t produced;
+	uint32_t consumed; /* the consumer's index, as last read from host memory */
+	uint32_t reserved; /* CQEs reserved for operations in progress */
+	uint32_t armed; /* the consumer's arm counter at the last interrupt */
+	struct list notify_entry;
+	struct list waiting; /* completed WQEs that wait for room in the ring */
+	struct timer retry;
+};
+
+/*
+ * A tenant is the set of QPs that share a doorbell page, which the driver gives to one ucontext.
+ * Quotas and round-robin scheduling apply per tenant.
+ */
+struct nic_tenant {
+	struct list active_entry;
+	struct list active; /* its QPs whose send queues are being polled */
+	uint32_t wqe_count;
+	uint32_t keepalive_count;
+	uint32_t response_count;
+	uint32_t mw_count;
+};
+
+struct qp {
+	struct braid_nic *nic;
+	struct nic_tenant *tenant;
+	struct cq *cq;
+	uint64_t memory;
+	uint64_t nonce; /* tells this QP from earlier ones with the same number */
+	uint64_t job_key; /* only QPs with the same key can communicate */
+	uint64_t timeout;
+	uint32_t pd;
+	uint32_t doorbell_page;
+	uint16_t number;
+	bool halted; /* the error state: one of its rings was unreachable */
+	bool shut_down; /* BRAID_OP_SHUTDOWN was posted, so new operations are NAKed */
+	struct wqe *shutdown_wqe; /* that WQE, while it waits for the QP's responses to finish */
+
+	uint32_t send_depth;
+	uint32_t send_consumed;
+	struct list active_entry;
+	uint64_t active_at; /* when the QP was activated or last had an SQE */
+	struct timer retry; /* runs while SQEs wait for the tenant's WQE quota */
+	struct list wqes;
+	uint32_t wqe_count;
+	uint32_t keepalive_count; /* keep-alive WQEs, which wqe_count does not include */
+	struct list mws;
+	uint32_t mw_count;
+
+	uint32_t receive_depth;
+	uint32_t receive_consumed;
+	struct list spare_rqes; /* rx_ops that hold an RQE whose send was rejected or aborted */
+	struct list rx_ops; /* incoming operations in progress */
+	struct list responses;
+};
+
+struct braid_nic {
+	struct braid_nic_config config;
+	struct braid_transport *transport;
+	uint64_t now;
+	struct timers timers;
+	uint64_t counters[BRAID_COUNTER_COUNT];
+
+	struct mr_table mrs;
+	struct cq *cqs[BRAID_MAX_CQS];
+	struct qp *qps[BRAID_MAX_QPS];
+	uint32_t last_cq, last_qp; /* numbers are allocated cyclically, to delay their reuse */
+
+	struct nic_tenant tenants[BRAID_TENANTS];
+	struct list active; /* the tenants that have an active QP */
+	struct list notify_list; /* CQs with new CQEs, which may need an interrupt */
+
+	struct hash_table awaiting_response; /* WQEs of reads and fetching atomics, by request ID */
+	uint64_t last_request_id;
+	uint32_t wqe_count;
+	uint32_t keepalive_count;
+	struct hash_table responses; /* by QP, requester and request ID */
+	struct hash_table mws; /* by QP and key */
+	uint64_t hash_seed;
+
+	/* The pools need no limits, because the quotas and the transport bound their objects. */
+	struct pool wqe_pool, rx_op_pool, response_pool, mw_pool;
+};
+
+/* An outgoing transport message with the source of its payload. WQEs and responses embed one. */
+struct tx_op {
+	struct braid_message message;
+	struct qp *qp;
+	struct list qp_entry;
+	struct sge source;
+	uint64_t mw_key; /* if not zero, source may be read only while this MW is bound */
+	const uint8_t *inline_data; /* used instead of source, if set */
+	void (*done)(struct tx_op *op, enum transport_status status);
+};
+
+#define nic_count(nic, name) ((nic)->counters[BRAID_COUNTER_##name])
+
+/* nic.c */
+void nic_address(const struct braid_sockaddr *addr, uint32_t max_packet, uint16_t qp,
+		 uint64_t nonce, struct braid_address *address);
+/* Hands the message to the transport. Returns false if the tenant has no room for another peer. */
+bool tx_op_submit(struct tx_op *op);
+
+/* cq.c */
+enum braid_status cq_create(struct braid_nic *nic, const struct braid_create_cq *command,
+			    uint32_t *number);
+enum braid_status cq_destroy(struct braid_nic *nic, uint64_t number);
+/* Reserves one CQE in the QP's CQ. Returns false if the CQ is full. */
+bool cq_reserve(struct qp *qp);
+void cq_unreserve(struct qp *qp);
+/* Like cq_reserve(), but completed WQEs get their CQEs first, so that peers cannot starve them. */
+bool cq_reserve_for_peer(struct qp *qp);
+/*
+ * Writes a reserved CQE, filling in its QP number and phase bit. If the ring is unreachable, halts
+ * the QP and returns false.
+ */
+bool cq_write(struct qp *qp, struct braid_cqe *cqe);
+/* Writes the CQE of a completed WQE, now or as soon as the CQ has room. */
+void cq_complete_wqe(struct cq *cq, struct list *entry);
+/* Raises an interrupt for each armed CQ that has new CQEs. */
+void cq_notify_all(struct braid_nic *nic);
+
+/* qp.c */
+enum braid_status qp_create(struct braid_nic *nic, const struct braid_create_qp *command,
+			    struct braid_address *address);
+enum braid_status qp_destroy(struct braid_nic *nic, uint64_t number);
+/* Stops a QP whose rings are unreachable. Operations that have already started continue. */
+void qp_halt(struct qp *qp);
+/* Starts polling the QP's send queue. */
+void qp_activate(struct qp *qp);
+/* Starts up to one quantum of the tenant's posted SQEs. Returns whether it started any. */
+bool tenant_poll(struct nic_tenant *tenant);
+/* Announces slower polling to the tenant's QPs. Returns false if an SQE was posted meanwhile. */
+bool tenant_prepare_wait(struct nic_tenant *tenant);
+/* Copies the next RQE without consuming it. Returns false if none is posted. */
+bool qp_peek_rqe(struct qp *qp, struct braid_rqe *rqe);
+
+/* requester.c */
+extern const size_t wqe_size;
+bool wqe_has_room(const struct qp *qp);
+/* Copies and starts an SQE. Returns false, leaving the SQE unconsumed, if memory is short. */
+bool wqe_start(struct qp *qp, const struct braid_sqe *posted);
+/* Writes CQEs for the WQEs on cq->waiting, until the CQ is full. */
+void wqes_write_cqes(struct cq *cq);
+/* Writes a CQE that warns of a silent peer. Returns false if the CQ is full. */
+bool wqe_warn(struct tx_op *op, enum transport_status status);
+/* Completes a waiting BRAID_OP_SHUTDOWN if the QP has no responses left to send. */
+void wqe_finish_shutdown(struct qp *qp);
+void wqes_drop(struct qp *qp);
+/* These three handle an incoming response to one of the QP's reads or fetching atomics. */
+enum transport_status wqe_admit_response(struct qp *qp, const struct braid_operation *response);
+enum transport_status wqe_place_response(struct qp *qp, uint64_t request_id, uint64_t offset,
+					 const void *bytes, size_t length);
+void wqe_response_done(struct qp *qp, uint64_t request_id, enum transport_status status);
+
+/* mw.c */
+extern const size_t mw_size;
+enum braid_status mw_bind(struct qp *qp, const struct braid_sqe *sqe);
+enum braid_status mw_invalidate(struct qp *qp, uint64_t key);
+bool mw_is_bound(const struct qp *qp, uint64_t key);
+/* If one of the QP's MWs allows this read, rewrites the SGE to name the underlying MR. */
+bool mw_translate(const struct qp *qp, struct sge *sge, uint64_t length);
+void mws_drop(struct qp *qp);
+
+/* responder.c, which implements the transport's admit(), place() and finish() callbacks */
+extern const size_t rx_op_size;
+enum transport_status rx_op_admit(void *user, const struct braid_sender *sender,
+				  const struct braid_operation *operation, void **handle);
+enum transport_status rx_op_place(void *user, void *handle, uint64_t offset, const void *bytes,
+				  size_t length);
+bool rx_op_finish(void *user, void *handle, bool complete);
+void rx_ops_drop(struct qp *qp);
+
+/* response.c */
+extern const size_t response_size;
+enum transport_status respond_to_read(struct qp *qp, const struct braid_sender *sender,
+				      const struct braid_operation *request);
+enum transport_status respond_to_atomic(struct qp *qp, const struct braid_sender *sender,
+					const struct braid_operation *request, const void *payload);
+/* Returns whether the QP is still sending the response to this request ID. */
+bool response_is_outstanding(struct qp *qp, const struct braid_operation *request);
+void responses_drop(struct qp *qp);
+
+#endif

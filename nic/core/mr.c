@@ -1,0 +1,254 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+#include "nic/core/mr.h"
+
+#include <stdlib.h>
+
+#include "nic/core/dma.h"
+
+#define FIRST_TABLE_SIZE 64
+
+/* A key holds the entry's index in its low bits, and is random in the others. */
+/* A write of up to this size fits one frame on any path, and is stored in ascending order. */
+#define MAX_ORDERED_WRITE 512
+
+struct mr {
+	uint64_t key; /* zero if the entry is free */
+	uint64_t start;
+	uint64_t length;
+	uint64_t page_table;
+	uint32_t pd;
+	uint32_t access;
+	uint32_t next_free;
+};
+
+static void push_free(struct mr_table *mrs, uint32_t index)
+{
+	mrs->entries[index] = (struct mr){ .next_free = mrs->first_free };
+	mrs->first_free = index;
+}
+
+static bool grow(struct mr_table *mrs)
+{
+	uint32_t size = mrs->size ? 2 * mrs->size : FIRST_TABLE_SIZE;
+	struct mr *entries;
+
+	if (size > BRAID_MAX_MRS)
+		return false;
+	entries = realloc(mrs->entries, size * sizeof(*entries));
+	if (!entries)
+		return false;
+	mrs->entries = entries;
+	entries[0] = (struct mr){ 0 };
+	for (uint32_t index = size - 1; index && index >= mrs->size; index--)
+		push_free(mrs, index);
+	mrs->size = size;
+	return true;
+}
+
+enum braid_status mr_table_register(struct mr_table *mrs, const struct braid_reg_mr *command,
+				    uint64_t *key)
+{
+	const struct braid_nic_config *config = mrs->config;
+	struct mr mr = {
+		.start = le64toh(command->start),
+		.length = le64toh(command->length),
+		.page_table = le64toh(command->page_table),
+		.pd = le32toh(command->pd),
+		.access = le32toh(command->access),
+	};
+	uint32_t index;
+
+	if (mr.access & ~BRAID_ACCESS_ALL || mr.length > BRAID_MAX_MR_SIZE ||
+	    !range_fits(mr.start, mr.length, UINT64_MAX) || mr.page_table % sizeof(__le64) ||
+	    (mr.page_table && !config->map))
+		return BRAID_STATUS_INVALID;
+	if (!mrs->first_free && !grow(mrs))
+		return BRAID_STATUS_NO_RESOURCES;
+
+	index = mrs->first_free;
+	mrs->first_free = mrs->entries[index].next_free;
+	mr.key = (config->random(config->host) & ~BRAID_KEY_INDEX_MASK) | index;
+	mrs->entries[index] = mr;
+	mrs->live++;
+	*key = mr.key;
+	return BRAID_STATUS_OK;
+}
+
+static const struct mr *find(const struct mr_table *mrs, uint64_t key)
+{
+	uint64_t index = key & BRAID_KEY_INDEX_MASK;
+
+	if (!index || index >= mrs->size || mrs->entries[index].key != key)
+		return NULL;
+	return &mrs->entries[index];
+}
+
+enum braid_status mr_table_deregister(struct mr_table *mrs, uint64_t key)
+{
+	if (!find(mrs, key))
+		return BRAID_STATUS_INVALID;
+	push_free(mrs, key & BRAID_KEY_INDEX_MASK);
+	mrs->live--;
+	return BRAID_STATUS_OK;
+}
+
+void mr_table_clear(struct mr_table *mrs)
+{
+	free(mrs->entries);
+	*mrs = (struct mr_table){ .config = mrs->config };
+}
+
+static const struct mr *find_granted(const struct mr_table *mrs, const struct sge *sge)
+{
+	const struct mr *mr = find(mrs, sge->key);
+
+	return mr && mr->pd == sge->pd && !(sge->access & ~mr->access) ? mr : NULL;
+}
+
+uint32_t sge_mr_index(const struct mr_table *mrs, const struct sge *sge)
+{
+	return find_granted(mrs, sge) ? sge->key & BRAID_KEY_INDEX_MASK : 0;
+}
+
+static const struct mr *check_access(const struct mr_table *mrs, const struct sge *sge,
+				     uint64_t end)
+{
+	const struct mr *mr = find_granted(mrs, sge);
+
+	if (!mr || sge->address < mr->start ||
+	    !range_fits(sge->address - mr->start, end, mr->length))
+		return NULL;
+	return mr;
+}
+
+bool sge_is_allowed(const struct mr_table *mrs, const struct sge *sge, uint64_t length)
+{
+	return !length || check_access(mrs, sge, length);
+}
+
+static bool load_pte(const struct braid_nic_config *config, uint64_t table, uint64_t index,
+		     uint64_t *value)
+{
+	const __le64 *entry;
+
+	if (table % sizeof(*entry))
+		return false;
+	entry = dma_map(config, table + index * sizeof(*entry), sizeof(*entry), false);
+	if (entry)
+		*value = le64toh(__atomic_load_n(entry, __ATOMIC_ACQUIRE));
+	return entry;
+}
+
+bool mr_table_is_suspended(const struct mr_table *mrs, uint64_t key)
+{
+	const struct mr *mr = mrs->config->map ? find(mrs, key) : NULL;
+	uint64_t entry;
+
+	return mr && load_pte(mrs->config, mr->page_table, 0, &entry) &&
+	       entry & BRAID_ROOT_SUSPENDED;
+}
+
+/* Walks the two-level page table, and shortens *length to the contiguous part of the range. */
+static void *translate(const struct braid_nic_config *config, const struct mr *mr, uint64_t address,
+		       size_t *length, bool write)
+{
+	uint64_t page = (address >> BRAID_PAGE_SHIFT) - (mr->start >> BRAID_PAGE_SHIFT);
+	uint64_t within = address % BRAID_PAGE_SIZE;
+	uint64_t leaf, entry;
+
+	if (!config->map)
+		return (void *)(uintptr_t)address;
+	if (!load_pte(config, mr->page_table, page / BRAID_LEAF_ENTRIES, &leaf) ||
+	    !load_pte(config, leaf & ~BRAID_ROOT_SUSPENDED, page % BRAID_LEAF_ENTRIES, &entry) ||
+	    entry % BRAID_PAGE_SIZE != BRAID_PTE_VALID)
+		return NULL;
+	*length = min_u64(*length, BRAID_PAGE_SIZE - within);
+	return dma_map(config, entry - BRAID_PTE_VALID + within, *length, write);
+}
+
+void *sge_map(const struct mr_table *mrs, const struct sge *sge, uint64_t offset, size_t length,
+	      bool write)
+{
+	const struct mr *mr = check_access(mrs, sge, offset + length);
+	size_t contiguous = length;
+	void *bytes;
+
+	if (!mr)
+		return NULL;
+	bytes = translate(mrs->config, mr, sge->address + offset, &contiguous, write);
+	return contiguous == length ? bytes : NULL;
+}
+
+/* This cannot use memcpy(), which may store in any order. */
+static void store_ascending(uint8_t *to, const uint8_t *from, size_t length)
+{
+	for (size_t at = 0; at < length;) {
+		uint64_t word;
+
+		if ((uintptr_t)(to + at) % sizeof(word) || length - at < sizeof(word)) {
+			__atomic_store_n(to + at, from[at], __ATOMIC_RELEASE);
+			at++;
+		} else {
+			memcpy(&word, from + at, sizeof(word));
+			__atomic_store_n((uint64_t *)(to + at), word, __ATOMIC_RELEASE);
+			at += sizeof(word);
+		}
+	}
+}
+
+enum direction {
+	FROM_HOST,
+	TO_HOST,
+	TO_HOST_ASCENDING,
+};
+
+static bool copy(const struct mr_table *mrs, const struct sge *sge, uint64_t offset, uint8_t *bytes,
+		 size_t length, enum direction direction)
+{
+	const struct mr *mr = check_access(mrs, sge, offset + length);
+
+	if (!mr)
+		return false;
+	for (size_t at = 0, step; at < length; at += step) {
+		uint8_t *host;
+
+		step = length - at;
+		host = translate(mrs->config, mr, sge->address + offset + at, &step,
+				 direction != FROM_HOST);
+		if (!host)
+			return false;
+		if (direction == FROM_HOST)
+			memcpy(bytes + at, host, step);
+		else if (direction == TO_HOST)
+			memcpy(host, bytes + at, step);
+		else
+			store_ascending(host, bytes + at, step);
+	}
+	return true;
+}
+
+bool sge_read(const struct mr_table *mrs, const struct sge *sge, uint64_t offset, void *to,
+	      size_t length)
+{
+	return copy(mrs, sge, offset, to, length, FROM_HOST);
+}
+
+bool sge_write(const struct mr_table *mrs, const struct sge *sge, uint64_t offset, const void *from,
+	       size_t length)
+{
+	return copy(mrs, sge, offset, (uint8_t *)from, length, TO_HOST);
+}
+
+/* A CPU that sees one of the bytes also sees all earlier ones. */
+static bool write_ascending(const struct mr_table *mrs, const struct sge *sge, uint64_t offset,
+			    const void *from, size_t length)
+{
+	return copy(mrs, sge, offset, (uint8_t *)from, length, TO_HOST_ASCENDING);
+}
+
+bool sge_place(const struct mr_table *mrs, const struct sge *sge, uint64_t total, uint64_t offset,
+	       const void *from, size_t length)
+{
+	return total <= MAX_ORDERED_WRITE ? write_ascending(mrs, sge, offset, from, length) :
+					    sge_write(mrs, sge, offset, from, length);
+}

@@ -1,0 +1,258 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+/* Creates and destroys QPs, and reads their send and receive queues. */
+#include <stdlib.h>
+
+#include "nic/core/dma.h"
+#include "nic/core/internal.h"
+#include "uapi/braid_regs.h"
+
+static_assert(BRAID_DOORBELL_PAGES == BRAID_TENANTS, "each doorbell page is a tenant");
+
+/* A tenant starts at most this many SQEs before the next tenant is served. */
+#define TENANT_QUANTUM 64
+
+/* An empty send queue is polled for this long before the NIC waits for a doorbell again. */
+#define POLL_TIME MSEC
+
+/*
+ * Nothing signals that other tenants have freed WQEs, so a QP over quota retries at this interval.
+ */
+#define RETRY_INTERVAL (10 * MSEC)
+
+#define CONTROL(qp, field) ((qp)->memory + offsetof(struct braid_qp_control, field))
+
+static bool is_valid(struct braid_nic *nic, const struct qp *qp)
+{
+	return qp->cq && qp->doorbell_page < BRAID_DOORBELL_PAGES &&
+	       is_power_of_two(qp->send_depth) && qp->send_depth <= BRAID_MAX_SEND_DEPTH &&
+	       is_power_of_two(qp->receive_depth) && qp->receive_depth <= BRAID_MAX_RECEIVE_DEPTH &&
+	       qp->timeout && qp->timeout <= BRAID_MAX_TIMEOUT_MS * MSEC &&
+	       dma_ring_usable(&nic->config, qp->memory,
+			       braid_qp_memory_size(qp->send_depth, qp->receive_depth));
+}
+
+static void qp_retry(struct timer *timer)
+{
+	qp_activate(container_of(timer, struct qp, retry));
+}
+
+enum braid_status qp_create(struct braid_nic *nic, const struct braid_create_qp *command,
+			    struct braid_address *address)
+{
+	const struct braid_link *link = nic->config.link;
+	uint32_t cq = le32toh(command->cq);
+	struct qp candidate = {
+		.nic = nic,
+		.cq = cq < BRAID_MAX_CQS ? nic->cqs[cq] : NULL,
+		.memory = le64toh(command->memory),
+		.job_key = le64toh(command->job_key),
+		.timeout = le32toh(command->timeout_ms) * MSEC,
+		.pd = le32toh(command->pd),
+		.doorbell_page = le32toh(command->doorbell_page),
+		.send_depth = le32toh(command->send_depth),
+		.receive_depth = le32toh(command->receive_depth),
+	};
+	struct qp *qp;
+
+	if (!is_valid(nic, &candidate))
+		return BRAID_STATUS_INVALID;
+	qp = nic_count(nic, live_qps) < BRAID_MAX_QPS - 1 ? malloc(sizeof(*qp)) : NULL;
+	if (!qp)
+		return BRAID_STATUS_NO_RESOURCES;
+
+	do
+		nic->last_qp = nic->last_qp % (BRAID_MAX_QPS - 1) + 1;
+	while (nic->qps[nic->last_qp]);
+	*qp = candidate;
+	qp->number = (uint16_t)nic->last_qp;
+	qp->nonce = nic->config.public_nonce ?: nic->config.random(nic->config.host);
+	qp->tenant = &nic->tenants[qp->doorbell_page];
+	timer_init(&qp->retry, qp_retry);
+	list_init(&qp->active_entry);
+	list_init(&qp->wqes);
+	list_init(&qp->mws);
+	list_init(&qp->spare_rqes);
+	list_init(&qp->rx_ops);
+	list_init(&qp->responses);
+	qp->cq->users++;
+	nic->qps[qp->number] = qp;
+	nic_count(nic, live_qps)++;
+	nic_address(&link->local, link->max_packet, qp->number, qp->nonce, address);
+	return BRAID_STATUS_OK;
+}
+
+static void qp_deactivate(struct qp *qp)
+{
+	list_remove(&qp->active_entry);
+	if (list_empty(&qp->tenant->active))
+		list_remove(&qp->tenant->active_entry);
+}
+
+enum braid_status qp_destroy(struct braid_nic *nic, uint64_t number)
+{
+	struct qp *qp = number < BRAID_MAX_QPS ? nic->qps[number] : NULL;
+
+	if (!qp)
+		return BRAID_STATUS_INVALID;
+	wqes_drop(qp);
+	responses_drop(qp);
+	rx_ops_drop(qp);
+	mws_drop(qp);
+	qp_deactivate(qp);
+	timer_cancel(&nic->timers, &qp->retry);
+	qp->cq->users--;
+	nic->qps[number] = NULL;
+	nic_count(nic, live_qps)--;
+	free(qp);
+	return BRAID_STATUS_OK;
+}
+
+void qp_halt(struct qp *qp)
+{
+	qp->halted = true;
+	dma_store32(&qp->nic->config, CONTROL(qp, status), BRAID_STATUS_LOCAL_ACCESS);
+}
+
+static void store_control(struct qp *qp, uint64_t address, uint32_t value)
+{
+	if (!dma_store32(&qp->nic->config, address, value))
+		qp_halt(qp);
+}
+
+static_assert(BRAID_SQE_PHASE == BRAID_RQE_PHASE && offsetof(struct braid_sqe, flags) == 0 &&
+		      offsetof(struct braid_rqe, flags) == 0,
+	      "one function reads both rings");
+
+/*
+ * Returns the ring entry with this index if its phase bit shows that it is posted, or else NULL.
+ * The entry is still in host memory, so the caller must copy it before validating it.
+ */
+static const void *peek_ring(struct qp *qp, uint32_t ring, uint32_t depth, uint32_t count,
+			     size_t size)
+{
+	const uint8_t *flags;
+
+	if (qp->halted)
+		return NULL;
+	flags = dma_map(&qp->nic->config, qp->memory + ring + (count & (depth - 1)) * size, size,
+			false);
+	if (!flags) {
+		qp_halt(qp);
+		return NULL;
+	}
+	if (!(__atomic_load_n(flags, __ATOMIC_ACQUIRE) & BRAID_SQE_PHASE) ==
+	    !braid_phase(count, depth))
+		return flags;
+	return NULL;
+}
+
+/* Returns NULL if no SQE is posted, or if the QP may not have another WQE. */
+static const struct braid_sqe *next_sqe(struct qp *qp)
+{
+	const struct braid_sqe *sqe = peek_ring(qp, BRAID_RING_OFFSET, qp->send_depth,
+						qp->send_consumed, sizeof(*sqe));
+
+	if (!sqe || wqe_has_room(qp))
+		return sqe;
+	/* A QP at its own limit needs no timer, because its next completion reactivates it. */
+	if (qp->wqe_count < BRAID_MAX_OPERATIONS)
+		timer_reduce(&qp->nic->timers, &qp->retry, qp->nic->now + RETRY_INTERVAL);
+	return NULL;
+}
+
+bool qp_peek_rqe(struct qp *qp, struct braid_rqe *rqe)
+{
+	const void *slot = peek_ring(qp, braid_receive_ring_offset(qp->send_depth),
+				     qp->receive_depth, qp->receive_consumed, sizeof(*rqe));
+
+	if (slot)
+		dma_snapshot(rqe, slot, sizeof(*rqe));
+	return slot;
+}
+
+/* Tells the QP's user whether the NIC is polling, and so whether a doorbell is needed. */
+static void set_polling(struct qp *qp, enum braid_polling polling)
+{
+	if (qp->nic->config.polls)
+		store_control(qp, CONTROL(qp, polling), polling);
+}
+
+void qp_activate(struct qp *qp)
+{
+	struct braid_nic *nic = qp->nic;
+
+	set_polling(qp, BRAID_POLLING_NOW);
+	if (!list_empty(&qp->active_entry))
+		return;
+	if (list_empty(&qp->tenant->active))
+		list_append(&nic->active, &qp->tenant->active_entry);
+	list_append(&qp->tenant->active, &qp->active_entry);
+	qp->active_at = nic->now;
+}
+
+/*
+ * Announces a lower polling level. Returns false, and undoes that, if an SQE was posted meanwhile.
+ */
+static bool reduce_polling(struct qp *qp, enum braid_polling polling)
+{
+	if (!qp->nic->config.polls)
+		return true;
+	/* Either the NIC sees the next SQE, or the user sees that it must ring the doorbell. */
+	set_polling(qp, polling);
+	__atomic_thread_fence(__ATOMIC_SEQ_CST);
+	if (!next_sqe(qp))
+		return true;
+	set_polling(qp, BRAID_POLLING_NOW);
+	return false;
+}
+
+bool tenant_prepare_wait(struct nic_tenant *tenant)
+{
+	list_for_each(struct qp, qp, &tenant->active, active_entry)
+		if (!reduce_polling(qp, BRAID_POLLING_SOON))
+			return false;
+	return true;
+}
+
+/* Starts at most budget SQEs, and returns how many it started. */
+static unsigned int qp_poll(struct qp *qp, unsigned int budget)
+{
+	struct braid_nic *nic = qp->nic;
+	const struct braid_sqe *sqe;
+	unsigned int started = 0;
+
+	for (sqe = next_sqe(qp); sqe && started < budget; sqe = next_sqe(qp)) {
+		if (!wqe_start(qp, sqe))
+			break;
+		qp->send_consumed++;
+		started++;
+	}
+	if (started) {
+		store_control(qp, CONTROL(qp, send_consumed), qp->send_consumed);
+		qp->active_at = nic->now;
+	}
+	if (!sqe && (!nic->config.polls || nic->now - qp->active_at > POLL_TIME) &&
+	    reduce_polling(qp, BRAID_POLLING_NONE))
+		qp_deactivate(qp);
+	return started;
+}
+
+/* Serves the tenant's QPs round-robin. Polling an empty send queue counts as one SQE. */
+bool tenant_poll(struct nic_tenant *tenant)
+{
+	const struct qp *last = container_of(tenant->active.prev, struct qp, active_entry);
+	unsigned int left = TENANT_QUANTUM;
+	bool worked = false;
+	struct qp *qp;
+
+	do {
+		unsigned int started;
+
+		qp = container_of(tenant->active.next, struct qp, active_entry);
+		list_move_to_end(&tenant->active, &qp->active_entry);
+		started = qp_poll(qp, left);
+		worked |= started > 0;
+		left -= started ?: 1;
+	} while (left && qp != last);
+	return worked;
+}

@@ -1,0 +1,270 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+/*
+ * The responder: checks each incoming operation, reserves its RQE and CQE, places its payload and
+ * writes its receive completion. response.c answers reads and atomics.
+ */
+#include "nic/core/internal.h"
+
+/*
+ * An incoming operation, from admission until it finishes. Reads and keep-alives are handled
+ * entirely at admission, so their handle is NULL.
+ */
+struct rx_op {
+	struct qp *qp; /* NULL once the QP has been destroyed */
+	struct list qp_entry;
+	struct braid_sender sender;
+	struct braid_operation operation; /* from the first frame to arrive */
+	struct sge target;
+
+	struct braid_rqe buffer; /* the RQE that a send has taken */
+	bool buffer_failed;
+};
+
+const size_t rx_op_size = sizeof(struct rx_op);
+
+static bool needs_cqe(const struct rx_op *op)
+{
+	return op->operation.type == WIRE_SEND || op->operation.type == WIRE_WRITE_IMMEDIATE;
+}
+
+/* Returns an rx_op that holds the next RQE, or NULL if none is posted or memory is short. */
+static struct rx_op *take_rqe(struct qp *qp)
+{
+	struct rx_op *op = list_first(&qp->spare_rqes, struct rx_op, qp_entry);
+	struct braid_rqe buffer;
+
+	if (op) {
+		list_remove(&op->qp_entry);
+		return op;
+	}
+	op = qp_peek_rqe(qp, &buffer) ? pool_alloc(&qp->nic->rx_op_pool) : NULL;
+	if (op) {
+		op->buffer = buffer;
+		op->buffer_failed = false;
+		qp->receive_consumed++;
+	}
+	return op;
+}
+
+static enum transport_status admit_send(struct qp *qp, const struct braid_operation *send,
+					struct rx_op **admitted)
+{
+	struct rx_op *op = take_rqe(qp);
+
+	if (!op)
+		return TRANSPORT_RNR;
+	if (send->total > le64toh(op->buffer.length) || send->total > BRAID_MAX_SEND) {
+		list_prepend(&qp->spare_rqes, &op->qp_entry);
+		return TRANSPORT_TOO_LONG;
+	}
+	if (!cq_reserve_for_peer(qp)) {
+		list_prepend(&qp->spare_rqes, &op->qp_entry);
+		return TRANSPORT_RNR;
+	}
+	op->target = (struct sge){ le64toh(op->buffer.key), le64toh(op->buffer.address), qp->pd,
+				   BRAID_ACCESS_LOCAL_WRITE };
+	*admitted = op;
+	return TRANSPORT_OK;
+}
+
+static enum transport_status admit_write(struct qp *qp, const struct braid_operation *write,
+					 struct rx_op **admitted)
+{
+	struct sge target = { write->key, write->address, qp->pd, BRAID_ACCESS_REMOTE_WRITE };
+	struct rx_op *op;
+
+	if (!sge_is_allowed(&qp->nic->mrs, &target, write->total))
+		return TRANSPORT_NO_ACCESS;
+	op = pool_alloc(&qp->nic->rx_op_pool);
+	if (!op)
+		return TRANSPORT_RNR;
+	if (write->type == WIRE_WRITE_IMMEDIATE && !cq_reserve_for_peer(qp)) {
+		pool_free(&qp->nic->rx_op_pool, op);
+		return TRANSPORT_RNR;
+	}
+	op->target = target;
+	*admitted = op;
+	return TRANSPORT_OK;
+}
+
+/* Admits an operation that needs neither an RQE nor a CQE. */
+static enum transport_status admit_unreserved(struct qp *qp, struct rx_op **admitted)
+{
+	*admitted = pool_alloc(&qp->nic->rx_op_pool);
+	return *admitted ? TRANSPORT_OK : TRANSPORT_RNR;
+}
+
+static enum transport_status admit_response(struct qp *qp, const struct braid_operation *response,
+					    struct rx_op **admitted)
+{
+	enum transport_status status = wqe_admit_response(qp, response);
+
+	return status == TRANSPORT_OK ? admit_unreserved(qp, admitted) : status;
+}
+
+/* A QP that is shut down lets outstanding reads and atomics finish, in both directions. */
+static bool is_closed_to(const struct qp *qp, const struct braid_operation *operation)
+{
+	return qp->shut_down && operation->type != WIRE_RESPONSE &&
+	       !(operation->type == WIRE_KEEPALIVE && operation->argument[0]);
+}
+
+static bool targets_suspended_mr(const struct qp *qp, const struct braid_operation *operation)
+{
+	return (operation->type == WIRE_WRITE || operation->type == WIRE_WRITE_IMMEDIATE ||
+		operation->type == WIRE_READ || operation->type == WIRE_ATOMIC) &&
+	       mr_table_is_suspended(&qp->nic->mrs, operation->key);
+}
+
+static enum transport_status admit(struct qp *qp, const struct braid_sender *sender,
+				   const struct braid_operation *operation, struct rx_op **admitted)
+{
+	switch (operation->type) {
+	case WIRE_SEND:
+		return admit_send(qp, operation, admitted);
+	case WIRE_WRITE:
+	case WIRE_WRITE_IMMEDIATE:
+		return admit_write(qp, operation, admitted);
+	case WIRE_RESPONSE:
+		return admit_response(qp, operation, admitted);
+	case WIRE_READ:
+		return operation->total ? TRANSPORT_INVALID :
+					  respond_to_read(qp, sender, operation);
+	case WIRE_ATOMIC:
+		/* An atomic is a single frame, and is checked and executed when that is placed. */
+		return operation->total ? admit_unreserved(qp, admitted) : TRANSPORT_INVALID;
+	case WIRE_KEEPALIVE:
+		if (operation->total)
+			return TRANSPORT_INVALID;
+		return !operation->argument[0] || response_is_outstanding(qp, operation) ?
+			       TRANSPORT_OK :
+			       TRANSPORT_ABORTED;
+	default:
+		return TRANSPORT_INVALID;
+	}
+}
+
+enum transport_status rx_op_admit(void *user, const struct braid_sender *sender,
+				  const struct braid_operation *operation, void **handle)
+{
+	struct braid_nic *nic = user;
+	struct qp *qp = operation->target_qp < BRAID_MAX_QPS ? nic->qps[operation->target_qp] :
+							       NULL;
+	struct rx_op *op = NULL;
+	enum transport_status status;
+
+	if (!qp || qp->nonce != operation->target_nonce || qp->halted)
+		return TRANSPORT_NO_QP;
+	if (qp->job_key != operation->job_key)
+		return TRANSPORT_WRONG_JOB;
+	if (is_closed_to(qp, operation))
+		return TRANSPORT_CLOSED;
+	if (targets_suspended_mr(qp, operation))
+		return TRANSPORT_RNR;
+
+	status = admit(qp, sender, operation, &op);
+	if (op) {
+		op->qp = qp;
+		op->sender = *sender;
+		op->operation = *operation;
+		list_append(&qp->rx_ops, &op->qp_entry);
+	}
+	*handle = op;
+	return status;
+}
+
+enum transport_status rx_op_place(void *user, void *handle, uint64_t offset, const void *bytes,
+				  size_t length)
+{
+	const struct mr_table *mrs = &((struct braid_nic *)user)->mrs;
+	struct rx_op *op = handle;
+	const struct sge *target = &op->target;
+
+	if (!op->qp)
+		return TRANSPORT_NO_QP;
+	if (is_closed_to(op->qp, &op->operation))
+		return TRANSPORT_CLOSED;
+	if (op->operation.type == WIRE_RESPONSE)
+		return wqe_place_response(op->qp, op->operation.argument[0], offset, bytes, length);
+	if (op->operation.type == WIRE_ATOMIC)
+		return length == op->operation.total ?
+			       respond_to_atomic(op->qp, &op->sender, &op->operation, bytes) :
+			       TRANSPORT_INVALID;
+	if (op->operation.type == WIRE_SEND) {
+		/* A bad RQE is the receiver's fault, so RNR lets the sender try the next RQE. */
+		op->buffer_failed = !sge_write(mrs, target, offset, bytes, length);
+		return op->buffer_failed ? TRANSPORT_RNR : TRANSPORT_OK;
+	}
+	if (sge_place(mrs, target, op->operation.total, offset, bytes, length))
+		return TRANSPORT_OK;
+	return TRANSPORT_NO_ACCESS;
+}
+
+static bool write_receive_cqe(const struct rx_op *op)
+{
+	struct braid_cqe cqe = { .length = htole64(op->operation.total) };
+
+	nic_address(&op->sender.addr, op->sender.max_packet, op->operation.source_qp,
+		    op->operation.source_nonce, &cqe.peer);
+	if (op->operation.type == WIRE_WRITE_IMMEDIATE) {
+		cqe.flags = BRAID_CQE_IMMEDIATE;
+		cqe.wr_id = htole32(sge_mr_index(&op->qp->nic->mrs, &op->target));
+		cqe.argument[0] = htole64(op->operation.argument[0]);
+		cqe.argument[1] = htole64(op->operation.argument[1]);
+	} else {
+		cqe.flags = BRAID_CQE_RECEIVE;
+		cqe.wr_id = op->buffer.wr_id;
+		if (op->buffer_failed) {
+			cqe.length = 0;
+			cqe.status = BRAID_STATUS_LOCAL_ACCESS;
+		} else {
+			nic_count(op->qp->nic, receives)++;
+		}
+	}
+	return cq_write(op->qp, &cqe);
+}
+
+bool rx_op_finish(void *user, void *handle, bool complete)
+{
+	struct rx_op *op = handle;
+	struct qp *qp = op ? op->qp : NULL;
+	struct braid_nic *nic = user;
+	bool reported = true;
+
+	if (!qp) {
+		if (op)
+			pool_free(&nic->rx_op_pool, op);
+		return true;
+	}
+	list_remove(&op->qp_entry);
+	/* An aborted send has no CQE, and leaves its RQE for the next send. */
+	if (op->operation.type == WIRE_SEND && !complete && !op->buffer_failed) {
+		cq_unreserve(qp);
+		list_prepend(&qp->spare_rqes, &op->qp_entry);
+		return true;
+	}
+
+	if (op->operation.type == WIRE_WRITE_IMMEDIATE && !complete)
+		cq_unreserve(qp);
+	else if (needs_cqe(op))
+		reported = write_receive_cqe(op);
+	else if (op->operation.type == WIRE_RESPONSE && complete)
+		wqe_response_done(qp, op->operation.argument[0], op->operation.argument[1]);
+	pool_free(&nic->rx_op_pool, op);
+	return reported;
+}
+
+/*
+ * The transport still holds the handles of unfinished operations, so those are only detached here.
+ * rx_op_finish() frees them later.
+ */
+void rx_ops_drop(struct qp *qp)
+{
+	list_for_each(struct rx_op, op, &qp->rx_ops, qp_entry) {
+		if (needs_cqe(op))
+			cq_unreserve(qp);
+		op->qp = NULL;
+	}
+	list_for_each(struct rx_op, spare, &qp->spare_rqes, qp_entry)
+		pool_free(&qp->nic->rx_op_pool, spare);
+}

@@ -1,0 +1,57 @@
+/* SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause */
+/* The busy-polling policy: when a thread with no work should poll again, yield or sleep. */
+#ifndef BRAID_NIC_HOST_SPIN_H
+#define BRAID_NIC_HOST_SPIN_H
+
+#include <sched.h>
+
+#include "util/base.h"
+#include "util/system.h"
+
+/*
+ * A server polls for this long after its last work, because more often follows at once. That saves
+ * the server a wake-up, and saves a guest its doorbell writes.
+ */
+#define SPIN_BEFORE_SLEEP (200 * USEC)
+/* An application's thread cannot be put to sleep, so it yields after polling idly for this long. */
+#define SPIN_BEFORE_YIELD (50 * USEC)
+
+/*
+ * A yield that takes this long shows that the CPU is oversubscribed. A guest that spins on the same
+ * CPU keeps it for a whole time slice when we yield, but is preempted at once when we wake from
+ * sleep. So after a slow yield, the thread sleeps instead of polling for SPIN_BACKOFF.
+ */
+#define SPIN_SLOW_YIELD (500 * USEC)
+#define SPIN_BACKOFF (500 * MSEC)
+
+struct spin {
+	uint64_t busy_at; /* when the thread last had work */
+	uint64_t oversubscribed_until;
+};
+
+static inline bool spin_should_sleep(const struct spin *spin, uint64_t now)
+{
+	return now > spin->busy_at + SPIN_BEFORE_SLEEP || now < spin->oversubscribed_until;
+}
+
+/* Returns true once in each idle SPIN_BEFORE_YIELD. The caller drops its locks and yields. */
+static inline bool spin_should_yield(struct spin *spin, uint64_t now)
+{
+	if (now <= spin->busy_at + SPIN_BEFORE_YIELD)
+		return false;
+	spin->busy_at = now;
+	return true;
+}
+
+/* Yields the CPU, and times the yield to detect oversubscription. */
+static inline void spin_yield(struct spin *spin)
+{
+	uint64_t before = braid_now(), after;
+
+	sched_yield();
+	after = braid_now();
+	if (after - before > SPIN_SLOW_YIELD)
+		spin->oversubscribed_until = after + SPIN_BACKOFF;
+}
+
+#endif

@@ -1,0 +1,278 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+/*
+ * Processes a received ACK: completes or requeues the frames that it covers, advances the oldest
+ * unacknowledged PSN (UNA), and feeds the RTT estimator, congestion control, path selection and
+ * path MTU discovery. A pure ACK is one in a packet of its own, whose header has no flow ID.
+ */
+#include <endian.h>
+
+#include "nic/transport/flow.h"
+
+/* A parsed ACK. Its arrays point into the packet, and may be unaligned. */
+struct ack_info {
+	struct flow *flow;
+	struct wire_ack ack;
+	const uint8_t *sack, *naks, *reports;
+
+	uint64_t ack_time; /* when the ACK would have arrived without delays in either host */
+	/* Only the echoed packet gives an RTT sample, so its signal is used for all the frames. */
+	enum cc_signal signal;
+	const struct packet_header *header;
+	bool progress; /* the ACK covered an outstanding frame */
+};
+
+/* Returns NULL if the PSN was never sent, or its frame is done. */
+static struct sent_frame *outstanding_frame(const struct flow *flow, uint64_t psn)
+{
+	if (psn < flow->una_psn || psn >= flow->next_psn ||
+	    flow_frame(flow, psn)->state == FRAME_DONE)
+		return NULL;
+	return flow_frame(flow, psn);
+}
+
+/* Takes an RTT sample from the packet that the ACK echoes, and classifies its queueing delay. */
+static enum cc_signal sample_rtt(struct ack_info *info)
+{
+	struct flow *flow = info->flow;
+	const struct sent_frame *frame =
+		outstanding_frame(flow, wire_expand_psn(le32toh(info->ack.psn), flow->una_psn));
+	struct rtt *rtt = &flow->tx->rtt;
+	uint64_t delay;
+
+	if (!frame || frame->pkt_num != le32toh(info->ack.pkt_num) ||
+	    info->ack_time < frame->sent_at)
+		return CC_QUEUED;
+	rtt_sample(rtt, info->ack_time - frame->sent_at, flow->transport->now);
+	delay = rtt->latest - min_u64(rtt->base, rtt->latest);
+	if (delay > rtt_delay_target(rtt))
+		return CC_DELAYED;
+	return delay > rtt_delay_target(rtt) / 4 ? CC_QUEUED : CC_CLEAR;
+}
+
+static void apply_report(struct flow *flow, const struct wire_report *report)
+{
+	uint64_t first = wire_expand_psn(le32toh(report->psn), flow->una_psn);
+	uint64_t end = min_u64(first + le16toh(report->count), flow->next_psn);
+	struct tx_state *tx = flow->tx;
+
+	for (uint64_t psn = max_u64(first, flow->una_psn); psn < end; psn++) {
+		struct sent_frame *frame = flow_frame(flow, psn);
+
+		if (frame->state != FRAME_IN_FLIGHT ||
+		    serial_before(le32toh(report->pkt_num), frame->pkt_num))
+			continue;
+		if (report->kind == WIRE_REPORT_ECN_CE) {
+			frame->ecn_marked = true;
+		} else if (report->kind == WIRE_REPORT_TRIMMED) {
+			congestion_count(&tx->congestion, CC_TRIMMED, frame->cost, frame->sent_at);
+			frame_mark_lost(flow, psn);
+		}
+	}
+}
+
+static void apply_reports(struct ack_info *info)
+{
+	for (size_t i = 0; i < info->ack.report_count; i++) {
+		struct wire_report report;
+
+		memcpy(&report, info->reports + i * sizeof(report), sizeof(report));
+		apply_report(info->flow, &report);
+	}
+}
+
+/*
+ * Reuse a path only if this frame's own RTT was low, since the ACK's RTT sample may be from another
+ * path. Allow one more RTT for a delayed ACK.
+ */
+static bool path_is_reusable(const struct ack_info *info, const struct sent_frame *frame)
+{
+	const struct tx_state *tx = info->flow->tx;
+
+	/* If the frame was acknowledged only after a TLP, its path may be dead in reverse. */
+	return frame->starts_flowlet && !frame->ecn_marked &&
+	       frame->sent_at >= tx->recovery.probed_at &&
+	       info->ack_time <= frame->sent_at + 2 * tx->rtt.base + rtt_delay_target(&tx->rtt);
+}
+
+static void update_on_ack(struct ack_info *info, const struct sent_frame *frame)
+{
+	enum cc_signal signal = frame->ecn_marked ? CC_ECN_MARKED : info->signal;
+	struct flow *flow = info->flow;
+	struct tx_state *tx = flow->tx;
+	struct recovery *recovery = &tx->recovery;
+
+	if (frame->state == FRAME_LOST) {
+		recovery_spurious_retransmit(recovery);
+		return;
+	}
+	congestion_count(&tx->congestion, signal, frame->cost, frame->sent_at);
+	/* As in Karn's algorithm, the ACK may be for an earlier copy, sent on another path. */
+	if (frame->resent && frame->pkt_num != le32toh(info->ack.pkt_num))
+		return;
+
+	recovery_packet_acked(recovery, frame->pkt_num);
+	pmtu_delivered(&flow->pmtu, frame->packet_length, flow->transport->link->max_packet,
+		       flow->transport->now);
+	paths_delivered(&tx->paths, frame->path, frame->pkt_num);
+	if (path_is_reusable(info, frame))
+		paths_reuse(&tx->paths, frame->path);
+}
+
+static void apply_status(struct ack_info *info, uint64_t psn, enum transport_status status)
+{
+	struct flow *flow = info->flow;
+	struct sent_frame *frame = outstanding_frame(flow, psn);
+	struct braid_message *message;
+
+	if (!frame)
+		return;
+	message = frame->message;
+	update_on_ack(info, frame);
+	info->progress = true;
+
+	/* If memory is short, the frame stays outstanding, and the next ACK repeats the NAK. */
+	if (status == TRANSPORT_WITHDRAWN && frame->withdrawn) {
+		resegment_frame(flow, frame);
+		return;
+	}
+	frame_complete(flow, frame);
+	if (status == TRANSPORT_RNR) {
+		rnr_retry_later(flow, message);
+	} else if (status != TRANSPORT_OK) {
+		message_complete(message, status);
+	} else {
+		flow->transport->counters.bytes_sent += frame->length;
+		if (!message->outstanding && message->segmented == message->operation.total)
+			message_complete(message, TRANSPORT_OK);
+	}
+}
+
+static void apply_sack(struct ack_info *info, uint64_t base)
+{
+	for (size_t i = 0; i < info->ack.sack_words; i++, base += 64) {
+		__le64 word;
+
+		memcpy(&word, info->sack + i * sizeof(word), sizeof(word));
+		for (uint64_t bits = le64toh(word); bits; bits &= bits - 1)
+			apply_status(info, base + (uint64_t)__builtin_ctzll(bits), TRANSPORT_OK);
+	}
+}
+
+static void apply_naks(struct ack_info *info)
+{
+	for (size_t i = 0; i < info->ack.nak_count; i++) {
+		struct wire_nak nak;
+		uint64_t psn, end;
+
+		memcpy(&nak, info->naks + i * sizeof(nak), sizeof(nak));
+		psn = wire_expand_psn(le32toh(nak.psn), info->flow->una_psn);
+		end = min_u64(psn + le16toh(nak.count), info->flow->next_psn);
+		for (psn = max_u64(psn, info->flow->una_psn); psn < end; psn++)
+			apply_status(info, psn, nak.status ? nak.status : TRANSPORT_INVALID);
+	}
+}
+
+static void apply_statuses(struct ack_info *info, uint64_t cumulative)
+{
+	struct flow *flow = info->flow;
+	uint64_t old_una = flow->una_psn;
+
+	while (flow->una_psn < cumulative)
+		apply_status(info, flow->una_psn, TRANSPORT_OK);
+	apply_sack(info, cumulative & ~63ULL);
+	apply_naks(info);
+
+	if (flow->una_psn != old_una) {
+		flow->heard_at = transport_uptime(flow->transport);
+		flow->tx->recovery.una_losses = 0;
+	}
+	if (info->progress) {
+		flow->active_at = flow->transport->now;
+		flow->tx->recovery.probes = 0;
+		flow->tx->recovery.probe_scheduled_at = 0;
+		rtt_sample_host_delay(&flow->tx->rtt, flow->transport->now - info->ack_time);
+	}
+}
+
+static void apply_ack(struct ack_info *info)
+{
+	struct flow *flow = info->flow;
+	const struct wire_ack *ack = &info->ack;
+	uint64_t cumulative = wire_expand_psn(le32toh(ack->cumulative), flow->una_psn);
+	struct tx_state *tx;
+
+	/* Ignore an ACK for a frame or a packet that was never sent. */
+	if (cumulative > flow->next_psn ||
+	    !serial_before(le32toh(ack->pkt_num), flow->next_pkt_num))
+		return;
+	flow->ever_acked = true;
+	flow->acked_at_s = (uint32_t)(flow->transport->now / SEC);
+	if (list_empty(&flow->messages))
+		flow->heard_at = transport_uptime(flow->transport);
+	if (ack->flags & WIRE_ACK_SEND_UNA && flow_activate(flow))
+		flow->una_pending = true;
+	/* Only a pure ACK returns on the path that it answers. */
+	if (!info->header->flow)
+		firewall_process_ack(flow, info->header->path, le32toh(ack->pkt_num));
+	tx = flow->tx;
+	if (!tx)
+		return;
+
+	tx->firewall.rejected_since = 0;
+	recovery_packet_acked(&tx->recovery, le32toh(ack->pkt_num));
+	if (ack->flags & WIRE_ACK_DUPLICATE)
+		recovery_spurious_retransmit(&tx->recovery);
+	info->signal = sample_rtt(info);
+	apply_reports(info);
+	apply_statuses(info, cumulative);
+	recovery_detect_losses(flow, info->ack_time);
+	congestion_update(&tx->congestion, le32toh(ack->rwnd), flow->transport->now);
+
+	tx->since_ack_req = (uint32_t)min_u64(tx->since_ack_req, tx->in_flight);
+	flow_arm_timer(flow, recovery_tlp_time(flow));
+	if (flow->una_pending || !list_empty(&flow->messages))
+		flow_schedule(flow);
+}
+
+/*
+ * Answers a request for the UNA of a flow that no longer exists. The receiver keeps its state for a
+ * flow until it learns that nothing will be retransmitted.
+ */
+static void send_flow_ended(struct braid_transport *transport, const struct braid_sockaddr *to,
+			    __le64 flow)
+{
+	struct tx_packet packet;
+
+	if (!packet_begin(transport, &packet, to))
+		return;
+	packet.header.flags = WIRE_FLOW_ENDED;
+	packet.header.flow = flow;
+	packet_send(transport, &packet);
+}
+
+bool flow_process_ack(struct braid_transport *transport, const struct braid_sockaddr *from,
+		      struct rx_packet *packet)
+{
+	struct wire_reader *body = &packet->body;
+	const uint8_t *bytes = wire_pull(body, sizeof(struct wire_ack));
+	struct ack_info info = { .header = &packet->header };
+
+	if (!bytes)
+		return false;
+	memcpy(&info.ack, bytes, sizeof(info.ack));
+	info.sack = wire_pull(body, info.ack.sack_words * sizeof(__le64));
+	info.naks = wire_pull(body, info.ack.nak_count * sizeof(struct wire_nak));
+	info.reports = wire_pull(body, info.ack.report_count * sizeof(struct wire_report));
+	if (!info.sack || !info.naks || !info.reports || info.ack.report_count > WIRE_MAX_REPORTS)
+		return false;
+
+	info.ack_time = transport->now -
+			min_u64(packet->meta->queue_delay + le32toh(info.ack.ack_delay_ns),
+				transport->now);
+	info.flow = flow_find(transport, from);
+	if (info.flow && info.flow->id == le64toh(info.ack.flow))
+		apply_ack(&info);
+	else if (info.ack.flags & WIRE_ACK_SEND_UNA && !packet->header.flow)
+		send_flow_ended(transport, from, info.ack.flow);
+	return true;
+}

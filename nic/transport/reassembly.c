@@ -1,0 +1,188 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+/*
+ * Passes received frames to the layer above, which admits or rejects each operation as a whole.
+ * Frames arrive in any order, so whichever frame arrives first asks for admission. For a
+ * multi-frame operation, the reassembly slot that the sender chose records the decision and counts
+ * the missing bytes. Payload is placed directly, and never buffered here.
+ */
+#include "nic/transport/rx_flow.h"
+
+#include <stdlib.h>
+
+/* The limit on slots, of 40 bytes each, for all rx_flows together. */
+#define MAX_SLOTS (512UL * 1024)
+static_assert(WIRE_SLOTS <= UINT16_MAX, "rx_flow.slots holds their number");
+
+struct reassembly {
+	uint64_t first_psn; /* identifies the latest operation to use the slot */
+	uint64_t total;
+	uint64_t missing; /* how many bytes have yet to arrive */
+	void *rx_op; /* the handle from admit() */
+	uint8_t status; /* enum transport_status */
+	bool reported; /* a frame was NAKed, so the sender will learn of the failure */
+};
+
+static bool is_open(const struct reassembly *op)
+{
+	return op->missing && op->status == TRANSPORT_OK;
+}
+
+bool reassembly_grow(struct rx_flow *rx_flow, uint16_t slot)
+{
+	struct braid_transport *transport = rx_flow->transport;
+	uint32_t slots = rx_flow->slots ? rx_flow->slots : 1;
+	struct reassembly *reassembly;
+
+	if (slot < rx_flow->slots)
+		return true;
+	while (slots <= slot)
+		slots *= 2;
+	while (transport->reassembly_slots + slots - rx_flow->slots > MAX_SLOTS)
+		if (!rx_flow_evict(transport))
+			return false;
+	reassembly = realloc(rx_flow->reassembly, slots * sizeof(*reassembly));
+	if (!reassembly)
+		return false;
+	memset(reassembly + rx_flow->slots, 0, (slots - rx_flow->slots) * sizeof(*reassembly));
+	transport->reassembly_slots += slots - rx_flow->slots;
+	rx_flow->reassembly = reassembly;
+	rx_flow->slots = slots;
+	return true;
+}
+
+static void reassembly_fail(struct rx_flow *rx_flow, struct reassembly *op,
+			    enum transport_status status)
+{
+	struct braid_transport *transport = rx_flow->transport;
+
+	if (!is_open(op))
+		return;
+	op->status = (uint8_t)status;
+	transport->callbacks->finish(transport->user, op->rx_op, false);
+}
+
+static void reassembly_admit(struct rx_flow *rx_flow, struct reassembly *op,
+			     const struct braid_operation *operation)
+{
+	struct braid_transport *transport = rx_flow->transport;
+
+	op->total = operation->total;
+	op->missing = operation->total;
+	op->reported = false;
+	op->status = (uint8_t)transport->callbacks->admit(transport->user, &rx_flow->sender,
+							  operation, &op->rx_op);
+	rx_flow->validated |= op->status != TRANSPORT_NO_QP;
+}
+
+static enum transport_status reassembly_place(struct rx_flow *rx_flow, struct reassembly *op,
+					      const struct wire_fragment *fragment,
+					      const uint8_t *payload)
+{
+	struct braid_transport *transport = rx_flow->transport;
+	enum transport_status status = op->status;
+
+	if (status != TRANSPORT_OK)
+		return status;
+	if (fragment->length > op->missing ||
+	    !range_fits(fragment->offset, fragment->length, op->total))
+		status = TRANSPORT_INVALID;
+	else if (fragment->length)
+		status = transport->callbacks->place(transport->user, op->rx_op, fragment->offset,
+						     payload, fragment->length);
+	if (status != TRANSPORT_OK) {
+		reassembly_fail(rx_flow, op, status);
+		return status;
+	}
+	op->missing -= fragment->length;
+	if (!op->missing && !transport->callbacks->finish(transport->user, op->rx_op, true))
+		return TRANSPORT_NO_QP;
+	return TRANSPORT_OK;
+}
+
+/*
+ * Shows a WIRE_WITHDRAW to the layer above as a keep-alive, so that it validates the rx_flow.
+ * Otherwise the rx_flow could be freed after the ACK, and a new one could accept the withdrawn
+ * frame as well as the frames that replace it.
+ */
+static enum transport_status receive_withdraw(struct rx_flow *rx_flow,
+					      const struct braid_operation *operation)
+{
+	struct braid_operation keepalive = *operation;
+	struct reassembly single = { 0 };
+
+	keepalive.type = WIRE_KEEPALIVE;
+	keepalive.total = keepalive.argument[0] = 0;
+	reassembly_admit(rx_flow, &single, &keepalive);
+	reassembly_place(rx_flow, &single, &(struct wire_fragment){ 0 }, NULL);
+	return single.status == TRANSPORT_NO_QP ? TRANSPORT_NO_QP : TRANSPORT_WITHDRAWN;
+}
+
+enum transport_status reassembly_receive(struct rx_flow *rx_flow, uint64_t psn,
+					 const struct braid_operation *operation,
+					 const struct wire_fragment *fragment,
+					 const uint8_t *payload)
+{
+	uint64_t first_psn = psn - (uint32_t)((uint32_t)psn - fragment->first_psn);
+	struct reassembly *op = &rx_flow->reassembly[fragment->slot];
+	enum transport_status status;
+
+	/* An abort may overtake all of its operation's frames, so the slot always records it. */
+	if (operation->type == WIRE_ABORT) {
+		if (first_psn >= op->first_psn) {
+			reassembly_fail(rx_flow, op, TRANSPORT_ABORTED);
+			*op = (struct reassembly){ .first_psn = first_psn };
+		}
+		return TRANSPORT_OK;
+	}
+
+	if (operation->type == WIRE_WITHDRAW)
+		return receive_withdraw(rx_flow, operation);
+
+	if (fragment->length == operation->total) {
+		struct reassembly single = { 0 };
+
+		reassembly_admit(rx_flow, &single, operation);
+		return reassembly_place(rx_flow, &single, fragment, payload);
+	}
+
+	/* A sender reuses a slot only after it has finished with the slot's previous operation. */
+	if (first_psn > op->first_psn) {
+		reassembly_fail(rx_flow, op, TRANSPORT_ABORTED);
+		op->first_psn = first_psn;
+		reassembly_admit(rx_flow, op, operation);
+	} else if (first_psn < op->first_psn || !op->missing) {
+		return TRANSPORT_ABORTED;
+	}
+	status = reassembly_place(rx_flow, op, fragment, payload);
+	op->reported |= status != TRANSPORT_OK;
+	return status;
+}
+
+void reassembly_abort_all(struct rx_flow *rx_flow)
+{
+	for (uint32_t slot = 0; slot < rx_flow->slots; slot++)
+		reassembly_fail(rx_flow, &rx_flow->reassembly[slot], TRANSPORT_RNR);
+}
+
+bool reassembly_pending(const struct rx_flow *rx_flow)
+{
+	for (uint32_t slot = 0; slot < rx_flow->slots; slot++)
+		if (rx_flow->reassembly[slot].missing && !rx_flow->reassembly[slot].reported)
+			return true;
+	return false;
+}
+
+/* With no gap, the sender has seen every NAK, and so has ended the operations that failed. */
+void reassembly_trim(struct rx_flow *rx_flow)
+{
+	if (rx_flow->cumulative == rx_flow->sack_end && !reassembly_pending(rx_flow))
+		reassembly_free(rx_flow);
+}
+
+void reassembly_free(struct rx_flow *rx_flow)
+{
+	rx_flow->transport->reassembly_slots -= rx_flow->slots;
+	free(rx_flow->reassembly);
+	rx_flow->reassembly = NULL;
+	rx_flow->slots = 0;
+}

@@ -1,0 +1,36 @@
+/* SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause */
+/* libfabric's wait objects (enum fi_wait_obj), on top of libbraid/runtime/wait.h. */
+#ifndef BRAID_PROVIDER_LIBFABRIC_WAIT_H
+#define BRAID_PROVIDER_LIBFABRIC_WAIT_H
+
+#include <rdma/fabric.h>
+#include <rdma/fi_eq.h>
+
+#include "libbraid/runtime/wait.h"
+
+/* The wait object of a completion queue or a counter. */
+struct braid_fi_wait {
+	struct braid_domain *domain;
+	enum fi_wait_obj kind;
+	struct waiter *waiter; /* only for FI_WAIT_FD */
+};
+
+/* Returns whether this kind of wait object is supported, and warns if it is not. */
+bool braid_fi_wait_supported(enum fi_wait_obj kind);
+/* Answers the FI_GETWAIT and FI_GETWAITOBJ commands of fi_control(). */
+int braid_fi_wait_query(enum fi_wait_obj kind, int fd, int command, void *argument);
+int braid_fi_wait_control(const struct braid_fi_wait *wait, int command, void *argument);
+/* Converts a timeout in milliseconds. Zero gives zero, and a negative timeout gives NEVER. */
+uint64_t braid_fi_deadline(int timeout);
+
+/* These two take the domain's lock. */
+int braid_fi_wait_open(struct braid_fi_wait *wait, struct braid_domain *domain,
+		       enum fi_wait_obj kind);
+void braid_fi_wait_close(struct braid_fi_wait *wait);
+
+/* The caller of these two holds the domain's lock. They return as wait_until() and fi_trywait(). */
+int braid_fi_wait_until(const struct braid_fi_wait *wait, const struct wait_condition *condition,
+			uint64_t deadline);
+int braid_fi_wait_try(const struct braid_fi_wait *wait, const struct wait_condition *condition);
+
+#endif

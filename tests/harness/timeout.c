@@ -1,0 +1,47 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+#include "tests/harness/timeout.h"
+
+#include <endian.h>
+#include <stdlib.h>
+
+#include "util/inet.h"
+#include "util/parse.h"
+#include "tests/harness/pauses.h"
+#include "uapi/braid_types.h"
+
+#define GRACE (2 * SEC)
+
+uint64_t peer_timeout(void)
+{
+	const char *text = getenv("FI_BRAID_TIMEOUT");
+	uint64_t timeout;
+
+	ASSERT(text && braid_parse_duration(text, SEC, &timeout));
+	return timeout;
+}
+
+void assert_within_timeout(uint64_t since)
+{
+	uint64_t taken = running_time_since(since);
+
+	if (taken > peer_timeout() + GRACE)
+		fail("it took %llu ms", taken / MSEC);
+}
+
+int expect_lost(struct op *op, const struct name *peer, uint64_t since)
+{
+	struct braid_address address;
+	char text[BRAID_SOCKADDR_TEXT];
+	struct braid_sockaddr sockaddr;
+
+	for (; !op->done; progress())
+		assert_within_timeout(since);
+	ASSERT(op->result.err);
+
+	memcpy(&address, peer, sizeof(address));
+	memcpy(&sockaddr.ip, address.ip, sizeof(sockaddr.ip));
+	sockaddr.port = le16toh(address.port);
+	if (!strstr(op->why, braid_format_sockaddr(&sockaddr, text)))
+		fail("\"%s\" does not name %s", op->why, text);
+	return op->result.err;
+}

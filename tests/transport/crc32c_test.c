@@ -1,0 +1,41 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+/* Checks every CRC-32C implementation that this CPU supports against the portable one. */
+#include <setjmp.h>
+#include <stdarg.h>
+
+#include "nic/transport/crc32c.h"
+
+#include <cmocka.h>
+
+static void matches_the_published_check_value(void **state)
+{
+	assert_int_equal(braid_crc32c("123456789", 9), 0xe3069283);
+	assert_int_equal(braid_crc32c_by(0, "123456789", 9), 0xe3069283);
+}
+
+static void every_implementation_gives_the_same_crc(void **state)
+{
+	static uint8_t bytes[66000];
+	uint64_t seed = 1;
+
+	for (size_t i = 0; i < sizeof(bytes); i++)
+		bytes[i] = (uint8_t)seeded_random(&seed);
+	for (size_t length = 0; length < 65536; length += length < 1100 ? 1 : 997) {
+		const uint8_t *start = bytes + length % 61;
+
+		for (unsigned int implementation = 1;
+		     implementation < braid_crc32c_implementations(); implementation++)
+			assert_int_equal(braid_crc32c_by(implementation, start, length),
+					 braid_crc32c_by(0, start, length));
+	}
+}
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		cmocka_unit_test(matches_the_published_check_value),
+		cmocka_unit_test(every_implementation_gives_the_same_crc),
+	};
+
+	return cmocka_run_group_tests(tests, NULL, NULL);
+}
