@@ -62,10 +62,16 @@ TEST(steal_time_is_not_spinning)
 	assert_sleep(sleep_with_steal_time, NULL);
 }
 
-/* Spins for the timeout in CPU time, not wall time, so that a busy machine cannot hide it. */
+/*
+ * Spins for the timeout in CPU time, so that a busy machine cannot hide it, and in wall time too,
+ * since the process's other threads make its CPU time run faster than that.
+ */
 static void spin(void *unused, int timeout)
 {
-	for (clock_t end = clock() + timeout * (CLOCKS_PER_SEC / 1000); clock() < end;)
+	clock_t end = clock() + timeout * (CLOCKS_PER_SEC / 1000);
+	uint64_t deadline = braid_now() + timeout * MSEC;
+
+	while (clock() < end || braid_now() < deadline)
 		;
 }
 
