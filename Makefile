@@ -27,6 +27,7 @@ objects = $(patsubst %.c,$(O)/obj/%.o,$(sort $(wildcard $(1))))
 # libbraid is a private archive. It includes the layers below it, so a front end links nothing else.
 LIBBRAID_OBJECTS := $(call objects,util/*.c nic/*/*.c collective/*.c collective/*/*.c libbraid/*/*.c)
 LIBBRAID := $(O)/obj/libbraid.a
+NIC_LIBS := -lnettle -ldl
 PROVIDER := $(call objects,provider/libfabric/*.c)
 PLUG_IN := $(patsubst %.o,%$(if $(WHOLE_PROGRAM),.whole).o,$(PROVIDER) \
 	$(filter-out $(O)/obj/collective/switch/%,$(LIBBRAID_OBJECTS)))
@@ -43,9 +44,10 @@ PROGRAMS := $(addprefix $(O)/bin/,braid-nic braid-run braid-sim braid-switch bra
 # The packages that braid-cluster needs on a Debian or Ubuntu host.
 CLUSTER_PACKAGES := python3 bubblewrap mmdebstrap gpg uidmap debian-archive-keyring
 BUILD_PACKAGES := gcc libc6-dev libfabric-dev libjson-c-dev libnl-3-dev libpci-dev \
-	libseccomp-dev libsystemd-dev pkgconf
-BENCH_PACKAGES := $(BUILD_PACKAGES) libcmocka-dev libisal-dev openmpi-bin libopenmpi-dev iproute2 \
-	nftables $(CLUSTER_PACKAGES)
+	libseccomp-dev libsystemd-dev nettle-dev pkgconf \
+	$(if $(filter x86_64,$(shell uname -m)),libipsec-mb-dev)
+BENCH_PACKAGES := $(BUILD_PACKAGES) libcmocka-dev libisal-dev libssl-dev openmpi-bin libopenmpi-dev \
+	iproute2 nftables $(CLUSTER_PACKAGES)
 
 NETLINK_INCLUDES ?= -isystem /usr/include/libnl3
 MPI_INCLUDES = $(addprefix -isystem ,$(shell mpicc --showme:incdirs))
@@ -84,11 +86,11 @@ $(O)/%.a:
 $(O)/lib/libfabric/libbraid-fi.so: $(PLUG_IN)
 	@mkdir -p $(@D)
 	$(CC) -shared -pthread -Wl,-z,nodelete $(CFLAGS) $(WHOLE_PROGRAM) \
-		$(LDFLAGS) -o $@ $^ -lfabric
+		$(LDFLAGS) -o $@ $^ -lfabric $(NIC_LIBS)
 
 $(O)/bin/braid-nic: $(QEMU_DEVICE) $(LIBBRAID)
 	@mkdir -p $(@D)
-	$(CC) -pthread $(CFLAGS) $(LDFLAGS) -o $@ $^ -ljson-c -lseccomp -lsystemd
+	$(CC) -pthread $(CFLAGS) $(LDFLAGS) -o $@ $^ -ljson-c -lseccomp -lsystemd $(NIC_LIBS)
 
 $(O)/bin/braid-run: $(RUNNER) $(LIBBRAID)
 $(O)/bin/braid-sim: $(SIMULATOR) $(LIBBRAID)
@@ -98,12 +100,12 @@ $(O)/bin/braid-run $(O)/bin/braid-sim:
 
 $(O)/bin/braid-switch: $(SWITCH) $(LIBBRAID)
 	@mkdir -p $(@D)
-	$(CC) -pthread $(CFLAGS) $(LDFLAGS) -o $@ $^ -lsystemd
+	$(CC) -pthread $(CFLAGS) $(LDFLAGS) -o $@ $^ -lsystemd $(NIC_LIBS)
 
 $(O)/obj/tools/braidctl/%.o $(O)/tidy/tools/braidctl/%.ok: CPPFLAGS += $(NETLINK_INCLUDES)
 $(O)/bin/braidctl: $(CONTROL) $(LIBBRAID)
 	@mkdir -p $(@D)
-	$(CC) -pthread $(CFLAGS) $(LDFLAGS) -o $@ $^ -lfabric -ljson-c -lnl-3 -lpci -ldl
+	$(CC) -pthread $(CFLAGS) $(LDFLAGS) -o $@ $^ -lfabric -ljson-c -lnl-3 -lpci $(NIC_LIBS)
 
 # This library works only with the MPI implementation whose mpicc built it.
 $(O)/lib/libbraid-mpi.so: $(wildcard provider/mpi/*.[ch] provider/libfabric/fi_ext_braid.h) \
@@ -127,9 +129,10 @@ $(O)/lib/$(COMPONENT_DIR)/mca_hook_braid.so: $(wildcard provider/mpi/open_mpi/*.
 		-shared -Wl,-z,nodelete $(LDFLAGS) -o $@ $(filter %.c,$^) -ldl
 
 $(O)/benchmarks/checksum: LDLIBS += -lisal
+$(O)/benchmarks/cipher: LDLIBS += -lcrypto
 $(O)/benchmarks/%: $(O)/obj/benchmarks/%.o $(LIBBRAID)
 	@mkdir -p $(@D)
-	$(CC) -pthread $(CFLAGS) $(LDFLAGS) -o $@ $^ $(LDLIBS)
+	$(CC) -pthread $(CFLAGS) $(LDFLAGS) -o $@ $^ $(LDLIBS) -Wl,--as-needed $(NIC_LIBS)
 
 module:
 	$(MAKE) -C kernel KDIR=$(KDIR) BRAID_VERSION=$(VERSION) O=$(abspath $(O))
@@ -191,10 +194,12 @@ $(O)/allreduce: examples/allreduce.c
 
 bench: bench-speed
 	@$(MAKE) --no-print-directory $(O)/benchmarks/registration $(O)/benchmarks/matching \
-		$(O)/benchmarks/reduction $(O)/benchmarks/checksum $(O)/tests/programs/flows
+		$(O)/benchmarks/reduction $(O)/benchmarks/checksum $(O)/benchmarks/cipher \
+		$(O)/tests/programs/flows
 	@$(O)/benchmarks/matching
 	@$(O)/benchmarks/reduction
 	@$(O)/benchmarks/checksum
+	@$(O)/benchmarks/cipher
 	@cd $(O)/benchmarks && $(CURDIR)/tools/braid-cluster run -n 1 --timeout 600 -- ./registration
 	@benchmarks/multipath $(O)
 	@benchmarks/simulate $(O)

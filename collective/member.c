@@ -131,7 +131,8 @@ static enum coll_status final_status(const struct coll_group *group, enum coll_s
 	if (status == COLL_NO_SWITCH || status == COLL_NOT_REJOINED)
 		return has_sent ? COLL_INTERRUPTED : status;
 	if (group->state == JOINING && group->successor.port &&
-	    (status == COLL_NO_RESOURCES || status == COLL_WRONG_VERSION))
+	    (status == COLL_NO_RESOURCES || status == COLL_WRONG_VERSION ||
+	     status == COLL_WRONG_KEY))
 		return COLL_NOT_REJOINED;
 	return status;
 }
@@ -203,9 +204,7 @@ static void switch_failed(struct coll_group *group, enum braid_status status)
 {
 	if (group->failure.status || !coll_peer_is_gone(status)) {
 		group->switch_notified = true;
-		coll_group_fail(group, switch_failure(group, status == BRAID_STATUS_WRONG_VERSION ?
-								     COLL_WRONG_VERSION :
-								     COLL_NO_SWITCH));
+		coll_group_fail(group, switch_failure(group, coll_switch_failure(status)));
 	} else if (group->state != DETACHED) {
 		detach(group, switch_failure(group, COLL_SWITCH_DIED), false);
 	}
@@ -506,7 +505,7 @@ bool coll_member_init(struct coll_member *member, struct coll_transport *transpo
 {
 	*member = (struct coll_member){
 		.transport = transport,
-		.to_switch = coll_switch_address(transport, switch_address),
+		.to_switch = coll_switch_address(switch_address),
 		.max_down_intervals = CRASH_INTERVALS,
 	};
 	coll_keepalive_init(&member->keepalive, switch_keepalive_done);

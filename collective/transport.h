@@ -23,7 +23,6 @@ struct coll_xfer {
 };
 
 struct coll_transport {
-	uint8_t wire_version; /* the NIC's */
 	/* Posting cannot fail, and never calls done() before it returns. */
 	void (*post)(struct coll_transport *transport, struct coll_xfer *xfer);
 };
@@ -31,14 +30,13 @@ struct coll_transport {
 /*
  * Returns a switch's address. Its largest packet is unknown until it answers, so assume the least.
  */
-static inline struct braid_address coll_switch_address(const struct coll_transport *transport,
-						       const struct braid_sockaddr *host)
+static inline struct braid_address coll_switch_address(const struct braid_sockaddr *host)
 {
 	struct braid_address address = {
 		.port = htole16(host->port),
 		.max_packet = htole16(BRAID_MIN_PACKET),
 		.qp = htole16(COLL_SWITCH_QP),
-		.wire_version = transport->wire_version,
+		.version = BRAID_WIRE_VERSION,
 		.nonce = htole64(COLL_SWITCH_NONCE),
 	};
 
@@ -83,6 +81,22 @@ static inline void coll_keepalive_cancel(struct coll_xfer *keepalive)
 static inline bool coll_peer_is_gone(enum braid_status status)
 {
 	return status == BRAID_STATUS_REMOTE_GONE || status == BRAID_STATUS_REMOTE_CLOSED;
+}
+
+/* Returns why a switch cannot be used, given the status of a transfer to it that has failed. */
+static inline enum coll_status coll_switch_failure(enum braid_status status)
+{
+	switch (status) {
+	case BRAID_STATUS_WRONG_VERSION:
+	case BRAID_STATUS_UNSUPPORTED:
+		return COLL_WRONG_VERSION;
+	case BRAID_STATUS_KEY_REQUIRED:
+	case BRAID_STATUS_REMOTE_NO_KEY:
+	case BRAID_STATUS_WRONG_KEY:
+		return COLL_WRONG_KEY;
+	default:
+		return COLL_NO_SWITCH;
+	}
 }
 
 #endif

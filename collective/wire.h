@@ -63,7 +63,9 @@ enum coll_message_type {
 	X(MALFORMED, "the rules of the switch protocol were broken")                            \
 	X(SWITCH_DIED, "the switch has died")                                                   \
 	X(INTERRUPTED, "the switch died or fell silent during a call")                          \
-	X(NOT_REJOINED, "the switch was stopped or died, and the group could not rejoin it")
+	X(NOT_REJOINED, "the switch was stopped or died, and the group could not rejoin it")    \
+	X(WRONG_KEY,                                                                            \
+	  "the switch has a different key, or only one end has a key (share one key file)")
 
 enum coll_status {
 #define COLL_STATUS_ENUM(name, text) COLL_##name,

@@ -182,6 +182,8 @@ int braid_admin_cmd_errno(const struct braid_admin_cmd *cmd)
 		return -EINVAL;
 	case BRAID_STATUS_NO_RESOURCES:
 		return -ENOSPC;
+	case BRAID_STATUS_KEY_IN_USE:
+		return -EEXIST;
 	default:
 		return -EIO;
 	}

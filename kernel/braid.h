@@ -88,21 +88,10 @@ void braid_owner_unbind(struct braid_ucontext *ucontext);
 int braid_check_owner(const struct braid_ucontext *ucontext);
 int braid_check_destroy(struct ib_udata *udata);
 
-/*
- * Checks that the caller owns the ucontext and that the request and reply have exactly these sizes,
- * and then copies the request. In-kernel callers have no udata, and are not supported.
- */
-static inline int braid_read_request(struct ib_udata *udata, void *request, size_t request_size,
-				     size_t reply_size)
-{
-	int err = udata ? braid_check_owner(udata_to_ucontext(udata)) : -EOPNOTSUPP;
-
-	if (err)
-		return err;
-	if (udata->inlen != request_size || udata->outlen != reply_size)
-		return -EINVAL;
-	return request_size ? ib_copy_from_udata(request, udata, request_size) : 0;
-}
+/* udata.c */
+int braid_copy_request(struct ib_udata *udata, void *request, size_t size);
+int braid_read_request(struct ib_udata *udata, void *request, size_t size);
+int braid_write_reply(struct ib_udata *udata, const void *reply, size_t size);
 
 /* verbs.c */
 int braid_register_device(struct braid_dev *dev);
@@ -135,6 +124,7 @@ int braid_destroy_qp(struct ib_qp *ibqp, struct ib_udata *udata);
 void braid_destroy_owner_qps(struct braid_ucontext *ucontext);
 
 /* mr.c */
+u64 braid_mr_key(struct ib_mr *ibmr);
 struct ib_mr *braid_reg_user_mr(struct ib_pd *ibpd, u64 start, u64 length, u64 iova, int access,
 				BRAID_REG_MR_ARGS(udata));
 struct ib_mr *braid_reg_user_mr_dmabuf(struct ib_pd *ibpd, u64 offset, u64 length, u64 iova, int fd,

@@ -65,7 +65,7 @@ int braid_create_cq(struct ib_cq *ibcq, const struct ib_cq_init_attr *attr,
 	struct braid_cq *cq = to_cq(ibcq);
 	int err;
 
-	err = braid_read_request(udata, NULL, 0, sizeof(reply));
+	err = braid_read_request(udata, NULL, 0);
 	if (err)
 		return err;
 	if (attr->flags)
@@ -84,7 +84,7 @@ int braid_create_cq(struct ib_cq *ibcq, const struct ib_cq_init_attr *attr,
 
 	err = braid_mmap_entry_insert(cq->ring->ucontext, &cq->ring->mmap_entry, &reply.rings);
 	if (!err)
-		err = ib_copy_to_udata(udata, &reply, sizeof(reply));
+		err = braid_write_reply(udata, &reply, sizeof(reply));
 	if (!err)
 		err = enable_cq_events(to_dev(ibcq->device), cq);
 	if (err)

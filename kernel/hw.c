@@ -45,6 +45,7 @@ bool braid_hw_reset(struct braid_hw *hw)
 int braid_hw_start(struct braid_hw *hw, dma_addr_t admin_area)
 {
 	pci_set_master(hw->pdev);
+	writel(hw->features, hw->regs + BRAID_REG_FEATURES_ENABLED);
 	writel(lower_32_bits(admin_area), hw->regs + BRAID_REG_ADMIN_LOW);
 	writel(upper_32_bits(admin_area), hw->regs + BRAID_REG_ADMIN_HIGH);
 	writel(BRAID_CONTROL_START, hw->regs + BRAID_REG_CONTROL);
@@ -72,6 +73,21 @@ static int check_identity(struct braid_hw *hw)
 		return -EPROTO;
 	}
 	return 0;
+}
+
+static int negotiate_features(struct braid_hw *hw)
+{
+	u32 offered = readl(hw->regs + BRAID_REG_FEATURES_OFFERED);
+	u32 required = readl(hw->regs + BRAID_REG_FEATURES_REQUIRED);
+
+	hw->features = offered & BRAID_FEATURES_SUPPORTED;
+	hw->features_required = required | BRAID_FEATURES_REQUIRED;
+	if (!(hw->features_required & ~hw->features))
+		return 0;
+	pci_err(hw->pdev, "the required features %#x are missing: upgrade %s\n",
+		hw->features_required & ~hw->features,
+		required & ~hw->features ? "braid.ko" : "braid-nic");
+	return -EOPNOTSUPP;
 }
 
 static bool has_bars(struct pci_dev *pdev)
@@ -104,7 +120,7 @@ int braid_hw_open(struct braid_hw *hw, struct pci_dev *pdev)
 		err = -ENOMEM;
 		goto release_regions;
 	}
-	err = check_identity(hw);
+	err = check_identity(hw) ?: negotiate_features(hw);
 	if (err)
 		goto unmap;
 	/* An earlier kernel or driver may have left the NIC running. */

@@ -10,6 +10,8 @@
 struct braid_hw {
 	struct pci_dev *pdev;
 	void __iomem *regs;
+	u32 features; /* those that both the NIC and this driver support */
+	u32 features_required; /* those that either of them requires */
 };
 
 /* Enables the PCI function and resets the NIC. Refuses a NIC of another device version. */

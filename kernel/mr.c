@@ -9,7 +9,8 @@
 #include "mr_notifier.h"
 
 #define REMOTE_ACCESS (IB_ACCESS_REMOTE_READ | IB_ACCESS_REMOTE_WRITE | IB_ACCESS_REMOTE_ATOMIC)
-#define SUPPORTED_ACCESS (IB_ACCESS_LOCAL_WRITE | REMOTE_ACCESS | IB_ACCESS_OPTIONAL)
+#define SUPPORTED_ACCESS \
+	(IB_ACCESS_LOCAL_WRITE | REMOTE_ACCESS | IB_ZERO_BASED | IB_ACCESS_OPTIONAL)
 
 #define MAX_PIN_ATTEMPTS 4
 
@@ -29,13 +30,21 @@ static u32 nic_access(int access)
 	       (access & IB_ACCESS_REMOTE_ATOMIC ? BRAID_ACCESS_REMOTE_ATOMIC : 0);
 }
 
-static int check_mr_args(struct ib_udata *udata, u64 start, u64 length, int access)
+u64 braid_mr_key(struct ib_mr *ibmr)
 {
-	int err = braid_read_request(udata, NULL, 0, 0);
+	return container_of(ibmr, struct braid_mr, ib)->object.handle;
+}
+
+static int read_mr_request(struct ib_udata *udata, u64 start, u64 length, int access,
+			   struct braid_abi_mr_request *request)
+{
+	int err = braid_read_request(udata, request, sizeof(*request)) ?:
+			  braid_write_reply(udata, NULL, 0);
 
 	if (err)
 		return err;
-	if (access & ~SUPPORTED_ACCESS)
+	if (access & ~SUPPORTED_ACCESS || request->comp_mask & ~BRAID_ABI_MR_CHOSEN_KEY ||
+	    request->reserved)
 		return -EOPNOTSUPP;
 	if (!length || length > BRAID_MAX_MR_SIZE || start + length < start)
 		return -EINVAL;
@@ -73,10 +82,12 @@ static struct braid_mr *alloc_mr(struct braid_dev *dev, struct ib_umem *umem)
 }
 
 /* Creates the MR in the NIC. This consumes the umem, even on failure. */
-static struct braid_mr *reg_mr(struct ib_pd *ibpd, struct ib_umem *umem, u64 iova, int access)
+static struct braid_mr *reg_mr(struct ib_pd *ibpd, struct ib_umem *umem, u64 iova, int access,
+			       const struct braid_abi_mr_request *request)
 {
 	struct braid_command command = { .opcode = cpu_to_le32(BRAID_ADMIN_REG_MR) };
 	struct braid_mr *mr = alloc_mr(to_dev(ibpd->device), umem);
+	struct braid_object_info info;
 	int err;
 
 	if (IS_ERR(mr)) {
@@ -90,12 +101,17 @@ static struct braid_mr *reg_mr(struct ib_pd *ibpd, struct ib_umem *umem, u64 iov
 		.pd = cpu_to_le32(to_pd(ibpd)->number),
 		.access = cpu_to_le32(nic_access(access)),
 	};
-	err = braid_object_create(&mr->object, &command, NULL);
+	if (access & IB_ZERO_BASED)
+		command.reg_mr.flags |= cpu_to_le32(BRAID_MR_IOVA);
+	if (request->comp_mask & BRAID_ABI_MR_CHOSEN_KEY) {
+		command.reg_mr.flags |= cpu_to_le32(BRAID_MR_CHOSEN_KEY);
+		command.reg_mr.chosen_key = cpu_to_le64(request->chosen_key);
+	}
+	err = braid_object_create(&mr->object, &command, &info);
 	if (err)
 		return ERR_PTR(err);
-	/* The NIC has one 64-bit key for local and remote access, which is returned in halves. */
-	mr->ib.lkey = lower_32_bits(mr->object.handle);
-	mr->ib.rkey = upper_32_bits(mr->object.handle);
+	mr->ib.lkey = info.verbs_key;
+	mr->ib.rkey = info.verbs_key;
 	mr->ib.length = umem->length;
 	trace_braid_register(mr->object.handle, umem->address, umem->length);
 	return mr;
@@ -174,19 +190,22 @@ static int attach_notifier(struct braid_mr *mr, struct braid_mr_notifier *notifi
 struct ib_mr *braid_reg_user_mr(struct ib_pd *ibpd, u64 start, u64 length, u64 iova, int access,
 				BRAID_REG_MR_ARGS(udata))
 {
-	int err = check_mr_args(udata, start, length, access) ?:
-								check_mappings(start, length, access);
+	struct braid_abi_mr_request request;
 	struct braid_mr_notifier *notifier;
 	struct ib_umem *umem;
 	struct braid_mr *mr;
+	int err;
 
+	err = read_mr_request(udata, start, length, access, &request);
+	if (!err)
+		err = check_mappings(start, length, access);
 	if (err)
 		return ERR_PTR(err);
 	notifier = braid_mr_notifier_create(start, length, access & REMOTE_ACCESS);
 	if (IS_ERR(notifier))
 		return ERR_CAST(notifier);
 	umem = pin_pages(ibpd->device, notifier, start, length, access);
-	mr = IS_ERR(umem) ? ERR_CAST(umem) : reg_mr(ibpd, umem, iova, access);
+	mr = IS_ERR(umem) ? ERR_CAST(umem) : reg_mr(ibpd, umem, iova, access, &request);
 	if (IS_ERR(mr)) {
 		braid_mr_notifier_destroy(notifier);
 		return ERR_CAST(mr);
@@ -221,10 +240,12 @@ static bool is_in_ram(struct ib_umem *umem)
 struct ib_mr *braid_reg_user_mr_dmabuf(struct ib_pd *ibpd, u64 offset, u64 length, u64 iova, int fd,
 				       int access, BRAID_REG_DMABUF_ARGS(attrs))
 {
-	int err = check_mr_args(braid_dmabuf_udata(attrs), offset, length, access);
+	struct braid_abi_mr_request request;
 	struct ib_umem_dmabuf *dmabuf;
 	struct braid_mr *mr;
+	int err;
 
+	err = read_mr_request(braid_dmabuf_udata(attrs), offset, length, access, &request);
 	if (err)
 		return ERR_PTR(err);
 	dmabuf = ib_umem_dmabuf_get_pinned(ibpd->device, offset, length, fd, access);
@@ -235,7 +256,7 @@ struct ib_mr *braid_reg_user_mr_dmabuf(struct ib_pd *ibpd, u64 offset, u64 lengt
 		return ERR_PTR(-EFAULT);
 	}
 	dmabuf->umem.iova = iova; /* ib_umem_num_pages() counts from the iova */
-	mr = reg_mr(ibpd, &dmabuf->umem, iova, access);
+	mr = reg_mr(ibpd, &dmabuf->umem, iova, access, &request);
 	return IS_ERR(mr) ? ERR_CAST(mr) : &mr->ib;
 }
 

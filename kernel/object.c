@@ -75,7 +75,7 @@ static int finish_create(struct create_cmd *create)
 	else if (opcode == BRAID_ADMIN_CREATE_QP)
 		prepare_destroy(object, BRAID_ADMIN_DESTROY_QP, le16_to_cpu(response->address.qp));
 	else
-		prepare_destroy(object, BRAID_ADMIN_DEREG_MR, le64_to_cpu(response->handle));
+		prepare_destroy(object, BRAID_ADMIN_DEREG_MR, le64_to_cpu(response->mr.key));
 	kfree(create);
 	return err;
 }
@@ -91,7 +91,7 @@ static void abandoned_create_done(struct braid_admin_cmd *cmd)
 }
 
 int braid_object_create(struct braid_object *object, const struct braid_command *command,
-			struct braid_address *address)
+			struct braid_object_info *info)
 {
 	struct create_cmd *create = kzalloc(sizeof(*create), GFP_KERNEL);
 	int err = create ? charge(object, command) : -ENOMEM;
@@ -108,8 +108,11 @@ int braid_object_create(struct braid_object *object, const struct braid_command 
 	err = braid_admin_exec(object->admin, &create->cmd, abandoned_create_done);
 	if (err)
 		return err;
-	if (address)
-		*address = create->response.address;
+	if (info)
+		*info = (struct braid_object_info){
+			.address = create->response.address,
+			.verbs_key = le32_to_cpu(create->response.mr.verbs_key),
+		};
 	return finish_create(create);
 }
 

@@ -20,14 +20,20 @@ struct braid_object {
 	bool was_busy; /* the NIC has refused the destroy command once */
 };
 
+/* What the NIC says of a new object besides its handle. Only the member for its kind is valid. */
+struct braid_object_info {
+	struct braid_address address; /* of a QP */
+	u32 verbs_key; /* of an MR */
+};
+
 /*
  * Charges the caller's quota and executes a create command. The caller has set object->admin and
- * object->release. For a QP, *address receives its address; otherwise address is NULL.
+ * object->release. info may be NULL.
  *
  * On failure the caller no longer owns the object: release() is called as soon as that is safe.
  */
 int braid_object_create(struct braid_object *object, const struct braid_command *command,
-			struct braid_address *address);
+			struct braid_object_info *info);
 
 /*
  * Posts the destroy command, and never sleeps. release() is called when the NIC confirms the

@@ -5,19 +5,20 @@
 
 static int check_qp(const struct ib_qp_init_attr *attr, const struct braid_abi_qp_request *request)
 {
-	if (attr->qp_type != IB_QPT_DRIVER || attr->create_flags || attr->srq)
+	if (attr->qp_type != IB_QPT_DRIVER || attr->create_flags || attr->srq ||
+	    request->flags & ~BRAID_QP_FLAGS)
 		return -EOPNOTSUPP;
-	if (!attr->send_cq || attr->recv_cq != attr->send_cq ||
+	if (!attr->send_cq || !attr->recv_cq ||
 	    !braid_valid_depth(attr->cap.max_send_wr, BRAID_MAX_SEND_DEPTH) ||
 	    !braid_valid_depth(attr->cap.max_recv_wr, BRAID_MAX_RECEIVE_DEPTH))
 		return -EINVAL;
-	if (request->reserved || !request->timeout_ms || request->timeout_ms > BRAID_MAX_TIMEOUT_MS)
+	if (!request->timeout_ms || request->timeout_ms > BRAID_MAX_TIMEOUT_MS)
 		return -EINVAL;
 	return 0;
 }
 
 static int create_hw_qp(struct braid_qp *qp, const struct ib_qp_init_attr *attr,
-			const struct braid_abi_qp_request *request, struct braid_address *address)
+			const struct braid_abi_qp_request *request, struct braid_object_info *info)
 {
 	struct braid_command command = { .opcode = cpu_to_le32(BRAID_ADMIN_CREATE_QP) };
 
@@ -26,12 +27,15 @@ static int create_hw_qp(struct braid_qp *qp, const struct ib_qp_init_attr *attr,
 		.job_key = cpu_to_le64(request->job_key),
 		.send_depth = cpu_to_le32(qp->cap.max_send_wr),
 		.receive_depth = cpu_to_le32(qp->cap.max_recv_wr),
-		.cq = cpu_to_le32(to_cq(attr->send_cq)->ring->object.handle),
+		.send_cq = cpu_to_le32(to_cq(attr->send_cq)->ring->object.handle),
+		.receive_cq = cpu_to_le32(to_cq(attr->recv_cq)->ring->object.handle),
 		.pd = cpu_to_le32(to_pd(qp->ib.pd)->number),
 		.doorbell_page = cpu_to_le32(qp->ucontext->doorbell_page),
 		.timeout_ms = cpu_to_le32(request->timeout_ms),
+		.flags = cpu_to_le32(request->flags),
+		.nonce = cpu_to_le64(request->nonce),
 	};
-	return braid_object_create(&qp->ring->object, &command, address);
+	return braid_object_create(&qp->ring->object, &command, info);
 }
 
 int braid_create_qp(struct ib_qp *ibqp, struct ib_qp_init_attr *attr, struct ib_udata *udata)
@@ -39,9 +43,10 @@ int braid_create_qp(struct ib_qp *ibqp, struct ib_qp_init_attr *attr, struct ib_
 	struct braid_abi_qp_request request;
 	struct braid_abi_qp_reply reply = {};
 	struct braid_qp *qp = to_qp(ibqp);
+	struct braid_object_info info;
 	int err;
 
-	err = braid_read_request(udata, &request, sizeof(request), sizeof(reply));
+	err = braid_read_request(udata, &request, sizeof(request));
 	if (!err)
 		err = check_qp(attr, &request);
 	if (err)
@@ -56,15 +61,16 @@ int braid_create_qp(struct ib_qp *ibqp, struct ib_qp_init_attr *attr, struct ib_
 				    braid_qp_memory_size(qp->cap.max_send_wr, qp->cap.max_recv_wr));
 	if (IS_ERR(qp->ring))
 		return PTR_ERR(qp->ring);
-	err = create_hw_qp(qp, attr, &request, &reply.address);
+	err = create_hw_qp(qp, attr, &request, &info);
 	if (err)
 		return err;
 	ibqp->qp_num = qp->ring->object.handle;
 	ibqp->port = 1;
+	reply.address = info.address;
 
 	err = braid_mmap_entry_insert(qp->ucontext, &qp->ring->mmap_entry, &reply.rings);
 	if (!err)
-		err = ib_copy_to_udata(udata, &reply, sizeof(reply));
+		err = braid_write_reply(udata, &reply, sizeof(reply));
 	if (err) {
 		braid_ring_destroy(qp->ring);
 		return err;

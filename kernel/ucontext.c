@@ -116,25 +116,38 @@ void braid_ucontexts_mark_gone(struct braid_dev *dev)
 	xa_unlock(&dev->ucontexts);
 }
 
-static int check_ucontext_request(struct braid_dev *dev, struct ib_udata *udata)
+static int check_features(struct braid_dev *dev, const struct braid_abi_context_request *request)
 {
-	struct braid_abi_context_request request;
+	u32 lacking = request->features_required & ~dev->hw.features;
+	u32 needed = dev->hw.features_required & ~request->features_supported;
 
-	/* Check the version before the reply's size, which may differ in another version. */
-	if (udata->inlen != sizeof(request))
-		return -EINVAL;
-	if (ib_copy_from_udata(&request, udata, sizeof(request)))
-		return -EFAULT;
-	if (request.abi_version != BRAID_ABI_VERSION) {
+	if (lacking)
+		dev_notice_ratelimited(
+			&dev->hw.pdev->dev,
+			"%s requires features %#x that are missing: upgrade braid.ko and braid-nic\n",
+			current->comm, lacking);
+	else if (needed)
+		dev_notice_ratelimited(&dev->hw.pdev->dev,
+				       "%s lacks the required features %#x: upgrade its provider\n",
+				       current->comm, needed);
+	return lacking || needed ? -EOPNOTSUPP : 0;
+}
+
+static int read_ucontext_request(struct braid_dev *dev, struct ib_udata *udata,
+				 struct braid_abi_context_request *request)
+{
+	int err = braid_copy_request(udata, request, sizeof(*request));
+
+	if (err)
+		return err;
+	if (request->abi_version != BRAID_ABI_VERSION) {
 		dev_notice_ratelimited(
 			&dev->hw.pdev->dev,
 			"%s has ABI version %u and this driver %u: use a provider and braid.ko from one release\n",
-			current->comm, request.abi_version, BRAID_ABI_VERSION);
+			current->comm, request->abi_version, BRAID_ABI_VERSION);
 		return -EPROTO;
 	}
-	if (request.reserved || udata->outlen != sizeof(struct braid_abi_context_reply))
-		return -EINVAL;
-	return 0;
+	return request->reserved ? -EOPNOTSUPP : check_features(dev, request);
 }
 
 static int init_ucontext(struct braid_dev *dev, struct braid_ucontext *ucontext)
@@ -169,11 +182,13 @@ int braid_alloc_ucontext(struct ib_ucontext *ibucontext, struct ib_udata *udata)
 	struct braid_abi_context_reply reply = { .doorbell = { DOORBELL_PGOFF, PAGE_SIZE } };
 	struct braid_ucontext *ucontext = to_ucontext(ibucontext);
 	struct braid_dev *dev = to_dev(ibucontext->device);
+	struct braid_abi_context_request request;
 	int err;
 
-	err = check_ucontext_request(dev, udata);
+	err = read_ucontext_request(dev, udata, &request);
 	if (err)
 		return err;
+	reply.features = request.features_supported & dev->hw.features;
 	mutex_init(&ucontext->mmap_entries_lock);
 	xa_init_flags(&ucontext->mmap_entries, XA_FLAGS_ALLOC);
 	spin_lock_init(&ucontext->qps_lock);
@@ -190,7 +205,7 @@ int braid_alloc_ucontext(struct ib_ucontext *ibucontext, struct ib_udata *udata)
 	if (!err)
 		err = braid_mmap_entry_insert(ucontext, &ucontext->status, &reply.status);
 	if (!err)
-		err = ib_copy_to_udata(udata, &reply, sizeof(reply));
+		err = braid_write_reply(udata, &reply, sizeof(reply));
 	if (err)
 		braid_dealloc_ucontext(ibucontext);
 	return err;
@@ -214,7 +229,7 @@ void braid_dealloc_ucontext(struct ib_ucontext *ibucontext)
 
 int braid_alloc_pd(struct ib_pd *ibpd, struct ib_udata *udata)
 {
-	int err = braid_read_request(udata, NULL, 0, 0);
+	int err = braid_read_request(udata, NULL, 0) ?: braid_write_reply(udata, NULL, 0);
 	struct braid_dev *dev = to_dev(ibpd->device);
 	struct braid_pd *pd = to_pd(ibpd);
 	int number;

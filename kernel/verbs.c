@@ -119,15 +119,57 @@ DECLARE_UVERBS_NAMED_METHOD(BRAID_METHOD_READ_COUNTERS,
 ADD_UVERBS_METHODS(device_methods, UVERBS_OBJECT_DEVICE,
 		   &UVERBS_METHOD(BRAID_METHOD_READ_COUNTERS));
 
+static int UVERBS_HANDLER(BRAID_METHOD_QUERY_MR)(struct uverbs_attr_bundle *attrs)
+{
+	u64 key = braid_mr_key(uverbs_attr_get_obj(attrs, BRAID_ATTR_QUERY_MR_HANDLE));
+	int err = braid_check_owner(to_ucontext(attrs->context));
+
+	return err ?: uverbs_copy_to(attrs, BRAID_ATTR_QUERY_MR_KEY, &key, sizeof(key));
+}
+
+DECLARE_UVERBS_NAMED_METHOD(BRAID_METHOD_QUERY_MR,
+			    UVERBS_ATTR_IDR(BRAID_ATTR_QUERY_MR_HANDLE, UVERBS_OBJECT_MR,
+					    UVERBS_ACCESS_READ, UA_MANDATORY),
+			    UVERBS_ATTR_PTR_OUT(BRAID_ATTR_QUERY_MR_KEY, UVERBS_ATTR_TYPE(u64),
+						UA_MANDATORY));
+
+ADD_UVERBS_METHODS(mr_methods, UVERBS_OBJECT_MR, &UVERBS_METHOD(BRAID_METHOD_QUERY_MR));
+
 static const struct uapi_definition driver_methods[] = {
 	UAPI_DEF_CHAIN_OBJ_TREE(UVERBS_OBJECT_DEVICE, &device_methods),
+	UAPI_DEF_CHAIN_OBJ_TREE(UVERBS_OBJECT_MR, &mr_methods),
 	{},
 };
+
+static ssize_t encrypted_show(struct device *device, struct device_attribute *attr, char *buf)
+{
+	const struct braid_dev *dev = rdma_device_to_drv_device(device, struct braid_dev, ib);
+
+	return sysfs_emit(buf, "%d\n", !!(dev->address.features & BRAID_ADDRESS_ENCRYPTED));
+}
+static DEVICE_ATTR_RO(encrypted);
+
+static ssize_t features_show(struct device *device, struct device_attribute *attr, char *buf)
+{
+	const struct braid_dev *dev = rdma_device_to_drv_device(device, struct braid_dev, ib);
+
+	return sysfs_emit(buf, "%#x\n", dev->hw.features);
+}
+static DEVICE_ATTR_RO(features);
+
+static struct attribute *device_attributes[] = {
+	&dev_attr_encrypted.attr,
+	&dev_attr_features.attr,
+	NULL,
+};
+
+static const struct attribute_group device_group = { .attrs = device_attributes };
 
 static const struct ib_device_ops device_ops = {
 	.owner = THIS_MODULE,
 	.driver_id = RDMA_DRIVER_UNKNOWN,
 	.uverbs_abi_ver = BRAID_ABI_VERSION,
+	.device_group = &device_group,
 
 	.query_device = braid_query_device,
 	.query_port = braid_query_port,

@@ -2,6 +2,7 @@
 #include "qemu-device/function.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
 
@@ -120,6 +121,21 @@ static void run_commands(struct function *function, uint32_t posted)
 	raise_vector(function, BRAID_VECTOR_ADMIN);
 }
 
+static bool check_features(struct function *function)
+{
+	uint32_t unknown = function->features & ~BRAID_FEATURES_SUPPORTED;
+	uint32_t missing = BRAID_FEATURES_REQUIRED & ~function->features;
+	char cause[128];
+
+	if (!unknown && !missing)
+		return true;
+	snprintf(cause, sizeof(cause), "the driver %s features %#x (upgrade %s)",
+		 unknown ? "has enabled the unknown" : "lacks the required", unknown ?: missing,
+		 unknown ? "braid-nic" : "braid.ko");
+	fail(function, cause);
+	return false;
+}
+
 static void start(struct function *function)
 {
 	uint64_t area = (uint64_t)function->admin_high << 32 | function->admin_low;
@@ -129,6 +145,8 @@ static void start(struct function *function)
 		fail(function, "the driver started it twice");
 		return;
 	}
+	if (!check_features(function))
+		return;
 	if (area % BRAID_PAGE_SIZE) {
 		fail(function, "the admin queue is not page aligned");
 		return;
@@ -175,6 +193,10 @@ uint32_t function_read_register(const struct function *function, size_t offset)
 		return function->admin_low;
 	case BRAID_REG_ADMIN_HIGH:
 		return function->admin_high;
+	case BRAID_REG_FEATURES_OFFERED:
+		return BRAID_FEATURES_SUPPORTED;
+	case BRAID_REG_FEATURES_REQUIRED:
+		return BRAID_FEATURES_REQUIRED;
 	default:
 		return 0;
 	}
@@ -196,6 +218,10 @@ void function_write_register(struct function *function, size_t offset, uint32_t 
 		break;
 	case BRAID_REG_ADMIN_HIGH:
 		function->admin_high = value;
+		break;
+	case BRAID_REG_FEATURES_ENABLED:
+		if (function->state == BRAID_STATE_RESET)
+			function->features = value;
 		break;
 	case BRAID_REG_ADMIN_DOORBELL:
 		run_commands(function, value);
@@ -232,6 +258,7 @@ void function_reset(struct function *function)
 		config_set_absent(&function->config);
 	else
 		config_reset(&function->config);
+	function->features = 0;
 	function->admin_low = 0;
 	function->admin_high = 0;
 }
@@ -252,7 +279,8 @@ void function_detach(struct function *function)
 		function_set_vector(function, vector, -1);
 }
 
-bool function_init(struct function *function, struct braid_link *link)
+bool function_init(struct function *function, struct braid_link *link,
+		   const struct braid_cipher *cipher)
 {
 	const struct braid_nic_config config = {
 		.link = link,
@@ -260,6 +288,7 @@ bool function_init(struct function *function, struct braid_link *link)
 		.map = map_memory,
 		.interrupt = notify_cq,
 		.random = braid_random,
+		.cipher = cipher,
 		.polls = true,
 	};
 

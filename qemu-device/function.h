@@ -17,13 +17,15 @@ struct function {
 
 	bool absent; /* surprise-removed, although the client stays connected */
 	enum braid_state state;
+	uint32_t features; /* BRAID_REG_FEATURES_ENABLED */
 	uint32_t admin_low, admin_high;
-	uint64_t admin_area; /* those two registers, latched when the driver started the device */
+	uint64_t admin_area; /* the two above, latched when the driver started the device */
 	uint32_t commands_done;
 };
 
 /* Returns false if memory is short. */
-bool function_init(struct function *function, struct braid_link *link);
+bool function_init(struct function *function, struct braid_link *link,
+		   const struct braid_cipher *cipher);
 void function_destroy(struct function *function);
 
 /* Performs a function-level reset (FLR). */

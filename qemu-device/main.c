@@ -9,6 +9,7 @@
 
 #include "util/command.h"
 #include "util/system.h"
+#include "nic/host/keyring.h"
 #include "qemu-device/close_helper.h"
 #include "qemu-device/listener.h"
 #include "qemu-device/loop.h"
@@ -69,12 +70,14 @@ static int serve(struct function *function, struct braid_udp_link *link,
 static int run(const struct options *options, int close_helper, struct braid_error *error)
 {
 	static struct function function;
+	const struct braid_cipher *cipher;
 	struct braid_udp_link *link;
-	int err = braid_udp_open(&options->link, &link, error);
+	int err = keyring_get(options->key_file, &cipher, error) ?:
+			  braid_udp_open(&options->link, &link, error);
 
 	if (err)
 		return err;
-	if (function_init(&function, braid_udp_as_link(link))) {
+	if (function_init(&function, braid_udp_as_link(link), cipher)) {
 		dma_catch_faults(&function.dma);
 		err = serve(&function, link, options, close_helper, error);
 		function_destroy(&function);

@@ -16,6 +16,8 @@ static const char help[] =
 	"  --mtu BYTES         send no larger IP packet (default: the route's MTU)\n"
 	"  --allow SUBNET      exchange packets only with this subnet; may be repeated\n"
 	"                      (default: Braid's own NICs and switches on loopback)\n"
+	"  --key-file FILE     encrypt with this file's keys, or not at all with none\n"
+	"                      (default: the file of braidctl keygen, if there is one)\n"
 	"  --faults SPEC       inject faults into the packets sent, for example\n"
 	"                      drop=1%,dup=0.5%,corrupt=0.1%,reorder=5%,delay=200us,seed=7\n"
 	"  --pcap FILE         add the packets sent and received to this file\n"
@@ -28,12 +30,19 @@ static const char help[] =
 	"The guest's memory must be shared: see braid-nic(1).\n";
 
 static const struct option long_options[] = {
-	{ "socket", required_argument, NULL, 's' }, { "listen", required_argument, NULL, 'l' },
-	{ "ports", required_argument, NULL, 'p' },  { "mtu", required_argument, NULL, 'm' },
-	{ "allow", required_argument, NULL, 'a' },  { "faults", required_argument, NULL, 'f' },
-	{ "commands", no_argument, NULL, 'c' },	    { "pcap", required_argument, NULL, 'w' },
-	{ "no-seccomp", no_argument, NULL, 'n' },   { "help", no_argument, NULL, 'h' },
-	{ "version", no_argument, NULL, 'V' },	    { 0 },
+	{ "socket", required_argument, NULL, 's' },
+	{ "listen", required_argument, NULL, 'l' },
+	{ "ports", required_argument, NULL, 'p' },
+	{ "mtu", required_argument, NULL, 'm' },
+	{ "allow", required_argument, NULL, 'a' },
+	{ "faults", required_argument, NULL, 'f' },
+	{ "commands", no_argument, NULL, 'c' },
+	{ "pcap", required_argument, NULL, 'w' },
+	{ "no-seccomp", no_argument, NULL, 'n' },
+	{ "help", no_argument, NULL, 'h' },
+	{ "version", no_argument, NULL, 'V' },
+	{ "key-file", required_argument, NULL, 'k' },
+	{ 0 },
 };
 
 static int take_option(void *context, int option, const char *value, struct braid_error *error)
@@ -52,6 +61,9 @@ static int take_option(void *context, int option, const char *value, struct brai
 		return braid_parse_subnets(value, &options->subnets, error);
 	case 'm':
 		return braid_parse_mtu(value, &options->link.mtu, error);
+	case 'k':
+		options->key_file = value;
+		return 0;
 	case 'f':
 		options->link.faults = value;
 		return braid_faults_parse(value, &options->faults, error);

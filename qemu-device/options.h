@@ -12,6 +12,7 @@ struct options {
 	struct braid_subnets subnets; /* from --allow */
 	struct braid_subnets exempt; /* see braid_udp_config.guard_exempt */
 	struct braid_fault_spec faults; /* link.faults, parsed */
+	const char *key_file; /* or NULL for the default */
 	bool commands;
 	bool no_seccomp;
 	const char *help_text; /* for --help or --version: the text to print before exiting */

@@ -23,7 +23,7 @@ import contextlib
 
 import pytest
 
-from harness import build, checkers, cmocka, kernels, limits, mpi, namespaces, skips, tally
+from harness import build, checkers, cmocka, kernels, keys, limits, mpi, namespaces, skips, tally
 from harness.cluster import Clusters, Guest
 from harness.machine import Host
 from harness.topology import Topology
@@ -32,6 +32,7 @@ from harness.switches import switches
 
 def pytest_addoption(pluginmanager):
     pluginmanager.register(kernels)
+    pluginmanager.register(keys)
 
 
 def pytest_configure(config):

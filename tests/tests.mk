@@ -4,7 +4,7 @@
 TEST_PACKAGES := $(BUILD_PACKAGES) libfabric-bin libcmocka-dev tshark lua-check \
 	openmpi-bin libopenmpi-dev python3-pytest flake8 mypy clang-format clang-tidy shellcheck \
 	groff-base strace iproute2 nftables autoconf automake libtool clang libclang-rt-dev llvm \
-	gfortran libisal-dev slurmctld slurmd slurm-client procps $(CLUSTER_PACKAGES)
+	gfortran libisal-dev libssl-dev python3-cryptography slurmctld slurmd slurm-client procps $(CLUSTER_PACKAGES)
 LONG_TEST_PACKAGES := hpcc lammps libcoarrays-openmpi-dev
 
 # Debian's own Python, which sees the packages above whatever else is on the PATH.
@@ -50,7 +50,7 @@ $(O)/tests/unit/simulator_test: $(filter-out %/main.o,$(SIMULATOR))
 $(O)/tests/programs/confined: $(O)/obj/qemu-device/seccomp.o
 
 LINK_TEST = $(CC) -pthread $(CFLAGS) $(LDFLAGS) -o $@ $(filter %.o,$^) $(filter %.a,$^) \
-	-Wl,--as-needed -lfabric -lcmocka -lseccomp -lm
+	-Wl,--as-needed -lfabric -lcmocka -lseccomp -lm $(NIC_LIBS)
 test_object = $(filter %/$(1).o,$(TEST_OBJECTS))
 
 .SECONDEXPANSION:

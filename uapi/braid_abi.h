@@ -3,17 +3,20 @@
  * What braid.ko adds to the uverbs ioctls. All calls go through RDMA_VERBS_IOCTL, with the driver
  * ID RDMA_DRIVER_UNKNOWN. PDs, completion channels and MRs of process memory use INVOKE_WRITE.
  *
- * Each request below is a method's UHW_IN, and each reply its UHW_OUT. Both must have exactly their
- * size, and reserved fields must be zero. Plain integers are in the host's byte order.
+ * Each request below is a method's UHW_IN, and each reply its UHW_OUT. Plain integers are in the
+ * host's byte order. Both may grow with later features, so either may have any length. The driver
+ * reads a short request as if zeroes followed, takes a long one if the rest is zero, and cuts or pads
+ * its reply to fit. A method for which no request is listed takes one that is all zero.
  *
- * Registering an MR has no request or reply, because REG_DMABUF_MR allows none. The MR's 64-bit key
- * is returned in halves: the low one as lkey, and the high one as rkey. A dma-buf's
- * IOVA must have the same offset within a page as its first byte, and its fd may be closed once
- * it is registered.
+ * An MR's lkey and rkey are both its verbs key, and BRAID_METHOD_QUERY_MR gives its 64-bit key.
+ * IB_UVERBS_ACCESS_ZERO_BASED makes its addresses start at zero. A dma-buf's IOVA must have the same
+ * offset within a page as its first byte, and its fd may be closed once it is registered.
  *
  * A call fails with:
  * - EPROTO if the caller has another BRAID_ABI_VERSION;
- * - EINVAL if a size, depth or timeout is out of range, or a reserved field is not zero;
+ * - EOPNOTSUPP if it asks for a feature, flag or field that the driver or the NIC lacks;
+ * - EINVAL if a size, depth or timeout is out of range;
+ * - EEXIST if another MR of the PD has the chosen key;
  * - ENOSPC at the NIC's limit for that object, or at the user's quota;
  * - EAGAIN at the rdma cgroup's limit;
  * - ENOMEM at RLIMIT_MEMLOCK, or if the kernel is out of memory;
@@ -63,21 +66,22 @@ struct braid_abi_status {
 };
 static_assert(sizeof(struct braid_abi_status) == 65600, "user ABI");
 
-/*
- * The request of GET_CONTEXT. Its layout is the same in every ABI version, so that a mismatch is
- * always detected.
- */
+/* The request of GET_CONTEXT. The masks are the caller's BRAID_FEATURES_*. */
 struct braid_abi_context_request {
 	__u32 abi_version;
+	__u32 features_supported;
+	__u32 features_required;
 	__u32 reserved;
 };
-static_assert(sizeof(struct braid_abi_context_request) == 8, "user ABI");
+static_assert(sizeof(struct braid_abi_context_request) == 16, "user ABI");
 
 struct braid_abi_context_reply {
 	struct braid_abi_mapping doorbell;
 	struct braid_abi_mapping status; /* struct braid_abi_status */
+	__u32 features; /* those that the caller, the driver and the NIC all support */
+	__u32 reserved;
 };
-static_assert(sizeof(struct braid_abi_context_reply) == 32, "user ABI");
+static_assert(sizeof(struct braid_abi_context_reply) == 40, "user ABI");
 
 /* The reply to CQ_CREATE. The CQ's depth is the method's standard CQE attribute. */
 struct braid_abi_cq_reply {
@@ -88,22 +92,42 @@ struct braid_abi_cq_reply {
 static_assert(sizeof(struct braid_abi_cq_reply) == 24, "user ABI");
 
 /*
- * The request of QP_CREATE. The QP type must be IB_QPT_DRIVER, with one CQ for sends and receives.
- * The depths are the standard max_send_wr and max_recv_wr, and struct braid_create_qp explains the
- * fields here.
+ * The request of QP_CREATE. The QP type must be IB_QPT_DRIVER. The depths are the standard
+ * max_send_wr and max_recv_wr, and struct braid_create_qp explains the fields here.
  */
 struct braid_abi_qp_request {
 	__aligned_u64 job_key;
 	__u32 timeout_ms;
-	__u32 reserved;
+	__u32 flags;
+	__aligned_u64 nonce;
 };
-static_assert(sizeof(struct braid_abi_qp_request) == 16, "user ABI");
+static_assert(sizeof(struct braid_abi_qp_request) == 24, "user ABI");
 
 struct braid_abi_qp_reply {
 	struct braid_abi_mapping rings;
 	struct braid_address address;
 };
 static_assert(sizeof(struct braid_abi_qp_reply) == 48, "user ABI");
+
+#define BRAID_ABI_MR_CHOSEN_KEY 0x1
+
+/* The request of REG_MR. REG_DMABUF_MR can carry none. */
+struct braid_abi_mr_request {
+	__u32 comp_mask; /* BRAID_ABI_MR_*: which of the other fields are valid */
+	__u32 reserved;
+	__aligned_u64 chosen_key; /* see struct braid_reg_mr */
+};
+static_assert(sizeof(struct braid_abi_mr_request) == 16, "user ABI");
+
+/* The driver's methods on UVERBS_OBJECT_MR. */
+enum braid_abi_mr_method {
+	BRAID_METHOD_QUERY_MR = 1U << UVERBS_ID_NS_SHIFT,
+};
+
+enum braid_abi_query_mr_attribute {
+	BRAID_ATTR_QUERY_MR_HANDLE = 1U << UVERBS_ID_NS_SHIFT,
+	BRAID_ATTR_QUERY_MR_KEY, /* output: a __u64 */
+};
 
 /* The driver's methods on UVERBS_OBJECT_DEVICE. */
 enum braid_abi_device_method {

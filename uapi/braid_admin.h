@@ -3,7 +3,8 @@
  * Admin commands, which create and destroy the NIC's CQs, QPs and MRs.
  *
  * Commands run one at a time, in order. Once a destroy command has its response, the NIC never
- * accesses that object's memory again. Reserved and unused bytes must be zero. PDs and doorbell
+ * accesses that object's memory again. Reserved and unused bytes must be zero, so
+ * that a feature can give them a meaning. PDs and doorbell
  * pages have no commands: they are only numbers, which the driver allocates.
  */
 #ifndef BRAID_ADMIN_H
@@ -41,15 +42,30 @@ struct braid_create_cq {
 	__le32 reserved;
 };
 
+/*
+ * Each peer executes and completes this QP's operations in the order of posting, and the CQEs of the
+ * WQEs to one peer come in that order too. An operation begins at the peer only after the one before
+ * has finished there or has failed, and is not sent until an earlier READ has completed.
+ * Keep-alives and local opcodes take no part in the order.
+ */
+#define BRAID_QP_ORDERED 0x1
+/* The QP's WQEs, and peers' operations on it, name MRs by their verbs keys and by no others. */
+#define BRAID_QP_VERBS_KEYS 0x2
+#define BRAID_QP_FLAGS 0x3
+
 struct braid_create_qp {
 	__le64 memory;
 	__le64 job_key; /* sent with every operation; the target QP must have the same */
 	__le32 send_depth; /* a power of two, at most BRAID_MAX_SEND_DEPTH */
 	__le32 receive_depth; /* a power of two, at most BRAID_MAX_RECEIVE_DEPTH */
-	__le32 cq;
+	__le32 send_cq; /* takes BRAID_CQE_SEND_QUEUE and BRAID_CQE_SILENCE */
 	__le32 pd;
 	__le32 doorbell_page; /* QPs with the same page are one tenant, and share its quotas */
 	__le32 timeout_ms; /* how long a peer may be silent; 1 to BRAID_MAX_TIMEOUT_MS */
+	__le32 receive_cq; /* takes the other CQEs, and may be the same CQ */
+	__le32 flags; /* BRAID_QP_* */
+	/* Zero for a random one. A chosen nonce lets peers reach the QP without being told it. */
+	__le64 nonce;
 };
 
 /* An MR's access flags. Local reads are always allowed. */
@@ -77,23 +93,38 @@ struct braid_create_qp {
 #define BRAID_ROOT_SUSPENDED 0x1ULL
 #define BRAID_MAX_MR_SIZE (1ULL << 38)
 
+#define BRAID_MR_IOVA 0x1 /* iova is valid */
+#define BRAID_MR_CHOSEN_KEY 0x2 /* chosen_key is valid */
+#define BRAID_MR_FLAGS 0x3
+
 struct braid_reg_mr {
-	__le64 start; /* the IOVA: the address that operations use for the first byte */
+	/* The first byte's address in the process. With a page table, only its page offset counts. */
+	__le64 start;
 	__le64 length;
-	/*
-	 * The root's DMA address; zero on the soft NIC, where `start` is a virtual address of the
-	 * process.
-	 */
-	__le64 page_table;
+	__le64 page_table; /* the root's DMA address; zero on the soft NIC */
 	__le32 pd;
 	__le32 access; /* BRAID_ACCESS_* */
+	__le32 flags; /* BRAID_MR_* */
+	__le32 reserved;
+	/* The address that operations use for the first byte, in place of start. It may be zero. */
+	__le64 iova;
+	/* One more key for the MR, of any value. A second MR of the PD gets KEY_IN_USE. */
+	__le64 chosen_key;
 };
 
 /*
- * An MR has one key for local and remote access, which works only through QPs of its PD. The upper
- * 40 bits are random, and the lower 24 are the MR's index.
+ * An MR's keys serve local and remote access alike, and work only through QPs of its PD. The key has
+ * 40 random bits above the 24 of the MR's index. The verbs key has 16 above 16.
  */
+struct braid_mr_keys {
+	__le64 key;
+	__le32 verbs_key;
+	__le32 reserved;
+};
+
 #define BRAID_KEY_INDEX_MASK 0xffffffULL
+#define BRAID_VERBS_KEY_INDEX_MASK 0xffffU
+static_assert(BRAID_MAX_MRS - 1 <= BRAID_VERBS_KEY_INDEX_MASK, "an MR's index must fit");
 /* No key has this bit, so an upper-layer protocol may set it in the keys that it hands out. */
 #define BRAID_KEY_ULP_BIT (1ULL << 23)
 static_assert(BRAID_MAX_MRS <= BRAID_KEY_ULP_BIT, "an MR's index must leave the bit free");
@@ -107,42 +138,46 @@ struct braid_command {
 		struct braid_reg_mr reg_mr;
 		__le64 handle; /* what to destroy: a CQ or QP number, or an MR's key */
 		__le64 first_peer; /* READ_PEERS: how many peers to skip */
-		__u8 bytes[56];
+		__u8 bytes[120];
 	};
 };
-static_assert(sizeof(struct braid_command) == 64, "device ABI");
+static_assert(sizeof(struct braid_command) == 128, "device ABI");
 
 /*
  * The counters, which count from the start of braid-nic or the soft NIC. A frame is the part of a
  * packet that belongs to one operation. Positions are the ABI values, so only append.
  */
-#define BRAID_COUNTERS(X)                                                      \
-	X(packets_sent) /* to the link, with retransmissions and ACKs */       \
-	X(packets_received) /* from the link, and intact */                    \
-	X(packets_resent)                                                      \
-	X(packets_corrupt) /* malformed, or failed a checksum */               \
-	X(packets_wrong_version)                                               \
-	X(packets_looped) /* to the NIC's own address, so never on the link */ \
-	X(packets_marked) /* received with an ECN mark */                      \
-	X(packets_trimmed) /* arrived with the payload trimmed off */          \
-	X(frames_duplicate)                                                    \
-	X(frames_refused) /* NAKed, other than by an RNR NAK */                \
-	X(frames_not_ready) /* RNR NAKed: no receive buffer or CQ slot */      \
-	X(bytes_sent) /* payload, not counting retransmissions */              \
-	X(bytes_received)                                                      \
-	X(sends) /* this and the next four count successes */                  \
-	X(writes)                                                              \
-	X(reads)                                                               \
-	X(atomics)                                                             \
-	X(receives)                                                            \
-	X(operations_failed)                                                   \
-	X(timeouts)                                                            \
-	X(doorbells)                                                           \
-	X(interrupts)                                                          \
-	X(live_cqs) /* the live_ counters are how many exist now */            \
-	X(live_qps)                                                            \
-	X(live_regions)                                                        \
-	X(live_peers) /* flows, counting each direction */
+#define BRAID_COUNTERS(X)                                                              \
+	X(packets_sent) /* to the link, with retransmissions and ACKs */               \
+	X(packets_received) /* from the link, and intact */                            \
+	X(packets_resent)                                                              \
+	X(packets_corrupt) /* malformed, or failed a checksum or authentication */     \
+	X(packets_wrong_version)                                                       \
+	X(packets_looped) /* to the NIC's own address, so never on the link */         \
+	X(packets_marked) /* received with an ECN mark */                              \
+	X(packets_trimmed) /* arrived with the payload trimmed off */                  \
+	X(frames_duplicate)                                                            \
+	X(frames_refused) /* NAKed, other than by an RNR NAK */                        \
+	X(frames_not_ready) /* RNR NAKed: no receive buffer or CQ slot */              \
+	X(bytes_sent) /* payload, not counting retransmissions */                      \
+	X(bytes_received)                                                              \
+	X(sends) /* this and the next four count successes */                          \
+	X(writes)                                                                      \
+	X(reads)                                                                       \
+	X(atomics)                                                                     \
+	X(receives)                                                                    \
+	X(operations_failed)                                                           \
+	X(timeouts)                                                                    \
+	X(doorbells)                                                                   \
+	X(interrupts)                                                                  \
+	X(live_cqs) /* the live_ counters are how many exist now */                    \
+	X(live_qps)                                                                    \
+	X(live_regions)                                                                \
+	X(live_peers) /* flows, counting each direction */                             \
+	X(frames_buffered) /* of ordered QPs, which arrived before their turn */       \
+	X(packets_rejected) /* the two ends' keys or required features do not match */ \
+	X(packets_replayed) /* authentic, but seen before */                           \
+	X(retries_sent) /* to encrypted packets that lacked a fresh token */
 
 enum braid_counter {
 #define BRAID_COUNTER_ENUM(name) BRAID_COUNTER_##name,
@@ -182,7 +217,8 @@ struct braid_response {
 	union {
 		/* IDENTIFY, with qp and nonce zero; CREATE_QP */
 		struct braid_address address;
-		__le64 handle; /* CREATE_CQ: the CQ number; REG_MR: the key */
+		__le64 handle; /* CREATE_CQ: the CQ number */
+		struct braid_mr_keys mr; /* REG_MR */
 		__le64 counters[BRAID_MAX_COUNTERS]; /* READ_COUNTERS, by enum braid_counter */
 		struct braid_peer peers[BRAID_PEERS_PER_RESPONSE]; /* READ_PEERS */
 	};
@@ -215,6 +251,6 @@ struct braid_admin_area {
 	__le32 running;
 	__u8 reserved[60];
 };
-static_assert(sizeof(struct braid_admin_area) == 37952, "device ABI");
+static_assert(sizeof(struct braid_admin_area) == 42048, "device ABI");
 
 #endif

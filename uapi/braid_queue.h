@@ -34,8 +34,8 @@
 #define BRAID_MAX_INLINE 160
 
 /*
- * Operations are reliable, execute exactly once, and are not ordered. A WQE that fails by timeout
- * may still have executed. After an RNR NAK the NIC retries for as long as the peer responds.
+ * Operations are reliable, execute exactly once, and are ordered only by BRAID_QP_ORDERED. A WQE
+ * that fails by timeout may still have executed. After an RNR NAK the NIC retries for as long as the peer responds.
  *
  * A SEND or write completes when its data, and any CQE that it causes, are in the peer's memory. A
  * READ or atomic completes when its result is in local memory.

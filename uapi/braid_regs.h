@@ -2,8 +2,10 @@
 /*
  * The NIC as a PCI Express function with MSI-X and FLR: its IDs, BARs, registers and interrupts.
  *
- * To start the NIC, enable bus mastering, reset the NIC, write the address of a zeroed struct
- * braid_admin_area, write BRAID_CONTROL_START, and check that the state is BRAID_STATE_RUNNING.
+ * To start the NIC, enable bus mastering, reset the NIC, write the features to enable and the address
+ * of a zeroed struct braid_admin_area, write BRAID_CONTROL_START, and check that the state is
+ * BRAID_STATE_RUNNING. As in virtio, the driver enables those of the offered features that it knows,
+ * and the NIC uses no others. It fails to start if one is not offered, or a required one is missing.
  */
 #ifndef BRAID_REGS_H
 #define BRAID_REGS_H
@@ -37,6 +39,9 @@ enum braid_reg {
 	BRAID_REG_ADMIN_LOW = 0x10, /* DMA address of struct braid_admin_area, page aligned */
 	BRAID_REG_ADMIN_HIGH = 0x14,
 	BRAID_REG_ADMIN_DOORBELL = 0x18, /* write: commands posted since the start, mod 2^32 */
+	BRAID_REG_FEATURES_OFFERED = 0x20, /* read */
+	BRAID_REG_FEATURES_REQUIRED = 0x24, /* read */
+	BRAID_REG_FEATURES_ENABLED = 0x28, /* write, before BRAID_CONTROL_START */
 };
 
 enum braid_state {

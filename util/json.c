@@ -47,3 +47,8 @@ void json_decimal(struct json *json, const char *name, const char *digits)
 	begin(json, name);
 	fputs(digits, json->file);
 }
+
+void json_boolean(struct json *json, const char *name, bool value)
+{
+	json_decimal(json, name, value ? "true" : "false");
+}

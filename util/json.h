@@ -22,6 +22,7 @@ void json_open(struct json *json, const char *name, char bracket);
 void json_close(struct json *json, char bracket);
 void json_string(struct json *json, const char *name, const char *text);
 void json_number(struct json *json, const char *name, uint64_t number);
+void json_boolean(struct json *json, const char *name, bool value);
 /* Writes text that is a JSON number already, such as "1.250". */
 void json_decimal(struct json *json, const char *name, const char *digits);
 

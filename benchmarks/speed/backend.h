@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause */
 /*
- * The interface between measure.c and what it measures: MPI, libfabric or bare UDP. Each benchmark
+ * The interface between measure.c and what it measures: MPI, libfabric, TLS or bare UDP. Each benchmark
  * program links one back end. Any failure ends the program.
  */
 #ifndef BRAID_BENCHMARKS_SPEED_BACKEND_H

@@ -13,6 +13,7 @@ from .scenario import KIB, MIB, Stack, Row, Run, Scenario, read_run, run_togethe
 
 BRAID, MPI_TCP, FABRIC_TCP, RXD, UDP = (
     "Braid", "Open MPI TCP", "libfabric tcp", "udp;ofi_rxd", "Bare UDP")
+ENCRYPTED, TLS = "Braid, encrypted", "TLS 1.3 over TCP"
 PROVIDERS = {BRAID: "braid", FABRIC_TCP: "tcp;ofi_rxm", RXD: RXD}
 
 LATENCY, RATE, BANDWIDTH = "ping:8", "stream:8", f"stream:{MIB}"
@@ -36,7 +37,9 @@ class Launcher:
     def _environment(self, name: str) -> list[object]:
         interface = self.hosts.interface
         return ["env", f"FI_PROVIDER_PATH={self.build}/lib/libfabric",
-                f"FI_PROVIDER={PROVIDERS.get(name, '')}", f"FI_BRAID_DEVICE=soft:{interface}",
+                f"FI_PROVIDER={PROVIDERS.get(BRAID if name == ENCRYPTED else name, '')}",
+                f"FI_BRAID_KEY_FILE={'key' if name == ENCRYPTED else 'none'}",
+                f"FI_BRAID_DEVICE=soft:{interface}",
                 "FI_BRAID_SHM=0", f"FI_TCP_IFACE={interface}", f"FI_UDP_IFACE={interface}"]
 
     def _mpirun(self, name: str, *applications: object) -> Run:
@@ -61,8 +64,8 @@ class Launcher:
                             self._program("collectives"), milliseconds, *tests)
 
     def direct(self, name: str, milliseconds: int, tests: Sequence[str]) -> Run:
-        """Runs on libfabric or bare UDP directly, with no MPI."""
-        program = self._program("over_udp" if name == UDP else "over_fabric")
+        """Runs on libfabric, TLS or bare UDP directly, with no MPI."""
+        program = self._program({UDP: "over_udp", TLS: "over_tls"}.get(name, "over_fabric"))
         return read_run(run_together(self.hosts.directory, *(
             self.hosts.on(rank, *pinned(rank), *self._environment(name), f"SPEED_RANK={rank}",
                           f"SPEED_ADDRESS={self.hosts.addresses[rank]}", program, milliseconds,
@@ -117,6 +120,19 @@ def without_mpi(build: Path, directory: Path) -> Iterator[Scenario]:
 
 
 @contextlib.contextmanager
+def encrypted(build: Path, directory: Path, mtu: int | None) -> Iterator[Scenario]:
+    run_together(directory, [build / "bin/braidctl", "keygen", "key"])
+    with hosts(directory, mtu) as pair:
+        run = partial(Launcher(build, pair).direct, milliseconds=300,
+                      tests=[LATENCY, RATE, BANDWIDTH])
+        yield Scenario(f"Encryption, {f'veth with MTU {mtu:,}' if mtu else 'loopback'}",
+                       [Stack(name, partial(run, name), name == BRAID)
+                        for name in (ENCRYPTED, BRAID, TLS)],
+                       [*HEADLINE_ROWS,
+                        Row("1 MiB bandwidth, beside TLS", BANDWIDTH, "GB/s", baseline=TLS)])
+
+
+@contextlib.contextmanager
 def oversubscribed(build: Path, directory: Path) -> Iterator[Scenario]:
     with hosts(directory) as pair:
         launch = Launcher(build, pair)
@@ -131,7 +147,8 @@ def switched(build: Path, directory: Path) -> Iterator[Scenario]:
     sizes = {f"allreduce:{size}": title
              for size, title in ((8, "8 B"), (64 * KIB, "64 KiB"), (4 * MIB, "4 MiB"))}
     with hosts(directory) as pair, subprocess.Popen(
-            list(map(str, pair.on(0, build / "bin/braid-switch", "--listen", "127.0.0.1:0"))),
+            list(map(str, pair.on(0, build / "bin/braid-switch", "--listen", "127.0.0.1:0",
+                                  "--key-file", "none"))),
             stdout=subprocess.PIPE, text=True) as switch:
         try:
             assert switch.stdout

@@ -1,13 +1,14 @@
 # SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 # One measurement, linked with each back end. Documentation/performance.md has the method.
 
-SPEED := $(addprefix $(O)/benchmarks/speed/,over_mpi over_fabric over_udp collectives)
+SPEED := $(addprefix $(O)/benchmarks/speed/,over_mpi over_fabric over_udp over_tls collectives)
 SPEED_OBJECTS := $(call objects,benchmarks/speed/*.c)
 MPI_LIBS = $(shell mpicc --showme:link)
 
 $(filter %/over_mpi.o %/collectives.o,$(SPEED_OBJECTS)): CPPFLAGS += $(MPI_INCLUDES)
 $(filter %/over_mpi %/collectives,$(SPEED)): LDLIBS += $(MPI_LIBS)
 $(filter %/over_fabric,$(SPEED)): LDLIBS += -lfabric
+$(filter %/over_tls,$(SPEED)): LDLIBS += -lssl
 $(filter-out %/collectives,$(SPEED)): $(call objects,benchmarks/speed/measure.c \
 	benchmarks/speed/oob.c)
 

@@ -9,7 +9,7 @@ struct braid_switch *switch_create(const struct switch_config *config)
 	if (!self)
 		return NULL;
 	self->config = *config;
-	self->parent = coll_switch_address(config->port, &config->parent);
+	self->parent = coll_switch_address(&config->parent);
 	/*
 	 * Epochs start at random, so that the parent can tell a restarted switch's joins from old
 	 * ones.

@@ -28,7 +28,7 @@ static enum coll_status failure_status(const struct neighbor *neighbor, enum bra
 	if (neighbor->is_switch && coll_peer_is_gone(status))
 		return COLL_SWITCH_DIED;
 	if (neighbor == neighbor->group->parent)
-		return COLL_NO_SWITCH;
+		return coll_switch_failure(status);
 	return status == BRAID_STATUS_REMOTE_CLOSED ? COLL_LEFT : COLL_LOST;
 }
 

@@ -25,7 +25,7 @@ struct braid_device_info {
 	uint16_t port; /* soft: the port to listen on, or zero for any in that range */
 	uint32_t mtu; /* soft: as in struct braid_udp_config */
 	const struct braid_subnets *allowed; /* soft: as in braid_udp_config; read by open() */
-	uint64_t public_nonce; /* soft: as in struct braid_nic_config */
+	const char *key_file; /* soft: as for keyring_get(); read by open() */
 	const char *capture; /* soft: the pcap file, or NULL; read by open() */
 	char node[32]; /* PCI: the device node's name in /dev/infiniband */
 	struct {
@@ -66,10 +66,21 @@ struct braid_qp_params {
 	uint32_t receive_depth;
 	uint32_t timeout_ms;
 	uint64_t job_key;
+	const struct braid_rings *receive_cq; /* NULL if cq takes the receive CQEs too */
+	uint32_t flags; /* BRAID_QP_* */
+	uint64_t nonce; /* zero for a random one */
+};
+
+/* The choices that an MR may make besides its range and its access flags. */
+struct braid_mr_options {
+	bool zero_based; /* operations address the MR by offset */
+	bool has_chosen_key;
+	uint64_t chosen_key; /* see struct braid_reg_mr */
 };
 
 struct braid_mr {
 	uint64_t key;
+	uint32_t verbs_key;
 	/*
 	 * Points to a byte that is non-zero while the MR's addresses still map the pages that were
 	 * pinned. The driver's MMU notifier clears the byte, and it then stays zero. The pointer is
@@ -107,11 +118,12 @@ struct braid_backend {
 
 	/*
 	 * Registers an MR, whose IOVA is its virtual address. access is a mask of BRAID_ACCESS_*.
-	 * Fails with -ENOMEM beyond pin_limit, with -ENOSPC if the NIC's MR table is full, and with
-	 * -EFAULT if the pages cannot be pinned for that access.
+	 * options may be NULL. Fails with -ENOMEM beyond pin_limit, with -ENOSPC if the NIC's MR
+	 * table is full, with -EFAULT if the pages cannot be pinned for that access, and with -EEXIST
+	 * if the chosen key is in use.
 	 */
 	int (*reg_mr)(struct braid_device *device, const void *start, size_t length,
-		      uint32_t access, struct braid_mr *mr);
+		      uint32_t access, const struct braid_mr_options *options, struct braid_mr *mr);
 	/*
 	 * Registers part of a dma-buf. address is the IOVA of the first byte, and must have the
 	 * same offset within a page as offset has. The MR stays valid after fd is closed. NULL on a

@@ -303,6 +303,7 @@ int coll_qp_open(struct coll_qp *qp, const struct coll_qp_config *config, struct
 		.send_depth = SEND_DEPTH,
 		.receive_depth = config->receive_count,
 		.timeout_ms = config->timeout_ms,
+		.nonce = config->nonce,
 	};
 	int err;
 
@@ -318,7 +319,7 @@ int coll_qp_open(struct coll_qp *qp, const struct coll_qp_config *config, struct
 		hash_free(&qp->peers);
 		return err;
 	}
-	qp->transport = (struct coll_transport){ qp->client.ring.address.wire_version, enqueue };
+	qp->transport = (struct coll_transport){ enqueue };
 	qp->config = *config;
 	list_init(&qp->queued);
 	list_init(&qp->queued_keepalives);

@@ -13,6 +13,7 @@
 struct coll_qp_config {
 	struct mr_cache *mr_cache;
 	const struct cq_ring *cq;
+	uint64_t nonce; /* as in struct braid_create_qp */
 	uint32_t timeout_ms;
 	uint32_t receive_count; /* a power of two */
 	uint32_t receive_size;

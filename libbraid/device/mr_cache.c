@@ -102,7 +102,7 @@ static int reg_mr(struct mr_cache *mr_cache, const void *start, size_t length, u
 	while (mr_store_idle_bytes(&mr_cache->store) > mr_cache_pin_budget(mr_cache) - size)
 		mr_store_evict_lru(&mr_cache->store);
 	do
-		err = device->backend->reg_mr(device, start, length, access, &mr);
+		err = device->backend->reg_mr(device, start, length, access, NULL, &mr);
 	while (evict_for_retry(err));
 	if (!err)
 		*ref = (struct mr_ref){ .handle = mr, .size = size };

@@ -12,6 +12,7 @@
 
 #include "util/log.h"
 #include "util/system.h"
+#include "nic/host/keyring.h"
 #include "nic/link/faults.h"
 #include "libbraid/device/memory.h"
 #include "libbraid/device/soft_progress.h"
@@ -47,6 +48,8 @@ static int execute(struct braid_device *device, enum braid_admin_opcode opcode,
 		return 0;
 	case BRAID_STATUS_NO_RESOURCES:
 		return -ENOSPC;
+	case BRAID_STATUS_KEY_IN_USE:
+		return -EEXIST;
 	default:
 		return -EINVAL;
 	}
@@ -132,7 +135,10 @@ static int soft_create_qp(struct braid_device *device, const struct braid_qp_par
 		.job_key = htole64(params->job_key),
 		.send_depth = htole32(params->send_depth),
 		.receive_depth = htole32(params->receive_depth),
-		.cq = htole32(params->cq->number),
+		.send_cq = htole32(params->cq->number),
+		.receive_cq = htole32((params->receive_cq ?: params->cq)->number),
+		.flags = htole32(params->flags),
+		.nonce = htole64(params->nonce),
 		.timeout_ms = htole32(params->timeout_ms),
 	};
 	*qp = (struct braid_rings){
@@ -153,7 +159,7 @@ static void soft_destroy_qp(struct braid_device *device, struct braid_rings *qp)
 }
 
 static int soft_reg_mr(struct braid_device *device, const void *start, size_t length,
-		       uint32_t access, struct braid_mr *mr)
+		       uint32_t access, const struct braid_mr_options *options, struct braid_mr *mr)
 {
 	struct braid_command command = { .bytes = { 0 } };
 	struct braid_response response;
@@ -168,9 +174,16 @@ static int soft_reg_mr(struct braid_device *device, const void *start, size_t le
 		.length = htole64(length),
 		.access = htole32(access),
 	};
+	if (options && options->zero_based)
+		command.reg_mr.flags |= htole32(BRAID_MR_IOVA);
+	if (options && options->has_chosen_key) {
+		command.reg_mr.flags |= htole32(BRAID_MR_CHOSEN_KEY);
+		command.reg_mr.chosen_key = htole64(options->chosen_key);
+	}
 	err = execute(device, BRAID_ADMIN_REG_MR, &command, &response);
 	if (!err)
-		*mr = (struct braid_mr){ .key = le64toh(response.handle) };
+		*mr = (struct braid_mr){ .key = le64toh(response.mr.key),
+					 .verbs_key = le32toh(response.mr.verbs_key) };
 	return err;
 }
 
@@ -243,12 +256,16 @@ static int soft_open(const struct braid_device_info *info, const char *faults,
 						 .allowed = info->allowed,
 						 .faults = faults,
 						 .capture = info->capture };
-	struct soft_device *soft = calloc(1, sizeof(*soft));
-	int err;
+	const struct braid_cipher *cipher;
+	struct soft_device *soft;
+	int err = keyring_get(info->key_file, &cipher, error);
 
+	if (err)
+		return err;
+	soft = calloc(1, sizeof(*soft));
 	if (!soft)
 		return braid_fail(error, -ENOMEM, "cannot open %s: out of memory", info->name);
-	err = soft_progress_start(&soft->progress, &config, info->public_nonce, error);
+	err = soft_progress_start(&soft->progress, &config, cipher, error);
 	if (err) {
 		free(soft);
 		return err;
@@ -261,8 +278,9 @@ static int soft_open(const struct braid_device_info *info, const char *faults,
 	};
 	soft->maps_fd = memory_maps_open();
 	*device = &soft->device;
-	braid_log(BRAID_LOG_INFO, "opened %s on UDP port %u", info->name,
-		  braid_udp_as_link(soft->progress.loop.link)->local.port);
+	braid_log(BRAID_LOG_INFO, "opened %s on UDP port %u, %s", info->name,
+		  braid_udp_as_link(soft->progress.loop.link)->local.port,
+		  cipher ? "encrypted" : "not encrypted");
 	return 0;
 }
 

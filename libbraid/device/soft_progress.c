@@ -260,13 +260,13 @@ static void interrupt(void *context, uint32_t cq)
 }
 
 int soft_progress_start(struct soft_progress *progress, const struct braid_udp_config *config,
-			uint64_t public_nonce, struct braid_error *error)
+			const struct braid_cipher *cipher, struct braid_error *error)
 {
 	struct braid_nic_config nic = {
 		.host = progress,
 		.interrupt = interrupt,
 		.random = braid_random,
-		.public_nonce = public_nonce,
+		.cipher = cipher,
 	};
 	int err = braid_udp_open(config, &progress->loop.link, error);
 

@@ -34,7 +34,7 @@ struct soft_progress {
 
 /* Opens the link, and starts the NIC and the thread. *progress must be zeroed beforehand. */
 int soft_progress_start(struct soft_progress *progress, const struct braid_udp_config *config,
-			uint64_t public_nonce, struct braid_error *error);
+			const struct braid_cipher *cipher, struct braid_error *error);
 /* Lingers for up to a second, so that peers get the last ACKs, and then destroys the NIC. */
 void soft_progress_stop(struct soft_progress *progress);
 /* Lingers without destroying the NIC, for a process that exits with the NIC open. */

@@ -60,6 +60,9 @@ static const char *explain(int err)
 		return "another process opened it (a child must open its own)";
 	case -EPROTO:
 		return "braid.ko has another ABI version (install both from one release)";
+	case -EOPNOTSUPP:
+		return "braid.ko, the NIC or this provider lacks a feature that another requires "
+		       "(dmesg says which to upgrade)";
 	default:
 		return strerror(-err);
 	}
@@ -108,7 +111,11 @@ static uint64_t pin_limit(void)
 
 static int create_context(struct uverbs *uverbs)
 {
-	struct braid_abi_context_request request = { .abi_version = BRAID_ABI_VERSION };
+	struct braid_abi_context_request request = {
+		.abi_version = BRAID_ABI_VERSION,
+		.features_supported = BRAID_FEATURES_SUPPORTED,
+		.features_required = BRAID_FEATURES_REQUIRED,
+	};
 	struct ib_uverbs_attr attributes[] = {
 		IN(UVERBS_ATTR_UHW_IN, request),
 		OUT(UVERBS_ATTR_UHW_OUT, uverbs->context),
@@ -318,6 +325,8 @@ static int uverbs_create_qp(struct braid_device *device, const struct braid_qp_p
 	struct braid_abi_qp_request request = {
 		.job_key = params->job_key,
 		.timeout_ms = params->timeout_ms,
+		.flags = params->flags,
+		.nonce = params->nonce,
 	};
 	struct braid_abi_qp_reply reply;
 	uint32_t number;
@@ -325,7 +334,8 @@ static int uverbs_create_qp(struct braid_device *device, const struct braid_qp_p
 		braid_uverbs_handle(UVERBS_ATTR_CREATE_QP_HANDLE, 0),
 		braid_uverbs_handle(UVERBS_ATTR_CREATE_QP_PD_HANDLE, uverbs->pd),
 		braid_uverbs_handle(UVERBS_ATTR_CREATE_QP_SEND_CQ_HANDLE, params->cq->handle),
-		braid_uverbs_handle(UVERBS_ATTR_CREATE_QP_RECV_CQ_HANDLE, params->cq->handle),
+		braid_uverbs_handle(UVERBS_ATTR_CREATE_QP_RECV_CQ_HANDLE,
+				    (params->receive_cq ?: params->cq)->handle),
 		braid_uverbs_constant(UVERBS_ATTR_CREATE_QP_USER_HANDLE, 0),
 		braid_uverbs_constant(UVERBS_ATTR_CREATE_QP_TYPE, IB_UVERBS_QPT_DRIVER),
 		IN(UVERBS_ATTR_CREATE_QP_CAP, wanted),
@@ -375,14 +385,35 @@ static int mr_error(int err)
 	}
 }
 
-/* The driver returns the NIC's 64-bit key in two halves, as the lkey and the rkey. */
-static struct braid_mr make_mr(uint32_t handle, uint32_t lkey, uint32_t rkey)
+static void uverbs_dereg_mr(struct braid_device *device, struct braid_mr *mr)
 {
-	return (struct braid_mr){ .key = (uint64_t)rkey << 32 | lkey, .handle = handle };
+	struct ib_uverbs_attr attributes[] = {
+		braid_uverbs_handle(UVERBS_ATTR_DESTROY_MR_HANDLE, mr->handle),
+	};
+
+	CALL(to_uverbs(device), UVERBS_OBJECT_MR, UVERBS_METHOD_MR_DESTROY, attributes);
+}
+
+/* Describes a new MR, with its 64-bit key. If that cannot be had, the MR is deregistered. */
+static int query_mr(struct uverbs *uverbs, uint32_t handle, uint32_t verbs_key, struct braid_mr *mr)
+{
+	struct braid_mr created = { .verbs_key = verbs_key, .handle = handle };
+	struct ib_uverbs_attr attributes[] = {
+		braid_uverbs_handle(BRAID_ATTR_QUERY_MR_HANDLE, handle),
+		OUT(BRAID_ATTR_QUERY_MR_KEY, created.key),
+	};
+	int err = CALL(uverbs, UVERBS_OBJECT_MR, BRAID_METHOD_QUERY_MR, attributes);
+
+	if (err)
+		uverbs_dereg_mr(&uverbs->device, &created);
+	else
+		*mr = created;
+	return err;
 }
 
 static int uverbs_reg_mr(struct braid_device *device, const void *start, size_t length,
-			 uint32_t access, struct braid_mr *mr)
+			 uint32_t access, const struct braid_mr_options *options,
+			 struct braid_mr *mr)
 {
 	struct uverbs *uverbs = to_uverbs(device);
 	struct ib_uverbs_reg_mr command = {
@@ -390,19 +421,27 @@ static int uverbs_reg_mr(struct braid_device *device, const void *start, size_t 
 		.length = length,
 		.hca_va = (uintptr_t)start,
 		.pd_handle = uverbs->pd,
-		.access_flags = verbs_access(access),
+		.access_flags = verbs_access(access) |
+				(options && options->zero_based ? IB_UVERBS_ACCESS_ZERO_BASED : 0),
 	};
+	struct braid_abi_mr_request request = { 0 };
 	struct ib_uverbs_reg_mr_resp response;
 	struct ib_uverbs_attr attributes[] = {
 		braid_uverbs_constant(UVERBS_ATTR_WRITE_CMD, IB_USER_VERBS_CMD_REG_MR),
 		IN(UVERBS_ATTR_CORE_IN, command),
 		OUT(UVERBS_ATTR_CORE_OUT, response),
+		IN(UVERBS_ATTR_UHW_IN, request),
 	};
-	int err = CALL(uverbs, UVERBS_OBJECT_DEVICE, UVERBS_METHOD_INVOKE_WRITE, attributes);
+	int err;
 
+	if (options && options->has_chosen_key)
+		request = (struct braid_abi_mr_request){ .comp_mask = BRAID_ABI_MR_CHOSEN_KEY,
+							 .chosen_key = options->chosen_key };
+	err = CALL(uverbs, UVERBS_OBJECT_DEVICE, UVERBS_METHOD_INVOKE_WRITE, attributes);
+	if (!err)
+		err = query_mr(uverbs, response.mr_handle, response.rkey, mr);
 	if (err)
 		return mr_error(err);
-	*mr = make_mr(response.mr_handle, response.lkey, response.rkey);
 	mr->mr_valid = &uverbs->status->mr_valid[mr->key & BRAID_KEY_INDEX_MASK];
 	return 0;
 }
@@ -425,19 +464,7 @@ static int uverbs_reg_dmabuf_mr(struct braid_device *device, int fd, uint64_t of
 	};
 	int err = CALL(uverbs, UVERBS_OBJECT_MR, UVERBS_METHOD_REG_DMABUF_MR, attributes);
 
-	if (err)
-		return mr_error(err);
-	*mr = make_mr(attributes[0].data, lkey, rkey);
-	return 0;
-}
-
-static void uverbs_dereg_mr(struct braid_device *device, struct braid_mr *mr)
-{
-	struct ib_uverbs_attr attributes[] = {
-		braid_uverbs_handle(UVERBS_ATTR_DESTROY_MR_HANDLE, mr->handle),
-	};
-
-	CALL(to_uverbs(device), UVERBS_OBJECT_MR, UVERBS_METHOD_MR_DESTROY, attributes);
+	return mr_error(err ?: query_mr(uverbs, attributes[0].data, rkey, mr));
 }
 
 static int uverbs_read_counters(struct braid_device *device, uint64_t counters[BRAID_COUNTER_COUNT])

@@ -181,6 +181,8 @@ void msg_worker_describe(struct msg_worker *worker, bool pending, struct json *j
 	list_for_each(struct msg_endpoint, endpoint, &worker->endpoints, entry) {
 		json_open(json, NULL, '{');
 		put_address(json, "address", &endpoint->client.ring.address);
+		json_boolean(json, "encrypted",
+			     endpoint->client.ring.address.features & BRAID_ADDRESS_ENCRYPTED);
 		if (pending)
 			describe_pending(endpoint, json);
 		json_close(json, '}');

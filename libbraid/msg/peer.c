@@ -181,6 +181,10 @@ static bool is_peer_lost(enum msg_status status)
 	case MSG_STATUS_STOPPED_ANSWERING:
 	case MSG_STATUS_REMOTE_GONE:
 	case MSG_STATUS_REMOTE_JOB:
+	case MSG_STATUS_UNSUPPORTED:
+	case MSG_STATUS_KEY_REQUIRED:
+	case MSG_STATUS_REMOTE_NO_KEY:
+	case MSG_STATUS_WRONG_KEY:
 		return true;
 	default:
 		return false;

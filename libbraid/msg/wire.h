@@ -11,9 +11,7 @@
 #include "uapi/braid_admin.h"
 #include "uapi/braid_types.h"
 
-/* Both ends rely on the following limits, so changing one changes the version. */
-#define MSG_VERSION 2
-
+/* Both ends rely on the following limits, so changing one needs a feature bit in the address. */
 #define MSG_MAX_PACKET (8 * KIB + 64)
 #define MSG_MAX_EAGER (64 * KIB)
 #define MSG_REORDER_WINDOW 256 /* una_offset is always below this */

@@ -3,6 +3,7 @@
 
 #include <errno.h>
 #include <inttypes.h>
+#include <limits.h>
 #include <stdio.h>
 #include <string.h>
 #include <strings.h>
@@ -28,6 +29,8 @@ static const struct {
 	  "The largest IP packet that the soft NIC sends, from 1280 to 65536. Default: auto, which is the route's MTU, or less if the path is narrower" },
 	{ "ALLOW",
 	  "The only subnets that the soft NIC hears and reaches, such as 10.0.0.0/24,10.0.1.0/24. Default: any" },
+	{ "KEY_FILE",
+	  "The file of keys with which the soft NIC encrypts every packet, or none. Default: ~/.config/braid/key or /etc/braid/key, if one exists" },
 	{ "PCAP",
 	  "A file to which the soft NIC adds the packets that it sends and receives. Default: none" },
 	{ "TIMEOUT",
@@ -265,6 +268,18 @@ static int read_capture(struct settings *settings, struct braid_error *error)
 	return require_soft_nic(settings, "PCAP", "--pcap (or braid-cluster run --pcap)", error);
 }
 
+/* The soft NIC reads this variable by itself, as braid-nic and braid-switch do. */
+static int check_key_file(const struct settings *settings, struct braid_error *error)
+{
+	char text[PATH_MAX];
+
+	if (get_text("KEY_FILE", text, sizeof(text), error))
+		return -EINVAL;
+	if (!*text || braid_is_none(text))
+		return 0;
+	return require_soft_nic(settings, "KEY_FILE", "--key-file", error);
+}
+
 static void log_settings(const struct settings *settings)
 {
 	for (int i = 0; i < settings->device_count; i++) {
@@ -295,7 +310,7 @@ bool settings_read(struct settings *settings, bool allow_soft)
 	    read_switch_address(settings, &error) || read_devices(settings, allow_soft, &error) ||
 	    read_ports(settings, &error) || read_mtu(settings, &error) ||
 	    read_allowed(settings, &error) || read_capture(settings, &error) ||
-	    read_bool("SHM", true, &settings->shm, &error)) {
+	    check_key_file(settings, &error) || read_bool("SHM", true, &settings->shm, &error)) {
 		braid_warn("%s", error.text);
 		return false;
 	}

@@ -57,18 +57,16 @@ static void read_peers(const struct braid_nic *nic, uint64_t first, struct braid
 static enum braid_status execute(struct braid_nic *nic, const struct braid_command *command,
 				 struct braid_response *response)
 {
-	const struct braid_link *link = nic->config.link;
 	uint32_t opcode = le32toh(command->opcode);
 	enum braid_status status;
 	uint32_t number = 0;
-	uint64_t key = 0;
 
 	if (opcode >= ARRAY_SIZE(command_sizes) || !rest_is_zero(command, command_sizes[opcode]))
 		return BRAID_STATUS_INVALID;
 
 	switch (opcode) {
 	case BRAID_ADMIN_IDENTIFY:
-		nic_address(&link->local, link->max_packet, 0, 0, &response->address);
+		nic_address(nic, 0, 0, &response->address);
 		return BRAID_STATUS_OK;
 	case BRAID_ADMIN_READ_COUNTERS:
 		read_counters(nic, response->counters);
@@ -84,9 +82,7 @@ static enum braid_status execute(struct braid_nic *nic, const struct braid_comma
 	case BRAID_ADMIN_DESTROY_QP:
 		return qp_destroy(nic, le64toh(command->handle));
 	case BRAID_ADMIN_REG_MR:
-		status = mr_table_register(&nic->mrs, &command->reg_mr, &key);
-		response->handle = htole64(key);
-		return status;
+		return mr_table_register(&nic->mrs, &command->reg_mr, &response->mr);
 	case BRAID_ADMIN_DEREG_MR:
 		return mr_table_deregister(&nic->mrs, le64toh(command->handle));
 	case BRAID_ADMIN_READ_PEERS:

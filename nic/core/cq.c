@@ -70,10 +70,8 @@ static bool has_room(const struct cq *cq)
 	return (uint64_t)(cq->produced - cq->consumed) + cq->reserved < cq->depth;
 }
 
-bool cq_reserve(struct qp *qp)
+bool cq_reserve(struct cq *cq, struct qp *qp)
 {
-	struct cq *cq = qp->cq;
-
 	if (!has_room(cq) && !dma_load32(&qp->nic->config, CONTROL(cq, consumed), &cq->consumed))
 		qp_halt(qp);
 	if (!has_room(cq))
@@ -82,24 +80,23 @@ bool cq_reserve(struct qp *qp)
 	return true;
 }
 
-bool cq_reserve_for_peer(struct qp *qp)
+bool cq_reserve_for_peer(struct cq *cq, struct qp *qp)
 {
-	wqes_write_cqes(qp->cq);
-	return list_empty(&qp->cq->waiting) && cq_reserve(qp);
+	wqes_write_cqes(cq);
+	return list_empty(&cq->waiting) && cq_reserve(cq, qp);
 }
 
-void cq_unreserve(struct qp *qp)
+void cq_unreserve(struct cq *cq)
 {
-	qp->cq->reserved--;
+	cq->reserved--;
 }
 
-bool cq_write(struct qp *qp, struct braid_cqe *cqe)
+bool cq_write(struct cq *cq, struct qp *qp, struct braid_cqe *cqe)
 {
-	struct cq *cq = qp->cq;
 	uint64_t offset = BRAID_RING_OFFSET + (cq->produced & (cq->depth - 1)) * sizeof(*cqe);
 	struct braid_cqe *slot = dma_map(&qp->nic->config, cq->memory + offset, sizeof(*cqe), true);
 
-	cq_unreserve(qp);
+	cq_unreserve(cq);
 	if (!slot) {
 		qp_halt(qp);
 		return false;

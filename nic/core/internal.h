@@ -25,7 +25,7 @@ struct cq {
 	uint64_t memory; /* the DMA address of the control block and the ring */
 	uint32_t number;
 	uint32_t depth;
-	uint32_t users; /* how many QPs use this CQ */
+	uint32_t users; /* how many send and receive queues use this CQ */
 	uint32_t produced;
 	uint32_t consumed; /* the consumer's index, as last read from host memory */
 	uint32_t reserved; /* CQEs reserved for operations in progress */
@@ -51,11 +51,13 @@ struct nic_tenant {
 struct qp {
 	struct braid_nic *nic;
 	struct nic_tenant *tenant;
-	struct cq *cq;
+	struct cq *send_cq;
+	struct cq *receive_cq;
 	uint64_t memory;
 	uint64_t nonce; /* tells this QP from earlier ones with the same number */
 	uint64_t job_key; /* only QPs with the same key can communicate */
 	uint64_t timeout;
+	uint32_t flags; /* BRAID_QP_* */
 	uint32_t pd;
 	uint32_t doorbell_page;
 	uint16_t number;
@@ -103,6 +105,7 @@ struct braid_nic {
 	uint32_t keepalive_count;
 	struct hash_table responses; /* by QP, requester and request ID */
 	struct hash_table mws; /* by QP and key */
+	struct hash_table sequences; /* by QP and peer */
 	uint64_t hash_seed;
 
 	/* The pools need no limits, because the quotas and the transport bound their objects. */
@@ -120,11 +123,49 @@ struct tx_op {
 	void (*done)(struct tx_op *op, enum transport_status status);
 };
 
+struct wqe {
+	struct tx_op op; /* op.source is also the buffer that receives a response */
+	struct braid_sqe sqe; /* a private copy */
+	enum braid_status status;
+	struct list cq_entry;
+	struct timer keepalive;
+	bool counts_as_keepalive;
+
+	/*
+	 * Zero unless a response is expected. IDs are never reused, so a late response matches
+	 * nothing.
+	 */
+	uint64_t request_id;
+	uint64_t response_length;
+	struct hash_node node;
+
+	/* Set while the WQE of an ordered QP waits for its own completion or for an earlier one's. */
+	struct wqe_sequence *sequence;
+	struct list sequence_entry;
+	bool completed;
+};
+
+/* Describes a buffer that a WQE of the QP, or a peer's operation on it, names by this key. */
+static inline struct sge qp_sge(const struct qp *qp, uint64_t key, uint64_t address,
+				uint32_t access)
+{
+	const struct mr_table *mrs = &qp->nic->mrs;
+
+	if (unlikely(qp->flags & BRAID_QP_VERBS_KEYS))
+		key = mr_table_resolve_verbs_key(mrs, key);
+	else if (unlikely(mrs->chosen_keys.count))
+		key = mr_table_resolve_chosen_key(mrs, qp->pd, key);
+	return (struct sge){ key, address, qp->pd, access };
+}
+
 #define nic_count(nic, name) ((nic)->counters[BRAID_COUNTER_##name])
 
 /* nic.c */
-void nic_address(const struct braid_sockaddr *addr, uint32_t max_packet, uint16_t qp,
-		 uint64_t nonce, struct braid_address *address);
+/* These give the address of a QP on another NIC, and on this one. */
+void sender_address(const struct braid_sender *sender, uint16_t qp, uint64_t nonce,
+		    struct braid_address *address);
+void nic_address(const struct braid_nic *nic, uint16_t qp, uint64_t nonce,
+		 struct braid_address *address);
 /* Hands the message to the transport. Returns false if the tenant has no room for another peer. */
 bool tx_op_submit(struct tx_op *op);
 
@@ -132,16 +173,16 @@ bool tx_op_submit(struct tx_op *op);
 enum braid_status cq_create(struct braid_nic *nic, const struct braid_create_cq *command,
 			    uint32_t *number);
 enum braid_status cq_destroy(struct braid_nic *nic, uint64_t number);
-/* Reserves one CQE in the QP's CQ. Returns false if the CQ is full. */
-bool cq_reserve(struct qp *qp);
-void cq_unreserve(struct qp *qp);
+/* Reserves one CQE in one of the QP's CQs. Returns false if the CQ is full. */
+bool cq_reserve(struct cq *cq, struct qp *qp);
+void cq_unreserve(struct cq *cq);
 /* Like cq_reserve(), but completed WQEs get their CQEs first, so that peers cannot starve them. */
-bool cq_reserve_for_peer(struct qp *qp);
+bool cq_reserve_for_peer(struct cq *cq, struct qp *qp);
 /*
  * Writes a reserved CQE, filling in its QP number and phase bit. If the ring is unreachable, halts
  * the QP and returns false.
  */
-bool cq_write(struct qp *qp, struct braid_cqe *cqe);
+bool cq_write(struct cq *cq, struct qp *qp, struct braid_cqe *cqe);
 /* Writes the CQE of a completed WQE, now or as soon as the CQ has room. */
 void cq_complete_wqe(struct cq *cq, struct list *entry);
 /* Raises an interrupt for each armed CQ that has new CQEs. */
@@ -163,10 +204,12 @@ bool tenant_prepare_wait(struct nic_tenant *tenant);
 bool qp_peek_rqe(struct qp *qp, struct braid_rqe *rqe);
 
 /* requester.c */
-extern const size_t wqe_size;
 bool wqe_has_room(const struct qp *qp);
 /* Copies and starts an SQE. Returns false, leaving the SQE unconsumed, if memory is short. */
 bool wqe_start(struct qp *qp, const struct braid_sqe *posted);
+/* Hands a prepared WQE to the transport, or completes it if that has no room. */
+void wqe_submit(struct wqe *wqe);
+void wqe_complete(struct wqe *wqe, enum braid_status status);
 /* Writes CQEs for the WQEs on cq->waiting, until the CQ is full. */
 void wqes_write_cqes(struct cq *cq);
 /* Writes a CQE that warns of a silent peer. Returns false if the CQ is full. */
@@ -180,13 +223,24 @@ enum transport_status wqe_place_response(struct qp *qp, uint64_t request_id, uin
 					 const void *bytes, size_t length);
 void wqe_response_done(struct qp *qp, uint64_t request_id, enum transport_status status);
 
+/* wqe_sequence.c */
+/*
+ * Appends a WQE of an ordered QP to the sequence for its destination. The WQE is submitted in its
+ * turn, unless its status is already an error.
+ */
+void wqe_sequence_post(struct wqe *wqe, enum braid_status status);
+/* Called when such a WQE completes. Passes it on to the CQ once all earlier ones have completed. */
+void wqe_sequence_complete(struct wqe *wqe);
+/* Takes a WQE out of its sequence, because its QP is being destroyed. */
+void wqe_sequence_drop(struct wqe *wqe);
+
 /* mw.c */
 extern const size_t mw_size;
 enum braid_status mw_bind(struct qp *qp, const struct braid_sqe *sqe);
 enum braid_status mw_invalidate(struct qp *qp, uint64_t key);
 bool mw_is_bound(const struct qp *qp, uint64_t key);
 /* If one of the QP's MWs allows this read, rewrites the SGE to name the underlying MR. */
-bool mw_translate(const struct qp *qp, struct sge *sge, uint64_t length);
+bool mw_translate(const struct qp *qp, uint64_t key, struct sge *sge, uint64_t length);
 void mws_drop(struct qp *qp);
 
 /* responder.c, which implements the transport's admit(), place() and finish() callbacks */
@@ -205,7 +259,8 @@ enum transport_status respond_to_read(struct qp *qp, const struct braid_sender *
 enum transport_status respond_to_atomic(struct qp *qp, const struct braid_sender *sender,
 					const struct braid_operation *request, const void *payload);
 /* Returns whether the QP is still sending the response to this request ID. */
-bool response_is_outstanding(struct qp *qp, const struct braid_operation *request);
+bool response_is_outstanding(struct qp *qp, const struct braid_sender *sender,
+			     const struct braid_operation *request);
 void responses_drop(struct qp *qp);
 
 #endif

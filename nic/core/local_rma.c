@@ -25,7 +25,7 @@ enum braid_status braid_nic_local_rma(struct braid_nic *nic, uint32_t qp,
 				      const struct braid_local_rma *request, void *data,
 				      uint32_t *mr_index)
 {
-	struct sge target = { request->key, request->address, nic->qps[qp]->pd, 0 };
+	struct sge target = qp_sge(nic->qps[qp], request->key, request->address, 0);
 	const struct mr_table *mrs = &nic->mrs;
 	uint32_t length = request->length;
 	bool allowed;

@@ -7,17 +7,26 @@
 
 #define FIRST_TABLE_SIZE 64
 
-/* A key holds the entry's index in its low bits, and is random in the others. */
 /* A write of up to this size fits one frame on any path, and is stored in ascending order. */
 #define MAX_ORDERED_WRITE 512
 
+/* The entries move when their table grows, so a chosen key has an allocation of its own. */
+struct chosen_key {
+	struct hash_node node;
+	uint64_t value;
+	uint32_t index;
+};
+
 struct mr {
 	uint64_t key; /* zero if the entry is free */
+	struct chosen_key *chosen; /* or NULL */
 	uint64_t start;
+	uint64_t iova;
 	uint64_t length;
 	uint64_t page_table;
 	uint32_t pd;
 	uint32_t access;
+	uint32_t verbs_key;
 	uint32_t next_free;
 };
 
@@ -45,33 +54,16 @@ static bool grow(struct mr_table *mrs)
 	return true;
 }
 
-enum braid_status mr_table_register(struct mr_table *mrs, const struct braid_reg_mr *command,
-				    uint64_t *key)
+bool mr_table_init(struct mr_table *mrs, const struct braid_nic_config *config)
 {
-	const struct braid_nic_config *config = mrs->config;
-	struct mr mr = {
-		.start = le64toh(command->start),
-		.length = le64toh(command->length),
-		.page_table = le64toh(command->page_table),
-		.pd = le32toh(command->pd),
-		.access = le32toh(command->access),
-	};
-	uint32_t index;
+	mrs->config = config;
+	mrs->hash_seed = config->random(config->host);
+	return hash_init(&mrs->chosen_keys);
+}
 
-	if (mr.access & ~BRAID_ACCESS_ALL || mr.length > BRAID_MAX_MR_SIZE ||
-	    !range_fits(mr.start, mr.length, UINT64_MAX) || mr.page_table % sizeof(__le64) ||
-	    (mr.page_table && !config->map))
-		return BRAID_STATUS_INVALID;
-	if (!mrs->first_free && !grow(mrs))
-		return BRAID_STATUS_NO_RESOURCES;
-
-	index = mrs->first_free;
-	mrs->first_free = mrs->entries[index].next_free;
-	mr.key = (config->random(config->host) & ~BRAID_KEY_INDEX_MASK) | index;
-	mrs->entries[index] = mr;
-	mrs->live++;
-	*key = mr.key;
-	return BRAID_STATUS_OK;
+void mr_table_destroy(struct mr_table *mrs)
+{
+	hash_free(&mrs->chosen_keys);
 }
 
 static const struct mr *find(const struct mr_table *mrs, uint64_t key)
@@ -83,10 +75,114 @@ static const struct mr *find(const struct mr_table *mrs, uint64_t key)
 	return &mrs->entries[index];
 }
 
+uint64_t mr_table_resolve_verbs_key(const struct mr_table *mrs, uint64_t verbs_key)
+{
+	uint64_t index = verbs_key & BRAID_VERBS_KEY_INDEX_MASK;
+
+	if (index >= mrs->size || mrs->entries[index].verbs_key != verbs_key)
+		return 0;
+	return mrs->entries[index].key;
+}
+
+/* The user chooses the keys, so the hash has a secret seed to prevent hash flooding. */
+static uint64_t hash_chosen_key(const struct mr_table *mrs, uint32_t pd, uint64_t value)
+{
+	return mix64(mix64(mrs->hash_seed ^ pd) ^ value);
+}
+
+uint64_t mr_table_resolve_chosen_key(const struct mr_table *mrs, uint32_t pd, uint64_t key)
+{
+	uint64_t hash = hash_chosen_key(mrs, pd, key);
+
+	hash_for_each_match(node, &mrs->chosen_keys, hash) {
+		const struct chosen_key *chosen = container_of(node, struct chosen_key, node);
+
+		if (chosen->value == key && mrs->entries[chosen->index].pd == pd)
+			return mrs->entries[chosen->index].key;
+	}
+	return key;
+}
+
+static bool key_is_in_use(const struct mr_table *mrs, uint32_t pd, uint64_t key)
+{
+	const struct mr *mr = find(mrs, mr_table_resolve_chosen_key(mrs, pd, key));
+
+	return mr && mr->pd == pd;
+}
+
+static bool is_valid(const struct mr_table *mrs, const struct braid_reg_mr *command,
+		     const struct mr *mr)
+{
+	uint32_t flags = le32toh(command->flags);
+
+	if (flags & ~BRAID_MR_FLAGS || command->reserved ||
+	    (command->iova && !(flags & BRAID_MR_IOVA)) ||
+	    (command->chosen_key && !(flags & BRAID_MR_CHOSEN_KEY)))
+		return false;
+	return !(mr->access & ~BRAID_ACCESS_ALL) && mr->length <= BRAID_MAX_MR_SIZE &&
+	       range_fits(mr->start, mr->length, UINT64_MAX) &&
+	       range_fits(mr->iova, mr->length, UINT64_MAX) && !(mr->page_table % sizeof(__le64)) &&
+	       (!mr->page_table || mrs->config->map);
+}
+
+static enum braid_status add_chosen_key(struct mr_table *mrs, struct mr *mr, uint64_t value)
+{
+	if (key_is_in_use(mrs, mr->pd, value))
+		return BRAID_STATUS_KEY_IN_USE;
+	mr->chosen = malloc(sizeof(*mr->chosen));
+	if (!mr->chosen)
+		return BRAID_STATUS_NO_RESOURCES;
+	*mr->chosen = (struct chosen_key){ .value = value, .index = mrs->first_free };
+	hash_insert(&mrs->chosen_keys, &mr->chosen->node, hash_chosen_key(mrs, mr->pd, value));
+	return BRAID_STATUS_OK;
+}
+
+enum braid_status mr_table_register(struct mr_table *mrs, const struct braid_reg_mr *command,
+				    struct braid_mr_keys *keys)
+{
+	uint32_t flags = le32toh(command->flags), index;
+	struct mr mr = {
+		.start = le64toh(command->start),
+		.iova = le64toh(flags & BRAID_MR_IOVA ? command->iova : command->start),
+		.length = le64toh(command->length),
+		.page_table = le64toh(command->page_table),
+		.pd = le32toh(command->pd),
+		.access = le32toh(command->access),
+	};
+	enum braid_status status = BRAID_STATUS_OK;
+	uint64_t random;
+
+	if (!is_valid(mrs, command, &mr))
+		return BRAID_STATUS_INVALID;
+	if (!mrs->first_free && !grow(mrs))
+		return BRAID_STATUS_NO_RESOURCES;
+	if (flags & BRAID_MR_CHOSEN_KEY)
+		status = add_chosen_key(mrs, &mr, le64toh(command->chosen_key));
+	if (status != BRAID_STATUS_OK)
+		return status;
+
+	index = mrs->first_free;
+	mrs->first_free = mrs->entries[index].next_free;
+	/* The two keys take different random bits, so that neither reveals the other. */
+	random = mrs->config->random(mrs->config->host);
+	mr.key = (random & ~BRAID_KEY_INDEX_MASK) | index;
+	mr.verbs_key = (uint32_t)random << 16 | index;
+	mrs->entries[index] = mr;
+	mrs->live++;
+	*keys = (struct braid_mr_keys){ .key = htole64(mr.key),
+					.verbs_key = htole32(mr.verbs_key) };
+	return BRAID_STATUS_OK;
+}
+
 enum braid_status mr_table_deregister(struct mr_table *mrs, uint64_t key)
 {
-	if (!find(mrs, key))
+	const struct mr *mr = find(mrs, key);
+
+	if (!mr)
 		return BRAID_STATUS_INVALID;
+	if (mr->chosen)
+		hash_remove(&mrs->chosen_keys, &mr->chosen->node);
+	free(mr->chosen);
 	push_free(mrs, key & BRAID_KEY_INDEX_MASK);
 	mrs->live--;
 	return BRAID_STATUS_OK;
@@ -94,8 +190,11 @@ enum braid_status mr_table_deregister(struct mr_table *mrs, uint64_t key)
 
 void mr_table_clear(struct mr_table *mrs)
 {
+	for (uint32_t index = 1; index < mrs->size; index++)
+		mr_table_deregister(mrs, mrs->entries[index].key);
 	free(mrs->entries);
-	*mrs = (struct mr_table){ .config = mrs->config };
+	mrs->entries = NULL;
+	mrs->size = mrs->first_free = 0;
 }
 
 static const struct mr *find_granted(const struct mr_table *mrs, const struct sge *sge)
@@ -115,8 +214,7 @@ static const struct mr *check_access(const struct mr_table *mrs, const struct sg
 {
 	const struct mr *mr = find_granted(mrs, sge);
 
-	if (!mr || sge->address < mr->start ||
-	    !range_fits(sge->address - mr->start, end, mr->length))
+	if (!mr || sge->address < mr->iova || !range_fits(sge->address - mr->iova, end, mr->length))
 		return NULL;
 	return mr;
 }
@@ -149,9 +247,10 @@ bool mr_table_is_suspended(const struct mr_table *mrs, uint64_t key)
 }
 
 /* Walks the two-level page table, and shortens *length to the contiguous part of the range. */
-static void *translate(const struct braid_nic_config *config, const struct mr *mr, uint64_t address,
+static void *translate(const struct braid_nic_config *config, const struct mr *mr, uint64_t iova,
 		       size_t *length, bool write)
 {
+	uint64_t address = iova - mr->iova + mr->start;
 	uint64_t page = (address >> BRAID_PAGE_SHIFT) - (mr->start >> BRAID_PAGE_SHIFT);
 	uint64_t within = address % BRAID_PAGE_SIZE;
 	uint64_t leaf, entry;

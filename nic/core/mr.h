@@ -6,6 +6,7 @@
 #ifndef BRAID_NIC_CORE_MR_H
 #define BRAID_NIC_CORE_MR_H
 
+#include "util/hash.h"
 #include "nic/core/nic.h"
 
 struct mr_table {
@@ -14,20 +15,32 @@ struct mr_table {
 	uint32_t size;
 	uint32_t first_free; /* the head of the free list, or zero; entry 0 is never used */
 	uint32_t live;
+	struct hash_table chosen_keys; /* by PD and key */
+	uint64_t hash_seed;
 };
 
 /* The start of an operation's buffer, with the PD and the access rights that its MR must have. */
 struct sge {
-	uint64_t key;
+	uint64_t key; /* the MR's own 64-bit key */
 	uint64_t address;
 	uint32_t pd;
 	uint32_t access; /* the BRAID_ACCESS_* flags that the operation needs */
 };
 
+/* Takes a zeroed table. Returns false if memory is short. */
+bool mr_table_init(struct mr_table *mrs, const struct braid_nic_config *config);
+/* The table must be empty. */
+void mr_table_destroy(struct mr_table *mrs);
+
 enum braid_status mr_table_register(struct mr_table *mrs, const struct braid_reg_mr *command,
-				    uint64_t *key);
+				    struct braid_mr_keys *keys);
 enum braid_status mr_table_deregister(struct mr_table *mrs, uint64_t key);
 void mr_table_clear(struct mr_table *mrs);
+
+/* Returns the 64-bit key of the MR that has this verbs key, or zero if none has. */
+uint64_t mr_table_resolve_verbs_key(const struct mr_table *mrs, uint64_t verbs_key);
+/* Returns the 64-bit key of the PD's MR for which this key was chosen, or else the key itself. */
+uint64_t mr_table_resolve_chosen_key(const struct mr_table *mrs, uint32_t pd, uint64_t key);
 
 /* Checks the key, PD, access rights and bounds. A zero-length access is always allowed. */
 bool sge_is_allowed(const struct mr_table *mrs, const struct sge *sge, uint64_t length);

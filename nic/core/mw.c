@@ -47,7 +47,7 @@ static bool has_room(const struct qp *qp)
 
 enum braid_status mw_bind(struct qp *qp, const struct braid_sqe *sqe)
 {
-	struct sge source = { le64toh(sqe->local_key), le64toh(sqe->local_address), qp->pd, 0 };
+	struct sge source = qp_sge(qp, le64toh(sqe->local_key), le64toh(sqe->local_address), 0);
 	uint64_t key = le64toh(sqe->remote_key), length = le64toh(sqe->length);
 	struct mw *mw;
 
@@ -92,9 +92,9 @@ bool mw_is_bound(const struct qp *qp, uint64_t key)
 	return mw_find(qp, key);
 }
 
-bool mw_translate(const struct qp *qp, struct sge *sge, uint64_t length)
+bool mw_translate(const struct qp *qp, uint64_t key, struct sge *sge, uint64_t length)
 {
-	const struct mw *mw = mw_find(qp, sge->key);
+	const struct mw *mw = mw_find(qp, key);
 
 	if (!mw || sge->address < mw->source.address ||
 	    !range_fits(sge->address - mw->source.address, length, mw->length))

@@ -4,17 +4,30 @@
 
 #include "nic/core/internal.h"
 
-void nic_address(const struct braid_sockaddr *addr, uint32_t max_packet, uint16_t qp,
-		 uint64_t nonce, struct braid_address *address)
+void sender_address(const struct braid_sender *sender, uint16_t qp, uint64_t nonce,
+		    struct braid_address *address)
 {
 	*address = (struct braid_address){
-		.port = htole16(addr->port),
-		.max_packet = htole16((uint16_t)max_packet),
+		.port = htole16(sender->addr.port),
+		.max_packet = htole16(sender->max_packet),
 		.qp = htole16(qp),
-		.wire_version = WIRE_VERSION,
+		.features = sender->features,
+		.version = BRAID_WIRE_VERSION,
 		.nonce = htole64(nonce),
 	};
-	memcpy(address->ip, &addr->ip, sizeof(address->ip));
+	memcpy(address->ip, &sender->addr.ip, sizeof(address->ip));
+}
+
+void nic_address(const struct braid_nic *nic, uint16_t qp, uint64_t nonce,
+		 struct braid_address *address)
+{
+	const struct braid_sender self = {
+		.addr = nic->config.link->local,
+		.max_packet = (uint16_t)nic->config.link->max_packet,
+		.features = braid_transport_features(nic->transport),
+	};
+
+	sender_address(&self, qp, nonce, address);
 }
 
 bool tx_op_submit(struct tx_op *op)
@@ -26,7 +39,8 @@ bool tx_op_submit(struct tx_op *op)
 	/* A QP that lacks receive buffers can still take writes, so each type backs off alone. */
 	message->rnr_group = (uint32_t)operation->target_qp << 8 | operation->type;
 	/* Each pair of QPs is a group. The secret seed keeps a tenant from joining another's. */
-	message->timeout_group = mix64(nic->hash_seed ^ operation->source_nonce) ^
+	message->timeout_group = mix64(nic->hash_seed ^ operation->source_qp ^
+				       (uint64_t)operation->target_qp << 16) ^
 				 operation->target_nonce;
 	message->peer_requested = operation->type == WIRE_RESPONSE;
 	return braid_transport_submit(nic->transport, message, nic->now);
@@ -81,7 +95,9 @@ static void nic_free(struct braid_nic *nic)
 	pool_destroy(&nic->rx_op_pool);
 	pool_destroy(&nic->response_pool);
 	pool_destroy(&nic->mw_pool);
+	hash_free(&nic->sequences);
 	hash_free(&nic->mws);
+	mr_table_destroy(&nic->mrs);
 	hash_free(&nic->responses);
 	hash_free(&nic->awaiting_response);
 	free(nic);
@@ -94,9 +110,8 @@ struct braid_nic *braid_nic_create(const struct braid_nic_config *config)
 	if (!nic)
 		return NULL;
 	nic->config = *config;
-	nic->mrs.config = &nic->config;
 	nic->hash_seed = config->random(config->host);
-	nic->wqe_pool = (struct pool){ .size = wqe_size, .available = SIZE_MAX };
+	nic->wqe_pool = (struct pool){ .size = sizeof(struct wqe), .available = SIZE_MAX };
 	nic->rx_op_pool = (struct pool){ .size = rx_op_size, .available = SIZE_MAX };
 	nic->response_pool = (struct pool){ .size = response_size, .available = SIZE_MAX };
 	nic->mw_pool = (struct pool){ .size = mw_size, .available = SIZE_MAX };
@@ -107,8 +122,10 @@ struct braid_nic *braid_nic_create(const struct braid_nic_config *config)
 	list_init(&nic->active);
 	list_init(&nic->notify_list);
 	if (hash_init(&nic->awaiting_response) && hash_init(&nic->responses) &&
-	    hash_init(&nic->mws))
-		nic->transport = braid_transport_create(config->link, &callbacks, nic);
+	    hash_init(&nic->mws) && hash_init(&nic->sequences) &&
+	    mr_table_init(&nic->mrs, &nic->config))
+		nic->transport = braid_transport_create(config->link, config->cipher, &callbacks,
+							nic);
 	if (nic->transport)
 		return nic;
 	nic_free(nic);

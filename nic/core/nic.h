@@ -8,6 +8,7 @@
 #define BRAID_NIC_CORE_NIC_H
 
 #include "nic/link/link.h"
+#include "nic/transport/cipher.h"
 #include "uapi/braid_admin.h"
 
 struct braid_nic;
@@ -28,11 +29,7 @@ struct braid_nic_config {
 	/* Called when an armed CQ has a new CQE. */
 	void (*interrupt)(void *host, uint32_t cq);
 	uint64_t (*random)(void *host);
-	/*
-	 * If this is not zero, every QP uses it as its nonce in place of a random one. Peers can
-	 * then address a QP without an address exchange.
-	 */
-	uint64_t public_nonce;
+	const struct braid_cipher *cipher; /* NULL for plaintext; it must outlive the NIC */
 
 	/*
 	 * Set if the host keeps calling braid_nic_run() until braid_nic_prepare_wait() returns

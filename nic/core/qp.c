@@ -23,10 +23,11 @@ static_assert(BRAID_DOORBELL_PAGES == BRAID_TENANTS, "each doorbell page is a te
 
 static bool is_valid(struct braid_nic *nic, const struct qp *qp)
 {
-	return qp->cq && qp->doorbell_page < BRAID_DOORBELL_PAGES &&
-	       is_power_of_two(qp->send_depth) && qp->send_depth <= BRAID_MAX_SEND_DEPTH &&
-	       is_power_of_two(qp->receive_depth) && qp->receive_depth <= BRAID_MAX_RECEIVE_DEPTH &&
-	       qp->timeout && qp->timeout <= BRAID_MAX_TIMEOUT_MS * MSEC &&
+	return qp->send_cq && qp->receive_cq && !(qp->flags & ~BRAID_QP_FLAGS) &&
+	       qp->doorbell_page < BRAID_DOORBELL_PAGES && is_power_of_two(qp->send_depth) &&
+	       qp->send_depth <= BRAID_MAX_SEND_DEPTH && is_power_of_two(qp->receive_depth) &&
+	       qp->receive_depth <= BRAID_MAX_RECEIVE_DEPTH && qp->timeout &&
+	       qp->timeout <= BRAID_MAX_TIMEOUT_MS * MSEC &&
 	       dma_ring_usable(&nic->config, qp->memory,
 			       braid_qp_memory_size(qp->send_depth, qp->receive_depth));
 }
@@ -36,14 +37,19 @@ static void qp_retry(struct timer *timer)
 	qp_activate(container_of(timer, struct qp, retry));
 }
 
+static struct cq *find_cq(struct braid_nic *nic, __le32 number)
+{
+	return le32toh(number) < BRAID_MAX_CQS ? nic->cqs[le32toh(number)] : NULL;
+}
+
 enum braid_status qp_create(struct braid_nic *nic, const struct braid_create_qp *command,
 			    struct braid_address *address)
 {
-	const struct braid_link *link = nic->config.link;
-	uint32_t cq = le32toh(command->cq);
 	struct qp candidate = {
 		.nic = nic,
-		.cq = cq < BRAID_MAX_CQS ? nic->cqs[cq] : NULL,
+		.send_cq = find_cq(nic, command->send_cq),
+		.receive_cq = find_cq(nic, command->receive_cq),
+		.flags = le32toh(command->flags),
 		.memory = le64toh(command->memory),
 		.job_key = le64toh(command->job_key),
 		.timeout = le32toh(command->timeout_ms) * MSEC,
@@ -65,7 +71,7 @@ enum braid_status qp_create(struct braid_nic *nic, const struct braid_create_qp 
 	while (nic->qps[nic->last_qp]);
 	*qp = candidate;
 	qp->number = (uint16_t)nic->last_qp;
-	qp->nonce = nic->config.public_nonce ?: nic->config.random(nic->config.host);
+	qp->nonce = le64toh(command->nonce) ?: nic->config.random(nic->config.host);
 	qp->tenant = &nic->tenants[qp->doorbell_page];
 	timer_init(&qp->retry, qp_retry);
 	list_init(&qp->active_entry);
@@ -74,10 +80,11 @@ enum braid_status qp_create(struct braid_nic *nic, const struct braid_create_qp 
 	list_init(&qp->spare_rqes);
 	list_init(&qp->rx_ops);
 	list_init(&qp->responses);
-	qp->cq->users++;
+	qp->send_cq->users++;
+	qp->receive_cq->users++;
 	nic->qps[qp->number] = qp;
 	nic_count(nic, live_qps)++;
-	nic_address(&link->local, link->max_packet, qp->number, qp->nonce, address);
+	nic_address(nic, qp->number, qp->nonce, address);
 	return BRAID_STATUS_OK;
 }
 
@@ -100,7 +107,8 @@ enum braid_status qp_destroy(struct braid_nic *nic, uint64_t number)
 	mws_drop(qp);
 	qp_deactivate(qp);
 	timer_cancel(&nic->timers, &qp->retry);
-	qp->cq->users--;
+	qp->send_cq->users--;
+	qp->receive_cq->users--;
 	nic->qps[number] = NULL;
 	nic_count(nic, live_qps)--;
 	free(qp);

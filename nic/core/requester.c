@@ -12,25 +12,6 @@
 #define MAX_WQES 262144
 #define MAX_KEEPALIVES 262144
 
-struct wqe {
-	struct tx_op op; /* op.source is also the buffer that receives a response */
-	struct braid_sqe sqe; /* a private copy */
-	enum braid_status status;
-	struct list cq_entry;
-	struct timer keepalive;
-	bool counts_as_keepalive;
-
-	/*
-	 * Zero unless a response is expected. IDs are never reused, so a late response matches
-	 * nothing.
-	 */
-	uint64_t request_id;
-	uint64_t response_length;
-	struct hash_node node;
-};
-
-const size_t wqe_size = sizeof(struct wqe);
-
 static const uint8_t wire_types[] = {
 	[BRAID_OP_SEND] = WIRE_SEND,
 	[BRAID_OP_WRITE] = WIRE_WRITE,
@@ -66,6 +47,14 @@ static enum braid_status cqe_status(enum transport_status status)
 		return BRAID_STATUS_STOPPED_ANSWERING;
 	case TRANSPORT_LARGE_LOST:
 		return BRAID_STATUS_LARGE_LOST;
+	case TRANSPORT_UNSUPPORTED:
+		return BRAID_STATUS_UNSUPPORTED;
+	case TRANSPORT_KEY_REQUIRED:
+		return BRAID_STATUS_KEY_REQUIRED;
+	case TRANSPORT_NO_KEY:
+		return BRAID_STATUS_REMOTE_NO_KEY;
+	case TRANSPORT_WRONG_KEY:
+		return BRAID_STATUS_WRONG_KEY;
 	default:
 		return BRAID_STATUS_REMOTE_INVALID;
 	}
@@ -115,6 +104,8 @@ void wqes_drop(struct qp *qp)
 {
 	list_for_each(struct wqe, wqe, &qp->wqes, op.qp_entry) {
 		wqe_cancel(wqe);
+		if (wqe->sequence)
+			wqe_sequence_drop(wqe);
 		wqe_free(wqe);
 	}
 }
@@ -124,13 +115,14 @@ void wqes_write_cqes(struct cq *cq)
 	list_for_each(struct wqe, wqe, &cq->waiting, cq_entry) {
 		struct qp *qp = wqe->op.qp;
 
-		if (!cq_reserve(qp))
+		if (!cq_reserve(cq, qp))
 			return;
-		cq_write(qp, &(struct braid_cqe){ .peer = wqe->sqe.destination,
-						  .length = wqe->status ? 0 : wqe->sqe.length,
-						  .wr_id = wqe->sqe.wr_id,
-						  .status = wqe->status,
-						  .flags = BRAID_CQE_SEND_QUEUE });
+		cq_write(cq, qp,
+			 &(struct braid_cqe){ .peer = wqe->sqe.destination,
+					      .length = wqe->status ? 0 : wqe->sqe.length,
+					      .wr_id = wqe->sqe.wr_id,
+					      .status = wqe->status,
+					      .flags = BRAID_CQE_SEND_QUEUE });
 		if (!wqe_has_room(qp))
 			qp_activate(qp);
 		wqe_free(wqe);
@@ -144,11 +136,12 @@ bool wqe_warn(struct tx_op *op, enum transport_status status)
 {
 	const struct wqe *wqe = container_of(op, struct wqe, op);
 
-	if (!cq_reserve_for_peer(op->qp))
+	if (!cq_reserve_for_peer(op->qp->send_cq, op->qp))
 		return false;
-	cq_write(op->qp, &(struct braid_cqe){ .peer = wqe->sqe.destination,
-					      .status = cqe_status(status),
-					      .flags = BRAID_CQE_SILENCE });
+	cq_write(op->qp->send_cq, op->qp,
+		 &(struct braid_cqe){ .peer = wqe->sqe.destination,
+				      .status = cqe_status(status),
+				      .flags = BRAID_CQE_SILENCE });
 	return true;
 }
 
@@ -174,15 +167,18 @@ static void wqe_update_counters(const struct wqe *wqe, enum braid_status status)
 		nic_count(qp->nic, writes)++;
 }
 
-static void wqe_complete(struct wqe *wqe, enum braid_status status)
+void wqe_complete(struct wqe *wqe, enum braid_status status)
 {
 	wqe_update_counters(wqe, status);
 	wqe_cancel(wqe);
 	wqe->status = status;
-	cq_complete_wqe(wqe->op.qp->cq, &wqe->cq_entry);
+	if (wqe->sequence)
+		wqe_sequence_complete(wqe);
+	else
+		cq_complete_wqe(wqe->op.qp->send_cq, &wqe->cq_entry);
 }
 
-static void wqe_submit(struct wqe *wqe)
+void wqe_submit(struct wqe *wqe)
 {
 	if (!tx_op_submit(&wqe->op))
 		wqe_complete(wqe, BRAID_STATUS_NO_RESOURCES);
@@ -208,6 +204,7 @@ static void keepalive_fire(struct timer *timer)
 
 	wqe->op.message.operation.type = WIRE_KEEPALIVE;
 	wqe->op.message.operation.total = 0;
+	wqe->op.message.sequence = NULL;
 	wqe_submit(wqe);
 }
 
@@ -285,12 +282,9 @@ static void wqe_build_message(struct wqe *wqe)
 	message->delay_ack = sqe->flags & BRAID_SQE_DELAY_ACK;
 	message->tenant = (uint8_t)qp->doorbell_page;
 	message->timeout = qp->timeout;
+	message->sequence = NULL;
 
-	wqe->op.source = (struct sge){
-		.key = le64toh(sqe->local_key),
-		.address = le64toh(sqe->local_address),
-		.pd = qp->pd,
-	};
+	wqe->op.source = qp_sge(qp, le64toh(sqe->local_key), le64toh(sqe->local_address), 0);
 	wqe->op.inline_data = sqe->flags & BRAID_SQE_INLINE ? sqe->data : NULL;
 }
 
@@ -316,8 +310,10 @@ static enum braid_status wqe_prepare(struct wqe *wqe)
 	struct braid_nic *nic = wqe->op.qp->nic;
 	struct braid_link *link = nic->config.link;
 
-	if (wqe->sqe.destination.wire_version != WIRE_VERSION)
+	if (wqe->sqe.destination.version != BRAID_WIRE_VERSION)
 		return BRAID_STATUS_WRONG_VERSION;
+	if (wqe->sqe.destination.features & BRAID_ADDRESS_REQUIRED_MASK)
+		return BRAID_STATUS_UNSUPPORTED;
 
 	wqe_build_message(wqe);
 	if (!message->to.port || message->max_packet < BRAID_MIN_PACKET)
@@ -340,9 +336,12 @@ bool wqe_has_room(const struct qp *qp)
 
 static void start_remote(struct wqe *wqe)
 {
-	enum braid_status status = wqe_prepare(wqe);
+	enum braid_status status = is_well_formed(&wqe->sqe) ? wqe_prepare(wqe) :
+							       BRAID_STATUS_INVALID;
 
-	if (status != BRAID_STATUS_OK)
+	if (wqe->op.qp->flags & BRAID_QP_ORDERED && wqe->sqe.opcode != BRAID_OP_KEEPALIVE)
+		wqe_sequence_post(wqe, status);
+	else if (status != BRAID_STATUS_OK)
 		wqe_complete(wqe, status);
 	else if (wqe->sqe.opcode == BRAID_OP_KEEPALIVE)
 		keepalive_start(wqe);
@@ -396,18 +395,19 @@ bool wqe_start(struct qp *qp, const struct braid_sqe *posted)
 	wqe->op.mw_key = 0;
 	wqe->op.done = wqe_message_done;
 	wqe->request_id = 0;
+	wqe->sequence = NULL;
 	timer_init(&wqe->keepalive, keepalive_fire);
 	list_init(&wqe->cq_entry);
 	list_append(&qp->wqes, &wqe->op.qp_entry);
 	wqe->counts_as_keepalive = wqe->sqe.opcode == BRAID_OP_KEEPALIVE && keepalive_has_room(qp);
 	wqe_charge(wqe, 1);
 
-	if (!is_well_formed(&wqe->sqe))
-		wqe_complete(wqe, BRAID_STATUS_INVALID);
-	else if (wqe->sqe.opcode < ARRAY_SIZE(wire_types))
+	if (wqe->sqe.opcode < ARRAY_SIZE(wire_types))
 		start_remote(wqe);
-	else
+	else if (is_well_formed(&wqe->sqe))
 		start_local(wqe);
+	else
+		wqe_complete(wqe, BRAID_STATUS_INVALID);
 	return true;
 }
 

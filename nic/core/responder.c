@@ -57,12 +57,12 @@ static enum transport_status admit_send(struct qp *qp, const struct braid_operat
 		list_prepend(&qp->spare_rqes, &op->qp_entry);
 		return TRANSPORT_TOO_LONG;
 	}
-	if (!cq_reserve_for_peer(qp)) {
+	if (!cq_reserve_for_peer(qp->receive_cq, qp)) {
 		list_prepend(&qp->spare_rqes, &op->qp_entry);
 		return TRANSPORT_RNR;
 	}
-	op->target = (struct sge){ le64toh(op->buffer.key), le64toh(op->buffer.address), qp->pd,
-				   BRAID_ACCESS_LOCAL_WRITE };
+	op->target = qp_sge(qp, le64toh(op->buffer.key), le64toh(op->buffer.address),
+			    BRAID_ACCESS_LOCAL_WRITE);
 	*admitted = op;
 	return TRANSPORT_OK;
 }
@@ -70,7 +70,7 @@ static enum transport_status admit_send(struct qp *qp, const struct braid_operat
 static enum transport_status admit_write(struct qp *qp, const struct braid_operation *write,
 					 struct rx_op **admitted)
 {
-	struct sge target = { write->key, write->address, qp->pd, BRAID_ACCESS_REMOTE_WRITE };
+	struct sge target = qp_sge(qp, write->key, write->address, BRAID_ACCESS_REMOTE_WRITE);
 	struct rx_op *op;
 
 	if (!sge_is_allowed(&qp->nic->mrs, &target, write->total))
@@ -78,7 +78,7 @@ static enum transport_status admit_write(struct qp *qp, const struct braid_opera
 	op = pool_alloc(&qp->nic->rx_op_pool);
 	if (!op)
 		return TRANSPORT_RNR;
-	if (write->type == WIRE_WRITE_IMMEDIATE && !cq_reserve_for_peer(qp)) {
+	if (write->type == WIRE_WRITE_IMMEDIATE && !cq_reserve_for_peer(qp->receive_cq, qp)) {
 		pool_free(&qp->nic->rx_op_pool, op);
 		return TRANSPORT_RNR;
 	}
@@ -113,7 +113,7 @@ static bool targets_suspended_mr(const struct qp *qp, const struct braid_operati
 {
 	return (operation->type == WIRE_WRITE || operation->type == WIRE_WRITE_IMMEDIATE ||
 		operation->type == WIRE_READ || operation->type == WIRE_ATOMIC) &&
-	       mr_table_is_suspended(&qp->nic->mrs, operation->key);
+	       mr_table_is_suspended(&qp->nic->mrs, qp_sge(qp, operation->key, 0, 0).key);
 }
 
 static enum transport_status admit(struct qp *qp, const struct braid_sender *sender,
@@ -136,7 +136,7 @@ static enum transport_status admit(struct qp *qp, const struct braid_sender *sen
 	case WIRE_KEEPALIVE:
 		if (operation->total)
 			return TRANSPORT_INVALID;
-		return !operation->argument[0] || response_is_outstanding(qp, operation) ?
+		return !operation->argument[0] || response_is_outstanding(qp, sender, operation) ?
 			       TRANSPORT_OK :
 			       TRANSPORT_ABORTED;
 	default:
@@ -204,8 +204,7 @@ static bool write_receive_cqe(const struct rx_op *op)
 {
 	struct braid_cqe cqe = { .length = htole64(op->operation.total) };
 
-	nic_address(&op->sender.addr, op->sender.max_packet, op->operation.source_qp,
-		    op->operation.source_nonce, &cqe.peer);
+	sender_address(&op->sender, op->operation.source_qp, op->operation.source_nonce, &cqe.peer);
 	if (op->operation.type == WIRE_WRITE_IMMEDIATE) {
 		cqe.flags = BRAID_CQE_IMMEDIATE;
 		cqe.wr_id = htole32(sge_mr_index(&op->qp->nic->mrs, &op->target));
@@ -221,7 +220,7 @@ static bool write_receive_cqe(const struct rx_op *op)
 			nic_count(op->qp->nic, receives)++;
 		}
 	}
-	return cq_write(op->qp, &cqe);
+	return cq_write(op->qp->receive_cq, op->qp, &cqe);
 }
 
 bool rx_op_finish(void *user, void *handle, bool complete)
@@ -239,13 +238,13 @@ bool rx_op_finish(void *user, void *handle, bool complete)
 	list_remove(&op->qp_entry);
 	/* An aborted send has no CQE, and leaves its RQE for the next send. */
 	if (op->operation.type == WIRE_SEND && !complete && !op->buffer_failed) {
-		cq_unreserve(qp);
+		cq_unreserve(qp->receive_cq);
 		list_prepend(&qp->spare_rqes, &op->qp_entry);
 		return true;
 	}
 
 	if (op->operation.type == WIRE_WRITE_IMMEDIATE && !complete)
-		cq_unreserve(qp);
+		cq_unreserve(qp->receive_cq);
 	else if (needs_cqe(op))
 		reported = write_receive_cqe(op);
 	else if (op->operation.type == WIRE_RESPONSE && complete)
@@ -262,7 +261,7 @@ void rx_ops_drop(struct qp *qp)
 {
 	list_for_each(struct rx_op, op, &qp->rx_ops, qp_entry) {
 		if (needs_cqe(op))
-			cq_unreserve(qp);
+			cq_unreserve(qp->receive_cq);
 		op->qp = NULL;
 	}
 	list_for_each(struct rx_op, spare, &qp->spare_rqes, qp_entry)

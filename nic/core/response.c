@@ -3,6 +3,7 @@
  * Executes peers' RDMA reads and atomics. Each response is a reliable message of its own, on the
  * flow in the opposite direction.
  */
+#include "util/address.h"
 #include "nic/core/atomic.h"
 #include "nic/core/internal.h"
 
@@ -34,21 +35,29 @@ static bool has_room(const struct qp *qp, const struct braid_sockaddr *peer)
 }
 
 /* Peers cannot flood a hash chain: the seed is secret, and duplicate request IDs are rejected. */
-static uint64_t hash_request(const struct qp *qp, const struct braid_operation *request)
+static uint64_t hash_request(const struct qp *qp, const struct braid_sender *sender,
+			     const struct braid_operation *request)
 {
-	return mix64(mix64(qp->nic->hash_seed ^ qp->nonce ^ request->source_nonce) ^
-		     request->argument[0]);
+	struct braid_address peer;
+
+	sender_address(sender, request->source_qp, request->source_nonce, &peer);
+	return mix64(address_hash(&peer, qp->nic->hash_seed ^ qp->number) ^ request->argument[0]);
 }
 
-bool response_is_outstanding(struct qp *qp, const struct braid_operation *request)
+/* QPs may choose their nonces, so a nonce alone does not identify the requester. */
+bool response_is_outstanding(struct qp *qp, const struct braid_sender *sender,
+			     const struct braid_operation *request)
 {
-	uint64_t hash = hash_request(qp, request);
+	uint64_t hash = hash_request(qp, sender, request);
 
 	hash_for_each_match(node, &qp->nic->responses, hash) {
 		const struct tx_op *op = &container_of(node, struct response, node)->op;
+		const struct braid_operation *response = &op->message.operation;
 
-		if (op->qp == qp && op->message.operation.argument[0] == request->argument[0] &&
-		    op->message.operation.target_nonce == request->source_nonce)
+		if (op->qp == qp && response->argument[0] == request->argument[0] &&
+		    response->target_qp == request->source_qp &&
+		    response->target_nonce == request->source_nonce &&
+		    braid_sockaddr_equal(&op->message.to, &sender->addr))
 			return true;
 	}
 	return false;
@@ -120,7 +129,7 @@ static struct response *response_create(struct qp *qp, const struct braid_sender
 		.done = response_done,
 	};
 	list_append(&qp->responses, &response->op.qp_entry);
-	hash_insert(&nic->responses, &response->node, hash_request(qp, request));
+	hash_insert(&nic->responses, &response->node, hash_request(qp, sender, request));
 	qp->tenant->response_count++;
 	if (tx_op_submit(&response->op))
 		return response;
@@ -137,12 +146,12 @@ static void response_cancel(struct response *response)
 enum transport_status respond_to_read(struct qp *qp, const struct braid_sender *sender,
 				      const struct braid_operation *request)
 {
-	struct sge source = { request->key, request->address, qp->pd, BRAID_ACCESS_REMOTE_READ };
+	struct sge source = qp_sge(qp, request->key, request->address, BRAID_ACCESS_REMOTE_READ);
 	uint64_t length = request->argument[1];
-	bool through_mw = mw_translate(qp, &source, length);
+	bool through_mw = mw_translate(qp, request->key, &source, length);
 	struct response *response;
 
-	if (response_is_outstanding(qp, request))
+	if (response_is_outstanding(qp, sender, request))
 		return TRANSPORT_INVALID;
 	if (!sge_is_allowed(&qp->nic->mrs, &source, length))
 		return TRANSPORT_NO_ACCESS;
@@ -158,13 +167,13 @@ enum transport_status respond_to_read(struct qp *qp, const struct braid_sender *
 enum transport_status respond_to_atomic(struct qp *qp, const struct braid_sender *sender,
 					const struct braid_operation *request, const void *payload)
 {
-	struct sge target = { request->key, request->address, qp->pd, 0 };
+	struct sge target = qp_sge(qp, request->key, request->address, 0);
 	uint8_t discarded[BRAID_MAX_ATOMIC], *old = discarded;
 	struct response *response = NULL;
 	struct atomic atomic;
 
 	if (!atomic_decode(request->argument[1], request->total, &atomic) ||
-	    (atomic.fetches && response_is_outstanding(qp, request)))
+	    (atomic.fetches && response_is_outstanding(qp, sender, request)))
 		return TRANSPORT_INVALID;
 	target.access = atomic_access(&atomic);
 	if (!sge_is_allowed(&qp->nic->mrs, &target, atomic.length))

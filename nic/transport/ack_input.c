@@ -2,7 +2,7 @@
 /*
  * Processes a received ACK: completes or requeues the frames that it covers, advances the oldest
  * unacknowledged PSN (UNA), and feeds the RTT estimator, congestion control, path selection and
- * path MTU discovery. A pure ACK is one in a packet of its own, whose header has no flow ID.
+ * path MTU discovery. A pure ACK is one in a packet of its own.
  */
 #include <endian.h>
 
@@ -17,7 +17,7 @@ struct ack_info {
 	uint64_t ack_time; /* when the ACK would have arrived without delays in either host */
 	/* Only the echoed packet gives an RTT sample, so its signal is used for all the frames. */
 	enum cc_signal signal;
-	const struct packet_header *header;
+	bool is_pure;
 	bool progress; /* the ACK covered an outstanding frame */
 };
 
@@ -34,8 +34,8 @@ static struct sent_frame *outstanding_frame(const struct flow *flow, uint64_t ps
 static enum cc_signal sample_rtt(struct ack_info *info)
 {
 	struct flow *flow = info->flow;
-	const struct sent_frame *frame =
-		outstanding_frame(flow, wire_expand_psn(le32toh(info->ack.psn), flow->una_psn));
+	const struct sent_frame *frame = outstanding_frame(
+		flow, flow->una_psn + (uint16_t)(le16toh(info->ack.psn) - flow->una_psn));
 	struct rtt *rtt = &flow->tx->rtt;
 	uint64_t delay;
 
@@ -51,7 +51,7 @@ static enum cc_signal sample_rtt(struct ack_info *info)
 
 static void apply_report(struct flow *flow, const struct wire_report *report)
 {
-	uint64_t first = wire_expand_psn(le32toh(report->psn), flow->una_psn);
+	uint64_t first = wire_expand(le32toh(report->psn), flow->una_psn);
 	uint64_t end = min_u64(first + le16toh(report->count), flow->next_psn);
 	struct tx_state *tx = flow->tx;
 
@@ -126,9 +126,18 @@ static void apply_status(struct ack_info *info, uint64_t psn, enum transport_sta
 
 	if (!frame)
 		return;
+	/* A frame that was last sent with no predecessor will not wait, so such an ACK is old. */
+	if (status == TRANSPORT_BUFFERED &&
+	    (frame->state == FRAME_BUFFERED || !frame->has_predecessor))
+		return;
 	message = frame->message;
-	update_on_ack(info, frame);
+	if (frame->state != FRAME_BUFFERED)
+		update_on_ack(info, frame);
 	info->progress = true;
+	if (status == TRANSPORT_BUFFERED) {
+		frame_mark_buffered(flow, frame);
+		return;
+	}
 
 	/* If memory is short, the frame stays outstanding, and the next ACK repeats the NAK. */
 	if (status == TRANSPORT_WITHDRAWN && frame->withdrawn) {
@@ -138,9 +147,13 @@ static void apply_status(struct ack_info *info, uint64_t psn, enum transport_sta
 	frame_complete(flow, frame);
 	if (status == TRANSPORT_RNR) {
 		rnr_retry_later(flow, message);
+	} else if (status == TRANSPORT_TOO_EARLY) {
+		sequence_too_early(flow, message);
 	} else if (status != TRANSPORT_OK) {
 		message_complete(message, status);
 	} else {
+		frame->context->defined |= frame->defines_context;
+		message->admitted = true;
 		flow->transport->counters.bytes_sent += frame->length;
 		if (!message->outstanding && message->segmented == message->operation.total)
 			message_complete(message, TRANSPORT_OK);
@@ -165,7 +178,7 @@ static void apply_naks(struct ack_info *info)
 		uint64_t psn, end;
 
 		memcpy(&nak, info->naks + i * sizeof(nak), sizeof(nak));
-		psn = wire_expand_psn(le32toh(nak.psn), info->flow->una_psn);
+		psn = wire_expand(le32toh(nak.psn), info->flow->una_psn);
 		end = min_u64(psn + le16toh(nak.count), info->flow->next_psn);
 		for (psn = max_u64(psn, info->flow->una_psn); psn < end; psn++)
 			apply_status(info, psn, nak.status ? nak.status : TRANSPORT_INVALID);
@@ -198,13 +211,14 @@ static void apply_ack(struct ack_info *info)
 {
 	struct flow *flow = info->flow;
 	const struct wire_ack *ack = &info->ack;
-	uint64_t cumulative = wire_expand_psn(le32toh(ack->cumulative), flow->una_psn);
+	uint64_t cumulative = wire_expand(le32toh(ack->cumulative), flow->una_psn);
+	uint64_t pkt_num = wire_expand(le32toh(ack->pkt_num), flow->next_pkt_num);
 	struct tx_state *tx;
 
 	/* Ignore an ACK for a frame or a packet that was never sent. */
-	if (cumulative > flow->next_psn ||
-	    !serial_before(le32toh(ack->pkt_num), flow->next_pkt_num))
+	if (cumulative > flow->next_psn || pkt_num >= flow->next_pkt_num)
 		return;
+	liveness_peer_answered(flow);
 	flow->ever_acked = true;
 	flow->acked_at_s = (uint32_t)(flow->transport->now / SEC);
 	if (list_empty(&flow->messages))
@@ -212,19 +226,20 @@ static void apply_ack(struct ack_info *info)
 	if (ack->flags & WIRE_ACK_SEND_UNA && flow_activate(flow))
 		flow->una_pending = true;
 	/* Only a pure ACK returns on the path that it answers. */
-	if (!info->header->flow)
-		firewall_process_ack(flow, info->header->path, le32toh(ack->pkt_num));
+	if (info->is_pure)
+		firewall_process_ack(flow, ack->path, le32toh(ack->pkt_num));
 	tx = flow->tx;
 	if (!tx)
 		return;
 
-	tx->firewall.rejected_since = 0;
 	recovery_packet_acked(&tx->recovery, le32toh(ack->pkt_num));
 	if (ack->flags & WIRE_ACK_DUPLICATE)
 		recovery_spurious_retransmit(&tx->recovery);
 	info->signal = sample_rtt(info);
 	apply_reports(info);
 	apply_statuses(info, cumulative);
+	if (unlikely(ack->flags & WIRE_ACK_NO_CONTEXT) && pkt_num >= tx->resent_all_before)
+		recovery_resend_all(flow);
 	recovery_detect_losses(flow, info->ack_time);
 	congestion_update(&tx->congestion, le32toh(ack->rwnd), flow->transport->now);
 
@@ -238,28 +253,28 @@ static void apply_ack(struct ack_info *info)
  * Answers a request for the UNA of a flow that no longer exists. The receiver keeps its state for a
  * flow until it learns that nothing will be retransmitted.
  */
-static void send_flow_ended(struct braid_transport *transport, const struct braid_sockaddr *to,
-			    __le64 flow)
+static void send_end(struct braid_transport *transport, const struct rx_packet *request)
 {
 	struct tx_packet packet;
 
-	if (!packet_begin(transport, &packet, to))
+	if (!packet_begin(transport, &packet, &request->from, WIRE_PACKET_END,
+			  le64toh(request->wire.header.flow)))
 		return;
-	packet.header.flags = WIRE_FLOW_ENDED;
-	packet.header.flow = flow;
+	packet.protection.token = request->protection.token;
+	packet.protection.key = request->protection.key;
 	packet_send(transport, &packet);
 }
 
-bool flow_process_ack(struct braid_transport *transport, const struct braid_sockaddr *from,
-		      struct rx_packet *packet)
+bool flow_process_ack(struct braid_transport *transport, uint64_t id, struct rx_packet *packet)
 {
-	struct wire_reader *body = &packet->body;
-	const uint8_t *bytes = wire_pull(body, sizeof(struct wire_ack));
-	struct ack_info info = { .header = &packet->header };
+	struct ack_info info = {
+		.flow = flow_find(transport, &packet->from),
+		.is_pure = wire_packet_type(&packet->wire.header) == WIRE_PACKET_ACK,
+	};
+	struct wire_reader *body = &packet->wire.body;
 
-	if (!bytes)
+	if (!wire_read(body, &info.ack, sizeof(info.ack)))
 		return false;
-	memcpy(&info.ack, bytes, sizeof(info.ack));
 	info.sack = wire_pull(body, info.ack.sack_words * sizeof(__le64));
 	info.naks = wire_pull(body, info.ack.nak_count * sizeof(struct wire_nak));
 	info.reports = wire_pull(body, info.ack.report_count * sizeof(struct wire_report));
@@ -269,10 +284,12 @@ bool flow_process_ack(struct braid_transport *transport, const struct braid_sock
 	info.ack_time = transport->now -
 			min_u64(packet->meta->queue_delay + le32toh(info.ack.ack_delay_ns),
 				transport->now);
-	info.flow = flow_find(transport, from);
-	if (info.flow && info.flow->id == le64toh(info.ack.flow))
+	if (!info.flow || info.flow->id != id) {
+		if (info.is_pure && info.ack.flags & WIRE_ACK_SEND_UNA)
+			send_end(transport, packet);
+	} else if (!info.is_pure || !packet_is_encrypted(packet) ||
+		   replay_check_ack(info.flow, packet)) {
 		apply_ack(&info);
-	else if (info.ack.flags & WIRE_ACK_SEND_UNA && !packet->header.flow)
-		send_flow_ended(transport, from, info.ack.flow);
+	}
 	return true;
 }

@@ -9,7 +9,8 @@
 
 #include "nic/transport/pmtu.h"
 
-static_assert(sizeof(struct packet_header) + sizeof(struct wire_ack) + WIRE_SACK_WINDOW / 8 +
+static_assert(sizeof(struct packet_header) + sizeof(struct crypto_header) + WIRE_TAG_SIZE +
+			      sizeof(struct wire_ack) + WIRE_SACK_WINDOW / 8 +
 			      WIRE_MAX_NAKS * sizeof(struct wire_nak) +
 			      WIRE_MAX_REPORTS * sizeof(struct wire_report) <=
 		      BASE_PLPMTU,
@@ -29,14 +30,14 @@ static bool merge_report(struct wire_report *last, const struct wire_report *rep
 	return true;
 }
 
-void rx_flow_report(struct rx_flow *rx_flow, const struct packet_header *header,
+void rx_flow_report(struct rx_flow *rx_flow, const struct rx_packet *packet, uint16_t frames,
 		    enum wire_report_kind kind)
 {
 	struct scoreboard *scoreboard = rx_flow->scoreboard;
 	struct wire_report report = {
-		.psn = header->psn,
-		.pkt_num = header->pkt_num,
-		.count = htole16(header->frames),
+		.psn = packet->data.psn,
+		.pkt_num = packet->wire.header.pkt_num,
+		.count = htole16(frames),
 		.kind = (uint8_t)kind,
 	};
 
@@ -85,77 +86,81 @@ static size_t reports_size(const struct rx_flow *rx_flow)
 		       0;
 }
 
-static uint8_t *put_sack(const struct rx_flow *rx_flow, uint8_t *at, struct wire_ack *ack)
+static void put_sack(const struct rx_flow *rx_flow, struct tx_packet *packet, struct wire_ack *ack)
 {
 	ack->sack_words = (uint8_t)sack_words(rx_flow);
 	for (uint64_t i = 0; i < ack->sack_words; i++) {
 		uint64_t index = (rx_flow->cumulative / 64 + i) % (WIRE_SACK_WINDOW / 64);
 		__le64 word = htole64(rx_flow->scoreboard->accepted[index]);
 
-		at = mempcpy(at, &word, sizeof(word));
+		packet_put(packet, &word, sizeof(word));
 	}
-	return at;
+}
+
+/* Other QPs' frames lie between the buffered ones, and would otherwise need a NAK for each gap. */
+static bool nak_covers(const struct scoreboard *scoreboard, uint8_t status, uint64_t psn)
+{
+	return scoreboard->nak_status[psn % WIRE_SACK_WINDOW] == status ||
+	       (status == TRANSPORT_BUFFERED && scoreboard_accepted(scoreboard, psn));
 }
 
 /* Writes one NAK for each range of consecutive frames that have the same status. */
-static uint8_t *put_naks(const struct rx_flow *rx_flow, uint8_t *at, struct wire_ack *ack)
+static void put_naks(const struct rx_flow *rx_flow, struct tx_packet *packet, struct wire_ack *ack)
 {
+	const struct scoreboard *scoreboard = rx_flow->scoreboard;
 	size_t limit = max_naks(rx_flow);
 
 	for (uint64_t psn = rx_flow->cumulative;
 	     psn < rx_flow->sack_end && ack->nak_count < limit;) {
-		const uint8_t *statuses = rx_flow->scoreboard->nak_status;
 		struct wire_nak nak = { .psn = htole32((uint32_t)psn),
-					.status = statuses[psn % WIRE_SACK_WINDOW] };
+					.status = scoreboard->nak_status[psn % WIRE_SACK_WINDOW] };
 		uint64_t first = psn;
 
-		while (psn < rx_flow->sack_end && statuses[psn % WIRE_SACK_WINDOW] == nak.status)
+		while (psn < rx_flow->sack_end && nak_covers(scoreboard, nak.status, psn))
 			psn++;
 		if (nak.status) {
 			nak.count = htole16((uint16_t)(psn - first));
-			at = mempcpy(at, &nak, sizeof(nak));
+			packet_put(packet, &nak, sizeof(nak));
 			ack->nak_count++;
 		}
 	}
-	return at;
 }
 
-static uint8_t *put_reports(struct rx_flow *rx_flow, uint8_t *at, struct wire_ack *ack)
+static void put_reports(struct rx_flow *rx_flow, struct tx_packet *packet, struct wire_ack *ack)
 {
 	struct scoreboard *scoreboard = rx_flow->scoreboard;
 
-	if (!scoreboard)
-		return at;
-	at = mempcpy(at, scoreboard->reports, reports_size(rx_flow));
+	if (!scoreboard || !scoreboard->report_count)
+		return;
+	packet_put(packet, scoreboard->reports, reports_size(rx_flow));
 	ack->report_count = scoreboard->report_count;
 	scoreboard->report_count = 0;
-	return at;
 }
 
 static void put_ack(struct rx_flow *rx_flow, struct tx_packet *packet)
 {
 	struct braid_transport *transport = rx_flow->transport;
-	uint8_t *start = packet->bytes + packet->length, *end;
 	struct wire_ack ack = {
-		.flow = htole64(rx_flow->id),
 		.cumulative = htole32((uint32_t)rx_flow->cumulative),
 		.pkt_num = htole32(rx_flow->pkt_num),
-		.psn = htole32(rx_flow->psn),
 		.ack_delay_ns = htole32(
 			(uint32_t)min_u64(transport->now - rx_flow->arrived_at, UINT32_MAX)),
 		.rwnd = htole32(rwnd_for(rx_flow)),
+		.psn = htole16((uint16_t)rx_flow->psn),
+		.path = (uint8_t)packet->path,
 		.flags = (transport->linger_until || rx_flow->wants_una ? WIRE_ACK_SEND_UNA : 0) |
-			 (rx_flow->saw_duplicate ? WIRE_ACK_DUPLICATE : 0),
+			 (rx_flow->saw_duplicate ? WIRE_ACK_DUPLICATE : 0) |
+			 (rx_flow->lacks_context ? WIRE_ACK_NO_CONTEXT : 0),
 	};
+	uint8_t *start = packet_put(packet, &ack, sizeof(ack));
 
-	end = put_sack(rx_flow, start + sizeof(ack), &ack);
-	end = put_naks(rx_flow, end, &ack);
-	end = put_reports(rx_flow, end, &ack);
+	put_sack(rx_flow, packet, &ack);
+	put_naks(rx_flow, packet, &ack);
+	put_reports(rx_flow, packet, &ack);
 	memcpy(start, &ack, sizeof(ack));
-	packet->length += (size_t)(end - start);
-	packet->header.flags |= WIRE_HAS_ACK;
 
 	rx_flow->saw_duplicate = false;
+	rx_flow->lacks_context = false;
 }
 
 static void ack_done(struct rx_flow *rx_flow)
@@ -165,7 +170,7 @@ static void ack_done(struct rx_flow *rx_flow)
 	rx_flow->ack_at = NEVER;
 	list_remove(&rx_flow->ack_entry);
 	/*
-	 * This flow has only had "no such QP" NAKs. Those need no state to repeat, so free it now.
+	 * No frame of this flow has been executed, and its NAKs need no state to repeat.
 	 */
 	if (!rx_flow->validated)
 		rx_flow_destroy(rx_flow);
@@ -183,10 +188,13 @@ void rx_flow_send_ack(struct rx_flow *rx_flow)
 	while (rx_flow->ack_paths) {
 		struct tx_packet packet;
 
-		if (!packet_begin(rx_flow->transport, &packet, &rx_flow->sender.addr))
+		if (!packet_begin(rx_flow->transport, &packet, &rx_flow->addr, WIRE_PACKET_ACK,
+				  rx_flow->id))
 			return;
-		packet.header.path = (uint8_t)(63 - __builtin_clzll(rx_flow->ack_paths));
-		rx_flow->ack_paths &= ~(1ULL << packet.header.path);
+		packet.path = 63 - (unsigned int)__builtin_clzll(rx_flow->ack_paths);
+		rx_flow->ack_paths &= ~(1ULL << packet.path);
+		if (rx_flow->transport->cipher)
+			packet_set_security(&packet, rx_flow->security);
 		put_ack(rx_flow, &packet);
 		packet_send(rx_flow->transport, &packet);
 	}
@@ -199,17 +207,19 @@ void rx_flow_piggyback_ack(struct braid_transport *transport, struct tx_packet *
 	hash_for_each_match(node, &transport->rx_flow_table, addr_hash) {
 		struct rx_flow *rx_flow = container_of(node, struct rx_flow, node);
 
-		if (rx_flow->ack_at == NEVER ||
-		    !braid_sockaddr_equal(&rx_flow->sender.addr, packet->to))
+		if (rx_flow->ack_at == NEVER || !braid_sockaddr_equal(&rx_flow->addr, packet->to))
 			continue;
 		/*
 		 * A probe must get a pure ACK on its own path, so that ACK cannot be piggybacked.
 		 */
 		if (!rx_flow->ack_paths &&
-		    sizeof(struct wire_ack) + sack_words(rx_flow) * sizeof(__le64) +
+		    sizeof(__le64) + sizeof(struct wire_ack) +
+				    sack_words(rx_flow) * sizeof(__le64) +
 				    max_naks(rx_flow) * sizeof(struct wire_nak) +
 				    reports_size(rx_flow) <=
 			    room) {
+			packet->header.flags |= WIRE_HAS_ACK;
+			packet_put(packet, &(__le64){ htole64(rx_flow->id) }, sizeof(__le64));
 			put_ack(rx_flow, packet);
 			ack_done(rx_flow);
 		}

@@ -53,7 +53,7 @@ uint8_t firewall_next_probe_path(struct flow *flow)
 	 */
 	if (flow->other_paths != PATHS_BLOCKED) {
 		firewall->awaits_path_zero = true;
-		firewall->path_zero_pkt_num = flow->next_pkt_num;
+		firewall->path_zero_pkt_num = (uint32_t)flow->next_pkt_num;
 		return 0;
 	}
 	firewall->interval = min_u64(max_u64(2 * firewall->interval, MIN_VALIDATION_INTERVAL),

@@ -5,6 +5,7 @@
  */
 #include "nic/transport/flow.h"
 
+#include <endian.h>
 #include <stdlib.h>
 
 /* Sequence numbers start just below 2^32, so that every flow exercises the wrap early. */
@@ -32,6 +33,13 @@ struct flow *flow_find(struct braid_transport *transport, const struct braid_soc
 	return NULL;
 }
 
+struct flow *flow_of_packet(struct braid_transport *transport, const struct rx_packet *packet)
+{
+	struct flow *flow = flow_find(transport, &packet->from);
+
+	return flow && flow->id == le64toh(packet->wire.header.flow) ? flow : NULL;
+}
+
 static struct flow *flow_create(struct braid_transport *transport,
 				const struct braid_sockaddr *addr)
 {
@@ -42,22 +50,22 @@ static struct flow *flow_create(struct braid_transport *transport,
 	 */
 	if (transport->flow_table.count >= BRAID_MAX_PEERS)
 		flow_free(container_of(transport->idle.next, struct flow, idle_entry));
-	flow = malloc(sizeof(*flow));
+	flow = calloc(1, sizeof(*flow) + (transport->cipher ? sizeof(*flow->security) : 0));
 	if (!flow)
 		return NULL;
 	*flow = (struct flow){
 		.transport = transport,
 		.tenant = transport->tenants,
 		.addr = *addr,
-		.id = transport->callbacks->random(transport->user) | 1,
+		.id = transport->callbacks->random(transport->user),
 		.una_psn = FIRST_PSN,
 		.next_psn = FIRST_PSN,
-		.sent_una = FIRST_PSN,
+		.sent_una = (uint32_t)FIRST_PSN,
 		.next_pkt_num = FIRST_PKT_NUM,
 		.active_at = transport->now,
 		.expiry_check_at = NEVER,
 	};
-	pmtu_init(&flow->pmtu, transport->link->max_packet, flow->next_pkt_num);
+	pmtu_init(&flow->pmtu, transport->link->max_packet, FIRST_PKT_NUM);
 	list_init(&flow->ready_entry);
 	list_init(&flow->messages);
 	list_init(&flow->small_q);
@@ -84,11 +92,12 @@ bool flow_activate(struct flow *flow)
 	tx = calloc(1, sizeof(*tx));
 	if (!tx)
 		return false;
-	tx->recovery.largest_acked = flow->next_pkt_num - 1;
+	tx->recovery.largest_acked = (uint32_t)flow->next_pkt_num - 1;
 	rtt_init(&tx->rtt, &link->attr);
 	congestion_init(&tx->congestion, &tx->rtt, link->max_packet + link->attr.packet_overhead);
 	paths_init(&tx->paths, &tx->rtt, seeded_random(&transport->random));
 	list_init(&tx->segments);
+	list_init(&tx->contexts);
 	tx->paced_until = NEVER;
 	flow->tx = tx;
 	return true;
@@ -97,8 +106,10 @@ bool flow_activate(struct flow *flow)
 static void flow_deactivate(struct flow *flow)
 {
 	flow_deschedule(flow);
-	if (flow->tx)
-		free(flow->tx->frames);
+	if (!flow->tx)
+		return;
+	tx_contexts_free(flow);
+	free(flow->tx->frames);
 	free(flow->tx);
 	flow->tx = NULL;
 }
@@ -132,7 +143,7 @@ void flow_enqueue(struct flow *flow, struct braid_message *message)
 
 void flow_send_una(struct flow *flow)
 {
-	if (flow->sent_una != flow->una_psn && flow_activate(flow)) {
+	if (flow->sent_una != (uint32_t)flow->una_psn && flow_activate(flow)) {
 		flow->una_pending = true;
 		flow_schedule(flow);
 	}
@@ -144,23 +155,23 @@ static void flow_add(struct flow *flow, struct braid_message *message)
 
 	message->flow = flow;
 	message->submitted = transport_uptime(flow->transport);
-	message->first_pkt_num = flow->next_pkt_num;
+	message->first_pkt_num = (uint32_t)flow->next_pkt_num;
 	message->warned = false;
 	message->first_psn = 0;
 	message->segmented = 0;
 	message->outstanding = 0;
 	message->has_slot = false;
+	message->admitted = false;
 	list_init(&message->queue_entry);
 	list_init(&message->rr_entry);
 	flow_charge(flow, message->tenant);
 	list_append(&flow->messages, &message->flow_entry);
 	flow->peer_backlog += message->peer_requested;
 
-	flow->timeout_s = (uint16_t)max_u64(flow->timeout_s, (message->timeout + SEC - 1) / SEC);
+	flow->timeout_s = (uint16_t)max_u64(flow->timeout_s, divide_up(message->timeout, SEC));
 	flow->expiry_check_at = min_u64(flow->expiry_check_at, flow->transport->now + first_check);
 	flow_arm_timer(flow, flow->expiry_check_at);
-	if (!rnr_defer(flow, message))
-		flow_enqueue(flow, message);
+	sequence_add(flow, message);
 }
 
 bool braid_transport_submit(struct braid_transport *transport, struct braid_message *message,
@@ -208,6 +219,7 @@ void message_rewind(struct braid_message *message)
 	}
 	message->first_psn = 0;
 	message->segmented = 0;
+	message->admitted = false;
 	rr_remove(message);
 }
 
@@ -217,6 +229,7 @@ static void message_remove(struct braid_message *message)
 
 	message_rewind(message);
 	rnr_remove(flow, message);
+	sequence_remove(flow, message);
 	list_remove(&message->flow_entry);
 	flow->peer_backlog -= message->peer_requested;
 	message->flow = NULL;
@@ -301,7 +314,7 @@ static void flow_idle(struct flow *flow)
 	refresh_at = firewall_refresh(flow);
 	if (refresh_at == NEVER && idle >= FLOW_EXPIRY_TIME) {
 		flow_free(flow);
-	} else if (flow->sent_una != flow->una_psn || !list_empty(&flow->ready_entry)) {
+	} else if (flow->sent_una != (uint32_t)flow->una_psn || !list_empty(&flow->ready_entry)) {
 		flow_send_una(flow);
 		flow_arm_timer(flow, now + IDLE_TIME / 8);
 	} else {

@@ -3,8 +3,8 @@
  * The send side of the transport. A flow carries everything that this NIC sends to one other NIC,
  * for all QPs, in one PSN space and under one congestion window.
  *
- * flow.c queues messages, output.c segments them into frames and packets, ack_input.c processes
- * ACKs, and recovery.c detects losses. The sections below name the files for the rarer events.
+ * flow.c queues messages, segmentation.c cuts them into frames, output.c puts those into packets,
+ * ack_input.c processes ACKs, and recovery.c detects losses. The sections below name the others.
  *
  * UNA is the oldest unacknowledged PSN, like TCP's SND.UNA. The cost of a packet is its length plus
  * the link's per-packet overhead, and all windows are measured in cost.
@@ -12,7 +12,7 @@
 #ifndef BRAID_NIC_TRANSPORT_FLOW_H
 #define BRAID_NIC_TRANSPORT_FLOW_H
 
-#include "nic/transport/internal.h"
+#include "nic/transport/encryption.h"
 #include "nic/transport/paths.h"
 #include "nic/transport/pmtu.h"
 
@@ -26,11 +26,24 @@ enum frame_state {
 	FRAME_DONE, /* acknowledged, NAKed or cancelled */
 	FRAME_IN_FLIGHT,
 	FRAME_LOST, /* waiting for retransmission */
+	FRAME_BUFFERED, /* in the receiver's reorder buffer, and so no longer in flight */
+};
+
+/* The sender's copy of a compression context: see tx_context.c. */
+struct tx_context {
+	struct hash_node node;
+	struct list entry;
+	struct flow *flow;
+	uint64_t last_psn; /* of the newest frame that uses it */
+	uint16_t number;
+	bool defined; /* the receiver has it, so frames can leave the definition out */
+	struct wire_context definition;
 };
 
 /* What the sender remembers about one PSN. The payload is read again for a retransmission. */
 struct sent_frame {
 	struct braid_message *message;
+	struct tx_context *context;
 	uint64_t offset;
 	uint64_t sent_at;
 	uint32_t pkt_num; /* of the packet that last carried the frame */
@@ -39,11 +52,25 @@ struct sent_frame {
 	uint16_t packet_length; /* of the packet that last carried the frame */
 	uint8_t state; /* enum frame_state */
 	uint8_t path;
-	bool resent;
-	bool starts_flowlet; /* it was the first frame of a flowlet */
-	bool probes_path; /* it was sent on a suspect path, so its loss does not reduce cwnd */
-	bool ecn_marked;
-	bool withdrawn; /* a WIRE_WITHDRAW has been sent in its place */
+	bool resent : 1;
+	bool starts_flowlet : 1; /* it was the first frame of a flowlet */
+	bool probes_path : 1; /* it was sent on a suspect path, so its loss does not reduce cwnd */
+	bool ecn_marked : 1;
+	bool withdrawn : 1; /* a WIRE_WITHDRAW has been sent in its place */
+	/* These two describe the last transmission. */
+	bool defines_context : 1;
+	bool has_predecessor : 1;
+};
+
+/* The frame that is to be sent next, if the window and the packet have room for it. */
+struct next_frame {
+	struct braid_message *message;
+	struct tx_context *context;
+	struct segment *segment; /* set if the bytes come from a withdrawn frame */
+	bool withdraws; /* it is a WIRE_WITHDRAW that replaces a lost frame */
+	struct wire_frame wire;
+	size_t header_length;
+	uint8_t header[WIRE_MAX_FRAME_HEADER];
 };
 
 /* The byte range of a withdrawn frame, which waits to be sent again in smaller frames. */
@@ -86,6 +113,13 @@ struct recovery {
 	uint64_t una_lost_at;
 };
 
+/* A sign that the peer has failed, which an authentic packet may yet disprove: see liveness.c. */
+struct suspicion {
+	enum transport_status status; /* TRANSPORT_OK if there is none */
+	uint32_t pkt_num; /* of the packet that the peer could not take */
+	uint64_t proven_at; /* in uptime */
+};
+
 /* The state that only an active flow needs. An idle flow frees it, to keep idle peers cheap. */
 struct tx_state {
 	/* A ring of the frames from una_psn up to next_psn, indexed by PSN. */
@@ -94,6 +128,7 @@ struct tx_state {
 	uint32_t in_flight; /* the total cost of the frames in flight */
 	uint32_t since_ack_req; /* the part of in_flight sent since the last WIRE_ACK_REQ */
 	uint32_t lost_count; /* how many frames wait for retransmission */
+	uint32_t buffered_count; /* how many are FRAME_BUFFERED */
 	uint64_t first_lost; /* no lost frame has a lower PSN */
 	struct list segments; /* of struct segment */
 	uint64_t sent_at; /* when the last packet was sent */
@@ -103,6 +138,11 @@ struct tx_state {
 	uint16_t slots_used;
 	uint64_t slots[WIRE_SLOTS / 64]; /* a bitmap of the reassembly slots in use */
 
+	struct list contexts; /* of struct tx_context, by last_psn */
+	uint16_t context_count;
+	uint64_t resent_all_before; /* the first packet number after recovery_resend_all() */
+
+	struct suspicion suspicion;
 	struct recovery recovery;
 	struct rtt rtt;
 	struct congestion congestion;
@@ -130,11 +170,11 @@ struct flow {
 	struct list rnr_queues;
 	uint32_t peer_backlog; /* how many of the messages have peer_requested set */
 
-	uint32_t next_pkt_num;
+	uint32_t sent_una; /* the low half of the UNA in the last packet sent */
+	uint64_t next_pkt_num;
 	struct braid_flow_counts sent;
 	uint64_t una_psn;
 	uint64_t next_psn;
-	uint64_t sent_una; /* the UNA in the last packet sent */
 	struct tx_state *tx; /* NULL only while the flow has no messages and is not scheduled */
 
 	struct pmtu pmtu;
@@ -146,7 +186,14 @@ struct flow {
 	uint64_t active_at; /* when a frame was last sent or acknowledged */
 	uint64_t expiry_check_at; /* when liveness_check() is next due */
 	struct timer timer;
+	struct security security[]; /* one, if the transport has a cipher */
 };
+
+static inline bool flow_is_encrypted(const struct flow *flow)
+{
+	return flow->transport->cipher &&
+	       !braid_sockaddr_equal(&flow->addr, &flow->transport->link->local);
+}
 
 static inline struct sent_frame *flow_frame(const struct flow *flow, uint64_t psn)
 {
@@ -166,6 +213,8 @@ static inline void flow_arm_timer(struct flow *flow, uint64_t due)
 
 /* flow.c */
 struct flow *flow_find(struct braid_transport *transport, const struct braid_sockaddr *addr);
+/* Returns the flow that a packet from a flow's receiver names, or NULL. */
+struct flow *flow_of_packet(struct braid_transport *transport, const struct rx_packet *packet);
 /* Aborts the flow's remaining messages, and frees the flow. */
 void flow_destroy(struct flow *flow);
 /* Frees a flow that has no messages. */
@@ -180,6 +229,33 @@ void message_rewind(struct braid_message *message);
 void message_complete(struct braid_message *message, enum transport_status status);
 /* Completes a message that the sender gives up on, and tells the receiver with a WIRE_ABORT. */
 void message_abort(struct braid_message *message, enum transport_status status);
+
+/* sequence.c */
+/* Adds a new message to its sequence, if any, and queues it unless it must wait for its turn. */
+void sequence_add(struct flow *flow, struct braid_message *message);
+/* Called when a message has been put into frames to its end. */
+void sequence_segmented(struct braid_message *message);
+/* Called before a message is rewound to be sent again. Rewinds its successors. */
+void sequence_go_back(struct braid_message *message);
+/* Handles a TRANSPORT_TOO_EARLY NAK for the message. */
+void sequence_too_early(struct flow *flow, struct braid_message *message);
+void sequence_remove(struct flow *flow, struct braid_message *message);
+
+static inline struct braid_message *sequence_predecessor(const struct braid_message *message)
+{
+	if (!message->sequence || message->sequence->next == &message->sequence_entry)
+		return NULL;
+	return container_of(message->sequence_entry.prev, struct braid_message, sequence_entry);
+}
+
+/* tx_context.c */
+/* Returns the context for the message's next frame, or NULL if memory is short. */
+struct tx_context *tx_context_get(struct flow *flow, const struct braid_message *message);
+/* Records that a new frame uses the context. */
+void tx_context_use(struct tx_context *context, uint64_t psn);
+/* Makes frames define their contexts again, because the receiver has lost them. */
+void tx_contexts_undefine(struct flow *flow);
+void tx_contexts_free(struct flow *flow);
 
 /* rnr.c */
 /* If the message's rnr_group is backing off, queues the message there and returns true. */
@@ -198,6 +274,10 @@ void liveness_check(struct flow *flow);
 uint64_t liveness_silence(const struct flow *flow);
 /* Handles an ICMP port unreachable that quotes this packet. May free the flow. */
 void liveness_port_unreachable(struct flow *flow, uint32_t pkt_num);
+/* Handles an unauthenticated report that the peer cannot take this packet. May free the flow. */
+void liveness_peer_failed(struct flow *flow, enum transport_status status, uint32_t pkt_num);
+/* Called for each ACK or retry, which disproves such reports. */
+void liveness_peer_answered(struct flow *flow);
 
 /* firewall.c */
 /* Asks for a path probe, which is an empty packet that tests whether a firewall blocks paths. */
@@ -223,6 +303,23 @@ void resegment_frame(struct flow *flow, struct sent_frame *frame);
 void resegment_advance(struct segment *segment, uint16_t length);
 void resegment_remove(struct flow *flow, const struct braid_message *message);
 
+/* segmentation.c */
+/*
+ * Chooses the next frame, for a packet whose frames already take `used` bytes, and encodes its
+ * header. Returns false if there is none to send.
+ */
+bool frame_choose(struct flow *flow, size_t used, struct next_frame *next);
+/* Gives a chosen frame its PSN, or takes it off the lost ones, and returns its record. */
+struct sent_frame *frame_take(struct flow *flow, const struct next_frame *next);
+/* Returns the size limit of a packet that carries a frame of this message. */
+size_t frame_packet_limit(const struct flow *flow, const struct braid_message *message);
+
+/* Returns how many bytes a data packet has besides its ACK and its frames. */
+static inline size_t flow_packet_header(const struct flow *flow)
+{
+	return wire_overhead(flow->transport->cipher) + sizeof(struct wire_data);
+}
+
 /* output.c */
 /*
  * Sends one burst and returns its bytes. The flow then goes to the back of the schedule, or leaves
@@ -231,15 +328,17 @@ void resegment_remove(struct flow *flow, const struct braid_message *message);
 size_t flow_send_burst(struct flow *flow);
 
 /* ack_input.c */
-/* Applies the ACK at the start of the packet's body. Returns false if it is malformed. */
-bool flow_process_ack(struct braid_transport *transport, const struct braid_sockaddr *from,
-		      struct rx_packet *packet);
+/* Applies the ACK that is next in the packet to the flow with this ID. False if it is malformed. */
+bool flow_process_ack(struct braid_transport *transport, uint64_t id, struct rx_packet *packet);
 
 /* recovery.c */
 /* Marks the frame as done, and advances the UNA past all frames that are done. */
 void frame_complete(struct flow *flow, struct sent_frame *frame);
 /* Takes a frame out of flight and queues it for retransmission. */
 void frame_mark_lost(struct flow *flow, uint64_t psn);
+void frame_mark_buffered(struct flow *flow, struct sent_frame *frame);
+/* Resends every outstanding frame, because the receiver lacked the state to take them. */
+void recovery_resend_all(struct flow *flow);
 /* Called after each ACK. ack_time is the ACK's arrival time, less its delays in both hosts. */
 void recovery_detect_losses(struct flow *flow, uint64_t ack_time);
 /* Widens the reordering window, because a frame that was declared lost was only late. */

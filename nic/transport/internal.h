@@ -20,8 +20,16 @@ struct senders {
 	uint32_t peak; /* the highest count since all senders were last sent a window update */
 };
 
+/* The keys that encryption.c has derived. */
+struct key_cache {
+	struct hash_table table;
+	struct list lru; /* least recently used first */
+	struct cached_key *spare; /* holds a key until it is known to be worth keeping */
+};
+
 struct braid_transport {
 	struct braid_link *link;
+	const struct braid_cipher *cipher; /* NULL if packets are plaintext */
 	const struct braid_transport_user *callbacks;
 	void *user;
 	uint64_t now;
@@ -39,33 +47,65 @@ struct braid_transport {
 	struct tenant tenants[BRAID_TENANTS];
 	struct list ready; /* the tenants that have a flow scheduled to send */
 	bool backed_up; /* the link had no free buffer at the last attempt */
+	struct hash_table tx_contexts; /* by flow and definition */
+	uint64_t next_pkt_num; /* for all packets but those of data */
 	uint8_t *loopback_buffer; /* holds a packet that this NIC sends to itself */
 
 	struct hash_table rx_flow_table; /* by peer address, which several flows may share */
 	struct list rx_flows;
 	struct list stale_rx_flows; /* may be evicted, longest silent first; not on rx_flows */
 	struct list acks_due; /* the rx_flows that must send an ACK now */
-	size_t reassembly_slots; /* allocated by all rx_flows together */
+	/* These three are the totals of all rx_flows. */
+	size_t reassembly_slots;
+	size_t rx_contexts;
+	size_t buffered_bytes;
 	struct senders senders;
+	uint64_t reject_at; /* when the next WIRE_PACKET_REJECT may be sent */
+
+	struct key_cache keys;
+	uint64_t token_base;
+	uint8_t *decrypted; /* the body and payload of the packet that is being received */
 
 	uint64_t linger_until; /* zero until braid_transport_close() */
+};
+
+/* What selects a packet's key and nonce, besides its addresses, flow ID and type. */
+struct protection {
+	uint64_t pkt_num;
+	uint64_t token;
+	uint8_t key; /* an index into the cipher's keys */
 };
 
 /* A packet that is being built in a buffer of the link. */
 struct tx_packet {
 	const struct braid_sockaddr *to;
 	struct packet_header header;
+	struct protection protection;
+	unsigned int path;
 	uint8_t *bytes;
-	size_t length;
+	uint8_t *body_end;
+	size_t payload_length;
+	size_t length; /* so far, with room for the CRCs or the tag */
 };
 
 /* A received packet whose header has been verified. */
 struct rx_packet {
 	const struct braid_rx_meta *meta;
-	struct packet_header header;
-	struct wire_reader body;
-	bool trimmed; /* a switch cut off the body */
+	struct braid_sockaddr from;
+	struct wire_packet wire;
+	struct protection protection; /* if it is encrypted */
+	struct wire_data data; /* of a data packet */
 };
+
+static inline bool packet_is_encrypted(const struct rx_packet *packet)
+{
+	return packet->wire.header.flags & WIRE_ENCRYPTED;
+}
+
+static inline bool packet_is_trimmed(const struct rx_packet *packet)
+{
+	return !packet->wire.payload.at;
+}
 
 /*
  * Uptime is a clock that stands still while this NIC's process or VM is stopped. Timeouts use it,
@@ -81,12 +121,35 @@ void transport_set_time(struct braid_transport *transport, uint64_t now);
 
 uint64_t hash_addr(const struct braid_transport *transport, const struct braid_sockaddr *addr);
 
-/*
- * Returns false if the link has no free buffer. The caller need not send a packet that it begins.
- */
+/* packet.c */
+/* Returns false if the link has no free buffer. The caller need not send a packet that it begins. */
 bool packet_begin(struct braid_transport *transport, struct tx_packet *packet,
-		  const struct braid_sockaddr *to);
+		  const struct braid_sockaddr *to, enum wire_packet_type type, uint64_t flow);
 /* A packet to this NIC's own address skips the link, and is received before this returns. */
 void packet_send(struct braid_transport *transport, struct tx_packet *packet);
+
+/* Appends to the packet's body, and returns where the bytes went. */
+static inline uint8_t *packet_put(struct tx_packet *packet, const void *bytes, size_t length)
+{
+	uint8_t *at = packet->body_end;
+
+	packet->body_end = mempcpy(at, bytes, length);
+	packet->length += length;
+	return at;
+}
+
+/* Returns where the payload goes, once the body is complete. */
+static inline uint8_t *packet_payload(const struct braid_transport *transport,
+				      const struct tx_packet *packet)
+{
+	return packet->body_end + (transport->cipher ? 0 : WIRE_CRC_SIZE);
+}
+
+/* reject.c */
+/* Counts a packet that cannot be read for this reason, and answers it if it is a data packet. */
+void reject_send(struct braid_transport *transport, const struct rx_packet *rejected,
+		 enum transport_status status, uint8_t option);
+/* Handles WIRE_PACKET_REJECT. Returns false if it is malformed. */
+bool reject_receive(struct braid_transport *transport, struct rx_packet *packet);
 
 #endif

@@ -3,11 +3,17 @@
  * Fails a flow's messages when the peer is dead or silent. An ICMP port unreachable proves that the
  * peer is dead. Silence proves nothing, so it first causes a warning, and fails a message only
  * after that message's timeout. Silence is measured in uptime, which excludes local pauses.
+ *
+ * Whoever sees a packet can forge an ICMP error or a rejection for it. An encrypted flow therefore
+ * believes one only if no authentic packet follows from the peer.
  */
 #include "nic/transport/flow.h"
 
 /* If one frame is lost this often while short probes arrive, the path drops large packets. */
 #define BLACK_HOLE_LOSSES 3
+
+/* A peer has this long, and an RTO, to disprove a report of its failure. */
+#define DISPROOF_TIME (250 * MSEC)
 
 static enum transport_status timeout_status(const struct flow *flow, uint64_t silence)
 {
@@ -78,12 +84,39 @@ static uint64_t check_silence(struct flow *flow, struct braid_message *message)
 }
 
 /*
+ * Messages that were submitted after this packet survive, because they may be for a new NIC that has
+ * since bound the same port.
+ */
+static void fail_messages(struct flow *flow, enum transport_status status, uint32_t pkt_num)
+{
+	list_for_each(struct braid_message, message, &flow->messages, flow_entry)
+		if (!serial_before(pkt_num, message->first_pkt_num))
+			message_complete(message, status);
+}
+
+static void check_suspicion(struct flow *flow)
+{
+	struct suspicion *suspicion = flow->tx ? &flow->tx->suspicion : NULL;
+
+	if (!suspicion || !suspicion->status)
+		return;
+	if (transport_uptime(flow->transport) < suspicion->proven_at) {
+		flow->expiry_check_at = min_u64(flow->expiry_check_at,
+						suspicion->proven_at + flow->transport->paused);
+		return;
+	}
+	fail_messages(flow, suspicion->status, suspicion->pkt_num);
+	suspicion->status = TRANSPORT_OK;
+}
+
+/*
  * Messages do not time out while the oldest unacknowledged PSN advances. Other ACKs do not count,
  * or a path that passes only probes and ACKs would keep a message waiting for ever.
  */
 void liveness_check(struct flow *flow)
 {
 	flow->expiry_check_at = NEVER;
+	check_suspicion(flow);
 	list_for_each(struct braid_message, message, &flow->messages, flow_entry) {
 		/* The slack lets one pass over the list fail many messages. */
 		uint64_t slack = min_u64(message->timeout / 64, 100 * MSEC);
@@ -104,17 +137,41 @@ uint64_t liveness_silence(const struct flow *flow)
 	       max_u64(oldest ? oldest->submitted : 0, flow->heard_at);
 }
 
-/*
- * Messages that were submitted after the quoted packet survive, because they may be for a new NIC
- * that has since bound the same port.
- */
+void liveness_peer_failed(struct flow *flow, enum transport_status status, uint32_t pkt_num)
+{
+	struct suspicion *suspicion;
+
+	if (!flow_is_encrypted(flow)) {
+		fail_messages(flow, status, pkt_num);
+		if (list_empty(&flow->messages))
+			flow_free(flow);
+		return;
+	}
+	if (list_empty(&flow->messages))
+		return;
+	suspicion = &flow->tx->suspicion;
+	if (!suspicion->status)
+		suspicion->proven_at = transport_uptime(flow->transport) + DISPROOF_TIME +
+				       rtt_rto(&flow->tx->rtt);
+	suspicion->status = status;
+	suspicion->pkt_num = pkt_num;
+	check_suspicion(flow);
+	flow_arm_timer(flow, flow->expiry_check_at);
+}
+
+void liveness_peer_answered(struct flow *flow)
+{
+	if (flow->transport->cipher)
+		flow->security->rejected_keys = 0;
+	if (!flow->tx)
+		return;
+	flow->tx->suspicion.status = TRANSPORT_OK;
+	flow->tx->firewall.rejected_since = 0;
+}
+
 void liveness_port_unreachable(struct flow *flow, uint32_t pkt_num)
 {
-	if (!serial_before(pkt_num, flow->next_pkt_num) || firewall_may_have_rejected(flow))
-		return;
-	list_for_each(struct braid_message, message, &flow->messages, flow_entry)
-		if (!serial_before(pkt_num, message->first_pkt_num))
-			message_complete(message, TRANSPORT_PORT_UNREACHABLE);
-	if (list_empty(&flow->messages))
-		flow_free(flow);
+	if (serial_before(pkt_num, (uint32_t)flow->next_pkt_num) &&
+	    !firewall_may_have_rejected(flow))
+		liveness_peer_failed(flow, TRANSPORT_PORT_UNREACHABLE, pkt_num);
 }

@@ -1,14 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 /*
- * Builds and sends a flow's packets. Retransmissions go first, then the bytes of frames that were
- * withdrawn for exceeding the path MTU, and then new data, which alternates between small and large
- * messages. Messages are segmented into frames here, and several small frames can share a packet.
+ * Builds and sends a flow's packets. Several small frames can share one.
  *
  * The send window is measured in cost, which is bytes on the wire plus the link's per-packet
  * overhead. A flowlet is a burst of packets on one path.
  */
 #include <endian.h>
-#include <stdlib.h>
 
 #include "nic/transport/flow.h"
 #include "nic/transport/rx_flow.h"
@@ -19,178 +16,38 @@
  */
 #define BURST_BYTES (60 * KIB)
 
-/* A large message sends this much before the tenant's next large message is served. */
-#define LARGE_QUANTUM MIB
-
-/* Packets are limited to half the send window, but not to less than a jumbo frame. */
-#define MIN_SEGMENT_SIZE 9000
-
 /* A send window is spread over at least MIN_FLOWLETS, and requests at most MAX_ACKS. */
 #define MIN_FLOWLETS 8
 #define MAX_ACKS 32
 /* On a link where ACKs are expensive (attr.ack_interval), a window requests as few as this. */
 #define MIN_ACKS 4
 
-/* The initial size of the ring of sent frames. */
-#define FIRST_CAPACITY 16
+#define MAX_FRAMES 255
 
-/* The frame that is to be sent next, if the window and the packet have room for it. */
-struct next_frame {
-	struct braid_message *message;
-	struct segment *segment; /* set if the bytes come from a withdrawn frame */
-	bool withdraws; /* it is a WIRE_WITHDRAW that replaces a lost frame */
+/* A data packet, and the frames that it has so far. */
+struct data_packet {
+	struct tx_packet packet;
+	uint8_t *data; /* where the struct wire_data goes */
 	uint64_t psn;
-	uint64_t offset;
-	uint16_t length;
-	size_t size; /* on the wire, with the frame header */
+	unsigned int frames;
 };
-
-static bool reserve_ring_entry(struct flow *flow)
-{
-	struct tx_state *tx = flow->tx;
-	uint64_t span = flow->next_psn - flow->una_psn;
-	uint32_t capacity = tx->capacity ? 2 * tx->capacity : FIRST_CAPACITY;
-	struct sent_frame *frames;
-
-	if (span >= WIRE_MAX_OUTSTANDING)
-		return false;
-	if (span < tx->capacity)
-		return true;
-	frames = calloc(capacity, sizeof(*frames));
-	if (!frames)
-		return false;
-	for (uint64_t psn = flow->una_psn; psn < flow->next_psn; psn++)
-		frames[psn & (capacity - 1)] = *flow_frame(flow, psn);
-	free(tx->frames);
-	tx->frames = frames;
-	tx->capacity = capacity;
-	return true;
-}
 
 static uint32_t packet_overhead(const struct flow *flow)
 {
 	return flow->transport->link->attr.packet_overhead;
 }
 
-/*
- * The limit is per message, so that a wrong max_packet in one address cannot affect the packets of
- * other messages. Retransmissions never probe the path MTU, since they are late already.
- */
-static size_t packet_limit(const struct flow *flow, const struct braid_message *message)
+/* A frame that follows another adds the field for that one's length. */
+static size_t frame_size(const struct next_frame *next, bool first)
 {
-	return min_u64(message->max_packet, flow->tx->lost_count ?
-						    flow->pmtu.size :
-						    pmtu_limit(&flow->pmtu, flow->transport->now));
-}
-
-/*
- * Returns the payload length for a frame at this offset. The message has left bytes to send, and
- * the packet's body already holds used bytes. A message that needs several frames anyway starts by
- * filling the current packet, because only packets of equal size can share a GSO batch.
- */
-static uint16_t next_length(const struct flow *flow, const struct braid_message *message,
-			    uint64_t offset, uint64_t left, size_t used)
-{
-	const struct braid_operation *operation = &message->operation;
-	uint64_t half = flow->tx->congestion.send_window / 2;
-	uint64_t segment_size = max_u64(half - min_u64(half, packet_overhead(flow)),
-					MIN_SEGMENT_SIZE);
-	uint64_t room = min_u64(packet_limit(flow, message), segment_size) -
-			sizeof(struct packet_header) - wire_frame_overhead(operation);
-
-	if (left <= room)
-		return (uint16_t)left;
-	if (operation->type == WIRE_WRITE || operation->type == WIRE_WRITE_IMMEDIATE)
-		room -= (operation->address + offset + room) % WIRE_WRITE_ALIGNMENT;
-	else if (used < room)
-		room -= used;
-	return (uint16_t)room;
-}
-
-static bool choose_segment(struct flow *flow, size_t used, struct next_frame *next)
-{
-	struct segment *segment = list_first(&flow->tx->segments, struct segment, entry);
-
-	if (!segment)
-		return false;
-	*next = (struct next_frame){
-		.message = segment->message,
-		.segment = segment,
-		.psn = flow->next_psn,
-		.offset = segment->offset,
-		.length = next_length(flow, segment->message, segment->offset, segment->length,
-				      used),
-	};
-	return true;
-}
-
-static bool choose_from(struct flow *flow, struct list *queue, size_t used, struct next_frame *next)
-{
-	struct braid_message *message = list_first(queue, struct braid_message, rr_entry);
-
-	if (!message)
-		return false;
-	*next = (struct next_frame){
-		.message = message,
-		.psn = flow->next_psn,
-		.offset = message->segmented,
-		.length = next_length(flow, message, message->segmented,
-				      message->operation.total - message->segmented, used),
-	};
-	/* A multi-frame message cannot start until a reassembly slot is free. */
-	return next->length == message->operation.total || message->has_slot ||
-	       flow->tx->slots_used < WIRE_SLOTS;
-}
-
-static bool choose_new(struct flow *flow, size_t used, struct next_frame *next)
-{
-	struct list *first = flow->tx->large_q_first ? &flow->large_q : &flow->small_q;
-	struct list *second = flow->tx->large_q_first ? &flow->small_q : &flow->large_q;
-
-	return (choose_segment(flow, used, next) || choose_from(flow, first, used, next) ||
-		choose_from(flow, second, used, next)) &&
-	       reserve_ring_entry(flow);
-}
-
-static void choose_lost(struct flow *flow, struct next_frame *next)
-{
-	const struct sent_frame *frame;
-
-	flow->tx->first_lost = max_u64(flow->tx->first_lost, flow->una_psn);
-	while (flow_frame(flow, flow->tx->first_lost)->state != FRAME_LOST)
-		flow->tx->first_lost++;
-	frame = flow_frame(flow, flow->tx->first_lost);
-	*next = (struct next_frame){
-		.message = frame->message,
-		.psn = flow->tx->first_lost,
-		.offset = frame->offset,
-		.length = frame->length,
-	};
-	/* A frame that no longer fits the path MTU is withdrawn: see resegment.c. */
-	next->withdraws = frame->withdrawn ||
-			  sizeof(struct packet_header) +
-					  wire_frame_overhead(&frame->message->operation) +
-					  frame->length >
-				  flow->pmtu.size;
-	if (next->withdraws)
-		next->length = 0;
-}
-
-static bool choose(struct flow *flow, size_t used, struct next_frame *next)
-{
-	if (flow->tx->lost_count)
-		choose_lost(flow, next);
-	else if (!choose_new(flow, used, next))
-		return false;
-	next->size = wire_frame_overhead(&next->message->operation) + next->length;
-	return true;
+	return next->header_length + next->wire.length + (first ? 0 : sizeof(__le16));
 }
 
 /* The first frame of a packet also pays for the packet header and the link's overhead. */
 static uint32_t frame_cost(const struct flow *flow, const struct next_frame *next, bool first)
 {
-	return (uint32_t)(next->size +
-			  (first ? sizeof(struct packet_header) + packet_overhead(flow) : 0));
+	return (uint32_t)(frame_size(next, first) +
+			  (first ? flow_packet_header(flow) + packet_overhead(flow) : 0));
 }
 
 /* Checks the send window. If only pacing delays the frame, arms the flow's timer. */
@@ -220,97 +77,24 @@ static uint32_t flowlet_cost(const struct flow *flow)
 				 flow->tx->congestion.send_window / MIN_FLOWLETS);
 }
 
-static void alloc_slot(struct flow *flow, struct braid_message *message)
+static uint16_t payload_length(const struct sent_frame *frame)
 {
-	unsigned int word = 0, bit;
-
-	while (!~flow->tx->slots[word])
-		word++;
-	bit = (unsigned int)__builtin_ctzll(~flow->tx->slots[word]);
-	flow->tx->slots[word] |= 1ULL << bit;
-	flow->tx->slots_used++;
-	message->slot = (uint16_t)(word * 64 + bit);
-	message->has_slot = true;
+	return frame->withdrawn ? 0 : frame->length;
 }
 
-static void record_new_frame(struct flow *flow, const struct next_frame *next)
-{
-	struct braid_message *message = next->message;
-
-	*flow_frame(flow, flow->next_psn++) = (struct sent_frame){
-		.message = message,
-		.offset = next->offset,
-		.length = next->length,
-	};
-	message->outstanding++;
-	if (next->segment) {
-		resegment_advance(next->segment, next->length);
-		return;
-	}
-	if (!message->first_psn) {
-		message->first_psn = next->psn;
-		message->slot = 0;
-		if (next->length != message->operation.total)
-			alloc_slot(flow, message);
-	}
-	message->segmented += next->length;
-
-	flow_charge(flow, message->tenant);
-	list_move_to_end(flow_rr_queue(flow, message), &message->rr_entry);
-	/*
-	 * Rotating starts another message, which takes a slot. Half of the slots are kept free, so
-	 * that every tenant can always start a message.
-	 */
-	if (message->segmented == message->operation.total)
-		rr_remove(message);
-	else if (message->segmented / LARGE_QUANTUM != next->offset / LARGE_QUANTUM &&
-		 flow->tx->slots_used < WIRE_SLOTS / 2)
-		rr_rotate(message);
-}
-
-static void put_frame(uint8_t *at, const struct next_frame *next)
+/* Appends a frame's header to the packet, and makes room for its payload. */
+static void add_frame(struct flow *flow, struct data_packet *data, const struct next_frame *next)
 {
 	const struct braid_message *message = next->message;
-	const struct wire_fragment fragment = { .offset = next->offset,
-						.first_psn = (uint32_t)message->first_psn,
-						.slot = message->slot,
-						.length = next->length };
-
-	wire_put_frame(at, &message->operation, &fragment);
-	if (next->withdraws)
-		at[offsetof(struct wire_frame, type)] = WIRE_WITHDRAW;
-}
-
-/*
- * Appends a frame to the packet. If the payload cannot be read, fails the message and returns
- * false.
- */
-static bool add_frame(struct flow *flow, struct tx_packet *packet, const struct next_frame *next)
-{
-	struct braid_transport *transport = flow->transport;
-	struct braid_message *message = next->message;
-	struct sent_frame *frame = flow_frame(flow, next->psn);
+	struct sent_frame *frame = frame_take(flow, next);
+	struct tx_packet *packet = &data->packet;
 	struct tx_state *tx = flow->tx;
-	uint8_t *at = packet->bytes + packet->length;
 
-	if (next->length &&
-	    !transport->callbacks->read(transport->user, message, next->offset,
-					at + next->size - next->length, next->length)) {
-		message_abort(message, TRANSPORT_UNREADABLE);
-		return false;
-	}
-	if (next->psn == flow->next_psn) {
-		record_new_frame(flow, next);
-	} else {
-		frame->resent = true;
-		frame->withdrawn = next->withdraws;
-		tx->lost_count--;
-	}
 	frame->state = FRAME_IN_FLIGHT;
-	frame->sent_at = transport->now;
-	frame->pkt_num = flow->next_pkt_num;
-	frame->cost = frame_cost(flow, next, !packet->header.frames);
-	frame->path = packet->header.path;
+	frame->sent_at = flow->transport->now;
+	frame->pkt_num = (uint32_t)flow->next_pkt_num;
+	frame->cost = frame_cost(flow, next, !data->frames);
+	frame->path = (uint8_t)packet->path;
 	frame->starts_flowlet = tx->paths.flowlet_empty;
 	frame->probes_path = flow->other_paths != PATHS_BLOCKED &&
 			     path_is_suspect(&tx->paths, frame->path);
@@ -319,45 +103,84 @@ static bool add_frame(struct flow *flow, struct tx_packet *packet, const struct 
 	tx->since_ack_req += frame->cost;
 	paths_consume(&tx->paths, frame->cost);
 
-	put_frame(at, next);
-	packet->length += next->size;
-	packet->header.frames++;
+	if (data->frames++) {
+		__le16 length = htole16(payload_length(flow_frame(flow, next->wire.psn - 1)));
+
+		packet_put(packet, &length, sizeof(length));
+	}
+	packet_put(packet, next->header, next->header_length);
+	packet->payload_length += next->wire.length;
+	packet->length += next->wire.length;
 
 	if (frame->resent ||
 	    (!message->delay_ack && message->segmented == message->operation.total))
 		packet->header.flags |= WIRE_ACK_REQ;
-	return true;
 }
 
-/* Path MTU discovery needs the size of the whole packet that carried each frame. */
-static void record_packet_length(struct flow *flow, const struct tx_packet *packet,
-				 uint64_t first_psn)
+/*
+ * Copies the payloads, whose place is known only once all the headers are in the packet. Returns
+ * NULL, or the message whose payload cannot be read.
+ */
+static struct braid_message *add_payloads(struct flow *flow, const struct data_packet *data)
 {
-	for (unsigned int i = 0; i < packet->header.frames; i++)
-		flow_frame(flow, first_psn + i)->packet_length = (uint16_t)packet->length;
-	if (packet->length > flow->pmtu.size)
-		pmtu_probe_sent(&flow->pmtu, flow->transport->now);
+	struct braid_transport *transport = flow->transport;
+	uint8_t *at = packet_payload(transport, &data->packet);
+
+	for (unsigned int i = 0; i < data->frames; i++) {
+		struct sent_frame *frame = flow_frame(flow, data->psn + i);
+		uint16_t length = payload_length(frame);
+
+		if (length && !transport->callbacks->read(transport->user, frame->message,
+							  frame->offset, at, length))
+			return frame->message;
+		at += length;
+		/* Path MTU discovery needs the size of the whole packet that carried each frame. */
+		frame->packet_length = (uint16_t)data->packet.length;
+	}
+	return NULL;
 }
 
 /* Frames can share a packet if they have consecutive PSNs and are all new or all retransmitted. */
-static void add_frames(struct flow *flow, struct tx_packet *packet, struct next_frame *next)
+static void add_headers(struct flow *flow, struct data_packet *data, struct next_frame *next)
 {
+	const struct tx_packet *packet = &data->packet;
+	size_t limit = frame_packet_limit(flow, next->message);
 	struct tx_state *tx = flow->tx;
 	bool resending = tx->lost_count;
-	uint64_t first_psn = next->psn, psn = first_psn;
-	size_t limit = packet_limit(flow, next->message);
 
 	tx->congestion.mss = (uint32_t)limit + packet_overhead(flow);
-	packet->header.psn = htole32((uint32_t)psn);
-	while (add_frame(flow, packet, next) && packet->length < limit &&
-	       packet->header.frames < UINT8_MAX && (bool)tx->lost_count == resending &&
-	       choose(flow, packet->length - sizeof(packet->header), next) && next->psn == ++psn) {
-		limit = min_u64(limit, packet_limit(flow, next->message));
-		if (packet->length + next->size > limit || !may_send(flow, next, false))
-			break;
+	data->psn = next->wire.psn;
+	do {
+		add_frame(flow, data, next);
+		if (packet->length >= limit || data->frames == MAX_FRAMES ||
+		    (bool)tx->lost_count != resending ||
+		    !frame_choose(flow, packet->length - flow_packet_header(flow) + sizeof(__le16),
+				  next))
+			return;
+		limit = min_u64(limit, frame_packet_limit(flow, next->message));
+	} while (next->wire.psn == data->psn + data->frames &&
+		 packet->length + frame_size(next, false) <= limit && may_send(flow, next, false));
+}
+
+/* If a payload cannot be read, its message fails, and the packet's other frames are sent later. */
+static void add_frames(struct flow *flow, struct data_packet *data, struct next_frame *next)
+{
+	const struct tx_packet without_frames = data->packet;
+	struct braid_message *unreadable;
+	struct tx_state *tx = flow->tx;
+	bool resending = tx->lost_count;
+
+	add_headers(flow, data, next);
+	unreadable = add_payloads(flow, data);
+	if (unlikely(unreadable)) {
+		while (data->frames)
+			frame_mark_lost(flow, data->psn + --data->frames);
+		data->packet = without_frames;
+		message_abort(unreadable, TRANSPORT_UNREADABLE);
 	}
-	record_packet_length(flow, packet, first_psn);
-	if (resending && packet->header.frames) {
+	if (data->packet.length > flow->pmtu.size)
+		pmtu_probe_sent(&flow->pmtu, flow->transport->now);
+	if (resending && data->frames) {
 		flow->transport->counters.packets_resent++;
 		flow->sent.resends++;
 	}
@@ -378,46 +201,60 @@ static uint64_t ack_interval(const struct flow *flow)
 		       min_u64(flow->transport->link->attr.ack_interval, send_window / MIN_ACKS));
 }
 
-static void finish_header(struct flow *flow, struct packet_header *header)
+static bool begin(struct flow *flow, struct data_packet *data)
 {
+	if (!packet_begin(flow->transport, &data->packet, &flow->addr, WIRE_PACKET_DATA, flow->id))
+		return false;
+	data->data = packet_put(&data->packet, &(struct wire_data){ 0 }, sizeof(struct wire_data));
+	data->frames = 0;
+	return true;
+}
+
+static void finish_header(struct flow *flow, struct data_packet *data)
+{
+	uint64_t psn = data->frames ? data->psn : flow->una_psn;
+	struct tx_packet *packet = &data->packet;
+	const struct wire_data fields = { htole32((uint32_t)psn),
+					  htole16((uint16_t)(psn - flow->una_psn)),
+					  (uint8_t)packet->path };
 	struct tx_state *tx = flow->tx;
 
 	if (tx->since_ack_req > ack_interval(flow))
-		header->flags |= WIRE_ACK_REQ;
-	if (header->flags & WIRE_ACK_REQ)
+		packet->header.flags |= WIRE_ACK_REQ;
+	if (packet->header.flags & WIRE_ACK_REQ)
 		tx->since_ack_req = 0;
 	if (has_backlog(flow))
-		header->flags |= WIRE_MORE;
-	header->flow = htole64(flow->id);
-	header->pkt_num = htole32(flow->next_pkt_num++);
-	header->una_psn = htole32((uint32_t)flow->una_psn);
-	header->timeout_s = htole16(flow->timeout_s);
+		packet->header.flags |= WIRE_MORE;
+	memcpy(data->data, &fields, sizeof(fields));
+	packet->protection.pkt_num = flow->next_pkt_num++;
+	if (flow->transport->cipher)
+		packet_set_security(packet, flow->security);
 
-	flow->sent_una = flow->una_psn;
+	flow->sent_una = (uint32_t)flow->una_psn;
 	flow->una_pending = false;
 }
 
 /* Returns the packet's length. */
-static size_t transmit(struct flow *flow, struct tx_packet *packet)
+static size_t transmit(struct flow *flow, struct data_packet *data)
 {
-	finish_header(flow, &packet->header);
+	finish_header(flow, data);
 	flow->tx->sent_at = flow->transport->now;
 	flow->sent.packets++;
-	flow->sent.bytes += packet->length;
+	flow->sent.bytes += data->packet.length;
 	flow_arm_timer(flow, recovery_tlp_time(flow));
-	packet_send(flow->transport, packet);
-	return packet->length;
+	packet_send(flow->transport, &data->packet);
+	return data->packet.length;
 }
 
 static size_t send_firewall_probe(struct flow *flow)
 {
-	struct tx_packet packet;
+	struct data_packet data;
 
-	if (!packet_begin(flow->transport, &packet, &flow->addr))
+	if (!begin(flow, &data))
 		return 0;
-	packet.header.path = firewall_next_probe_path(flow);
-	packet.header.flags = WIRE_ACK_REQ;
-	return transmit(flow, &packet);
+	data.packet.path = firewall_next_probe_path(flow);
+	data.packet.header.flags |= WIRE_ACK_REQ;
+	return transmit(flow, &data);
 }
 
 /* cost is the cost of the packet's first frame, or zero if the packet has no frames. */
@@ -445,32 +282,32 @@ static uint8_t choose_path(struct flow *flow, uint32_t cost)
 /* Returns the packet's length, or zero if the flow cannot send now. */
 static size_t send_packet(struct flow *flow)
 {
-	struct braid_transport *transport = flow->transport;
 	struct tx_state *tx = flow->tx;
-	struct next_frame next = { 0 };
-	struct tx_packet packet;
+	struct data_packet data;
+	struct tx_packet *packet = &data.packet;
+	struct next_frame next;
 	size_t first, limit;
 	bool has_frames;
 
 	if (unlikely(tx->firewall.probe_pending) && firewall_probe_is_next(flow))
 		return send_firewall_probe(flow);
-	has_frames = choose(flow, 0, &next) && may_send(flow, &next, true);
-	if (!has_frames && !tx->recovery.probe_pending && !flow->una_pending)
+	has_frames = frame_choose(flow, 0, &next) && may_send(flow, &next, true);
+	if ((!has_frames && !tx->recovery.probe_pending && !flow->una_pending) ||
+	    !begin(flow, &data))
 		return 0;
-	if (!packet_begin(transport, &packet, &flow->addr))
-		return 0;
-	first = has_frames ? next.size : 0;
-	limit = has_frames ? packet_limit(flow, next.message) : BASE_PLPMTU;
-	packet.header.path = choose_path(flow, has_frames ? frame_cost(flow, &next, true) : 0);
-	if (packet.length + first < limit)
-		rx_flow_piggyback_ack(transport, &packet, flow->node.hash,
-				      limit - packet.length - first);
+	first = has_frames ? frame_size(&next, true) : 0;
+	limit = has_frames ? frame_packet_limit(flow, next.message) : BASE_PLPMTU;
+	packet->path = choose_path(flow, has_frames ? frame_cost(flow, &next, true) : 0);
+	/* The peer drops an encrypted flow's first packets for want of a token, ACK and all. */
+	if (packet->length + first < limit && (flow->ever_acked || !flow_is_encrypted(flow)))
+		rx_flow_piggyback_ack(flow->transport, packet, flow->node.hash,
+				      limit - packet->length - first);
 	if (has_frames)
-		add_frames(flow, &packet, &next);
+		add_frames(flow, &data, &next);
 	if (tx->recovery.probe_pending)
-		packet.header.flags |= WIRE_ACK_REQ;
+		packet->header.flags |= WIRE_ACK_REQ;
 	tx->recovery.probe_pending = false;
-	return transmit(flow, &packet);
+	return transmit(flow, &data);
 }
 
 size_t flow_send_burst(struct flow *flow)

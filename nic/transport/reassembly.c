@@ -62,23 +62,25 @@ static void reassembly_fail(struct rx_flow *rx_flow, struct reassembly *op,
 }
 
 static void reassembly_admit(struct rx_flow *rx_flow, struct reassembly *op,
-			     const struct braid_operation *operation)
+			     const struct rx_frame *frame)
 {
+	const struct braid_sender sender = rx_context_sender(rx_flow, frame->context);
+	const struct braid_operation *operation = &frame->operation;
 	struct braid_transport *transport = rx_flow->transport;
 
 	op->total = operation->total;
 	op->missing = operation->total;
 	op->reported = false;
-	op->status = (uint8_t)transport->callbacks->admit(transport->user, &rx_flow->sender,
-							  operation, &op->rx_op);
+	op->status = (uint8_t)transport->callbacks->admit(transport->user, &sender, operation,
+							  &op->rx_op);
 	rx_flow->validated |= op->status != TRANSPORT_NO_QP;
 }
 
 static enum transport_status reassembly_place(struct rx_flow *rx_flow, struct reassembly *op,
-					      const struct wire_fragment *fragment,
-					      const uint8_t *payload)
+					      const struct rx_frame *frame)
 {
 	struct braid_transport *transport = rx_flow->transport;
+	const struct wire_frame *fragment = &frame->wire;
 	enum transport_status status = op->status;
 
 	if (status != TRANSPORT_OK)
@@ -88,7 +90,7 @@ static enum transport_status reassembly_place(struct rx_flow *rx_flow, struct re
 		status = TRANSPORT_INVALID;
 	else if (fragment->length)
 		status = transport->callbacks->place(transport->user, op->rx_op, fragment->offset,
-						     payload, fragment->length);
+						     frame->payload, fragment->length);
 	if (status != TRANSPORT_OK) {
 		reassembly_fail(rx_flow, op, status);
 		return status;
@@ -104,26 +106,33 @@ static enum transport_status reassembly_place(struct rx_flow *rx_flow, struct re
  * Otherwise the rx_flow could be freed after the ACK, and a new one could accept the withdrawn
  * frame as well as the frames that replace it.
  */
-static enum transport_status receive_withdraw(struct rx_flow *rx_flow,
-					      const struct braid_operation *operation)
+static enum transport_status receive_withdraw(struct rx_flow *rx_flow, const struct rx_frame *frame)
 {
-	struct braid_operation keepalive = *operation;
+	struct rx_frame keepalive = { .operation = frame->operation, .context = frame->context };
 	struct reassembly single = { 0 };
 
-	keepalive.type = WIRE_KEEPALIVE;
-	keepalive.total = keepalive.argument[0] = 0;
+	keepalive.operation.type = WIRE_KEEPALIVE;
+	keepalive.operation.total = keepalive.operation.argument[0] = 0;
 	reassembly_admit(rx_flow, &single, &keepalive);
-	reassembly_place(rx_flow, &single, &(struct wire_fragment){ 0 }, NULL);
+	reassembly_place(rx_flow, &single, &keepalive);
 	return single.status == TRANSPORT_NO_QP ? TRANSPORT_NO_QP : TRANSPORT_WITHDRAWN;
 }
 
-enum transport_status reassembly_receive(struct rx_flow *rx_flow, uint64_t psn,
-					 const struct braid_operation *operation,
-					 const struct wire_fragment *fragment,
-					 const uint8_t *payload)
+static bool is_whole(const struct rx_frame *frame)
 {
-	uint64_t first_psn = psn - (uint32_t)((uint32_t)psn - fragment->first_psn);
-	struct reassembly *op = &rx_flow->reassembly[fragment->slot];
+	return !(frame->wire.flags & WIRE_ADMITTED) && frame->wire.length == frame->operation.total;
+}
+
+bool reassembly_finished(const struct rx_flow *rx_flow, const struct rx_frame *frame)
+{
+	return is_whole(frame) || !rx_flow->reassembly[frame->wire.slot].missing;
+}
+
+enum transport_status reassembly_receive(struct rx_flow *rx_flow, const struct rx_frame *frame)
+{
+	struct reassembly *op = &rx_flow->reassembly[frame->wire.slot];
+	const struct braid_operation *operation = &frame->operation;
+	uint64_t first_psn = frame->wire.first_psn;
 	enum transport_status status;
 
 	/* An abort may overtake all of its operation's frames, so the slot always records it. */
@@ -136,26 +145,43 @@ enum transport_status reassembly_receive(struct rx_flow *rx_flow, uint64_t psn,
 	}
 
 	if (operation->type == WIRE_WITHDRAW)
-		return receive_withdraw(rx_flow, operation);
+		return receive_withdraw(rx_flow, frame);
 
-	if (fragment->length == operation->total) {
+	if (is_whole(frame)) {
 		struct reassembly single = { 0 };
 
-		reassembly_admit(rx_flow, &single, operation);
-		return reassembly_place(rx_flow, &single, fragment, payload);
+		reassembly_admit(rx_flow, &single, frame);
+		return reassembly_place(rx_flow, &single, frame);
 	}
 
 	/* A sender reuses a slot only after it has finished with the slot's previous operation. */
 	if (first_psn > op->first_psn) {
+		/* An earlier rx_flow admitted the operation, so the sender must start it again. */
+		if (frame->wire.flags & WIRE_ADMITTED)
+			return TRANSPORT_RNR;
 		reassembly_fail(rx_flow, op, TRANSPORT_ABORTED);
 		op->first_psn = first_psn;
-		reassembly_admit(rx_flow, op, operation);
+		reassembly_admit(rx_flow, op, frame);
 	} else if (first_psn < op->first_psn || !op->missing) {
 		return TRANSPORT_ABORTED;
 	}
-	status = reassembly_place(rx_flow, op, fragment, payload);
+	status = reassembly_place(rx_flow, op, frame);
 	op->reported |= status != TRANSPORT_OK;
 	return status;
+}
+
+void reassembly_refuse(struct rx_flow *rx_flow, const struct rx_frame *frame,
+		       enum transport_status status)
+{
+	struct reassembly *op = &rx_flow->reassembly[frame->wire.slot];
+
+	if (is_whole(frame) || frame->wire.first_psn < op->first_psn)
+		return;
+	reassembly_fail(rx_flow, op, status);
+	*op = (struct reassembly){ .first_psn = frame->wire.first_psn,
+				   .missing = 1,
+				   .status = (uint8_t)status,
+				   .reported = true };
 }
 
 void reassembly_abort_all(struct rx_flow *rx_flow)

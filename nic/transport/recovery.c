@@ -31,13 +31,21 @@
  */
 #define REO_WND_DECAY_LOSSES 64
 
+/* Changes the state of a frame that is not done, and takes it out of its old state's total. */
+static void frame_set_state(struct tx_state *tx, struct sent_frame *frame, enum frame_state state)
+{
+	if (frame->state == FRAME_IN_FLIGHT)
+		tx->in_flight -= frame->cost;
+	else if (frame->state == FRAME_LOST)
+		tx->lost_count--;
+	else
+		tx->buffered_count--;
+	frame->state = state;
+}
+
 void frame_complete(struct flow *flow, struct sent_frame *frame)
 {
-	if (frame->state == FRAME_LOST)
-		flow->tx->lost_count--;
-	else
-		flow->tx->in_flight -= frame->cost;
-	frame->state = FRAME_DONE;
+	frame_set_state(flow->tx, frame, FRAME_DONE);
 	frame->message->outstanding--;
 	while (flow->una_psn < flow->next_psn &&
 	       flow_frame(flow, flow->una_psn)->state == FRAME_DONE)
@@ -46,12 +54,30 @@ void frame_complete(struct flow *flow, struct sent_frame *frame)
 
 void frame_mark_lost(struct flow *flow, uint64_t psn)
 {
-	struct sent_frame *frame = flow_frame(flow, psn);
 	struct tx_state *tx = flow->tx;
 
-	frame->state = FRAME_LOST;
-	tx->in_flight -= frame->cost;
+	frame_set_state(tx, flow_frame(flow, psn), FRAME_LOST);
 	tx->first_lost = tx->lost_count++ ? min_u64(tx->first_lost, psn) : psn;
+}
+
+void frame_mark_buffered(struct flow *flow, struct sent_frame *frame)
+{
+	frame_set_state(flow->tx, frame, FRAME_BUFFERED);
+	flow->tx->buffered_count++;
+}
+
+/* The frames were not lost to congestion, so cwnd stays as it is. */
+void recovery_resend_all(struct flow *flow)
+{
+	if (!flow->tx)
+		return;
+	tx_contexts_undefine(flow);
+	for (uint64_t psn = flow->una_psn; psn < flow->next_psn; psn++)
+		if (flow_frame(flow, psn)->state != FRAME_DONE)
+			frame_mark_lost(flow, psn);
+	flow->tx->resent_all_before = flow->next_pkt_num;
+	flow->tx->since_ack_req = 0;
+	flow_schedule(flow);
 }
 
 static void declare_lost(struct flow *flow, uint64_t psn)
@@ -69,7 +95,7 @@ static void declare_lost(struct flow *flow, uint64_t psn)
 		congestion_count(&tx->congestion, CC_LOST, frame->cost, frame->sent_at);
 	if (!oversize)
 		paths_lost(&tx->paths, frame->path, flow->transport->now);
-	pmtu_lost(&flow->pmtu, frame->packet_length, frame->pkt_num, flow->next_pkt_num,
+	pmtu_lost(&flow->pmtu, frame->packet_length, frame->pkt_num, (uint32_t)flow->next_pkt_num,
 		  flow->transport->link->max_packet, flow->transport->now);
 	frame_mark_lost(flow, psn);
 
@@ -97,6 +123,9 @@ void recovery_detect_losses(struct flow *flow, uint64_t ack_time)
 		const struct sent_frame *frame = flow_frame(flow, psn);
 		uint64_t age = ack_time - min_u64(frame->sent_at, ack_time);
 
+		/* It waits for a message that has ended without the receiver's knowing. */
+		if (frame->state == FRAME_BUFFERED && !sequence_predecessor(frame->message))
+			frame_mark_lost(flow, psn);
 		if (frame->state != FRAME_IN_FLIGHT)
 			continue;
 		if (!serial_before(frame->pkt_num, recovery->largest_acked)) {
@@ -134,7 +163,7 @@ uint64_t recovery_tlp_time(const struct flow *flow)
 
 	if (tx->rtt.link->paths > 1)
 		probes -= min_u64(probes, PATH_PROBES);
-	if (!tx->in_flight || tx->recovery.probe_pending)
+	if ((!tx->in_flight && !tx->buffered_count) || tx->recovery.probe_pending)
 		return NEVER;
 	if (tx->recovery.probe_scheduled_at)
 		return tx->recovery.probe_scheduled_at;

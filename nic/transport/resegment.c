@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 /*
- * Splits a lost frame that has become larger than the path MTU. The original frame may still
- * arrive, so its bytes cannot simply be sent again under new PSNs. The sender first sends an empty
+ * Splits a lost frame that no longer fits a packet, because the path MTU has shrunk or the frame
+ * must now define its context. The original frame may still arrive, so its bytes cannot simply be sent again under new PSNs. The sender first sends an empty
  * WIRE_WITHDRAW frame under the original's PSN. The receiver takes only one frame for each PSN, so
  * the ACK shows which of the two arrived first. If the withdrawal did, the bytes are sent in new
  * frames.
@@ -17,6 +17,7 @@ void resegment_frame(struct flow *flow, struct sent_frame *frame)
 
 	/* A single-frame message has no reassembly slot, so it starts again from the beginning. */
 	if (!message->has_slot) {
+		sequence_go_back(message);
 		message_rewind(message);
 		flow_enqueue(flow, message);
 		return;

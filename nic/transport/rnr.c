@@ -68,9 +68,11 @@ static struct rnr_queue *rnr_create(struct flow *flow, uint32_t group)
 
 void rnr_retry_later(struct flow *flow, struct braid_message *message)
 {
-	struct rnr_queue *queue = rnr_find(flow, message);
+	struct rnr_queue *queue;
 
+	sequence_go_back(message);
 	message_rewind(message);
+	queue = rnr_find(flow, message);
 	if (!queue)
 		queue = rnr_create(flow, message->rnr_group);
 	if (!queue) {

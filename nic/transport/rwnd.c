@@ -23,7 +23,7 @@ void rwnd_add_sender(struct rx_flow *rx_flow, size_t length)
 	uint64_t grace = FINISHED_JITTERS * transport->link->attr.jitter;
 
 	/* Loopback packets use no socket buffer, and a lone short packet uses hardly any. */
-	if (braid_sockaddr_equal(&rx_flow->sender.addr, &transport->link->local) ||
+	if (braid_sockaddr_equal(&rx_flow->addr, &transport->link->local) ||
 	    (!rx_flow->more && length < BRAID_MIN_PACKET && list_empty(&rx_flow->sender_entry)))
 		return;
 	rx_flow->counted_until = transport->now + (rx_flow->more ? BACKLOG_TIME : grace);

@@ -1,10 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-/*
- * Creates, ages and frees rx_flows, each of which is the receive side of one peer's flow, and keeps
- * their SACK scoreboards. A scoreboard records one result for each PSN, which makes delivery
- * exactly-once. Every packet carries the sender's oldest unacknowledged PSN (UNA), below which the
- * receiver need remember nothing.
- */
+/* Creates, ages and frees rx_flows, each of which is the receive side of one peer's flow. */
 #include "nic/transport/rx_flow.h"
 
 #include <endian.h>
@@ -19,6 +14,7 @@
  */
 #define RETAIN_TIME (20 * SEC)
 #define RETAIN_MARGIN (10 * SEC)
+static_assert(RETAIN_MARGIN > TOKEN_LIFETIME, "a replay must not start a freed rx_flow again");
 
 /* After this much silence, a sender loses its reservations and must restart those operations. */
 #define RESERVATION_TIME (10 * SEC)
@@ -34,50 +30,57 @@
 
 static void rx_flow_timer_expired(struct timer *timer);
 
-static struct rx_flow *rx_flow_find(struct braid_transport *transport,
-				    const struct braid_sockaddr *addr, uint64_t id)
+struct rx_flow *rx_flow_find(struct braid_transport *transport, const struct braid_sockaddr *addr,
+			     uint64_t id)
 {
 	uint64_t hash = hash_addr(transport, addr);
 
 	hash_for_each_match(node, &transport->rx_flow_table, hash) {
 		struct rx_flow *rx_flow = container_of(node, struct rx_flow, node);
 
-		if (rx_flow->id == id && braid_sockaddr_equal(&rx_flow->sender.addr, addr))
+		if (rx_flow->id == id && braid_sockaddr_equal(&rx_flow->addr, addr))
 			return rx_flow;
 	}
 	return NULL;
 }
 
-/* There is no handshake. Every packet carries the UNA, so any packet can create the rx_flow. */
-static struct rx_flow *rx_flow_create(struct braid_transport *transport,
-				      const struct braid_sender *sender,
-				      const struct packet_header *header)
+static uint32_t una_of(const struct rx_packet *packet)
+{
+	return le32toh(packet->data.psn) - le16toh(packet->data.una_offset);
+}
+
+/* Every data packet carries the UNA, so any of them can create the rx_flow. */
+struct rx_flow *rx_flow_create(struct braid_transport *transport, const struct rx_packet *packet)
 {
 	/* Start far above zero, so that expanding an older PSN cannot underflow. */
-	uint64_t una_psn = (1ULL << 40) + le32toh(header->una_psn);
+	uint64_t una_psn = (1ULL << 40) + una_of(packet);
 	struct rx_flow *rx_flow;
 
 	if (transport->rx_flow_table.count >= BRAID_MAX_PEERS && !rx_flow_evict(transport))
 		return NULL;
-	rx_flow = malloc(sizeof(*rx_flow));
+	rx_flow = calloc(1,
+			 sizeof(*rx_flow) + (transport->cipher ? sizeof(*rx_flow->security) : 0));
 	if (!rx_flow)
 		return NULL;
 	*rx_flow = (struct rx_flow){
 		.transport = transport,
-		.sender = *sender,
-		.id = le64toh(header->flow),
+		.addr = packet->from,
+		.id = le64toh(packet->wire.header.flow),
 		.una_psn = una_psn,
 		.cumulative = una_psn,
 		.sack_end = una_psn,
-		.largest_pkt_num = le32toh(header->pkt_num),
+		.largest_pkt_num = le32toh(packet->wire.header.pkt_num),
+		.heard_at = transport->now,
+		.expires_at = NEVER,
 		.counted_until = NEVER,
 		.ack_at = NEVER,
 	};
 	list_init(&rx_flow->sender_entry);
 	list_init(&rx_flow->ack_entry);
 	timer_init(&rx_flow->timer, rx_flow_timer_expired);
+	timer_set(&transport->timers, &rx_flow->timer, transport->now + IDLE_TIME);
 	list_append(&transport->rx_flows, &rx_flow->entry);
-	hash_insert(&transport->rx_flow_table, &rx_flow->node, hash_addr(transport, &sender->addr));
+	hash_insert(&transport->rx_flow_table, &rx_flow->node, hash_addr(transport, &packet->from));
 	transport->counters.live_peers++;
 	return rx_flow;
 }
@@ -94,7 +97,7 @@ void rx_flow_destroy(struct rx_flow *rx_flow)
 	list_remove(&rx_flow->entry);
 	list_remove(&rx_flow->ack_entry);
 	timer_cancel(&transport->timers, &rx_flow->timer);
-	free(rx_flow->scoreboard);
+	scoreboard_free(rx_flow);
 	free(rx_flow);
 }
 
@@ -108,12 +111,18 @@ bool rx_flow_evict(struct braid_transport *transport)
 	return true;
 }
 
+static void release_reservations(struct rx_flow *rx_flow)
+{
+	reassembly_abort_all(rx_flow);
+	reorder_refuse_all(rx_flow);
+}
+
 static void mark_ended(struct rx_flow *rx_flow)
 {
 	struct braid_transport *transport = rx_flow->transport;
 
 	rx_flow->ended = true;
-	reassembly_abort_all(rx_flow);
+	release_reservations(rx_flow);
 	timer_reduce(&transport->timers, &rx_flow->timer, transport->now + IDLE_TIME);
 }
 
@@ -127,118 +136,24 @@ void rx_flow_end(struct braid_transport *transport, const struct braid_sockaddr 
 
 /*
  * After a long silence the ICMP error may come from a firewall in front of a stopped sender, so it
- * is then trusted only if the rx_flow is stale.
+ * is then trusted only if the rx_flow is stale. The same holds at any time under encryption, where
+ * a forged error must not make the receiver forget which frames it has executed.
  */
 void rx_flow_port_unreachable(struct braid_transport *transport, const struct braid_sockaddr *addr,
 			      uint64_t id)
 {
 	struct rx_flow *rx_flow = rx_flow_find(transport, addr, id);
 
-	if (rx_flow && (rx_flow->stale || transport->now < rx_flow->heard_at + CONNTRACK_TIMEOUT))
+	if (rx_flow && (rx_flow->stale || (!transport->cipher &&
+					   transport->now < rx_flow->heard_at + CONNTRACK_TIMEOUT)))
 		mark_ended(rx_flow);
 }
 
-/*
- * A NAKed frame holds the cumulative ACK back until the UNA passes it. Otherwise, if the NAK were
- * lost, the next ACK would report the frame as accepted.
- */
-static void advance_cumulative(struct rx_flow *rx_flow)
-{
-	struct scoreboard *scoreboard = rx_flow->scoreboard;
-
-	for (; rx_flow->cumulative < rx_flow->sack_end; rx_flow->cumulative++) {
-		uint64_t index = rx_flow->cumulative % WIRE_SACK_WINDOW;
-
-		if (rx_flow->cumulative >= rx_flow->una_psn &&
-		    !scoreboard_accepted(scoreboard, index))
-			return;
-		scoreboard->accepted[index / 64] &= ~(1ULL << index % 64);
-		if (scoreboard->nak_status[index]) {
-			scoreboard->nak_status[index] = 0;
-			scoreboard->nak_count--;
-		}
-	}
-	rx_flow->cumulative = max_u64(rx_flow->cumulative, rx_flow->una_psn);
-	rx_flow->sack_end = rx_flow->cumulative;
-}
-
-static void record_status(struct rx_flow *rx_flow, uint64_t psn, enum transport_status status,
-			  size_t length)
-{
-	struct braid_transport_counters *counters = &rx_flow->transport->counters;
-	struct scoreboard *scoreboard = rx_flow->scoreboard;
-	uint64_t index = psn % WIRE_SACK_WINDOW;
-
-	if (status == TRANSPORT_OK) {
-		scoreboard->accepted[index / 64] |= 1ULL << index % 64;
-		counters->bytes_received += length;
-	} else {
-		scoreboard->nak_status[index] = (uint8_t)status;
-		scoreboard->nak_count++;
-		if (status == TRANSPORT_RNR)
-			counters->frames_not_ready++;
-		else if (status != TRANSPORT_WITHDRAWN)
-			counters->frames_refused++;
-		rx_flow_ack_now(rx_flow);
-	}
-	rx_flow->sack_end = max_u64(rx_flow->sack_end, psn + 1);
-	advance_cumulative(rx_flow);
-}
-
-/* Returns false if the frame is malformed. Without room to track a frame, drops it as if lost. */
-static bool receive_frame(struct rx_flow *rx_flow, uint64_t psn, struct wire_reader *body)
-{
-	struct braid_operation operation;
-	struct wire_fragment fragment;
-	const uint8_t *payload = wire_pull_frame(body, &operation, &fragment);
-
-	if (!payload || psn >= (rx_flow->cumulative & ~63ULL) + WIRE_SACK_WINDOW)
-		return false;
-	if (!reassembly_grow(rx_flow, fragment.slot))
-		return true;
-
-	if (psn < rx_flow->cumulative || scoreboard_accepted(rx_flow->scoreboard, psn) ||
-	    rx_flow->scoreboard->nak_status[psn % WIRE_SACK_WINDOW]) {
-		rx_flow->transport->counters.frames_duplicate++;
-		rx_flow->saw_duplicate |= !rx_flow->repeated;
-		rx_flow_ack_now(rx_flow);
-		return true;
-	}
-	record_status(rx_flow, psn,
-		      reassembly_receive(rx_flow, psn, &operation, &fragment, payload),
-		      fragment.length);
-	return true;
-}
-
-/* Returns false if a frame is malformed. The frames after that one are dropped too. */
-static bool receive_frames(struct rx_flow *rx_flow, struct rx_packet *packet)
-{
-	const struct packet_header *header = &packet->header;
-	uint64_t psn = wire_expand_psn(le32toh(header->psn), rx_flow->cumulative);
-
-	if (!rx_flow->scoreboard)
-		rx_flow->scoreboard = calloc(1, sizeof(*rx_flow->scoreboard));
-	if (!rx_flow->scoreboard)
-		return true;
-	if (packet->trimmed) {
-		rx_flow_report(rx_flow, header, WIRE_REPORT_TRIMMED);
-		rx_flow_ack_now(rx_flow);
-		return true;
-	}
-	if (packet->meta->ecn_ce)
-		rx_flow_report(rx_flow, header, WIRE_REPORT_ECN_CE);
-	for (unsigned int i = 0; i < header->frames; i++)
-		if (!receive_frame(rx_flow, psn + i, &packet->body))
-			return false;
-	return true;
-}
-
-static void receive_header(struct rx_flow *rx_flow, const struct braid_sender *sender,
-			   const struct rx_packet *packet)
+static void receive_header(struct rx_flow *rx_flow, const struct rx_packet *packet)
 {
 	struct braid_transport *transport = rx_flow->transport;
-	const struct packet_header *header = &packet->header;
-	uint64_t una_psn = wire_expand_psn(le32toh(header->una_psn), rx_flow->cumulative);
+	const struct packet_header *header = &packet->wire.header;
+	uint64_t una_psn = wire_expand(una_of(packet), rx_flow->cumulative);
 
 	rx_flow->heard_at = transport->now;
 	rx_flow->expires_at = NEVER;
@@ -247,19 +162,18 @@ static void receive_header(struct rx_flow *rx_flow, const struct braid_sender *s
 	if (rx_flow->stale)
 		list_move_to_end(&transport->rx_flows, &rx_flow->entry);
 	rx_flow->stale = false;
-	rx_flow->sender.timeout = max_u64(rx_flow->sender.timeout, sender->timeout);
 	timer_reduce(&transport->timers, &rx_flow->timer, transport->now + IDLE_TIME);
 
 	/* A probe tests its own path in both directions, so it gets a pure ACK on that path. */
-	if (header->frames) {
-		rx_flow->path = header->path % BRAID_MAX_PATHS;
+	if (packet->wire.body.left) {
+		rx_flow->path = packet->data.path % BRAID_MAX_PATHS;
 		rx_flow->has_new_frames = true;
 	} else if (header->flags & WIRE_ACK_REQ) {
-		rx_flow->ack_paths |= 1ULL << header->path % BRAID_MAX_PATHS;
+		rx_flow->ack_paths |= 1ULL << packet->data.path % BRAID_MAX_PATHS;
 	}
 	rx_flow->repeated = rx_flow->pkt_num == le32toh(header->pkt_num);
 	rx_flow->pkt_num = le32toh(header->pkt_num);
-	rx_flow->psn = le32toh(header->psn);
+	rx_flow->psn = le32toh(packet->data.psn);
 	rx_flow->arrived_at = transport->now - min_u64(packet->meta->queue_delay, transport->now);
 	if (!serial_before(rx_flow->pkt_num, rx_flow->largest_pkt_num)) {
 		rx_flow->largest_pkt_num = rx_flow->pkt_num;
@@ -267,7 +181,7 @@ static void receive_header(struct rx_flow *rx_flow, const struct braid_sender *s
 	}
 	if (una_psn > rx_flow->una_psn) {
 		rx_flow->una_psn = una_psn;
-		advance_cumulative(rx_flow);
+		scoreboard_advance(rx_flow);
 	}
 }
 
@@ -276,24 +190,23 @@ static bool has_gap(const struct rx_flow *rx_flow)
 	return rx_flow->cumulative != rx_flow->sack_end;
 }
 
-bool rx_flow_receive(struct braid_transport *transport, const struct braid_sender *sender,
-		     struct rx_packet *packet)
+bool rx_flow_receive(struct braid_transport *transport, struct rx_packet *packet)
 {
-	const struct packet_header *header = &packet->header;
-	struct rx_flow *rx_flow = rx_flow_find(transport, &sender->addr, le64toh(header->flow));
-	bool urgent = header->flags & WIRE_ACK_REQ;
+	const struct packet_header *header = &packet->wire.header;
+	struct rx_flow *rx_flow = rx_flow_find(transport, &packet->from, le64toh(header->flow));
+	bool has_frames = packet->wire.body.left, urgent = header->flags & WIRE_ACK_REQ;
 	bool well_formed = true;
 
-	if (!rx_flow && (header->frames || urgent))
-		rx_flow = rx_flow_create(transport, sender, header);
+	if (!rx_flow && (has_frames || urgent))
+		rx_flow = rx_flow_create(transport, packet);
 	if (!rx_flow)
 		return true;
-	receive_header(rx_flow, sender, packet);
+	receive_header(rx_flow, packet);
 
-	if (header->frames) {
+	if (has_frames) {
 		bool had_gap = has_gap(rx_flow);
 
-		well_formed = receive_frames(rx_flow, packet);
+		well_formed = scoreboard_receive(rx_flow, packet);
 		if (rx_flow->validated)
 			rwnd_add_sender(rx_flow, le16toh(header->length));
 		/*
@@ -306,7 +219,7 @@ bool rx_flow_receive(struct braid_transport *transport, const struct braid_sende
 	}
 	if (urgent || !rx_flow->validated)
 		rx_flow_ack_now(rx_flow);
-	else if (header->frames)
+	else if (has_frames)
 		rx_flow_ack_delayed(rx_flow);
 	return well_formed;
 }
@@ -314,7 +227,7 @@ bool rx_flow_receive(struct braid_transport *transport, const struct braid_sende
 bool rx_flow_sender_may_wait(const struct rx_flow *rx_flow)
 {
 	return rx_flow->una_psn < rx_flow->sack_end && !rx_flow->ended &&
-	       rx_flow->transport->now < rx_flow->heard_at + rx_flow->sender.timeout;
+	       rx_flow->transport->now < rx_flow->heard_at + rx_flow->timeout;
 }
 
 static bool sender_may_resend(const struct rx_flow *rx_flow)
@@ -338,7 +251,7 @@ static uint64_t request_una(struct rx_flow *rx_flow, uint64_t idle)
 		rx_flow->ack_paths |= 1;
 		rx_flow_ack_now(rx_flow);
 	}
-	if (idle >= 2 * rx_flow->sender.timeout + RETAIN_MARGIN && !rx_flow->stale) {
+	if (idle >= 2 * rx_flow->timeout + RETAIN_MARGIN && !rx_flow->stale) {
 		rx_flow->stale = true;
 		list_move_to_end(&transport->stale_rx_flows, &rx_flow->entry);
 	}
@@ -349,16 +262,14 @@ static uint64_t request_una(struct rx_flow *rx_flow, uint64_t idle)
 static uint64_t rx_flow_age(struct rx_flow *rx_flow)
 {
 	uint64_t idle = rx_flow->transport->now - rx_flow->heard_at;
-	uint64_t reserved_for = min_u64(rx_flow->sender.timeout, RESERVATION_TIME);
+	uint64_t reserved_for = min_u64(rx_flow->timeout, RESERVATION_TIME);
 
 	if (idle < IDLE_TIME)
 		return rx_flow->heard_at + IDLE_TIME;
-	if (!has_gap(rx_flow)) {
-		free(rx_flow->scoreboard);
-		rx_flow->scoreboard = NULL;
-	}
+	if (!has_gap(rx_flow))
+		scoreboard_free(rx_flow);
 	if (idle >= reserved_for)
-		reassembly_abort_all(rx_flow);
+		release_reservations(rx_flow);
 	reassembly_trim(rx_flow);
 	if (sender_may_resend(rx_flow))
 		return min_u64(request_una(rx_flow, idle),

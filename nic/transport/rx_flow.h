@@ -2,20 +2,44 @@
 /*
  * The receive side of the transport. An rx_flow is the receiver's state for one flow of a peer.
  *
- * rx_flow.c drops duplicate frames, reassembly.c passes the others to the layer above, rwnd.c
- * computes the receive window, and ack_output.c sends ACKs. UNA is the sender's oldest
+ * rx_flow.c keeps the rx_flows, scoreboard.c drops duplicate frames, reorder.c buffers those that
+ * came too early, and reassembly.c passes them to the layer above. rwnd.c computes the receive
+ * window, and ack_output.c sends ACKs. UNA is the sender's oldest
  * unacknowledged PSN, which every packet carries.
  */
 #ifndef BRAID_NIC_TRANSPORT_RX_FLOW_H
 #define BRAID_NIC_TRANSPORT_RX_FLOW_H
 
-#include "nic/transport/internal.h"
+#include "nic/transport/encryption.h"
 
-/* The SACK scoreboard: the result of each frame from cumulative to sack_end, in rings by PSN. */
+/* The receiver's copy of a compression context, and the state of its ordered operations. */
+struct rx_context {
+	struct wire_context definition;
+	/* The first PSNs of the newest ordered operations to have begun, and to have finished. */
+	uint64_t begun_psn;
+	uint64_t finished_psn;
+	struct list buffered; /* the frames that wait for their turn, by first_psn */
+};
+
+/* A frame that has been parsed, and completed from its context. */
+struct rx_frame {
+	struct braid_operation operation;
+	struct wire_frame wire;
+	struct rx_context *context;
+	const uint8_t *payload;
+};
+
+/* The state that only an active rx_flow needs. */
 struct scoreboard {
+	/* The result of each frame from cumulative to sack_end, in rings by PSN. */
 	uint64_t accepted[WIRE_SACK_WINDOW / 64];
 	uint8_t nak_status[WIRE_SACK_WINDOW]; /* enum transport_status, or zero if not NAKed */
 	uint32_t nak_count;
+	struct buffered_frame **buffered; /* a ring too, or NULL before the first such frame */
+	size_t buffered_bytes;
+
+	struct rx_context **contexts; /* by number; NULL where none is defined */
+	uint32_t context_capacity;
 
 	/* Congestion reports that wait for the next ACK. */
 	uint8_t report_count;
@@ -26,7 +50,8 @@ struct rx_flow {
 	struct braid_transport *transport;
 	struct hash_node node;
 	struct list entry;
-	struct braid_sender sender;
+	struct braid_sockaddr addr;
+	uint64_t timeout; /* the longest that the sender's contexts have had */
 	uint64_t id;
 
 	uint64_t una_psn; /* the highest UNA that the sender has reported */
@@ -46,6 +71,7 @@ struct rx_flow {
 	bool ended : 1; /* the sender is dead, or has freed the flow */
 	bool more : 1; /* the packet with largest_pkt_num had WIRE_MORE */
 	bool saw_duplicate : 1; /* the next ACK sets WIRE_ACK_DUPLICATE */
+	bool lacks_context : 1; /* the next ACK sets WIRE_ACK_NO_CONTEXT */
 	bool wants_una : 1; /* the next ACK sets WIRE_ACK_SEND_UNA */
 	bool has_new_frames : 1; /* frames have arrived since the last ACK */
 	bool repeated : 1; /* the last packet arrived twice in a row, so the network duplicated it */
@@ -67,6 +93,7 @@ struct rx_flow {
 	struct list ack_entry; /* on the transport's acks_due, if an ACK must be sent now */
 	uint64_t ack_at; /* when the next ACK is due, or NEVER if there is nothing to acknowledge */
 	struct timer timer;
+	struct security security[]; /* one, if the transport has a cipher */
 };
 
 static inline bool scoreboard_accepted(const struct scoreboard *scoreboard, uint64_t psn)
@@ -75,13 +102,16 @@ static inline bool scoreboard_accepted(const struct scoreboard *scoreboard, uint
 }
 
 /* rx_flow.c */
-/* Processes a packet's flow fields and frames. Returns false if the packet is malformed. */
-bool rx_flow_receive(struct braid_transport *transport, const struct braid_sender *sender,
-		     struct rx_packet *packet);
+struct rx_flow *rx_flow_find(struct braid_transport *transport, const struct braid_sockaddr *addr,
+			     uint64_t id);
+/* Creates the rx_flow of a data packet. Returns NULL if there is no room. */
+struct rx_flow *rx_flow_create(struct braid_transport *transport, const struct rx_packet *packet);
+/* Processes a data packet's wire_data and frames. Returns false if the packet is malformed. */
+bool rx_flow_receive(struct braid_transport *transport, struct rx_packet *packet);
 void rx_flow_destroy(struct rx_flow *rx_flow);
 /* Destroys the stale rx_flow that has been silent longest. Returns false if none is stale. */
 bool rx_flow_evict(struct braid_transport *transport);
-/* Handles WIRE_FLOW_ENDED. */
+/* Handles WIRE_PACKET_END. */
 void rx_flow_end(struct braid_transport *transport, const struct braid_sockaddr *addr, uint64_t id);
 /* Handles an ICMP port unreachable that quotes one of this flow's ACKs. */
 void rx_flow_port_unreachable(struct braid_transport *transport, const struct braid_sockaddr *addr,
@@ -89,14 +119,46 @@ void rx_flow_port_unreachable(struct braid_transport *transport, const struct br
 /* Returns whether the sender could still be waiting for an ACK that was lost. */
 bool rx_flow_sender_may_wait(const struct rx_flow *rx_flow);
 
+/* scoreboard.c */
+/* Processes a packet's frames. At a malformed one, drops the rest and returns false. */
+bool scoreboard_receive(struct rx_flow *rx_flow, struct rx_packet *packet);
+/* Records the result of a frame that has none, or that is TRANSPORT_BUFFERED. */
+void scoreboard_record(struct rx_flow *rx_flow, const struct wire_frame *frame,
+		       enum transport_status status);
+/* Forgets a frame's NAK, if it has one, and the frame itself, if it is buffered. */
+void scoreboard_clear(struct rx_flow *rx_flow, uint64_t psn);
+/* Advances the cumulative ACK past the UNA, and past the frames that were accepted. */
+void scoreboard_advance(struct rx_flow *rx_flow);
+void scoreboard_free(struct rx_flow *rx_flow);
+
+/* rx_context.c */
+/*
+ * Applies the frame's definition, if it has one, and completes the frame from its context. Returns
+ * false if the frame must be dropped, because the context is not defined or there is no room.
+ */
+bool rx_context_apply(struct rx_flow *rx_flow, struct rx_frame *frame);
+struct braid_sender rx_context_sender(const struct rx_flow *rx_flow,
+				      const struct rx_context *context);
+void rx_contexts_free(struct rx_flow *rx_flow);
+
+/* reorder.c */
+/* Handles a new frame that has WIRE_ORDERED, and records its result. */
+void reorder_receive(struct rx_flow *rx_flow, const struct rx_frame *frame);
+/* Frees a buffered frame. Only scoreboard_clear() calls this. */
+void reorder_free(struct rx_flow *rx_flow, uint64_t psn);
+/* NAKs and frees all buffered frames. */
+void reorder_refuse_all(struct rx_flow *rx_flow);
+
 /* reassembly.c */
 /* Grows the reassembly table to include this slot. Returns false if there is no room. */
 bool reassembly_grow(struct rx_flow *rx_flow, uint16_t slot);
 /* Passes a new frame to the layer above, and returns the frame's status for the ACK. */
-enum transport_status reassembly_receive(struct rx_flow *rx_flow, uint64_t psn,
-					 const struct braid_operation *operation,
-					 const struct wire_fragment *fragment,
-					 const uint8_t *payload);
+enum transport_status reassembly_receive(struct rx_flow *rx_flow, const struct rx_frame *frame);
+/* Makes the other frames of this frame's operation fail too, with this status. */
+void reassembly_refuse(struct rx_flow *rx_flow, const struct rx_frame *frame,
+		       enum transport_status status);
+/* Returns whether a frame that has just been accepted has finished its operation. */
+bool reassembly_finished(const struct rx_flow *rx_flow, const struct rx_frame *frame);
 /* Releases what unfinished operations have reserved. Their later frames get RNR NAKs. */
 void reassembly_abort_all(struct rx_flow *rx_flow);
 /* Returns whether any operation is unfinished and has not been NAKed. */
@@ -112,8 +174,8 @@ void rwnd_remove_sender(struct rx_flow *rx_flow);
 uint32_t rwnd_for(const struct rx_flow *rx_flow);
 
 /* ack_output.c */
-/* Queues a report that this packet was ECN-marked or trimmed. */
-void rx_flow_report(struct rx_flow *rx_flow, const struct packet_header *header,
+/* Queues a report that this packet, which has so many frames, was ECN-marked or trimmed. */
+void rx_flow_report(struct rx_flow *rx_flow, const struct rx_packet *packet, uint16_t frames,
 		    enum wire_report_kind kind);
 /* Schedules an ACK for the next braid_transport_run(). */
 void rx_flow_ack_now(struct rx_flow *rx_flow);

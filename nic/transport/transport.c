@@ -1,6 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-/* The transport's entry points: creation, dispatch of received packets, and the send loop. */
-#include <endian.h>
+/* The transport's entry points: creation, the send loop, and closing. */
 #include <stdlib.h>
 
 #include "nic/transport/flow.h"
@@ -35,6 +34,7 @@ uint64_t hash_addr(const struct braid_transport *transport, const struct braid_s
 }
 
 struct braid_transport *braid_transport_create(struct braid_link *link,
+					       const struct braid_cipher *cipher,
 					       const struct braid_transport_user *callbacks,
 					       void *user)
 {
@@ -43,10 +43,14 @@ struct braid_transport *braid_transport_create(struct braid_link *link,
 	if (!transport)
 		return NULL;
 	transport->link = link;
+	transport->cipher = cipher;
 	transport->callbacks = callbacks;
 	transport->user = user;
 	transport->hash_seed = callbacks->random(user);
 	transport->random = callbacks->random(user);
+	/* A later NIC on this port may use the same keys, and so must use other packet numbers. */
+	if (cipher)
+		transport->next_pkt_num = callbacks->random(user) / 2;
 	list_init(&transport->flows);
 	list_init(&transport->idle);
 	list_init(&transport->ready);
@@ -57,7 +61,8 @@ struct braid_transport *braid_transport_create(struct braid_link *link,
 	list_init(&transport->senders.list);
 
 	transport->loopback_buffer = malloc(link->max_packet);
-	if (!transport->loopback_buffer || !hash_init(&transport->flow_table) ||
+	if (!encryption_init(transport) || !transport->loopback_buffer ||
+	    !hash_init(&transport->flow_table) || !hash_init(&transport->tx_contexts) ||
 	    !hash_init(&transport->rx_flow_table)) {
 		braid_transport_destroy(transport);
 		return NULL;
@@ -75,125 +80,21 @@ void braid_transport_destroy(struct braid_transport *transport)
 		flow_destroy(flow);
 	hash_free(&transport->rx_flow_table);
 	hash_free(&transport->flow_table);
+	hash_free(&transport->tx_contexts);
+	encryption_destroy(transport);
 	free(transport->loopback_buffer);
 	free(transport);
+}
+
+uint8_t braid_transport_features(const struct braid_transport *transport)
+{
+	return transport->cipher ? BRAID_ADDRESS_ENCRYPTED : 0;
 }
 
 const struct braid_transport_counters *braid_transport_counters(
 	const struct braid_transport *transport)
 {
 	return &transport->counters;
-}
-
-/* Returns false if the packet is malformed. */
-static bool dispatch(struct braid_transport *transport, struct rx_packet *packet)
-{
-	const struct packet_header *header = &packet->header;
-	struct braid_sender sender = {
-		.addr = { packet->meta->from, le16toh(header->reply_port) },
-		.max_packet = le16toh(header->max_packet),
-		.timeout = le16toh(header->timeout_s) * SEC,
-	};
-
-	if (!sender.addr.port || sender.max_packet < BRAID_MIN_PACKET)
-		return false;
-	if (header->flags & WIRE_HAS_ACK && !packet->trimmed &&
-	    !flow_process_ack(transport, &sender.addr, packet))
-		return false;
-	if (header->flags & WIRE_FLOW_ENDED) {
-		rx_flow_end(transport, &sender.addr, le64toh(header->flow));
-		return true;
-	}
-	return !header->flow || (sender.timeout && rx_flow_receive(transport, &sender, packet));
-}
-
-/* The random flow ID authenticates the ICMP error: only a host that saw the packet knows it. */
-static void receive_port_unreachable(struct braid_transport *transport,
-				     const struct braid_sockaddr *to, const void *quote,
-				     size_t length)
-{
-	struct flow *flow = flow_find(transport, to);
-	struct packet_header header;
-	struct wire_reader body;
-	__le64 acknowledged;
-
-	if (!wire_verify_quote(quote, length, &header, &body))
-		return;
-	if (flow && flow->id == le64toh(header.flow))
-		liveness_port_unreachable(flow, le32toh(header.pkt_num));
-	if (header.flags & WIRE_HAS_ACK && body.left >= sizeof(struct wire_ack)) {
-		memcpy(&acknowledged, body.at + offsetof(struct wire_ack, flow),
-		       sizeof(acknowledged));
-		rx_flow_port_unreachable(transport, to, le64toh(acknowledged));
-	}
-}
-
-static void receive_packet(struct braid_transport *transport, const struct braid_rx_meta *meta,
-			   const void *packet, size_t length)
-{
-	struct braid_transport_counters *counters = &transport->counters;
-	struct rx_packet parsed = { .meta = meta };
-	enum wire_check check = wire_verify(packet, length, &parsed.header, &parsed.body);
-
-	parsed.trimmed = check == WIRE_TRIMMED;
-	if (check == WIRE_OTHER_VERSION) {
-		counters->packets_wrong_version++;
-	} else if (check == WIRE_CORRUPT || !dispatch(transport, &parsed)) {
-		counters->packets_corrupt++;
-	} else if (parsed.trimmed) {
-		counters->packets_trimmed++;
-	} else {
-		counters->packets_received++;
-		counters->packets_marked += meta->ecn_ce;
-	}
-}
-
-void braid_transport_receive(struct braid_transport *transport, const struct braid_rx_meta *meta,
-			     const void *packet, size_t length, uint64_t now)
-{
-	transport_set_time(transport, now);
-	if (unlikely(meta->port_unreachable))
-		receive_port_unreachable(transport, &meta->to, packet, length);
-	else
-		receive_packet(transport, meta, packet, length);
-}
-
-bool packet_begin(struct braid_transport *transport, struct tx_packet *packet,
-		  const struct braid_sockaddr *to)
-{
-	struct braid_link *link = transport->link;
-
-	*packet = (struct tx_packet){
-		.to = to,
-		.header.reply_port = htole16(link->local.port),
-		.header.max_packet = htole16((uint16_t)link->max_packet),
-		.bytes = braid_sockaddr_equal(to, &link->local) ? transport->loopback_buffer :
-								  link->buffer(link),
-		.length = sizeof(struct packet_header),
-	};
-	transport->backed_up |= !packet->bytes;
-	return packet->bytes;
-}
-
-void packet_send(struct braid_transport *transport, struct tx_packet *packet)
-{
-	struct braid_link *link = transport->link;
-
-	if (packet->bytes == transport->loopback_buffer) {
-		struct rx_packet parsed = {
-			.meta = &(struct braid_rx_meta){ .from = link->local.ip },
-			.header = packet->header,
-			.body = { packet->bytes, packet->length },
-		};
-
-		transport->counters.packets_looped++;
-		wire_pull(&parsed.body, sizeof(struct packet_header));
-		dispatch(transport, &parsed);
-		return;
-	}
-	wire_finalize(&packet->header, packet->bytes, packet->length);
-	transport->counters.packets_sent++;
-	link->send(link, packet->to, packet->header.path % link->attr.paths, packet->length);
 }
 
 static void send_acks(struct braid_transport *transport)

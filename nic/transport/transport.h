@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause */
 /*
- * The interface of the reliable, connectionless transport. Each message arrives exactly once and in
- * no particular order, or its sender gets an error status.
+ * The interface of the reliable, connectionless transport. Each message arrives exactly once, and
+ * in no particular order unless it asks for one, or else its sender gets an error status.
  *
  * The transport carries QP numbers and keys in its frames but never interprets them. It does no I/O
  * and reads no clock, so the same code runs in real time and in the simulator.
@@ -11,6 +11,7 @@
 
 #include "util/list.h"
 #include "nic/link/link.h"
+#include "nic/transport/cipher.h"
 #include "nic/transport/wire.h"
 
 /*
@@ -43,12 +44,20 @@ struct braid_message {
 	 */
 	uint64_t timeout_group;
 	uint64_t timeout; /* how long the peer may stay silent before the message fails */
+	/*
+	 * NULL, or a list in which the transport keeps the unfinished messages of one sequence. They
+	 * must have the same peer, QPs, job key and timeout. The peer admits each of them only after
+	 * the one before has finished there, or has failed.
+	 */
+	struct list *sequence;
 
 	/* The remaining fields are private to the transport. */
 	struct flow *flow; /* NULL unless the message is submitted and unfinished */
 	struct list flow_entry;
 	struct list queue_entry; /* in its tenant's send queue, or in an RNR queue */
 	struct list rr_entry; /* in the flow's round robin, while it heads its tenant's queue */
+	struct list sequence_entry;
+	uint64_t after_psn; /* the first_psn of its predecessor in the sequence */
 	uint64_t submitted; /* in uptime; zeroed to make it time out with an earlier message */
 	uint64_t first_psn; /* zero until the first frame is sent */
 	uint64_t segmented; /* how many bytes have been put into frames */
@@ -56,13 +65,17 @@ struct braid_message {
 	uint32_t first_pkt_num; /* the flow's next packet number at submission */
 	uint16_t slot;
 	bool has_slot;
+	bool admitted; /* the receiver has accepted one of its frames */
+	bool started; /* its sequence has let it into the flow's queues */
+	bool retried; /* it was rewound, so its successors wait until it has ended */
 	bool warned; /* silent() was called for this message or for its timeout_group */
 };
 
-/* The remote NIC that sent an operation, as its packet header describes it. */
+/* The remote NIC that sent an operation, as the frame's context describes it. */
 struct braid_sender {
 	struct braid_sockaddr addr;
 	uint16_t max_packet;
+	uint8_t features;
 	uint64_t timeout;
 };
 
@@ -84,7 +97,7 @@ struct braid_transport_user {
 	 */
 	enum transport_status (*admit)(void *user, const struct braid_sender *sender,
 				       const struct braid_operation *operation, void **rx_op);
-	/* Stores a fragment, whose CRC and bounds within the operation have been checked. */
+	/* Stores a fragment, whose integrity and bounds within the operation are checked. */
 	enum transport_status (*place)(void *user, void *rx_op, uint64_t offset, const void *bytes,
 				       size_t length);
 	/*
@@ -119,7 +132,11 @@ struct braid_transport_user {
 	X(bytes_sent)               \
 	X(bytes_received)           \
 	X(timeouts)                 \
-	X(live_peers)
+	X(live_peers)               \
+	X(frames_buffered)          \
+	X(packets_rejected)         \
+	X(packets_replayed)         \
+	X(retries_sent)
 
 struct braid_transport_counters {
 #define BRAID_COUNTER_FIELD(name) uint64_t name;
@@ -141,13 +158,16 @@ struct braid_flow_state {
 	struct braid_flow_counts sent;
 };
 
-/* Returns NULL if memory is short. */
+/* With a cipher, all that crosses the link is encrypted. Returns NULL if memory is short. */
 struct braid_transport *braid_transport_create(struct braid_link *link,
+					       const struct braid_cipher *cipher,
 					       const struct braid_transport_user *callbacks,
 					       void *user);
 /* The caller must cancel every message first. Unfinished incoming operations get their finish(). */
 void braid_transport_destroy(struct braid_transport *transport);
 
+/* Returns the features that belong in this NIC's struct braid_address. */
+uint8_t braid_transport_features(const struct braid_transport *transport);
 const struct braid_transport_counters *braid_transport_counters(
 	const struct braid_transport *transport);
 

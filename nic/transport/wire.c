@@ -2,164 +2,265 @@
 #include "nic/transport/wire.h"
 
 #include <endian.h>
-#include <string.h>
 
 #include "nic/transport/crc32c.h"
 
-#define EXTENSION_SIZE (2 * sizeof(__le64))
+/* Version 1 had a fixed header, whose CRC came after this many bytes. */
+#define VERSION_1_HEADER 36
 
-static __le32 header_crc(const uint8_t *packet)
+static void append_crc(uint8_t *bytes, size_t length)
 {
-	return htole32(braid_crc32c(packet, offsetof(struct packet_header, header_crc)));
+	__le32 crc = htole32(braid_crc32c(bytes, length));
+
+	memcpy(bytes + length, &crc, sizeof(crc));
 }
 
-static __le32 body_crc(const uint8_t *packet, size_t length)
+static bool crc_follows(const uint8_t *bytes, size_t length)
 {
-	return htole32(braid_crc32c(packet + sizeof(struct packet_header),
-				    length - sizeof(struct packet_header)));
+	__le32 crc;
+
+	memcpy(&crc, bytes + length, sizeof(crc));
+	return le32toh(crc) == braid_crc32c(bytes, length);
 }
 
-void wire_finalize(struct packet_header *header, uint8_t *packet, size_t length)
+size_t wire_finalize(struct packet_header *header, uint8_t *bytes, size_t payload_length)
 {
-	header->version = WIRE_VERSION;
+	size_t header_length = le16toh(header->header_length);
+	size_t payload = header_length + WIRE_CRC_SIZE;
+	size_t length = payload + (payload_length ? payload_length + WIRE_CRC_SIZE : 0);
+
+	header->version = BRAID_WIRE_VERSION;
 	header->length = htole16((uint16_t)length);
-	header->body_crc = body_crc(packet, length);
-	header->header_crc = header_crc((const uint8_t *)header);
-	memcpy(packet, header, sizeof(*header));
+	memcpy(bytes, header, sizeof(*header));
+	append_crc(bytes, header_length);
+	if (payload_length)
+		append_crc(bytes + payload, payload_length);
+	return length;
 }
 
-enum wire_check wire_verify(const uint8_t *packet, size_t length, struct packet_header *header,
-			    struct wire_reader *body)
+static enum wire_check verify_plaintext(const uint8_t *bytes, size_t length,
+					struct wire_packet *packet)
 {
-	if (length < sizeof(*header))
+	size_t header_length = le16toh(packet->header.header_length);
+	size_t sent = le16toh(packet->header.length), payload = header_length + WIRE_CRC_SIZE;
+
+	if (payload > length || length > sent || !crc_follows(bytes, header_length))
 		return WIRE_CORRUPT;
-	memcpy(header, packet, sizeof(*header));
-	if (header->header_crc != header_crc(packet))
+	packet->payload = (struct wire_reader){ bytes + payload, 0 };
+	if (sent == payload)
+		return WIRE_INTACT;
+	if (sent <= payload + WIRE_CRC_SIZE)
 		return WIRE_CORRUPT;
-	if (header->version != WIRE_VERSION)
-		return WIRE_OTHER_VERSION;
-	if (le16toh(header->length) > length)
+	packet->payload.left = sent - payload - WIRE_CRC_SIZE;
+	if (length < sent) {
+		packet->payload.at = NULL;
 		return WIRE_TRIMMED;
-	if (le16toh(header->length) != length || header->body_crc != body_crc(packet, length))
-		return WIRE_CORRUPT;
-	*body = (struct wire_reader){ packet + sizeof(*header), length - sizeof(*header) };
-	return WIRE_INTACT;
+	}
+	return crc_follows(packet->payload.at, packet->payload.left) ? WIRE_INTACT : WIRE_CORRUPT;
 }
 
-bool wire_verify_quote(const uint8_t *quote, size_t length, struct packet_header *header,
-		       struct wire_reader *body)
+static bool is_version_1(const uint8_t *bytes, size_t length)
 {
+	return bytes[0] == 1 && length >= VERSION_1_HEADER + WIRE_CRC_SIZE &&
+	       crc_follows(bytes, VERSION_1_HEADER);
+}
+
+enum wire_check wire_verify(const uint8_t *bytes, size_t length, struct wire_packet *packet)
+{
+	struct packet_header *header = &packet->header;
+	size_t header_length, body;
+
 	if (length < sizeof(*header))
-		return false;
-	memcpy(header, quote, sizeof(*header));
-	*body = (struct wire_reader){ quote + sizeof(*header), length - sizeof(*header) };
-	return header->header_crc == header_crc(quote) && header->version == WIRE_VERSION;
+		return WIRE_CORRUPT;
+	memcpy(header, bytes, sizeof(*header));
+	if (unlikely(header->version != BRAID_WIRE_VERSION))
+		return is_version_1(bytes, length) ? WIRE_VERSION_1 : WIRE_CORRUPT;
+	header_length = le16toh(header->header_length);
+	body = wire_body_offset(header->flags & WIRE_ENCRYPTED);
+	if (header_length < body || header_length > length)
+		return WIRE_CORRUPT;
+	packet->body = (struct wire_reader){ bytes + body, header_length - body };
+	if (!(header->flags & WIRE_ENCRYPTED))
+		return verify_plaintext(bytes, length, packet);
+
+	/* Nothing in a trimmed packet can be authenticated, so it counts as corrupt. */
+	if (le16toh(header->length) != length || header_length + WIRE_TAG_SIZE > length)
+		return WIRE_CORRUPT;
+	packet->payload = (struct wire_reader){ bytes + header_length,
+						length - header_length - WIRE_TAG_SIZE };
+	return WIRE_SEALED;
 }
 
-const uint8_t *wire_pull(struct wire_reader *reader, size_t length)
+bool wire_pull_options(struct wire_packet *packet, uint8_t *unknown)
 {
-	const uint8_t *bytes = reader->at;
+	struct wire_reader options;
+	__le16 length;
 
-	if (length > reader->left)
-		return NULL;
-	reader->at += length;
-	reader->left -= length;
-	return bytes;
+	*unknown = 0;
+	if (likely(!(packet->header.flags & WIRE_HAS_OPTIONS)))
+		return true;
+	if (!wire_read(&packet->body, &length, sizeof(length)))
+		return false;
+	options = (struct wire_reader){ packet->body.at, le16toh(length) };
+	if (!wire_pull(&packet->body, options.left))
+		return false;
+	while (options.left) {
+		struct wire_option option;
+
+		if (!wire_read(&options, &option, sizeof(option)) ||
+		    !wire_pull(&options, option.length))
+			return false;
+		if (option.kind & WIRE_OPTION_REQUIRED)
+			*unknown = option.kind;
+	}
+	return true;
 }
 
-static uint8_t extensions(const struct braid_operation *operation)
+static uint8_t *put_varint(uint8_t *at, uint64_t value)
+{
+	for (; value > 0x7f; value >>= 7)
+		*at++ = (uint8_t)(value | 0x80);
+	*at++ = (uint8_t)value;
+	return at;
+}
+
+static bool pull_varint(struct wire_reader *reader, uint64_t *value)
+{
+	*value = 0;
+	for (unsigned int shift = 0; shift < 64 && reader->left; shift += 7) {
+		uint8_t byte = *reader->at++;
+
+		reader->left--;
+		*value |= (uint64_t)(byte & 0x7f) << shift;
+		if (!(byte & 0x80))
+			return true;
+	}
+	return false;
+}
+
+static uint8_t operation_flags(const struct braid_operation *operation)
 {
 	return (operation->address | operation->key ? WIRE_HAS_TARGET : 0) |
 	       (operation->argument[0] | operation->argument[1] ? WIRE_HAS_ARGUMENTS : 0);
 }
 
-size_t wire_frame_overhead(const struct braid_operation *operation)
-{
-	uint8_t flags = extensions(operation);
-
-	return sizeof(struct wire_frame) + (flags & WIRE_HAS_TARGET ? EXTENSION_SIZE : 0) +
-	       (flags & WIRE_HAS_ARGUMENTS ? EXTENSION_SIZE : 0);
-}
-
-static uint8_t *put_extension(uint8_t *at, uint64_t first, uint64_t second)
-{
-	__le64 pair[2] = { htole64(first), htole64(second) };
-
-	return mempcpy(at, pair, sizeof(pair));
-}
-
-static bool pull_extension(struct wire_reader *reader, uint64_t *first, uint64_t *second)
-{
-	const uint8_t *bytes = wire_pull(reader, EXTENSION_SIZE);
-	__le64 pair[2];
-
-	if (!bytes)
-		return false;
-	memcpy(pair, bytes, sizeof(pair));
-	*first = le64toh(pair[0]);
-	*second = le64toh(pair[1]);
-	return true;
-}
-
 uint8_t *wire_put_frame(uint8_t *at, const struct braid_operation *operation,
-			const struct wire_fragment *fragment)
+			const struct wire_frame *frame)
 {
-	struct wire_frame frame = {
-		.type = operation->type,
-		.flags = extensions(operation),
-		.length = htole16(fragment->length),
-		.source_qp = htole16(operation->source_qp),
-		.target_qp = htole16(operation->target_qp),
-		.source_nonce = htole64(operation->source_nonce),
-		.target_nonce = htole64(operation->target_nonce),
-		.job_key = htole64(operation->job_key),
-		.total = htole64(operation->total),
-		.offset = htole64(fragment->offset),
-		.first_psn = htole32(fragment->first_psn),
-		.slot = htole16(fragment->slot),
-	};
+	uint8_t flags = frame->flags |
+			(frame->flags & WIRE_ADMITTED ? 0 : operation_flags(operation));
 
-	at = mempcpy(at, &frame, sizeof(frame));
-	if (frame.flags & WIRE_HAS_TARGET)
-		at = put_extension(at, operation->address, operation->key);
-	if (frame.flags & WIRE_HAS_ARGUMENTS)
-		at = put_extension(at, operation->argument[0], operation->argument[1]);
+	*at++ = operation->type;
+	*at++ = flags;
+	at = put_varint(at, frame->context);
+	if (flags & WIRE_DEFINES_CONTEXT)
+		at = mempcpy(at, frame->definition, sizeof(*frame->definition));
+	if (flags & WIRE_FRAGMENT) {
+		at = put_varint(at, frame->psn - frame->first_psn);
+		at = put_varint(at, frame->slot);
+		at = put_varint(at, frame->offset);
+		if (!(flags & WIRE_ADMITTED))
+			at = put_varint(at, operation->total);
+	}
+	if (flags & WIRE_HAS_TARGET) {
+		at = put_varint(at, operation->address);
+		at = mempcpy(at, &(__le64){ htole64(operation->key) }, sizeof(__le64));
+	}
+	if (flags & WIRE_HAS_ARGUMENTS) {
+		at = put_varint(at, operation->argument[0]);
+		at = put_varint(at, operation->argument[1]);
+	}
+	if (flags & WIRE_ORDERED)
+		at = put_varint(at, frame->after_psn ? frame->first_psn - frame->after_psn : 0);
 	return at;
 }
 
-const uint8_t *wire_pull_frame(struct wire_reader *reader, struct braid_operation *operation,
-			       struct wire_fragment *fragment)
+static bool pull_context(struct wire_reader *body, struct wire_frame *frame)
 {
-	const uint8_t *bytes = wire_pull(reader, sizeof(struct wire_frame));
-	struct wire_frame frame;
+	uint64_t context;
 
-	if (!bytes)
-		return NULL;
-	memcpy(&frame, bytes, sizeof(frame));
-	*operation = (struct braid_operation){
-		.type = frame.type,
-		.source_qp = le16toh(frame.source_qp),
-		.target_qp = le16toh(frame.target_qp),
-		.source_nonce = le64toh(frame.source_nonce),
-		.target_nonce = le64toh(frame.target_nonce),
-		.job_key = le64toh(frame.job_key),
-		.total = le64toh(frame.total),
-	};
-	*fragment = (struct wire_fragment){
-		.offset = le64toh(frame.offset),
-		.first_psn = le32toh(frame.first_psn),
-		.slot = le16toh(frame.slot),
-		.length = le16toh(frame.length),
-	};
+	if (!pull_varint(body, &context) || context >= WIRE_CONTEXTS)
+		return false;
+	frame->context = (uint16_t)context;
+	if (!(frame->flags & WIRE_DEFINES_CONTEXT))
+		return true;
+	frame->definition = (const void *)wire_pull(body, sizeof(*frame->definition));
+	return frame->definition;
+}
 
-	if (frame.flags & ~(WIRE_HAS_TARGET | WIRE_HAS_ARGUMENTS) || fragment->slot >= WIRE_SLOTS ||
-	    !range_fits(fragment->offset, fragment->length, operation->total))
-		return NULL;
-	if (frame.flags & WIRE_HAS_TARGET &&
-	    !pull_extension(reader, &operation->address, &operation->key))
-		return NULL;
-	if (frame.flags & WIRE_HAS_ARGUMENTS &&
-	    !pull_extension(reader, &operation->argument[0], &operation->argument[1]))
-		return NULL;
-	return wire_pull(reader, fragment->length);
+static bool pull_fragment(struct wire_reader *body, struct braid_operation *operation,
+			  struct wire_frame *frame)
+{
+	uint64_t distance, slot;
+
+	if (!pull_varint(body, &distance) || distance >= frame->psn || !pull_varint(body, &slot) ||
+	    slot >= WIRE_SLOTS || !pull_varint(body, &frame->offset))
+		return false;
+	frame->first_psn -= distance;
+	frame->slot = (uint16_t)slot;
+	return frame->flags & WIRE_ADMITTED || pull_varint(body, &operation->total);
+}
+
+static bool pull_target(struct wire_reader *body, struct braid_operation *operation)
+{
+	__le64 key;
+
+	if (!pull_varint(body, &operation->address) || !wire_read(body, &key, sizeof(key)))
+		return false;
+	operation->key = le64toh(key);
+	return true;
+}
+
+static bool pull_order(struct wire_reader *body, struct wire_frame *frame)
+{
+	uint64_t distance;
+
+	if (!pull_varint(body, &distance) || distance >= frame->first_psn)
+		return false;
+	frame->after_psn = distance ? frame->first_psn - distance : 0;
+	return true;
+}
+
+static bool pull_payload(struct wire_packet *packet, struct wire_frame *frame,
+			 const uint8_t **payload)
+{
+	__le16 length = htole16((uint16_t)packet->payload.left);
+
+	if (packet->body.left && !wire_read(&packet->body, &length, sizeof(length)))
+		return false;
+	frame->length = le16toh(length);
+	if (frame->length > packet->payload.left)
+		return false;
+	*payload = packet->payload.at;
+	if (packet->payload.at)
+		packet->payload.at += frame->length;
+	packet->payload.left -= frame->length;
+	return true;
+}
+
+bool wire_pull_frame(struct wire_packet *packet, uint64_t psn, struct braid_operation *operation,
+		     struct wire_frame *frame, const uint8_t **payload)
+{
+	struct wire_reader *body = &packet->body;
+	const uint8_t *start = wire_pull(body, 2);
+	uint8_t flags;
+
+	if (!start)
+		return false;
+	flags = start[1];
+	*operation = (struct braid_operation){ .type = start[0] };
+	*frame = (struct wire_frame){ .psn = psn, .first_psn = psn, .flags = flags };
+	if (!pull_context(body, frame) ||
+	    (flags & WIRE_FRAGMENT && !pull_fragment(body, operation, frame)) ||
+	    (flags & WIRE_HAS_TARGET && !pull_target(body, operation)) ||
+	    (flags & WIRE_HAS_ARGUMENTS && (!pull_varint(body, &operation->argument[0]) ||
+					    !pull_varint(body, &operation->argument[1]))) ||
+	    (flags & WIRE_ORDERED && !pull_order(body, frame)) ||
+	    !pull_payload(packet, frame, payload))
+		return false;
+	if (flags & WIRE_ADMITTED)
+		return flags & WIRE_FRAGMENT;
+	if (!(flags & WIRE_FRAGMENT))
+		operation->total = frame->length;
+	return range_fits(frame->offset, frame->length, operation->total);
 }

@@ -2,21 +2,26 @@
 /*
  * The transport's wire format. Documentation/internals/wire-protocol.md explains the protocol.
  *
- * A packet consists of a header, an optional ACK and up to 255 frames, with no padding. A frame
- * carries one fragment of an operation, such as a send or an RDMA write, and has its own PSN. A
- * retransmitted frame keeps its PSN but, as in QUIC, travels under a new packet number.
+ *   plaintext:  packet_header  body  header CRC  [payload  payload CRC]
+ *   encrypted:  packet_header  crypto_header  body  [payload]  tag
  *
- * All fields are little-endian. Reserved bytes are sent as zero and ignored on receipt.
+ * The body is the rest of the header: options, if there are any, and then what the packet's type
+ * calls for. In a data packet it ends with the headers of the frames, whose payloads follow in the
+ * same order. A frame carries one fragment of an operation, such as a send or an RDMA write, and has
+ * its own PSN. A retransmitted frame keeps its PSN but, as in QUIC, has a new packet number.
+ *
+ * Nothing is padded, and all fields are little-endian. A varint is an unsigned LEB128 number.
+ * Reserved bits are sent as zero and ignored on receipt.
  */
 #ifndef BRAID_NIC_TRANSPORT_WIRE_H
 #define BRAID_NIC_TRANSPORT_WIRE_H
 
-#include <assert.h>
-#include <linux/types.h>
+#include <string.h>
 
+#include "uapi/braid_types.h"
 #include "util/base.h"
 
-#define WIRE_VERSION 1
+#define wire_packed __attribute__((packed))
 
 /*
  * A receiver's SACK scoreboard covers this many PSNs, starting at its cumulative ACK rounded down
@@ -28,61 +33,105 @@
 /* Each unfinished multi-frame operation of a flow holds one of this many reassembly slots. */
 #define WIRE_SLOTS 1024
 
+/* A flow has enough compression contexts to give one to every outstanding frame. */
+#define WIRE_CONTEXTS WIRE_SACK_WINDOW
+
 /* RDMA writes are segmented only where the target address is a multiple of this. */
 #define WIRE_WRITE_ALIGNMENT 128
 
 /* A delayed ACK waits at most this long for a packet to piggyback on. */
 #define WIRE_ACK_DELAY (100 * USEC)
 
-#define WIRE_HAS_ACK 0x1 /* a struct wire_ack follows the header */
-#define WIRE_ACK_REQ 0x2 /* the receiver must acknowledge this packet at once */
-#define WIRE_MORE 0x4 /* the sender has more frames queued behind this packet */
-#define WIRE_FLOW_ENDED 0x8 /* the sender has freed this flow; only the flow ID is valid */
+/* A packet of an unknown type is ignored. */
+enum wire_packet_type {
+	/* From a flow's sender. */
+	WIRE_PACKET_DATA = 0, /* a wire_data, perhaps a piggybacked ACK, and any number of frames */
+	WIRE_PACKET_END = 1, /* no body: the sender has freed the flow */
+	/* From a flow's receiver. */
+	WIRE_PACKET_ACK = 2, /* a wire_ack: a pure ACK */
+	WIRE_PACKET_RETRY = 3, /* a wire_retry */
+	WIRE_PACKET_REJECT = 4, /* a wire_reject */
+};
+
+#define WIRE_PACKET_TYPE_MASK 0x07
+#define WIRE_ENCRYPTED 0x08
+#define WIRE_HAS_OPTIONS 0x10 /* the body starts with a __le16 length, and options of that length */
+/* The remaining flags apply to data packets. */
+#define WIRE_HAS_ACK 0x20 /* a __le64 flow ID and a wire_ack follow the wire_data */
+#define WIRE_ACK_REQ 0x40 /* the receiver must acknowledge this packet at once */
+#define WIRE_MORE 0x80 /* the sender has more frames queued behind this packet */
 
 struct packet_header {
-	__u8 version;
-	__u8 flags; /* WIRE_HAS_ACK, WIRE_ACK_REQ, WIRE_MORE, WIRE_FLOW_ENDED */
+	__u8 version; /* BRAID_WIRE_VERSION */
+	__u8 flags; /* an enum wire_packet_type, and the flags above */
 	__le16 length; /* as sent; a packet that a switch has trimmed arrives shorter */
 	__le16 reply_port; /* the sender's listening port; the UDP source port only picks a path */
-	__le16 max_packet; /* the largest packet that the sender can receive */
-	__le64 flow; /* the random flow ID, or zero in a pure ACK */
-	__le32 pkt_num; /* increases with every packet of the flow, retransmissions included */
-	__le32 psn; /* the PSN of the first frame; the other frames have consecutive PSNs */
-	__le32 una_psn; /* the oldest unacknowledged PSN (UNA); nothing older is resent */
-	__le16 timeout_s; /* the longest timeout of the flow's operations; never zero */
-	__u8 frames; /* the number of frames in the packet */
-	__u8 path; /* a pure ACK returns on the receiver's path with the same number */
-	__le32 body_crc; /* CRC-32C of all that follows the header */
-	__le32 header_crc; /* CRC-32C of the header up to this field */
+	__le16 header_length; /* from the start of the packet to the end of the body */
+	__le64 flow; /* the random ID of the flow, whichever of its ends sent the packet */
+	/*
+	 * The low half of the 64-bit packet number. A flow numbers its data packets, retransmissions
+	 * included, and a NIC numbers all its other packets in one sequence.
+	 */
+	__le32 pkt_num;
+} wire_packed;
+static_assert(sizeof(struct packet_header) == 20, "wire format");
+
+/* Documentation/internals/encryption.md explains these fields. */
+struct crypto_header {
+	__le32 pkt_num_high;
+	__le32 key_id; /* names the key of the key file from which the packet's key is derived */
+	__le64 token; /* from the receiver's latest WIRE_PACKET_RETRY, or zero before the first */
 };
-static_assert(sizeof(struct packet_header) == 40, "wire format");
+static_assert(sizeof(struct crypto_header) == 16, "wire format");
+
+#define WIRE_CRC_SIZE sizeof(__le32) /* a CRC-32C */
+#define WIRE_TAG_SIZE 16
+
+/*
+ * Options are how later releases add features. A receiver skips an option that it does not know,
+ * unless the option is required, in which case it rejects the packet. None is defined yet.
+ */
+#define WIRE_OPTION_REQUIRED 0x80
+
+struct wire_option {
+	__u8 kind; /* WIRE_OPTION_REQUIRED is part of it */
+	__u8 length; /* of the value that follows */
+};
+
+struct wire_data {
+	__le32 psn; /* of the first frame; the other frames have consecutive PSNs */
+	__le16 una_offset; /* psn less the UNA, below which the sender resends nothing */
+	__u8 path; /* a pure ACK returns on the receiver's path with the same number */
+} wire_packed;
+static_assert(sizeof(struct wire_data) == 7, "wire format");
 
 #define WIRE_ACK_SEND_UNA 0x1 /* the receiver wants the UNA, to close or to free the flow */
 #define WIRE_ACK_DUPLICATE 0x2 /* a frame was retransmitted needlessly since the last ACK */
+#define WIRE_ACK_NO_CONTEXT 0x4 /* a frame was dropped because its context is not defined */
 
 /*
  * An ACK is followed by its SACK bitmap, its NAKs and its congestion reports, in that order. Bit n
  * of the bitmap says that the frame with PSN (cumulative & ~63) + n was accepted.
  */
 struct wire_ack {
-	__le64 flow; /* the ID of the flow that is acknowledged */
 	__le32 cumulative; /* every earlier frame was accepted, or is below the sender's UNA */
 	__le32 pkt_num; /* echoes the packet that arrived last, for RTT samples */
-	__le32 psn; /* echoes the same packet */
 	__le32 ack_delay_ns; /* the time since that packet reached the host */
 	__le32 rwnd; /* the receive window: the cost that the flow may have in flight */
-	__u8 flags; /* WIRE_ACK_SEND_UNA, WIRE_ACK_DUPLICATE */
+	__le16 psn; /* echoes the low half of that packet's PSN */
+	__u8 path; /* on which a pure ACK was sent */
+	__u8 flags; /* WIRE_ACK_* */
 	__u8 sack_words; /* the length of the SACK bitmap, in __le64 words */
 	__u8 nak_count;
 	__u8 report_count;
-};
-static_assert(sizeof(struct wire_ack) == 32, "wire format");
+} wire_packed;
+static_assert(sizeof(struct wire_ack) == 23, "wire format");
 
 #define WIRE_MAX_NAKS 64
 
 /*
- * The result of a frame or of a message. The values up to UINT8_MAX appear on the wire, in NAKs and
- * in responses. The others describe failures that the sender finds by itself.
+ * The result of a frame or of a message. The values up to UINT8_MAX appear on the wire, in NAKs,
+ * responses and rejections. The others describe failures that the sender finds by itself.
  */
 enum transport_status {
 	TRANSPORT_OK = 0,
@@ -97,6 +146,19 @@ enum transport_status {
 	TRANSPORT_LARGE_LOST = 8,
 	TRANSPORT_CLOSED = 9, /* the QP has been shut down */
 	TRANSPORT_WITHDRAWN = 10, /* a WIRE_WITHDRAW frame took this PSN */
+	/*
+	 * The frame waits in the reorder buffer, and its result will follow. The range of such a NAK
+	 * may span frames that were accepted.
+	 */
+	TRANSPORT_BUFFERED = 11,
+	/* That buffer cannot keep the frame: send the operation again once it is the oldest. */
+	TRANSPORT_TOO_EARLY = 12,
+
+	/* The reasons for a WIRE_PACKET_REJECT. */
+	TRANSPORT_UNSUPPORTED = 13, /* the packet has an unknown required option */
+	TRANSPORT_KEY_REQUIRED = 14, /* the packet is plaintext, and its receiver has a key */
+	TRANSPORT_NO_KEY = 15, /* the packet is encrypted, and its receiver has no key */
+	TRANSPORT_WRONG_KEY = 16, /* the receiver has no key with that key_id */
 
 	TRANSPORT_UNREADABLE = 256, /* the read() callback failed */
 	TRANSPORT_NEVER_ANSWERED, /* a timeout, with no ACK ever received on the flow */
@@ -133,6 +195,19 @@ struct wire_report {
 };
 static_assert(sizeof(struct wire_report) == 12, "wire format");
 
+/* Asks the sender to send again with the token that is in this packet's crypto_header. */
+struct wire_retry {
+	__le64 pkt_num; /* of the data packet that was dropped */
+};
+
+/* Says why a data packet cannot be read. Its sender may lack the key, so this is never encrypted. */
+struct wire_reject {
+	__le32 pkt_num; /* of that packet */
+	__u8 status; /* enum transport_status */
+	__u8 option; /* with TRANSPORT_UNSUPPORTED, the option's kind */
+} wire_packed;
+
+/* The responder answers an operation of an unknown type with TRANSPORT_INVALID. */
 enum wire_type {
 	WIRE_SEND = 1,
 	WIRE_WRITE = 2,
@@ -145,49 +220,74 @@ enum wire_type {
 	WIRE_WITHDRAW = 9, /* replaces a frame that exceeds the path MTU; see resegment.c */
 };
 
-/* Each flag adds an extension of two __le64, in this order. An absent extension reads as zero. */
-#define WIRE_HAS_TARGET 0x1 /* the remote address and key */
-#define WIRE_HAS_ARGUMENTS 0x2
-
-/* A frame header is followed by its extensions and then by its payload. */
-struct wire_frame {
-	__u8 type; /* enum wire_type */
-	__u8 flags; /* WIRE_HAS_TARGET, WIRE_HAS_ARGUMENTS */
-	__le16 length; /* of this frame's payload */
-	__le16 source_qp;
-	__le16 target_qp;
+/*
+ * A compression context: what all frames between two QPs have in common. As in ROHC, frames define
+ * it until one of them is acknowledged, and from then on carry only its number.
+ */
+struct wire_context {
 	__le64 source_nonce; /* with the QP number, identifies one incarnation of a QP */
 	__le64 target_nonce;
 	__le64 job_key; /* must equal the target QP's job key */
-	__le64 total; /* the operation's length; equals length in a single-frame operation */
-	__le64 offset; /* of this frame's payload within the operation */
-	/* The operation's first PSN, which tells it from the slot's other users. */
-	__le32 first_psn;
-	__le16 slot; /* the reassembly slot, or zero in a single-frame operation */
-	__le16 reserved;
-};
-static_assert(sizeof(struct wire_frame) == 56, "wire format");
+	__le16 source_qp;
+	__le16 target_qp;
+	__le16 max_packet; /* the largest packet that the sender can receive */
+	__le16 timeout_s; /* for how long the sender may retransmit; never zero */
+	__u8 features; /* as in the sender's struct braid_address */
+} wire_packed;
+static_assert(sizeof(struct wire_context) == 33, "wire format");
 
-/* The header fields that all frames of an operation share, in host byte order. */
+/*
+ * A frame header has a byte for the type, a byte of these flags, and a varint that numbers its
+ * context. The flags add fields, in the order below, and an absent field reads as zero. Unless the
+ * frame is the packet's last, a __le16 then gives the length of its payload.
+ */
+#define WIRE_DEFINES_CONTEXT 0x01 /* a struct wire_context */
+/* Varints: the frame's PSN less first_psn, slot, offset, and unless WIRE_ADMITTED is set, total. */
+#define WIRE_FRAGMENT 0x02
+#define WIRE_HAS_TARGET 0x04 /* the remote address as a varint, and the __le64 key */
+#define WIRE_HAS_ARGUMENTS 0x08 /* two varints */
+#define WIRE_ORDERED 0x10 /* a varint: first_psn less after_psn, or zero if that is zero */
+#define WIRE_ADMITTED 0x20 /* the receiver knows this fragment's operation, which is left out */
+
+#define WIRE_MAX_VARINT 10
+#define WIRE_MAX_FRAME_HEADER \
+	(2 + sizeof(struct wire_context) + sizeof(__le64) + 9 * WIRE_MAX_VARINT)
+
+/*
+ * No full packet has more header than this, CRCs included, once its context is defined. That holds
+ * for operations below 32 GiB that are not ordered.
+ */
+#define WIRE_FULL_PACKET_HEADER 64
+
+/* What all frames of an operation share, in host byte order. */
 struct braid_operation {
 	uint8_t type;
+	/* These five travel in the context. */
 	uint16_t source_qp;
 	uint16_t target_qp;
 	uint64_t source_nonce;
 	uint64_t target_nonce;
 	uint64_t job_key;
-	uint64_t total;
+
+	uint64_t total; /* the operation's length */
 	uint64_t address;
 	uint64_t key;
 	uint64_t argument[2];
 };
 
-/* The header fields that tell the receiver where one frame's payload belongs. */
-struct wire_fragment {
-	uint64_t offset;
-	uint32_t first_psn;
-	uint16_t slot;
-	uint16_t length;
+/* The rest of a frame header, in host byte order. */
+struct wire_frame {
+	uint64_t psn;
+	/* The operation's first PSN, which tells it from the slot's other users. */
+	uint64_t first_psn;
+	/* The first_psn of the operation that must be executed before this one, or zero. */
+	uint64_t after_psn;
+	uint64_t offset; /* of this frame's payload within the operation */
+	const struct wire_context *definition; /* with WIRE_DEFINES_CONTEXT */
+	uint16_t context;
+	uint16_t slot; /* the reassembly slot, or zero in a single-frame operation */
+	uint16_t length; /* of this frame's payload */
+	uint8_t flags; /* wire_put_frame() decides WIRE_HAS_TARGET and WIRE_HAS_ARGUMENTS itself */
 };
 
 /* The part of a packet that has yet to be parsed. */
@@ -196,44 +296,91 @@ struct wire_reader {
 	size_t left;
 };
 
-enum wire_check {
-	WIRE_INTACT,
-	WIRE_TRIMMED, /* a switch cut off the body, so only the header can be used */
-	WIRE_CORRUPT,
-	WIRE_OTHER_VERSION,
+/* A received packet, divided into its parts. */
+struct wire_packet {
+	struct packet_header header;
+	struct wire_reader body;
+	struct wire_reader payload; /* in a trimmed packet, at is NULL */
 };
 
-/*
- * Fills in the header's version, length and CRCs, and copies the header to the start of the packet.
- */
-void wire_finalize(struct packet_header *header, uint8_t *packet, size_t length);
-/* Checks the CRCs and copies out the header. Sets body only if the result is WIRE_INTACT. */
-enum wire_check wire_verify(const uint8_t *packet, size_t length, struct packet_header *header,
-			    struct wire_reader *body);
+enum wire_check {
+	WIRE_INTACT,
+	WIRE_TRIMMED, /* a switch cut off the payload, so only the header can be used */
+	WIRE_SEALED, /* encrypted: the lengths are consistent, and nothing else has been checked */
+	WIRE_CORRUPT,
+	WIRE_VERSION_1,
+};
 
-/* Parses the start of a packet as an ICMP error quotes it. Only the header is verified. */
-bool wire_verify_quote(const uint8_t *quote, size_t length, struct packet_header *header,
-		       struct wire_reader *body);
+static inline enum wire_packet_type wire_packet_type(const struct packet_header *header)
+{
+	return header->flags & WIRE_PACKET_TYPE_MASK;
+}
+
+/* Returns the offset of the body, which is all that depends on WIRE_ENCRYPTED before it. */
+static inline size_t wire_body_offset(bool encrypted)
+{
+	return sizeof(struct packet_header) + (encrypted ? sizeof(struct crypto_header) : 0);
+}
+
+/* Returns how many bytes a packet with a payload has besides its body and that payload. */
+static inline size_t wire_overhead(bool encrypted)
+{
+	return wire_body_offset(encrypted) + (encrypted ? WIRE_TAG_SIZE : 2 * WIRE_CRC_SIZE);
+}
+
+/*
+ * Completes a plaintext packet whose body and payload are in place: fills in the header's version
+ * and length, copies the header to the packet, and adds the CRCs. Returns the packet's length.
+ */
+size_t wire_finalize(struct packet_header *header, uint8_t *bytes, size_t payload_length);
+/* Checks the CRCs, and divides the packet. A sealed packet's parts are still ciphertext. */
+enum wire_check wire_verify(const uint8_t *bytes, size_t length, struct wire_packet *packet);
 
 /* Consumes length bytes and returns them, possibly unaligned, or NULL if too few are left. */
-const uint8_t *wire_pull(struct wire_reader *reader, size_t length);
+static inline const uint8_t *wire_pull(struct wire_reader *reader, size_t length)
+{
+	const uint8_t *bytes = reader->at;
 
-/* Returns the size of the frame header with its extensions. */
-size_t wire_frame_overhead(const struct braid_operation *operation);
-/* Writes a frame header, and returns where the payload goes. */
-uint8_t *wire_put_frame(uint8_t *at, const struct braid_operation *operation,
-			const struct wire_fragment *fragment);
-/* Parses the next frame. Returns its payload, or NULL if the frame is malformed. */
-const uint8_t *wire_pull_frame(struct wire_reader *reader, struct braid_operation *operation,
-			       struct wire_fragment *fragment);
+	if (length > reader->left)
+		return NULL;
+	reader->at += length;
+	reader->left -= length;
+	return bytes;
+}
+
+/* Consumes and copies length bytes. Returns false if too few are left. */
+static inline bool wire_read(struct wire_reader *reader, void *to, size_t length)
+{
+	const uint8_t *bytes = wire_pull(reader, length);
+
+	if (bytes)
+		memcpy(to, bytes, length);
+	return bytes;
+}
 
 /*
- * PSNs have 32 bits on the wire and 64 in memory, where they never wrap. Returns the 64-bit PSN
- * that is closest to near.
+ * Consumes the packet's options. Sets *unknown to the kind of a required option that this release
+ * lacks, or to zero. Returns false if the options are malformed.
  */
-static inline uint64_t wire_expand_psn(uint32_t psn, uint64_t near)
+bool wire_pull_options(struct wire_packet *packet, uint8_t *unknown);
+
+/* Writes a frame header without the length that may follow it, and returns its end. */
+uint8_t *wire_put_frame(uint8_t *at, const struct braid_operation *operation,
+			const struct wire_frame *frame);
+/*
+ * Parses the next frame, which has this PSN, and consumes its header and payload. The fields of the
+ * operation that travel in the context are left zero. Returns false if the frame is malformed.
+ */
+bool wire_pull_frame(struct wire_packet *packet, uint64_t psn, struct braid_operation *operation,
+		     struct wire_frame *frame, const uint8_t **payload);
+
+/*
+ * PSNs and packet numbers have 32 bits in most fields, and 64 in memory, where they never wrap.
+ * Returns the 64-bit number that is closest to near.
+ */
+static inline uint64_t wire_expand(uint32_t number, uint64_t near)
 {
-	return near + (uint64_t)(int64_t)(int32_t)(psn - (uint32_t)near);
+	return near + (uint64_t)(int64_t)(int32_t)(number - (uint32_t)near);
 }
 
 #endif

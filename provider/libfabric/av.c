@@ -21,42 +21,33 @@ static struct braid_fi_av *av_of(struct fid_av *fid)
 
 int braid_fi_copy_name(const struct braid_address *address, void *name, size_t *size)
 {
-	struct braid_address whole = *address;
 	size_t buffer_size;
 
 	if (!size || (*size && !name))
 		return -FI_EINVAL;
 	buffer_size = *size;
-	whole.ulp_version = MSG_VERSION;
 	if (name)
-		memcpy(name, &whole, min_u64(buffer_size, sizeof(whole)));
-	*size = sizeof(whole);
-	return buffer_size < sizeof(whole) ? -FI_ETOOSMALL : 0;
+		memcpy(name, address, min_u64(buffer_size, sizeof(*address)));
+	*size = sizeof(*address);
+	return buffer_size < sizeof(*address) ? -FI_ETOOSMALL : 0;
 }
 
-static int refuse_version(const struct braid_address *name, const char *protocol, int theirs,
-			  int ours)
+static int check_name(const struct braid_address *name)
 {
 	struct braid_sockaddr host = address_sockaddr(name);
 	char text[BRAID_SOCKADDR_TEXT];
 
-	braid_warn("cannot talk to %s: it speaks version %d of the %s protocol, and this end "
-		   "version %d (run the same release of Braid on both)",
-		   braid_format_sockaddr(&host, text), theirs, protocol, ours);
-	return -FI_EINVAL;
-}
-
-static int check_name(const struct braid_fi_domain *domain, const struct braid_address *name)
-{
-	if (!name->qp || !name->port || !name->ulp_version) {
+	if (!name->qp || !name->port || !name->version) {
 		braid_warn("cannot insert an address: it is not the name of a Braid endpoint "
 			   "(pass what fi_getname gave, from the same provider)");
 		return -FI_EINVAL;
 	}
-	if (name->ulp_version != MSG_VERSION)
-		return refuse_version(name, "message", name->ulp_version, MSG_VERSION);
-	if (domain->wire_version && name->wire_version != domain->wire_version)
-		return refuse_version(name, "wire", name->wire_version, domain->wire_version);
+	if (name->version != BRAID_WIRE_VERSION) {
+		braid_warn("cannot talk to %s: it speaks version %d of the wire protocol, and this "
+			   "end version %d (run the same release of Braid on both)",
+			   braid_format_sockaddr(&host, text), name->version, BRAID_WIRE_VERSION);
+		return -FI_EINVAL;
+	}
 	return 0;
 }
 
@@ -157,10 +148,9 @@ static int insert_one(struct braid_fi_av *av, const void *name, fi_addr_t *index
 
 	braid_fi_assert_locked(av->domain);
 	memcpy(&address, name, sizeof(address));
-	err = check_name(av->domain, &address) ?: alloc_index(av, index);
+	err = check_name(&address) ?: alloc_index(av, index);
 	if (err)
 		return err;
-	address.ulp_version = 0;
 	av->entries[*index].address = address;
 	hash_entry(av, &av->entries[*index]);
 	return 0;

@@ -287,12 +287,10 @@ static int open_endpoint(struct braid_fi_ep *ep)
 			braid_fi_groups_free(ep->groups);
 		}
 	}
-	if (err) {
+	if (err)
 		braid_warn("%s", error.text);
-	} else {
-		domain->wire_version = msg_endpoint_address(ep->endpoint)->wire_version;
+	else
 		domain->base.users++;
-	}
 	braid_fi_unlock(domain);
 	return err;
 }

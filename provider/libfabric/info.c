@@ -44,7 +44,7 @@ static const struct fi_rx_attr prov_rx_attr = {
 static const struct fi_ep_attr prov_ep_attr = {
 	.type = FI_EP_RDM,
 	.protocol = 1U << 31 | BRAID_PCI_DEVICE, /* the top bit is FI_PROV_SPECIFIC */
-	.protocol_version = MSG_VERSION,
+	.protocol_version = BRAID_WIRE_VERSION,
 	.max_msg_size = MSG_MAX_LENGTH,
 	.mem_tag_format = 0xaaaaaaaaaaaaaaaaULL,
 	.tx_ctx_cnt = 1,
@@ -255,7 +255,7 @@ static struct fi_info *info_for_device(const struct fi_info *prov,
 				       const struct braid_device_info *device)
 {
 	struct fi_info *info = fi_dupinfo(prov);
-	struct braid_address source = { .ulp_version = MSG_VERSION };
+	struct braid_address source = { .version = BRAID_WIRE_VERSION };
 
 	if (!info)
 		return NULL;

@@ -50,7 +50,6 @@ struct braid_fi_domain {
 	struct braid_sockaddr switch_address; /* its port is zero without FI_COLLECTIVE */
 	bool has_hmem;
 	bool has_rma_event;
-	uint8_t wire_version; /* of the NIC; zero until the first endpoint opens */
 };
 
 /* An unused entry has a QP number of zero. */

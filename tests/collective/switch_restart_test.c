@@ -359,8 +359,7 @@ static struct node *set_up(uint64_t seed)
 	list_init(&network);
 	for (unsigned int i = 0; i < NODES; i++) {
 		nodes[i] = (struct node){ .port.post = post };
-		names[i] = coll_switch_address(&nodes[i].port,
-					       &(struct braid_sockaddr){ .port = i + 1 });
+		names[i] = coll_switch_address(&(struct braid_sockaddr){ .port = i + 1 });
 		list_init(&nodes[i].cq);
 		list_init(&nodes[i].keepalives);
 		if (i >= ROOT)

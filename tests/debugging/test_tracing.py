@@ -8,19 +8,12 @@ from collections import Counter
 import pytest
 
 from harness import build
+from harness.dissector import dissect, values_of
+from harness.pingpong import pingpong
 from harness.programs import run_case
 
 WRITES = ("rma", "remote_data_comes_once_after_all_the_bytes_and_takes_no_receive")
 WRITE, WRITE_WITH_IMMEDIATE = "2", "3"
-
-
-def dissect(capture, *fields):
-    """Returns, for each packet, a list of the values of each field."""
-    script = build.installed() / "share/braid/braid.lua"
-    lines = build.run("tshark", "-n", "-X", f"lua_script:{script}", "-r", capture, "-T", "fields",
-                      "-o", "udp.try_heuristic_first:TRUE", "-E", "aggregator=|",
-                      *(f"-e{field}" for field in fields)).check().stdout.splitlines()
-    return [[value.split("|") if value else [] for value in line.split("\t")] for line in lines]
 
 
 @pytest.mark.parametrize("device", ["soft:lo", "soft:::1"], ids=["ipv4", "ipv6"])
@@ -32,7 +25,7 @@ def test_every_captured_packet_is_decoded_and_they_add_up(hosts, tmp_path, devic
                       "braid.frame.length", "braid.ack.cumulative")
     # The counters are printed before the last ACKs pass, so the capture may have more packets.
     assert len(packets) >= traffic["packets_sent"] + traffic["packets_received"] > 0
-    assert all(version == ["1"] and not malformed for version, malformed, *_ in packets)
+    assert all(version == ["2"] and not malformed for version, malformed, *_ in packets)
     written = Counter()
     for _, _, kinds, lengths, _ in packets:
         for kind, length in zip(kinds, lengths, strict=True):
@@ -40,6 +33,29 @@ def test_every_captured_packet_is_decoded_and_they_add_up(hosts, tmp_path, devic
     assert written[WRITE] and written[WRITE_WITH_IMMEDIATE] and any(ack for *_, ack in packets)
     assert sum(written.values()) >= 2 * traffic["bytes_sent"]  # captured at both ends
     assert stat.S_IMODE(capture.stat().st_mode) == 0o600
+
+
+def test_capture_of_wire_version_1_is_decoded_as_it_was_then():
+    """Braid 0.1.0 captured these packets of fi_pingpong, and its dissector made the table."""
+    names, *rows = (build.ROOT / "tests/debugging/wire-version-1.tsv").read_text().splitlines()
+    packets = dissect(build.ROOT / "tests/debugging/wire-version-1.pcap", *names.split())
+    assert len(rows) > 10 and packets == [values_of(row) for row in rows]
+
+
+def test_tagged_message_of_8_bytes_and_its_ack_are_small(hosts, tmp_path):
+    capture = tmp_path / "small.pcap"
+    pingpong(*hosts, "-S", 8, "-I", 20, envs=[{"FI_BRAID_PCAP": str(capture)}, {}])
+    packets = dissect(capture, "braid.length", "braid.type", "braid.frame.length",
+                      "braid.features", "braid.ack.cumulative")
+    # The message protocol has 40 bytes of header. A packet with an ACK serves as two.
+    messages = [int(length) - (48 if ack else 0) for (length,), _, frames, defines, ack in packets
+                if frames == ["48"] and not defines]
+    acks = [int(length) for (length,), kind, *_ in packets if kind == ["2"]]
+    assert len(messages) > 20 and max(messages) <= 96
+    assert acks and min(acks) <= 48
+    # A frame that leaves its QPs to the context must still match a filter by QP.
+    assert all(len(kinds) == len(qps) for kinds, qps in
+               dissect(capture, "braid.frame.type", "braid.frame.target_qp"))
 
 
 @pytest.mark.parametrize("text, error", [("mine\n", "is not a capture of Braid's"),

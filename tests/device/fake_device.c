@@ -132,7 +132,7 @@ static void fake_destroy_qp(struct braid_device *device, struct braid_rings *qp)
 }
 
 static int fake_reg_mr(struct braid_device *device, const void *start, size_t length,
-		       uint32_t access, struct braid_mr *mr)
+		       uint32_t access, const struct braid_mr_options *options, struct braid_mr *mr)
 {
 	uint64_t size = mr_pinned_size(start, length);
 

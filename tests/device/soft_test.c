@@ -52,7 +52,7 @@ static void open_node(struct node *node, const char *faults)
 	assert_int_equal(soft->create_qp(node->device, &params, &node->qp, &node->address, &error),
 			 0);
 	assert_int_equal(soft->reg_mr(node->device, node->slots, sizeof(node->slots),
-				      BRAID_ACCESS_ALL, &node->mr),
+				      BRAID_ACCESS_ALL, NULL, &node->mr),
 			 0);
 }
 

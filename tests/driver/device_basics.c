@@ -69,13 +69,13 @@ TEST(pages_are_pinned_only_as_the_process_may_use_them)
 
 	open_queues();
 	ASSERT_EQUAL(backend->reg_mr(device, constant, sizeof(constant), BRAID_ACCESS_REMOTE_READ,
-				     &mr),
+				     NULL, &mr),
 		     0);
 	ASSERT_EQUAL(backend->reg_mr(device, constant, sizeof(constant), BRAID_ACCESS_REMOTE_WRITE,
-				     &mr),
+				     NULL, &mr),
 		     -EFAULT);
-	ASSERT_EQUAL(backend->reg_mr(device, (void *)PAGE, 1, 0, &mr), -EFAULT);
-	ASSERT_EQUAL(backend->reg_mr(device, constant, 0, 0, &mr), -EINVAL);
+	ASSERT_EQUAL(backend->reg_mr(device, (void *)PAGE, 1, 0, NULL, &mr), -EFAULT);
+	ASSERT_EQUAL(backend->reg_mr(device, constant, 0, 0, NULL, &mr), -EINVAL);
 }
 
 TEST(ordinary_user_pins_up_to_the_limit)
@@ -92,8 +92,8 @@ TEST(ordinary_user_pins_up_to_the_limit)
 	ASSERT_EQUAL(backend->open(&info, NULL, &limited, &why), 0);
 	ASSERT_EQUAL(limited->pin_limit, limit.rlim_cur);
 	for (int round = 0; round < 20; round++) {
-		ASSERT_EQUAL(backend->reg_mr(limited, memory, limit.rlim_cur, 0, &all), 0);
-		ASSERT_EQUAL(backend->reg_mr(limited, memory, 1, 0, &more), -ENOMEM);
+		ASSERT_EQUAL(backend->reg_mr(limited, memory, limit.rlim_cur, 0, NULL, &all), 0);
+		ASSERT_EQUAL(backend->reg_mr(limited, memory, 1, 0, NULL, &more), -ENOMEM);
 		backend->dereg_mr(limited, &all);
 	}
 	backend->close(limited);
@@ -137,18 +137,102 @@ TEST(ucontexts_run_out_with_the_doorbell_pages)
 	ASSERT_EQUAL(backend->open(&info, NULL, &others[0], &why), 0);
 }
 
-TEST(another_abi_version_is_refused)
+static int get_context(const void *request, uint16_t size, void *reply, uint16_t reply_size)
 {
-	struct braid_abi_context_request request = { .abi_version = BRAID_ABI_VERSION + 1 };
-	struct ib_uverbs_attr in = braid_uverbs_in(UVERBS_ATTR_UHW_IN, &request, sizeof(request));
+	struct ib_uverbs_attr attributes[] = {
+		braid_uverbs_in(UVERBS_ATTR_UHW_IN, request, size),
+		braid_uverbs_out(UVERBS_ATTR_UHW_OUT, reply, reply_size),
+	};
 	char path[64];
-	int fd;
+	int fd, err;
 
-	open_queues();
+	find_nic();
 	snprintf(path, sizeof(path), BRAID_UVERBS_NODES "/%s", info.node);
 	fd = open(path, O_RDWR | O_CLOEXEC);
-	ASSERT_EQUAL(braid_uverbs_call(fd, UVERBS_OBJECT_DEVICE, UVERBS_METHOD_GET_CONTEXT, &in, 1),
-		     -EPROTO);
+	memset(reply, 0xff, reply_size);
+	err = braid_uverbs_call(fd, UVERBS_OBJECT_DEVICE, UVERBS_METHOD_GET_CONTEXT, attributes,
+				ARRAY_SIZE(attributes));
+	close(fd);
+	return err;
+}
+
+TEST(abi_version_1_is_refused)
+{
+	const uint32_t request[2] = { 1 };
+	uint8_t reply[32];
+
+	ASSERT_EQUAL(get_context(request, sizeof(request), reply, sizeof(reply)), -EPROTO);
+}
+
+TEST(longer_request_and_unknown_features_are_refused_only_if_they_matter)
+{
+	struct {
+		struct braid_abi_context_request known;
+		uint64_t later;
+	} request = { { .abi_version = BRAID_ABI_VERSION, .features_supported = 0x8000 }, 0 };
+	struct {
+		struct braid_abi_context_reply known;
+		uint64_t later;
+	} reply;
+
+	ASSERT_EQUAL(get_context(&request, sizeof(request), &reply, sizeof(reply)), 0);
+	ASSERT(!reply.known.features && !reply.later && reply.known.doorbell.size);
+	ASSERT_EQUAL(get_context(&request, sizeof(uint32_t), &reply, sizeof(uint64_t)), 0);
+	request.later = 1;
+	ASSERT_EQUAL(get_context(&request, sizeof(request), &reply, sizeof(reply)), -EOPNOTSUPP);
+	request.later = 0;
+	request.known.features_required = 0x8000;
+	ASSERT_EQUAL(get_context(&request, sizeof(request), &reply, sizeof(reply)), -EOPNOTSUPP);
+}
+
+TEST(mr_has_a_chosen_key_and_offsets_if_it_asks)
+{
+	const struct braid_mr_options options = { true, true, 77 };
+	uint8_t *memory = new_memory(PAGE, PROT_READ | PROT_WRITE);
+	struct braid_mr whole, part, second;
+
+	open_queues();
+	whole = new_mr(memory, PAGE);
+	ASSERT_EQUAL(backend->reg_mr(device, memory + 100, 50, BRAID_ACCESS_ALL, &options, &part),
+		     0);
+	ASSERT_EQUAL(backend->reg_mr(device, memory, 1, 0, &options, &second), -EEXIST);
+	memory[0] = 9;
+	ASSERT_EQUAL(write_to_self(memory, whole.key, (void *)49, 77, 1), 0);
+	ASSERT_EQUAL(memory[149], 9);
+	ASSERT_EQUAL(write_to_self(memory, whole.key, (void *)50, 77, 1),
+		     BRAID_STATUS_REMOTE_ACCESS);
+}
+
+TEST(qp_takes_verbs_keys_order_a_nonce_and_a_second_cq)
+{
+	uint8_t *memory = new_memory(PAGE, PROT_READ | PROT_WRITE);
+	struct braid_qp_params params = qp_params;
+	struct braid_rings receive_cq, unused;
+	const struct braid_cqe *immediate;
+	struct braid_mr mr;
+
+	open_queues();
+	backend->destroy_qp(device, &qp);
+	ASSERT_EQUAL(backend->create_cq(device, DEPTH, &receive_cq, &why), 0);
+	params.receive_cq = &receive_cq;
+	params.nonce = 42;
+	params.flags = 0x8000;
+	ASSERT_EQUAL(backend->create_qp(device, &params, &unused, &address, &why), -EOPNOTSUPP);
+	params.flags = BRAID_QP_ORDERED | BRAID_QP_VERBS_KEYS;
+	ASSERT_EQUAL(backend->create_qp(device, &params, &qp, &address, &why), 0);
+	ASSERT_EQUAL(le64toh(address.nonce), 42);
+
+	mr = new_mr(memory, PAGE);
+	memory[0] = 9;
+	ASSERT_EQUAL(write_to_self(memory, mr.verbs_key, memory + 1, mr.key, 1),
+		     BRAID_STATUS_REMOTE_ACCESS);
+	ASSERT_EQUAL(write_to_self(memory, mr.verbs_key, memory + 1, mr.verbs_key, 1), 0);
+	ASSERT_EQUAL(memory[1], 9);
+	ASSERT_EQUAL(execute((struct braid_sqe){ .opcode = BRAID_OP_WRITE_IMMEDIATE,
+						 .destination = address }),
+		     0);
+	immediate = receive_cq.memory + BRAID_RING_OFFSET;
+	ASSERT_EQUAL(immediate->flags, BRAID_CQE_PHASE | BRAID_CQE_IMMEDIATE);
 }
 
 TEST(status_page_cannot_be_made_writable)

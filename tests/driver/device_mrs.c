@@ -56,7 +56,7 @@ static struct braid_mr reg_valid_mr(const void *memory, size_t size, uint32_t ac
 {
 	struct braid_mr mr;
 
-	ASSERT_EQUAL(backend->reg_mr(device, memory, size, access, &mr), 0);
+	ASSERT_EQUAL(backend->reg_mr(device, memory, size, access, NULL, &mr), 0);
 	ASSERT(*mr.mr_valid);
 	return mr;
 }
@@ -441,7 +441,7 @@ TEST(mr_registered_during_a_change_is_invalid_or_correct)
 
 		pthread_barrier_wait(&barrier);
 		usleep(seeded_random(&seed) % 500);
-		err = backend->reg_mr(device, contested, SIZE, BRAID_ACCESS_ALL, &mr);
+		err = backend->reg_mr(device, contested, SIZE, BRAID_ACCESS_ALL, NULL, &mr);
 		pthread_barrier_wait(&barrier);
 		if (err) {
 			ASSERT_EQUAL(err, -EFAULT);

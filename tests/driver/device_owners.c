@@ -40,7 +40,7 @@ TEST(child_can_neither_use_nor_harm_its_parents_ucontext)
 	mr = new_mr(memory, PAGE);
 	child = new_child();
 	if (!child) {
-		ASSERT_EQUAL(backend->reg_mr(device, memory, PAGE, 0, &other), -EACCES);
+		ASSERT_EQUAL(backend->reg_mr(device, memory, PAGE, 0, NULL, &other), -EACCES);
 		ASSERT_EQUAL(backend->create_cq(device, DEPTH, &rings, &why), -EACCES);
 		ASSERT_EQUAL(backend->create_qp(device, &qp_params, &rings, &address, &why),
 			     -EACCES);
@@ -190,7 +190,7 @@ static _Noreturn void make_objects_until_killed(const void *memory)
 
 		backend->create_cq(device, DEPTH, &cq, &why);
 		backend->create_qp(device, &qp_params, &qp, &address, &why);
-		backend->reg_mr(device, memory, PAGE, 0, &mr);
+		backend->reg_mr(device, memory, PAGE, 0, NULL, &mr);
 	}
 }
 

@@ -36,7 +36,9 @@ TEST(keys_of_another_ucontext_are_refused_at_both_ends)
 	uint8_t *ours = new_memory(PAGE, WRITABLE), *theirs = new_memory(PAGE, WRITABLE);
 	struct braid_mr own, foreign;
 
-	ASSERT_EQUAL(backend->reg_mr(open_ucontext(), theirs, PAGE, BRAID_ACCESS_ALL, &foreign), 0);
+	ASSERT_EQUAL(backend->reg_mr(open_ucontext(), theirs, PAGE, BRAID_ACCESS_ALL, NULL,
+				     &foreign),
+		     0);
 	open_queues();
 	own = new_mr(ours, PAGE);
 	ours[0] = 1;
@@ -121,7 +123,7 @@ TEST(one_user_leaves_a_quarter_of_the_ucontexts)
 TEST(one_user_leaves_a_quarter_of_the_qps)
 {
 	struct braid_rings greedy_cq, last, next;
-	const struct braid_qp_params params = { &greedy_cq, 1, 1, 1, 0 };
+	const struct braid_qp_params params = { &greedy_cq, 1, 1, .timeout_ms = 1 };
 	struct braid_device *greedy;
 	int count = 0;
 
@@ -157,7 +159,7 @@ TEST(rdma_cgroup_limits_ucontexts_and_objects)
 	ASSERT(strstr(why.text, "rdma.max"));
 	ASSERT_EQUAL(backend->create_cq(device, DEPTH, &rings, &why), -EAGAIN);
 	ASSERT_EQUAL(backend->create_qp(device, &qp_params, &rings, &address, &why), -EAGAIN);
-	ASSERT_EQUAL(backend->reg_mr(device, memory, PAGE, 0, &more), -ENOSPC);
+	ASSERT_EQUAL(backend->reg_mr(device, memory, PAGE, 0, NULL, &more), -ENOSPC);
 	ASSERT_EQUAL(write_to_self(memory, mr.key, memory + 1, mr.key, 1), 0);
 	backend->dereg_mr(device, &mr);
 	new_mr(memory, PAGE);

@@ -223,7 +223,7 @@ static void prepare_mr(void)
 
 static int reg_mr(void)
 {
-	return backend->reg_mr(device, memory, MR_SIZE, BRAID_ACCESS_ALL, &mr);
+	return backend->reg_mr(device, memory, MR_SIZE, BRAID_ACCESS_ALL, NULL, &mr);
 }
 
 static void check_no_mr(int err)

@@ -20,7 +20,8 @@ RANDOM_SEEDS = 64
 
 # The files that each target is meant for.
 SUBJECTS = {
-    "wire": ["nic/transport/*.c", "nic/core/respon*.c", "nic/core/atomic.c"],
+    "wire": ["nic/transport/*.c", "nic/core/respon*.c", "nic/core/atomic.c",
+             "nic/core/wqe_sequence.c"],
     "protocol": ["libbraid/msg/*.c", "libbraid/shm/*.c"],
     "device": ["qemu-device/function.c", "qemu-device/config_space.c",
                *(f"nic/core/{name}.c" for name in ("admin", "cq", "qp", "mr", "requester"))],

@@ -190,7 +190,8 @@ static void submit(struct braid_command command, uint32_t index)
 	const struct braid_response *response;
 	struct object *qp;
 
-	input_rarely_spoil(&command, sizeof(command));
+	input_rarely_spoil(&command,
+			   offsetof(struct braid_command, reg_mr) + sizeof(command.reg_mr));
 	response = execute(&command);
 	switch (response ? le32toh(command.opcode) : 0) {
 	case BRAID_ADMIN_CREATE_CQ:
@@ -204,7 +205,7 @@ static void submit(struct braid_command command, uint32_t index)
 		qp->pages = guest_pages(le64toh(command.create_qp.memory), 1);
 		break;
 	case BRAID_ADMIN_REG_MR:
-		track(MR, index, &command, le64toh(response->handle));
+		track(MR, index, &command, le64toh(response->mr.key));
 		break;
 	case BRAID_ADMIN_DESTROY_CQ:
 		untrack(CQ, le64toh(command.handle));
@@ -268,7 +269,9 @@ static void create_qp(uint32_t index)
 		.memory = blank_ring(QP, index),
 		.send_depth = choose_depth(),
 		.receive_depth = choose_depth(),
-		.cq = htole32(choose(CQ)->handle),
+		.send_cq = htole32(choose(CQ)->handle),
+		.receive_cq = htole32(choose(CQ)->handle),
+		.flags = htole32(input_below(2) ? BRAID_QP_ORDERED : 0),
 		.doorbell_page = htole32(index),
 		.timeout_ms = htole32(SEC / MSEC),
 	};
@@ -299,6 +302,11 @@ static void reg_mr(uint32_t index)
 		.page_table = write_table(index),
 		.access = htole32(BRAID_ACCESS_ALL ^ (input_rarely() ? input_below(UINT8_MAX) : 0)),
 	};
+	if (input_rarely()) {
+		command.reg_mr.flags = htole32(BRAID_MR_IOVA | BRAID_MR_CHOSEN_KEY);
+		command.reg_mr.iova = htole64(MR_START + input_length(BRAID_PAGE_SIZE));
+		command.reg_mr.chosen_key = htole64(choose(MR)->handle + input_below(2));
+	}
 	submit(command, index);
 }
 

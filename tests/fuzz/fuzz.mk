@@ -31,7 +31,7 @@ $(O)/fuzz/settings: $(call fuzz_objects,tests/fuzz/settings_*.c tools/braid-sim/
 $(FUZZ_ALL:%=$(O)/fuzz/%): $(O)/fuzz/%: $(O)/fuzz/obj/tests/fuzz/%_fuzz.o $(FUZZ_COMMON) \
 		$(O)/fuzz/product.a
 	$(FUZZ_CC) $(FUZZ_FLAGS) -fsanitize=fuzzer -fprofile-instr-generate -o $@ $(filter %.o,$^) \
-		$(filter %.a,$^) -Wl,--as-needed -lcmocka -ljson-c -lseccomp
+		$(filter %.a,$^) -Wl,--as-needed -lcmocka -ljson-c -lseccomp $(NIC_LIBS)
 
 $(O)/fuzz/obj/%.o: %.c tests/fuzz/fuzz.mk
 	@mkdir -p $(@D)

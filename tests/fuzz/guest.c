@@ -61,7 +61,7 @@ static void __attribute__((constructor)) create_memory(void)
 
 void guest_start(void)
 {
-	bool created = function_init(&function, &null_link);
+	bool created = function_init(&function, &null_link, NULL);
 
 	assert(created);
 	memset(shared, 0, GUEST_SIZE);

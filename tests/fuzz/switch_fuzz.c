@@ -51,7 +51,7 @@ static bool forged;
 
 static struct braid_address address_of(unsigned int node)
 {
-	return coll_switch_address(&nodes[0].port, &(struct braid_sockaddr){ .port = node + 1 });
+	return coll_switch_address(&(struct braid_sockaddr){ .port = node + 1 });
 }
 
 static void post(struct coll_transport *port, struct coll_xfer *xfer)

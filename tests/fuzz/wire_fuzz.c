@@ -5,7 +5,6 @@
  */
 #include <stdlib.h>
 
-#include "nic/transport/crc32c.h"
 #include "tests/fuzz/input.h"
 #include "tests/fuzz/wire_side.h"
 
@@ -27,18 +26,52 @@ static size_t saved_count;
 /* Bit n selects the nth packet from now. */
 static uint32_t to_lose, to_corrupt;
 
+static void derive_nothing(const struct braid_cipher *cipher, unsigned int key, const void *info,
+			   size_t info_length, void *derived)
+{
+	assert(key < cipher->key_count);
+}
+
+static void seal_nothing(const void *derived, const struct braid_aead *aead, uint8_t *tag)
+{
+	memset(tag, 0, WIRE_TAG_SIZE);
+}
+
+static bool open_anything(const void *derived, const struct braid_aead *aead, const uint8_t *tag)
+{
+	assert(tag == aead->associated + aead->associated_length + aead->length);
+	memcpy(aead->output, aead->input, aead->length);
+	return tag[WIRE_TAG_SIZE - 1] != UINT8_MAX;
+}
+
+static const struct braid_cipher null_cipher = {
+	.key_count = 2,
+	.key_ids = { 0, 1 },
+	.derive = derive_nothing,
+	.seal = seal_nothing,
+	.open = open_anything,
+};
+
 /*
- * Computes the CRCs. A NIC replies to the port in the header, so that is forced to one that exists.
+ * Sets the length and computes the CRCs. A NIC replies to the port in the header, so that is forced
+ * to one that exists.
  */
 static void finalize(uint8_t *packet, size_t length)
 {
 	struct packet_header header;
+	size_t payload;
 
 	memcpy(&header, packet, sizeof(header));
 	if (header.reply_port)
 		header.reply_port =
 			htole16(hosts[le16toh(header.reply_port) % 2].port.wire.local.port);
-	wire_finalize(&header, packet, length);
+	header.version = BRAID_WIRE_VERSION;
+	header.length = htole16(length);
+	memcpy(packet, &header, sizeof(header));
+	payload = le16toh(header.header_length) + WIRE_CRC_SIZE;
+	if (!(header.flags & WIRE_ENCRYPTED) && payload >= sizeof(header) + WIRE_CRC_SIZE &&
+	    payload <= length)
+		wire_finalize(&header, packet, length - min_u64(payload + WIRE_CRC_SIZE, length));
 }
 
 static bool intercept(struct port *port, uint8_t *packet, size_t length)
@@ -46,13 +79,17 @@ static bool intercept(struct port *port, uint8_t *packet, size_t length)
 	struct side *from = &sides[container_of(port, struct host, port) - hosts];
 	struct saved *copy = &saved[saved_count++ % SAVED_PACKETS];
 	bool lost = to_lose & 1;
-	struct packet_header header;
-	struct wire_reader body;
-	enum wire_check check = wire_verify(packet, length, &header, &body);
+	struct wire_packet parsed;
+	enum wire_check check = wire_verify(packet, length, &parsed);
 
-	assert(check == WIRE_INTACT);
-	if (header.flow)
-		from->latest = header;
+	assert(check == (encrypted ? WIRE_SEALED : WIRE_INTACT));
+	if (wire_packet_type(&parsed.header) == WIRE_PACKET_DATA) {
+		from->latest = parsed.header;
+		if (encrypted)
+			memcpy(&from->latest_crypto, packet + sizeof(parsed.header),
+			       sizeof(from->latest_crypto));
+		wire_read(&parsed.body, &from->latest_data, sizeof(from->latest_data));
+	}
 	copy->to = side_opposite(from);
 	copy->length = length;
 	memcpy(copy->bytes, packet, length);
@@ -69,9 +106,6 @@ static bool intercept(struct port *port, uint8_t *packet, size_t length)
 /* Truncates the packet, flips a bit or changes the version. Returns the new length. */
 static size_t damage(uint8_t *packet, size_t length)
 {
-	const size_t covered = offsetof(struct packet_header, header_crc);
-	__le32 crc;
-
 	switch (input_below(3)) {
 	case 0:
 		return input_length(length);
@@ -80,8 +114,6 @@ static size_t damage(uint8_t *packet, size_t length)
 		return length;
 	default:
 		packet[offsetof(struct packet_header, version)] = input_below(UINT8_MAX + 1);
-		crc = htole32(braid_crc32c(packet, covered));
-		memcpy(packet + covered, &crc, sizeof(crc));
 		return length;
 	}
 }
@@ -241,7 +273,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	};
 
 	input_open(data, size);
-	hosts_start("");
+	encrypted = input_below(2);
+	hosts_start_with_cipher("", encrypted ? &null_cipher : NULL);
 	saved_count = 0;
 	for (size_t i = 0; i < ARRAY_SIZE(sides); i++) {
 		hosts[i].port.filter = intercept;

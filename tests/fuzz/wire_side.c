@@ -10,6 +10,7 @@
 #define PD 1
 
 struct side sides[2];
+bool encrypted;
 
 static uint64_t page_count(const struct buffer *buffer)
 {
@@ -37,7 +38,11 @@ void side_start(struct side *side, struct host *host)
 	const struct buffer *foreign = &side->buffers[BUFFER_FOREIGN];
 
 	memset(side, 0, offsetof(struct side, before));
-	side->queue = queue_create(host, CQ_DEPTH, JOB_KEY);
+	side->queue = queue_create_from(
+		host, PD, CQ_DEPTH,
+		(struct braid_create_qp){
+			.job_key = htole64(JOB_KEY),
+			.flags = htole32(input_below(2) ? BRAID_QP_ORDERED : 0) });
 	for (int kind = 0; kind < BUFFER_KINDS; kind++) {
 		struct buffer *buffer = &side->buffers[kind];
 

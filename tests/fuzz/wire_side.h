@@ -31,12 +31,16 @@ struct side {
 	bool destroyed; /* the QP has been destroyed */
 	struct buffer buffers[BUFFER_KINDS];
 	struct posted_buffer sends[MAX_POSTED], receives[MAX_POSTED];
-	/* The last header that this side sent, other than a pure ACK's. */
+	/* The headers of the last data packet that this side sent. */
 	struct packet_header latest;
+	struct crypto_header latest_crypto;
+	struct wire_data latest_data;
 	uint8_t before[HOST_MEMORY]; /* a copy of host memory, to detect stray writes */
 };
 
 extern struct side sides[2];
+/* The NICs have a cipher that changes nothing, so the input can do all that a key holder could. */
+extern bool encrypted;
 
 static inline struct side *side_opposite(const struct side *side)
 {
@@ -58,7 +62,7 @@ void side_check_recovered(struct side *side);
 /* Returns a BRAID_ATOMIC() word that the input chooses. */
 uint64_t choose_atomic(void);
 
-/* wire_forge.c: builds a packet, without CRCs, that is close to what this side expects. */
+/* wire_forge.c: builds a packet, with room for its CRCs, that is close to what this side expects. */
 size_t forge_packet(const struct side *to, uint8_t packet[BRAID_MAX_PACKET]);
 
 #endif

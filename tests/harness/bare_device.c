@@ -15,7 +15,7 @@ struct braid_device_info info;
 struct braid_device *device;
 struct braid_rings cq, qp;
 struct braid_address address;
-const struct braid_qp_params qp_params = { &cq, DEPTH, DEPTH, 10000, 0 };
+const struct braid_qp_params qp_params = { &cq, DEPTH, DEPTH, .timeout_ms = 10000 };
 
 static uint32_t posted; /* WQEs so far. Each has one CQE, so this indexes both rings. */
 
@@ -54,7 +54,7 @@ struct braid_mr new_mr(const void *start, size_t length)
 {
 	struct braid_mr mr;
 
-	ASSERT_EQUAL(backend->reg_mr(device, start, length, BRAID_ACCESS_ALL, &mr), 0);
+	ASSERT_EQUAL(backend->reg_mr(device, start, length, BRAID_ACCESS_ALL, NULL, &mr), 0);
 	return mr;
 }
 

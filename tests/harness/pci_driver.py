@@ -17,6 +17,7 @@ from .build import ROOT
 PAGE = 4096
 REGS, DOORBELLS = 0, 2
 VERSION, STATE, CONTROL, ADMIN_LOW, ADMIN_HIGH, ADMIN_DOORBELL = 0x00, 0x04, 0x08, 0x10, 0x14, 0x18
+FEATURES_OFFERED, FEATURES_ENABLED = 0x20, 0x28
 RESET, RUNNING, FAILED = 0, 1, 2
 DO_RESET, DO_START = 1, 2
 IDENTIFY, READ_COUNTERS, CREATE_CQ, CREATE_QP, CREATE_REGION = 1, 2, 3, 5, 7
@@ -27,7 +28,7 @@ ADMIN_DEPTH = 64
 # The layout of the emulated guest memory, as offsets from its DMA address BASE.
 BASE = 1 << 32
 MEMORY_SIZE = 64 * PAGE
-RESPONSES, CQ_EVENTS, CQ, QP, PAGE_TABLE = PAGE, 9 * PAGE, 16 * PAGE, 32 * PAGE, 40 * PAGE
+RESPONSES, CQ_EVENTS, CQ, QP, PAGE_TABLE = 2 * PAGE, 10 * PAGE, 16 * PAGE, 32 * PAGE, 40 * PAGE
 RUNNING_WORD, RUNNING_MASK = CQ_EVENTS + 1024, 0x3fffffff
 
 _COUNTERS = re.findall(r"^\tX\((\w+)\)", (ROOT / "uapi/braid_admin.h").read_text(), re.MULTILINE)
@@ -79,7 +80,7 @@ class Driver:
 
     def post(self, opcode, body=b""):
         """Writes an admin command, without ringing the doorbell."""
-        struct.pack_into("<I4x56s", self.memory, self.posted % ADMIN_DEPTH * 64, opcode, body)
+        struct.pack_into("<I4x120s", self.memory, self.posted % ADMIN_DEPTH * 128, opcode, body)
         self.posted += 1
 
     def ring(self):
@@ -108,7 +109,8 @@ class Driver:
         self._cq, = struct.unpack_from(
             "<Q", self.execute(CREATE_CQ, struct.pack("<QI", BASE + CQ, _DEPTH)))
         address = self.execute(CREATE_QP, struct.pack(
-            "<QQ6I", BASE + QP, 0, _DEPTH, _DEPTH, self._cq, 1, doorbell_page, 20000))[:32]
+            "<QQ7I", BASE + QP, 0, _DEPTH, _DEPTH, self._cq, 1, doorbell_page, 20000,
+            self._cq))[:32]
         self._qp, = struct.unpack_from("<H", address, 20)
         self._doorbell = doorbell_page * PAGE
         struct.pack_into("<I", self.memory, CQ + 4, 1)

@@ -16,7 +16,7 @@ MIB = 1 << 20
 PROGRAMS = ["braid-cluster", "braid-nic", "braid-run", "braid-sim", "braid-switch", "braidctl"]
 PACKAGES = ["braid-dkms", "braid-mpi", "braid-provider", "braid-tools"]
 LIBRARIES = ("libfabric-dev,libjson-c-dev,libnl-3-dev,libpci-dev,libseccomp-dev,libsystemd-dev,"
-             "libc6-dev")
+             "nettle-dev,libc6-dev")
 
 pytestmark = pytest.mark.deadline(2 * build.SET_UP_TIMEOUT)
 
@@ -262,8 +262,10 @@ def test_provider_builds_against_glibc_2_28_and_runs(hosts, tmp_path):
     headers = tmp_path / "headers"
     shutil.copytree("/usr/include/rdma", headers / "rdma")
     provider = tmp_path / "lib/libfabric/libbraid-fi.so"
-    fabric = build.run("gcc", "-print-file-name=libfabric.so").check().stdout.strip()
-    shutil.copy(fabric, headers)
+    shutil.copytree("/usr/include/nettle", headers / "nettle")
+    shutil.copy("/usr/include/intel-ipsec-mb.h", headers)
+    for library in "libfabric.so", "libnettle.so":
+        shutil.copy(build.run("gcc", f"-print-file-name={library}").check().stdout.strip(), headers)
     build.make(f"O={tmp_path}", "CFLAGS=-O2 -Werror", f"CPPFLAGS=--sysroot={root} -I{headers}",
                f"LDFLAGS=--sysroot={root} -B{root}/usr/lib64 -L{root}/usr/lib64 -L{headers}",
                provider).check()

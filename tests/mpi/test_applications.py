@@ -3,11 +3,11 @@
 
 import re
 import shutil
-import socket
 
 import pytest
 
 from harness import build
+from harness.pingpong import pingpong
 
 MIB = 1 << 20
 ALLREDUCE = build.ROOT / "examples/allreduce.c"
@@ -94,20 +94,5 @@ def test_same_program_runs_on_the_host_with_the_installed_soft_nic(hosts):
 
 @pytest.mark.parametrize("mode", ["msg", "tagged"])
 def test_fi_pingpong_passes_its_data_check(backend, mode):
-    first, second = backend
-    port = free_port()
-    command = ["fi_pingpong", "-p", "braid", "-e", "rdm", "-m", mode, "-c", "-I", 4]
-    server = first.start(*command, "-B", port)
-    # Wait until the server's TCP socket is in the LISTEN state, 0A.
-    while first.run("grep", "-qs", f":{port:04X} 0*:0000 0A", "/proc/net/tcp").status != 0:
-        assert not server.ended(within=0.1), server.wait()
-    client = second.run(*command, "-P", port, first.address)
-    assert re.search(r"^1m ", client.check().stdout, re.MULTILINE)
-    server.wait().check()
-    assert first.traffic()["bytes_received"] >= 4 * MIB
-
-
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    assert re.search(r"^1m ", pingpong(*backend, "-I", 4, mode=mode), re.MULTILINE)
+    assert backend[0].traffic()["bytes_received"] >= 4 * MIB

@@ -4,6 +4,7 @@
  * competes with a modest one. Fairness is checked by counting, never by timing.
  */
 #include "nic/transport/transport.h"
+#include "nic/transport/wire.h"
 #include "tests/nic/nic_host.h"
 #include "uapi/braid_atomic.h"
 #include "uapi/braid_regs.h"
@@ -167,7 +168,8 @@ static void queue_pair_needs_a_doorbell_page_that_exists(void **state)
 		.memory = htole64(modest.memory),
 		.send_depth = htole32(1),
 		.receive_depth = htole32(1),
-		.cq = htole32(modest.cq),
+		.send_cq = htole32(modest.cq),
+		.receive_cq = htole32(modest.cq),
 		.doorbell_page = htole32(BRAID_DOORBELL_PAGES),
 		.timeout_ms = htole32(1),
 	};
@@ -389,15 +391,27 @@ static void one_tenant_cannot_hold_every_response(void **state)
 			 BRAID_STATUS_OK);
 }
 
+/* Delivers a packet once more, as if it belonged to another flow of the same NIC. */
+static bool repeat_in_another_flow(struct port *port, uint8_t *packet, size_t length)
+{
+	const struct braid_rx_meta meta = { .from = port->wire.local.ip };
+	uint8_t copy[BRAID_MIN_PACKET];
+	struct wire_packet parsed;
+
+	assert_int_equal(wire_verify(memcpy(copy, packet, length), length, &parsed), WIRE_INTACT);
+	parsed.header.flow ^= htole64(1);
+	braid_nic_receive(far->nic, &meta, copy,
+			  wire_finalize(&parsed.header, copy, parsed.payload.left), network.now);
+	port->filter = NULL;
+	return true;
+}
+
 static void outstanding_request_id_is_rejected(void **state)
 {
 	struct queue greedy = create_queue(near, GREEDY);
 
-	far->port.drops_sent = true;
 	queue_post(&greedy, endless_read());
-	network_run_until(&network, host_counter(far, BRAID_COUNTER_packets_sent), SEC);
-	become_another_peer();
-	far->port.drops_sent = false;
+	near->port.filter = repeat_in_another_flow;
 	assert_int_equal(queue_wait(&greedy).status, BRAID_STATUS_REMOTE_INVALID);
 }
 

@@ -47,6 +47,11 @@ static uint64_t host_run(struct port *port, uint64_t now)
 
 void hosts_start(const char *faults)
 {
+	hosts_start_with_cipher(faults, NULL);
+}
+
+void hosts_start_with_cipher(const char *faults, const struct braid_cipher *cipher)
+{
 	random_state = 0;
 	network_init(&network);
 	for (struct host *host = hosts; host < hosts + ARRAY_SIZE(hosts); host++) {
@@ -57,7 +62,7 @@ void hosts_start(const char *faults)
 		host->used = BRAID_PAGE_SIZE;
 		network_attach(&network, &host->port, 1472, faults);
 		host->nic = braid_nic_create(&(struct braid_nic_config){
-			host->port.link, host, map, interrupt, get_random, .polls = true });
+			host->port.link, host, map, interrupt, get_random, cipher, .polls = true });
 	}
 }
 
@@ -122,6 +127,13 @@ struct queue queue_create(struct host *host, uint32_t cq_depth, uint64_t job_key
 struct queue queue_create_for_tenant(struct host *host, uint32_t tenant, uint32_t cq_depth,
 				     uint64_t job_key)
 {
+	return queue_create_from(host, tenant, cq_depth,
+				 (struct braid_create_qp){ .job_key = htole64(job_key) });
+}
+
+struct queue queue_create_from(struct host *host, uint32_t tenant, uint32_t cq_depth,
+			       struct braid_create_qp command)
+{
 	struct queue queue = {
 		.host = host,
 		.tenant = tenant,
@@ -133,7 +145,9 @@ struct queue queue_create_for_tenant(struct host *host, uint32_t tenant, uint32_
 				      .depth = htole32(cq_depth) };
 	struct braid_create_qp qp = {
 		.memory = htole64(queue.memory),
-		.job_key = htole64(job_key),
+		.job_key = command.job_key,
+		.flags = command.flags,
+		.nonce = command.nonce,
 		.send_depth = htole32(RING_DEPTH),
 		.receive_depth = htole32(RING_DEPTH),
 		.pd = htole32(tenant),
@@ -143,7 +157,8 @@ struct queue queue_create_for_tenant(struct host *host, uint32_t tenant, uint32_
 
 	queue.cq = (uint32_t)le64toh(
 		admin_or_fail(host, BRAID_ADMIN_CREATE_CQ, &cq, sizeof(cq)).handle);
-	qp.cq = htole32(queue.cq);
+	qp.send_cq = htole32(queue.cq);
+	qp.receive_cq = command.receive_cq ?: qp.send_cq;
 	queue.address = admin_or_fail(host, BRAID_ADMIN_CREATE_QP, &qp, sizeof(qp)).address;
 	queue.control = (void *)(host->memory + queue.memory);
 	queue.cq_control = (void *)(host->memory + queue.cq_memory);
@@ -202,6 +217,17 @@ struct braid_cqe queue_wait(struct queue *queue)
 	return cqe;
 }
 
+struct braid_reg_mr buffer_command(const struct buffer *buffer, uint32_t pd, uint32_t access)
+{
+	return (struct braid_reg_mr){
+		.start = htole64(buffer->address),
+		.length = htole64(buffer->length),
+		.page_table = htole64((uint64_t)((uint8_t *)buffer->root - buffer->host->memory)),
+		.pd = htole32(pd),
+		.access = htole32(access),
+	};
+}
+
 struct buffer buffer_create(struct host *host, uint64_t length, uint32_t pd, uint32_t access)
 {
 	uint64_t pages = (BUFFER_ADDRESS % BRAID_PAGE_SIZE + length) / BRAID_PAGE_SIZE + 1;
@@ -216,8 +242,8 @@ struct buffer buffer_create(struct host *host, uint64_t length, uint32_t pd, uin
 		.last_page = allocate(host, pages * BRAID_PAGE_SIZE) +
 			     (pages - 1) * BRAID_PAGE_SIZE,
 	};
-	struct braid_reg_mr mr = { htole64(buffer.address), htole64(length), htole64(root),
-				   htole32(pd), htole32(access) };
+	struct braid_reg_mr command = buffer_command(&buffer, pd, access);
+	struct braid_mr_keys keys;
 
 	for (uint64_t page = 0; page < pages; page++) {
 		uint64_t leaf = page / BRAID_LEAF_ENTRIES;
@@ -226,7 +252,9 @@ struct buffer buffer_create(struct host *host, uint64_t length, uint32_t pd, uin
 		buffer.entries[page] =
 			htole64(buffer.last_page - page * BRAID_PAGE_SIZE + BRAID_PTE_VALID);
 	}
-	buffer.key = le64toh(admin_or_fail(host, BRAID_ADMIN_REG_MR, &mr, sizeof(mr)).handle);
+	keys = admin_or_fail(host, BRAID_ADMIN_REG_MR, &command, sizeof(command)).mr;
+	buffer.key = le64toh(keys.key);
+	buffer.verbs_key = le32toh(keys.verbs_key);
 	return buffer;
 }
 

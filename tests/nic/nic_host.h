@@ -42,6 +42,7 @@ struct queue {
 struct buffer {
 	struct host *host;
 	uint64_t key, address, length;
+	uint32_t verbs_key;
 	__le64 *root, *entries;
 	uint64_t last_page;
 };
@@ -50,6 +51,7 @@ extern struct virtual_network network;
 extern struct host hosts[2];
 
 void hosts_start(const char *faults);
+void hosts_start_with_cipher(const char *faults, const struct braid_cipher *cipher);
 void hosts_stop(void);
 
 enum braid_status host_admin(struct host *host, struct braid_command command,
@@ -61,6 +63,9 @@ uint64_t host_counter(struct host *host, enum braid_counter counter);
 struct queue queue_create(struct host *host, uint32_t cq_depth, uint64_t job_key);
 struct queue queue_create_for_tenant(struct host *host, uint32_t tenant, uint32_t cq_depth,
 				     uint64_t job_key);
+/* Takes the flags, the nonce, the job key and any receive_cq from the command, and fills in the rest. */
+struct queue queue_create_from(struct host *host, uint32_t tenant, uint32_t cq_depth,
+			       struct braid_create_qp command);
 /* Posts an SQE, and rings the doorbell unless the NIC is polling. */
 void queue_post(struct queue *queue, struct braid_sqe sqe);
 void queue_post_receive(struct queue *queue, const struct buffer *buffer, uint32_t wr_id);
@@ -69,6 +74,8 @@ bool queue_has_completion(const struct queue *queue);
 struct braid_cqe queue_wait(struct queue *queue);
 
 struct buffer buffer_create(struct host *host, uint64_t length, uint32_t pd, uint32_t access);
+/* Returns the command that registers the buffer, or registers it once more. */
+struct braid_reg_mr buffer_command(const struct buffer *buffer, uint32_t pd, uint32_t access);
 uint8_t *buffer_byte(const struct buffer *buffer, uint64_t offset);
 void buffer_fill(const struct buffer *buffer, uint64_t seed);
 bool buffer_holds(const struct buffer *buffer, uint64_t seed);

@@ -275,8 +275,12 @@ static void bad_descriptor_fails_alone(void **state)
 	bad.destination.max_packet = htole16(10);
 	assert_int_equal(post_and_wait(bad), BRAID_STATUS_INVALID);
 	bad = good;
-	bad.destination.wire_version++;
+	bad.destination.version = 1;
 	assert_int_equal(post_and_wait(bad), BRAID_STATUS_WRONG_VERSION);
+	bad = good;
+	bad.destination.features = 0x80;
+	assert_int_equal(post_and_wait(bad), BRAID_STATUS_UNSUPPORTED);
+	good.destination.features = (uint8_t)~BRAID_ADDRESS_REQUIRED_MASK;
 	bad = good;
 	bad.destination.port = htole16(53);
 	assert_int_equal(post_and_wait(bad), BRAID_STATUS_UNREACHABLE);
@@ -467,12 +471,12 @@ static void malformed_commands_are_refused(void **state)
 {
 	const struct braid_command commands[] = {
 		{ .opcode = htole32(99) },
-		{ .opcode = htole32(BRAID_ADMIN_IDENTIFY), .bytes[55] = 1 },
+		{ .opcode = htole32(BRAID_ADMIN_IDENTIFY), .bytes[119] = 1 },
 		{ htole32(BRAID_ADMIN_CREATE_CQ), .create_cq = { htole64(4096), htole32(3) } },
 		{ htole32(BRAID_ADMIN_CREATE_CQ), .create_cq = { htole64(4100), htole32(4) } },
 		{ htole32(BRAID_ADMIN_CREATE_CQ),
 		  .create_cq = { htole64(HOST_MEMORY), htole32(4) } },
-		{ htole32(BRAID_ADMIN_CREATE_QP), .create_qp.cq = htole32(UINT32_MAX) },
+		{ htole32(BRAID_ADMIN_CREATE_QP), .create_qp.send_cq = htole32(UINT32_MAX) },
 		{ htole32(BRAID_ADMIN_REG_MR), .reg_mr = { UINT64_MAX, htole64(2) } },
 		{ htole32(BRAID_ADMIN_DEREG_MR), .handle = 0 },
 		{ htole32(BRAID_ADMIN_DESTROY_QP), .handle = UINT64_MAX },

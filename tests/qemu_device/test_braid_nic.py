@@ -673,3 +673,12 @@ def test_idle_device_sleeps(server, driver):
         assert time.monotonic() < deadline, "it never slept for half a second"
         before = now
         time.sleep(0.5)
+
+
+def test_driver_that_enables_a_feature_that_is_not_offered_is_refused(server):
+    driver = server.driver()
+    driver.share_memory()
+    assert driver.client.read(REGS, pci.FEATURES_OFFERED) & 0x8000 == 0
+    driver.client.write(REGS, pci.FEATURES_ENABLED, 0x8000)
+    assert driver.start() == FAILED
+    assert "unknown features 0x8000 (upgrade braid-nic)" in server.log()

@@ -177,7 +177,7 @@ static void trimmed_headers_overtake_data_ten_to_one(void **state)
 	for (uint8_t i = 0; i < 2 + 21; i++) {
 		struct datagram *datagram = datagram_of(DATAGRAM_FULL);
 
-		datagram->bytes[sizeof(struct packet_header) - 1] = i;
+		datagram->bytes[TRIMMED_LENGTH - 1] = i;
 		egress_admit(&fabric.switching, &egress, datagram);
 	}
 	assert_int_equal(fabric.switching.trimmed, 21);
@@ -185,9 +185,8 @@ static void trimmed_headers_overtake_data_ten_to_one(void **state)
 		const struct datagram *datagram = egress_next(&fabric.switching, &egress);
 		bool data = i % 11 == 10;
 
-		assert_int_equal(datagram->length,
-				 data ? DATAGRAM_MAX_LENGTH : sizeof(struct packet_header));
-		assert_int_equal(datagram->bytes[sizeof(struct packet_header) - 1],
+		assert_int_equal(datagram->length, data ? DATAGRAM_MAX_LENGTH : TRIMMED_LENGTH);
+		assert_int_equal(datagram->bytes[TRIMMED_LENGTH - 1],
 				 data ? next_data++ : next_header++);
 	}
 	assert_null(egress_next(&fabric.switching, &egress));

@@ -163,7 +163,7 @@ static void icmp_counts_only_if_it_quotes_a_packet_that_followed_the_message(voi
 	quote_saved_header(8);
 	memcpy(&forged, saved, sizeof(forged));
 	forged.flow ^= 2;
-	wire_finalize(&forged, saved, sizeof(saved));
+	memcpy(saved, &forged, sizeof(saved));
 	quote_saved_header(sizeof(saved));
 	assert_false(older->completed);
 

@@ -46,14 +46,26 @@ static void done(void *user, struct braid_message *message, enum transport_statu
 	record_completion(msg, status);
 }
 
+/* An earlier message may be missing only if its sender has given it up, or has been NAKed. */
+static void check_turn(struct test_message *msg)
+{
+	assert_true(msg >= msg->sequence->last_admitted);
+	for (const struct test_message *before = msg->predecessor; before && !before->arrived;
+	     before = before->predecessor)
+		assert_true(before->completed && before->status != TRANSPORT_OK);
+	msg->sequence->last_admitted = msg;
+}
+
 static enum transport_status admit(void *user, const struct braid_sender *sender,
 				   const struct braid_operation *operation, void **rx_op)
 {
-	/* The model uses the job key to carry the message's index. */
-	struct test_message *msg = &model.messages[operation->job_key];
+	/* The model uses an argument to carry the message's index. */
+	struct test_message *msg = &model.messages[operation->argument[1]];
 	struct reservation *reservation;
 
-	assert_true(operation->job_key < model.count);
+	assert_true(operation->argument[1] < model.count);
+	assert_int_equal(operation->job_key, msg->message.operation.job_key);
+	assert_int_equal(operation->target_qp, msg->message.operation.target_qp);
 	/* The transport presents a withdrawn frame as a keep-alive. */
 	if (operation->type == WIRE_KEEPALIVE) {
 		msg->withdrawals++;
@@ -70,6 +82,8 @@ static enum transport_status admit(void *user, const struct braid_sender *sender
 		msg->rnr_naks++;
 		return TRANSPORT_RNR;
 	}
+	if (msg->sequence)
+		check_turn(msg);
 	reservation = calloc(1, sizeof(*reservation) + operation->total);
 	reservation->msg = msg;
 	assert_int_equal(msg->reservations++, 0);
@@ -86,6 +100,8 @@ static enum transport_status place(void *user, void *rx_op, uint64_t offset, con
 	const struct braid_operation *operation = &msg->message.operation;
 	bool right = true;
 
+	if (msg->sequence)
+		assert_ptr_equal(msg, msg->sequence->last_admitted);
 	if (operation->type == WIRE_WRITE && offset)
 		assert_int_equal((operation->address + offset) % WIRE_WRITE_ALIGNMENT, 0);
 	if (operation->total <= 512)
@@ -165,7 +181,7 @@ void model_start(const char *faults, uint64_t seed)
 		node->port.receive = node_receive;
 		node->port.run = node_run;
 		network_attach(&model.network, &node->port, max_packets[i], faults);
-		node->transport = braid_transport_create(node->port.link, &callbacks, NULL);
+		node->transport = braid_transport_create(node->port.link, NULL, &callbacks, NULL);
 	}
 }
 
@@ -181,12 +197,36 @@ void model_stop(void)
 
 void model_restart(int node)
 {
-	braid_transport_destroy(model.nodes[node].transport);
-	model.nodes[node].transport = braid_transport_create(model.nodes[node].port.link,
-							     &callbacks, NULL);
+	struct node *restarted = &model.nodes[node];
+	const struct braid_cipher *cipher = &restarted->keyring.cipher;
+
+	braid_transport_destroy(restarted->transport);
+	restarted->transport = braid_transport_create(
+		restarted->port.link, cipher->key_count ? cipher : NULL, &callbacks, NULL);
 }
 
-struct test_message *model_send(int from, int to, uint16_t qp, enum wire_type type, uint64_t length)
+/* Node 1 has the other library, so that every test of encryption also compares the two. */
+void model_restart_with_keys(int node, const char *keys)
+{
+	struct key_list list = { 0 };
+	struct braid_error error;
+
+	for (; *keys; keys++)
+		memset(list.keys[list.count++], *keys, BRAID_KEY_SIZE);
+	assert_int_equal(keyring_init(&model.nodes[node].keyring, &list,
+				      node == 1 ? &gcm_nettle : &GCM_LIBRARY, &error),
+			 0);
+	model_restart(node);
+}
+
+void model_encrypt(void)
+{
+	for (int node = 0; node < 3; node++)
+		model_restart_with_keys(node, "a");
+}
+
+static struct test_message *submit(int from, int to, uint16_t qp, enum wire_type type,
+				   uint64_t length, struct test_sequence *sequence)
 {
 	const struct braid_link *target = model.nodes[to].port.link;
 	struct test_message *msg = &model.messages[model.count];
@@ -197,7 +237,8 @@ struct test_message *model_send(int from, int to, uint16_t qp, enum wire_type ty
 			.operation = {
 				.type = type,
 				.target_qp = qp,
-				.job_key = model.count++,
+				.job_key = sequence ? (uintptr_t)sequence : model.job_key,
+.argument = { 0, model.count++ },
 				.total = length,
 				.address = type == WIRE_WRITE ? seeded_random(&model.seed) / 2 : 0,
 			},
@@ -206,7 +247,10 @@ struct test_message *model_send(int from, int to, uint16_t qp, enum wire_type ty
 			.delay_ack = seeded_random(&model.seed) % 2,
 			.rnr_group = (uint32_t)qp << 8 | type,
 			.timeout = model.timeout,
+			.sequence = sequence ? &sequence->messages : NULL,
 		},
+		.sequence = sequence,
+		.predecessor = sequence ? sequence->last_sent : NULL,
 		.unreadable_from = NEVER,
 		.unwritable_from = NEVER,
 	};
@@ -214,6 +258,25 @@ struct test_message *model_send(int from, int to, uint16_t qp, enum wire_type ty
 	assert_true(braid_transport_submit(model.nodes[from].transport, &msg->message,
 					   model.network.now));
 	return msg;
+}
+
+struct test_message *model_send(int from, int to, uint16_t qp, enum wire_type type, uint64_t length)
+{
+	return submit(from, to, qp, type, length, NULL);
+}
+
+void model_sequence_init(struct test_sequence *sequence, int from, int to, uint16_t qp)
+{
+	*sequence = (struct test_sequence){ .from = from, .to = to, .qp = qp };
+	list_init(&sequence->messages);
+}
+
+struct test_message *model_send_ordered(struct test_sequence *sequence, enum wire_type type,
+					uint64_t length)
+{
+	sequence->last_sent = submit(sequence->from, sequence->to, sequence->qp, type, length,
+				     sequence);
+	return sequence->last_sent;
 }
 
 struct test_message *model_deliver(int from, int to, uint64_t length)

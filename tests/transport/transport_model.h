@@ -1,12 +1,13 @@
 /* SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause */
 /*
  * Three transports on a virtual network, under a model of the layer above. The model's callbacks
- * assert that the right bytes are placed exactly once, and that success is reported only after a
- * message has arrived.
+ * assert that the right bytes are placed exactly once, that the messages of a sequence are executed in
+ * order, and that success is reported only after a message has arrived.
  */
 #ifndef BRAID_TESTS_TRANSPORT_TRANSPORT_MODEL_H
 #define BRAID_TESTS_TRANSPORT_TRANSPORT_MODEL_H
 
+#include "nic/host/keyring.h"
 #include "nic/transport/transport.h"
 #include "tests/transport/virtual_network.h"
 
@@ -22,8 +23,19 @@ enum {
 	QP_SOMETIMES_RNR, /* sends an RNR NAK half of the time */
 };
 
+/* Ordered messages between two nodes, to one QP. */
+struct test_sequence {
+	struct list messages; /* for the transport */
+	int from, to;
+	uint16_t qp;
+	struct test_message *last_sent;
+	struct test_message *last_admitted;
+};
+
 struct test_message {
 	struct braid_message message;
+	struct test_sequence *sequence; /* or NULL */
+	struct test_message *predecessor;
 	uint64_t unreadable_from; /* the offset from which read() fails, or NEVER */
 	uint64_t unwritable_from; /* the offset from which place() fails, or NEVER */
 
@@ -39,6 +51,7 @@ struct test_message {
 struct node {
 	struct port port;
 	struct braid_transport *transport;
+	struct keyring keyring; /* its key_count is zero for plaintext */
 };
 
 struct model {
@@ -48,6 +61,7 @@ struct model {
 	size_t count, pending, reservations;
 	uint64_t seed;
 	uint64_t timeout; /* for the messages that are sent from now on */
+	uint64_t job_key; /* likewise; each value needs a compression context of its own */
 	bool full;
 	unsigned int warnings;
 	enum transport_status warning_status;
@@ -60,9 +74,16 @@ void model_start(const char *faults, uint64_t seed);
 void model_stop(void);
 /* Replaces a node's transport, as if its process had died and another had bound its port. */
 void model_restart(int node);
+/* Restarts a node with a key for each letter of the string, or with none if that is empty. */
+void model_restart_with_keys(int node, const char *keys);
+/* Restarts all nodes with one key. */
+void model_encrypt(void);
 
 struct test_message *model_send(int from, int to, uint16_t qp, enum wire_type type,
 				uint64_t length);
+void model_sequence_init(struct test_sequence *sequence, int from, int to, uint16_t qp);
+struct test_message *model_send_ordered(struct test_sequence *sequence, enum wire_type type,
+					uint64_t length);
 /* Sends a message, runs the network until it completes, and asserts that it succeeded. */
 struct test_message *model_deliver(int from, int to, uint64_t length);
 void model_cancel(struct test_message *msg);

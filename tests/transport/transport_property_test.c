@@ -8,20 +8,32 @@
 #define SEEDS 12
 #define MESSAGES 1000
 
+/* Variations of a run. */
+#define DISTURBED 0x1 /* nodes pause, and their path MTUs change */
+#define ORDERED 0x2 /* most messages are in sequences */
+#define ENCRYPTED 0x4
+
+static struct test_sequence sequences[6];
+
 static struct {
 	bool before, after;
 } psn_wrap, pkt_num_wrap;
 
 static bool watch_for_wrap(struct port *port, uint8_t *packet, size_t length)
 {
-	struct packet_header header;
-	struct wire_reader body;
+	struct wire_packet parsed;
+	struct wire_data data;
 
-	if (wire_verify(packet, length, &header, &body) == WIRE_INTACT && header.frames) {
-		psn_wrap.before |= le32toh(header.psn) > UINT32_MAX - 50;
-		psn_wrap.after |= le32toh(header.psn) < 50;
-		pkt_num_wrap.before |= le32toh(header.pkt_num) > UINT32_MAX - 50;
-		pkt_num_wrap.after |= le32toh(header.pkt_num) < 50;
+	/* A sealed packet shows its packet number, and hides its PSN. */
+	if (wire_verify(packet, length, &parsed) == WIRE_INTACT &&
+	    wire_packet_type(&parsed.header) == WIRE_PACKET_DATA &&
+	    wire_read(&parsed.body, &data, sizeof(data))) {
+		psn_wrap.before |= le32toh(data.psn) > UINT32_MAX - 50;
+		psn_wrap.after |= le32toh(data.psn) < 50;
+	}
+	if (wire_packet_type(&parsed.header) == WIRE_PACKET_DATA) {
+		pkt_num_wrap.before |= le32toh(parsed.header.pkt_num) > UINT32_MAX - 50;
+		pkt_num_wrap.after |= le32toh(parsed.header.pkt_num) < 50;
 	}
 	return true;
 }
@@ -31,16 +43,22 @@ static uint64_t random_below(uint64_t limit)
 	return seeded_random(&model.seed) % limit;
 }
 
-static void send_something(void)
-{
-	static const uint16_t qps[] = {
-		QP_OPEN, QP_OPEN, QP_OPEN, QP_SOMETIMES_RNR, QP_RNR, QP_GONE
-	};
-	uint64_t length = random_below(random_below(250) ? 1ULL << random_below(17) : 3 * MIB);
-	struct test_message *msg = model_send((int)random_below(3), (int)random_below(3),
-					      qps[random_below(ARRAY_SIZE(qps))],
-					      random_below(2) ? WIRE_SEND : WIRE_WRITE, length);
+static const uint16_t qps[] = { QP_OPEN, QP_OPEN, QP_OPEN, QP_SOMETIMES_RNR, QP_RNR, QP_GONE };
+static_assert(ARRAY_SIZE(qps) == ARRAY_SIZE(sequences), "each kind of QP has a sequence");
 
+static void send_something(bool ordered)
+{
+	uint64_t length = random_below(random_below(250) ? 1ULL << random_below(17) : 3 * MIB);
+	enum wire_type type = random_below(2) ? WIRE_SEND : WIRE_WRITE;
+	size_t kind = random_below(ARRAY_SIZE(qps));
+	struct test_message *msg;
+
+	model.job_key = random_below(4);
+	if (ordered && random_below(4))
+		msg = model_send_ordered(&sequences[kind], type, length);
+	else
+		msg = model_send((int)random_below(3), (int)random_below(3), qps[kind], type,
+				 length);
 	if (length && !random_below(30))
 		msg->unreadable_from = random_below(length);
 	else if (length && !random_below(30))
@@ -76,14 +94,18 @@ static void disturb(void)
 	}
 }
 
-static void run_traffic(const char *faults, uint64_t seed, bool disturbed)
+static void run_traffic(const char *faults, uint64_t seed, unsigned int variation)
 {
 	static bool cancelled[MESSAGES];
 	char spec[128];
 
 	snprintf(spec, sizeof(spec), "%s,seed=%d", faults, (int)seed * 10);
 	model_start(spec, seed);
-	if (disturbed)
+	if (variation & ENCRYPTED)
+		model_encrypt();
+	for (size_t i = 0; i < ARRAY_SIZE(sequences); i++)
+		model_sequence_init(&sequences[i], 0, i ? 1 + (int)random_below(2) : 0, qps[i]);
+	if (variation & DISTURBED)
 		model.timeout = LONG_TIMEOUT;
 	memset(cancelled, 0, sizeof(cancelled));
 	memset(&psn_wrap, 0, sizeof(psn_wrap));
@@ -93,7 +115,7 @@ static void run_traffic(const char *faults, uint64_t seed, bool disturbed)
 	while (model.count < MESSAGES) {
 		size_t recent;
 
-		send_something();
+		send_something(variation & ORDERED);
 		recent = model.count - 1 - random_below(min_u64(model.count, 10));
 		if (!random_below(20) && !model.messages[recent].completed) {
 			cancelled[recent] = true;
@@ -109,7 +131,7 @@ static void run_traffic(const char *faults, uint64_t seed, bool disturbed)
 			port->drops_sent = false;
 			run_for(SEC);
 		}
-		if (disturbed)
+		if (variation & DISTURBED)
 			disturb();
 		run_for(random_below(4) ? 0 : random_below(100 * USEC));
 	}
@@ -119,7 +141,8 @@ static void run_traffic(const char *faults, uint64_t seed, bool disturbed)
 	for (size_t i = 0; i < model.count; i++)
 		if (!cancelled[i])
 			check_status(&model.messages[i]);
-	assert_true(psn_wrap.before && psn_wrap.after && pkt_num_wrap.before && pkt_num_wrap.after);
+	assert_true((psn_wrap.before && psn_wrap.after) || variation & ENCRYPTED);
+	assert_true(pkt_num_wrap.before && pkt_num_wrap.after);
 
 	run_for(200 * SEC);
 	for (int node = 0; node < 3; node++)
@@ -129,7 +152,7 @@ static void run_traffic(const char *faults, uint64_t seed, bool disturbed)
 static void operations_arrive_exactly_once_under_faults(void **state)
 {
 	for (uint64_t seed = 1; seed <= SEEDS; seed++) {
-		run_traffic("drop=5%,dup=2%,corrupt=1%,reorder=20%", seed, false);
+		run_traffic("drop=5%,dup=2%,corrupt=1%,reorder=20%", seed, 0);
 		assert_true(model_counters(0)->packets_resent);
 		assert_true(model_counters(1)->packets_corrupt);
 		assert_true(model_counters(1)->frames_duplicate);
@@ -140,7 +163,7 @@ static void operations_arrive_exactly_once_under_faults(void **state)
 static void operations_arrive_exactly_once_under_heavy_faults(void **state)
 {
 	for (uint64_t seed = 1; seed <= SEEDS / 3; seed++) {
-		run_traffic("drop=25%,dup=30%,corrupt=5%,reorder=60%,delay=300us", seed, false);
+		run_traffic("drop=25%,dup=30%,corrupt=5%,reorder=60%,delay=300us", seed, 0);
 		model_stop();
 	}
 }
@@ -150,10 +173,33 @@ static void operations_arrive_exactly_once_across_pauses_and_mtu_changes(void **
 	for (uint64_t seed = 1; seed <= SEEDS / 2; seed++) {
 		unsigned int withdrawals = 0;
 
-		run_traffic("drop=5%,dup=10%,reorder=40%,delay=2ms", seed, true);
+		run_traffic("drop=5%,dup=10%,reorder=40%,delay=2ms", seed, DISTURBED);
 		for (size_t i = 0; i < model.count; i++)
 			withdrawals += model.messages[i].withdrawals;
 		assert_true(withdrawals && model.warnings);
+		model_stop();
+	}
+}
+
+static void sequences_are_executed_in_order_under_faults(void **state)
+{
+	for (uint64_t seed = 1; seed <= SEEDS / 2; seed++) {
+		run_traffic(seed % 3 ? "drop=5%,dup=2%,corrupt=1%,reorder=20%" :
+				       "drop=20%,dup=30%,reorder=60%,delay=300us",
+			    seed, ORDERED | (seed % 2 ? DISTURBED : 0));
+		assert_true(model_counters(1)->frames_buffered +
+			    model_counters(2)->frames_buffered);
+		model_stop();
+	}
+}
+
+static void encrypted_operations_arrive_exactly_once_under_faults(void **state)
+{
+	for (uint64_t seed = 1; seed <= SEEDS / 3; seed++) {
+		run_traffic("drop=5%,dup=10%,corrupt=2%,reorder=40%,delay=300us", seed,
+			    ENCRYPTED | ORDERED | (seed % 2 ? DISTURBED : 0));
+		assert_true(model_counters(1)->packets_corrupt);
+		assert_true(model_counters(1)->packets_replayed);
 		model_stop();
 	}
 }
@@ -164,6 +210,8 @@ int main(void)
 		cmocka_unit_test(operations_arrive_exactly_once_under_faults),
 		cmocka_unit_test(operations_arrive_exactly_once_under_heavy_faults),
 		cmocka_unit_test(operations_arrive_exactly_once_across_pauses_and_mtu_changes),
+		cmocka_unit_test(sequences_are_executed_in_order_under_faults),
+		cmocka_unit_test(encrypted_operations_arrive_exactly_once_under_faults),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

@@ -2,9 +2,6 @@
 /*
  * Unit tests of the transport's delivery, ACK, RNR, timeout and close behaviour, in virtual time.
  */
-#include <endian.h>
-
-#include "nic/transport/crc32c.h"
 #include "tests/transport/transport_model.h"
 
 static int start(void **state)
@@ -376,28 +373,6 @@ static void closing_lingers_a_second_at_most(void **state)
 	run_until(!braid_transport_lingers(model.nodes[1].transport), SEC + MSEC);
 }
 
-static bool claim_next_version(struct port *port, uint8_t *packet, size_t length)
-{
-	const size_t covered = offsetof(struct packet_header, header_crc);
-	__le32 crc;
-
-	packet[offsetof(struct packet_header, version)]++;
-	crc = htole32(braid_crc32c(packet, covered));
-	memcpy(packet + covered, &crc, sizeof(crc));
-	return true;
-}
-
-static void another_version_is_refused_and_counted_as_that(void **state)
-{
-	struct test_message *msg = model_send(0, 1, QP_OPEN, WIRE_SEND, 8);
-
-	NODE(0)->filter = claim_next_version;
-	run_for(SEC);
-	assert_false(msg->arrived);
-	assert_true(model_counters(1)->packets_wrong_version);
-	assert_int_equal(model_counters(1)->packets_corrupt, 0);
-}
-
 #define TEST(name) cmocka_unit_test_setup_teardown(name, start, stop)
 
 int main(void)
@@ -430,7 +405,6 @@ int main(void)
 		TEST(flow_to_no_live_qp_leaves_no_state),
 		TEST(closing_lingers_until_its_last_ack_is_seen),
 		TEST(closing_lingers_a_second_at_most),
-		TEST(another_version_is_refused_and_counted_as_that),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 #define FIRST_PORT 7000
-#define TRIMMED_LENGTH 64
+#define TRIMMED_LENGTH 128
 #define QUOTED_LENGTH 520
 #define ICMP_BURST 6
 

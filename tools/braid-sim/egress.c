@@ -1,8 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 #include "tools/braid-sim/egress.h"
 
-#include "nic/transport/wire.h"
-
 /* Queue limits, in bandwidth-delay products (BDPs). */
 #define TRIMMING_BDPS 1
 #define PRIORITY_BDPS 2
@@ -44,7 +42,7 @@ void egress_admit(struct switching *switching, struct egress *egress, struct dat
 		datagram_push(&egress->data, datagram);
 	} else {
 		switching->trimmed++;
-		datagram = datagram_cut(&switching->pool, datagram, sizeof(struct packet_header));
+		datagram = datagram_cut(&switching->pool, datagram, TRIMMED_LENGTH);
 		push_or_drop(switching, &egress->priority, datagram, PRIORITY_BDPS * bdp);
 	}
 }

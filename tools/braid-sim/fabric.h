@@ -15,7 +15,8 @@
 #define SLOW_LINK_FACTOR 4
 
 /* ROUND_TRIP is the RTT of a full packet and its ACK on the longest route, with empty queues. */
-#define ACK_SIZE (DATAGRAM_OVERHEAD + sizeof(struct packet_header) + sizeof(struct wire_ack))
+#define ACK_SIZE \
+	(DATAGRAM_OVERHEAD + sizeof(struct packet_header) + sizeof(struct wire_ack) + WIRE_CRC_SIZE)
 #define ROUND_TRIP (STAGES * (2 * LINK_DELAY + (DATAGRAM_FULL + ACK_SIZE) * BYTE_TIME))
 #define BDP (ROUND_TRIP / BYTE_TIME)
 

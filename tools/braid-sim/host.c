@@ -182,8 +182,8 @@ void host_init(struct host *host, struct fabric *fabric, uint32_t slot,
 		.burst = config->burst,
 	};
 	timer_init(&host->wake, wake);
-	host->transport =
-		must_have(braid_transport_create(&host->network, config->callbacks, config->user));
+	host->transport = must_have(
+		braid_transport_create(&host->network, NULL, config->callbacks, config->user));
 	fabric->end_nodes[slot] = &host->end_node;
 }
 

@@ -133,7 +133,7 @@ static bool finish(void *user, void *rx_op, bool complete)
 	struct sim_port *nic = user;
 
 	if (complete && operation->type == WIRE_SEND) {
-		struct braid_address from = coll_switch_address(&nic->port, &op->sender.addr);
+		struct braid_address from = coll_switch_address(&op->sender.addr);
 
 		nic->receive(nic, &from, op->bytes, operation->total);
 	} else if (complete && operation->type == WIRE_READ) {
@@ -166,7 +166,7 @@ const struct braid_transport_user sim_port_callbacks = {
 
 void sim_port_init(struct sim_port *nic, struct fabric *fabric)
 {
-	*nic = (struct sim_port){ .port = { WIRE_VERSION, post }, .fabric = fabric };
+	*nic = (struct sim_port){ .port = { post }, .fabric = fabric };
 	list_init(&nic->work_requests);
 	list_init(&nic->keepalives);
 }

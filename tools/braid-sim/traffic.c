@@ -162,10 +162,7 @@ const struct braid_transport_user traffic_callbacks = {
 /* Every frame but the last ends at an aligned address, and each frame has its own packet. */
 uint64_t traffic_wire_bytes(uint64_t size)
 {
-	const struct braid_operation write = { .type = WIRE_WRITE,
-					       .total = size,
-					       .address = TARGET_ADDRESS };
-	uint64_t headers = sizeof(struct packet_header) + wire_frame_overhead(&write);
+	uint64_t headers = WIRE_FULL_PACKET_HEADER;
 	uint64_t max_payload = DATAGRAM_MAX_LENGTH - headers, frames = 1;
 
 	if (size > max_payload)

@@ -36,6 +36,7 @@ struct server {
 	struct coll_qp qp;
 	struct braid_switch *core;
 	int signals;
+	bool warned_of_version_1;
 	uint64_t now;
 	uint64_t stop_deadline; /* NEVER until a signal to stop arrives */
 };
@@ -82,6 +83,20 @@ static void handle_signals(struct server *server)
 							server->now + SHUTDOWN_TIMEOUT);
 			switch_stop(server->core);
 		}
+	}
+}
+
+/* A member of version 1 cannot be told why it gets no answer, so the switch's log must say. */
+static void warn_of_version_1(struct server *server)
+{
+	uint64_t counters[BRAID_COUNTER_COUNT];
+
+	if (!server->device->backend->read_counters(server->device, counters) &&
+	    counters[BRAID_COUNTER_packets_wrong_version] && !server->warned_of_version_1) {
+		fputs("braid-switch: ignoring a peer that speaks version 1 of the wire protocol "
+		      "(upgrade Braid there)\n",
+		      stderr);
+		server->warned_of_version_1 = true;
 	}
 }
 
@@ -136,6 +151,7 @@ static void serve(struct server *server)
 		if (server->now > signals_at + SIGNAL_INTERVAL) {
 			signals_at = server->now;
 			handle_signals(server);
+			warn_of_version_1(server);
 		}
 	}
 }
@@ -165,7 +181,7 @@ static int open_nic(struct server *server, const struct switch_options *options,
 					  .ports = options->ports,
 					  .mtu = options->mtu,
 					  .allowed = &options->allowed,
-					  .public_nonce = COLL_SWITCH_NONCE };
+					  .key_file = options->key_file };
 	struct braid_sockaddr local;
 
 	if (braid_resolve(&options->listen, true, &local, error) ||
@@ -198,6 +214,7 @@ static int set_up(struct server *server, const struct switch_options *options, s
 		.mr_cache = &server->mr_cache,
 		.cq = &server->cq,
 		.timeout_ms = options->timeout_ms,
+		.nonce = COLL_SWITCH_NONCE,
 		.receive_count = RECEIVES,
 		.receive_size = COLL_MAX_LONG,
 		.bounce_count = BRAID_MAX_OPERATIONS,

@@ -28,13 +28,16 @@ int run_pending(const struct args *args);
 int run_ping(const struct args *args);
 int run_doctor(const struct args *args);
 int run_report(const struct args *args);
+int run_keygen(const struct args *args);
 
 /* In values.c. The getters return "", 0 or NULL if the member is missing. */
 const char *get_text(json_object *object, const char *name);
 uint64_t get_number(json_object *object, const char *name);
+bool get_bool(json_object *object, const char *name);
 json_object *get_item(json_object *object, const char *name, size_t index);
 void put_text(json_object *object, const char *name, const char *text);
 void put_number(json_object *object, const char *name, uint64_t number);
+void put_bool(json_object *object, const char *name, bool value);
 json_object *put_list(json_object *object, const char *name);
 json_object *append_object(json_object *list);
 /* Returns an object with the members that write() emits through util/json.h, or NULL. */

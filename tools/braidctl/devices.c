@@ -160,6 +160,8 @@ static void describe_bound(json_object *device, const char *slot, const char *na
 
 	put_text(device, "state", strstr(state, "ACTIVE") ? "up" : "dead");
 	put_text(device, "rdma_name", name);
+	put_bool(device, "encrypted",
+		 *read_line(SYSFS "/infiniband/%s/encrypted", slot, name) == '1');
 	if (inet_pton(AF_INET6, read_line(SYSFS "/infiniband/%s/ports/1/gids/0", slot, name),
 		      &address.ip) == 1)
 		put_text(device, "address", braid_format_sockaddr(&address, text));

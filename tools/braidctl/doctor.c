@@ -12,6 +12,7 @@
 #include <unistd.h>
 
 #include "util/installation.h"
+#include "nic/host/keyring.h"
 #include "libbraid/device/select.h"
 #include "tools/braidctl/braidctl.h"
 
@@ -26,6 +27,8 @@
 struct doctor {
 	json_object *findings;
 	int problems;
+	bool uses_pci;
+	bool pci_encrypts; /* every PCI NIC has a key */
 };
 
 /*
@@ -109,7 +112,9 @@ static void check_nics(struct doctor *doctor)
 	if (usable < 0)
 		add_finding(doctor, true, "%s", error.text);
 	add_devices(found, false);
+	doctor->pci_encrypts = true;
 	for_each_item(device, found, "devices") {
+		doctor->pci_encrypts &= get_bool(device, "encrypted");
 		if (usable > 0 && strcmp(get_text(device, "state"), "up") != 0)
 			add_finding(
 				doctor, true,
@@ -118,7 +123,8 @@ static void check_nics(struct doctor *doctor)
 				get_text(device, "slot"));
 	}
 	json_object_put(found);
-	if (usable && !strcasestr(setting, "soft"))
+	doctor->uses_pci = usable && !strcasestr(setting, "soft");
+	if (doctor->uses_pci)
 		check_locked_memory(doctor);
 	else
 		check_socket_buffers(doctor);
@@ -348,6 +354,22 @@ static void check_mpi(struct doctor *doctor)
 			mpi.version);
 }
 
+/* check_provider() has already reported a key file that cannot be used. */
+static void describe_encryption(const struct doctor *doctor, json_object *object)
+{
+	const struct braid_cipher *cipher = NULL;
+	struct braid_error error;
+	char path[PATH_MAX];
+
+	if (doctor->uses_pci) {
+		put_bool(object, "encrypted", doctor->pci_encrypts);
+	} else if (!keyring_get(NULL, &cipher, &error)) {
+		put_bool(object, "encrypted", cipher);
+		if (cipher && !key_file_find(NULL, path, &error))
+			put_text(object, "key_file", path);
+	}
+}
+
 int add_findings(json_object *object)
 {
 	struct doctor doctor = { .findings = put_list(object, "findings") };
@@ -357,7 +379,8 @@ int add_findings(json_object *object)
 	check_mpi(&doctor);
 	check_open_mpi(&doctor, "mtl", "ofi");
 	check_open_mpi(&doctor, "btl", "ofi");
-	json_object_object_add(object, "healthy", json_object_new_boolean(!doctor.problems));
+	describe_encryption(&doctor, object);
+	put_bool(object, "healthy", !doctor.problems);
 	return doctor.problems;
 }
 
@@ -366,7 +389,12 @@ static void show(json_object *result)
 	for_each_item(finding, result, "findings")
 		printf("%s: %s\n  cure: %s\n", get_text(finding, "severity"),
 		       get_text(finding, "finding"), get_text(finding, "cure"));
-	if (json_object_get_boolean(json_object_object_get(result, "healthy")))
+	if (get_bool(result, "encrypted"))
+		printf("Traffic is encrypted, with the key of %s.\n",
+		       *get_text(result, "key_file") ? get_text(result, "key_file") : "braid-nic");
+	else if (json_object_object_get(result, "encrypted"))
+		puts("Traffic is not encrypted (to encrypt it, run braidctl keygen on the host).");
+	if (get_bool(result, "healthy"))
 		puts("Braid is ready.");
 }
 

@@ -40,13 +40,21 @@ static void show_operation(json_object *result, json_object *operation)
 		printf(", %" PRIu64 " bytes\n", get_number(operation, "bytes"));
 }
 
+/* A NIC that has no driver cannot say. */
+static const char *encryption_of(json_object *object)
+{
+	if (!json_object_object_get(object, "encrypted"))
+		return "";
+	return get_bool(object, "encrypted") ? "encrypted" : "not encrypted";
+}
+
 static void show_endpoint(json_object *result, json_object *domain, json_object *endpoint)
 {
-	bool idle = json_object_object_get(endpoint, "pending") &&
-		    !get_item(endpoint, "pending", 0);
-
-	printf("  endpoint %s on %s%s\n", get_text(endpoint, "address"), get_text(domain, "nic"),
-	       idle ? ": nothing is pending" : "");
+	printf("  endpoint %s on %s", get_text(endpoint, "address"), get_text(domain, "nic"));
+	if (json_object_object_get(endpoint, "pending"))
+		puts(get_item(endpoint, "pending", 0) ? "" : ": nothing is pending");
+	else
+		printf(", %s\n", encryption_of(endpoint));
 	for_each_item(operation, endpoint, "pending")
 		show_operation(result, operation);
 	if (get_number(endpoint, "unlisted"))
@@ -68,8 +76,9 @@ static void show_domain(json_object *result, json_object *domain)
 static void show(json_object *result)
 {
 	for_each_item(device, result, "devices")
-		printf("%s  PCI %s  %s  %s\n", get_text(device, "nic"), get_text(device, "slot"),
-		       get_text(device, "state"), get_text(device, "address"));
+		printf("%s  PCI %s  %s  %s  %s\n", get_text(device, "nic"),
+		       get_text(device, "slot"), get_text(device, "state"),
+		       get_text(device, "address"), encryption_of(device));
 	if (!get_item(result, "processes", 0))
 		puts("No process of yours has Braid open.");
 	for_each_item(process, result, "processes") {

@@ -23,6 +23,8 @@ static const char help[] =
 	"  ping HOST[:PORT]       reachability, latency, bandwidth, MTU and paths to there\n"
 	"  doctor                 what is wrong with this machine's set-up, and how to fix it\n"
 	"  report [FILE]          all that a bug report needs (default: braid-report.json)\n"
+	"  keygen [FILE]          make a key, which turns encryption on, or add a newer one\n"
+	"                         (default: ~/.config/braid/key)\n"
 	"\n"
 	"  --pid PID              only this process\n"
 	"  --json                 print JSON: one object, or with rates, one a line\n"
@@ -50,6 +52,7 @@ static const struct command {
 	{ "list", run_list, "jp", false },	 { "stats", run_stats, "jpwic", false },
 	{ "pending", run_pending, "jp", false }, { "ping", run_ping, "jl", true },
 	{ "doctor", run_doctor, "j", false },	 { "report", run_report, "jp", true },
+	{ "keygen", run_keygen, "", true },
 };
 
 struct command_line {
@@ -125,7 +128,7 @@ static int parse(int argc, char **argv, struct command_line *line, struct braid_
 	if (!line->command)
 		return braid_fail(
 			error, -EINVAL,
-			"name a command: list, stats, pending, ping, doctor or report (see --help)");
+			"name a command: list, stats, pending, ping, doctor, report or keygen (see --help)");
 	for (const struct option *option = long_options; option->name; option++) {
 		if (line->given[option->val] && !strchr(line->command->options, option->val))
 			return braid_fail(error, -EINVAL, "%s does not take --%s (see --help)",

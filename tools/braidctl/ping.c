@@ -89,7 +89,7 @@ static int set_up(struct pinger *self, struct braid_error *error)
 		return err;
 	err = self->device->backend->reg_mr(self->device, scratch, sizeof(scratch),
 					    BRAID_ACCESS_LOCAL_WRITE | BRAID_ACCESS_REMOTE_WRITE,
-					    &self->mr);
+					    NULL, &self->mr);
 	self->local = (struct ping_hello){ "braid", PING_VERSION, self->qp.address,
 					   htole64((uintptr_t)scratch), htole64(self->mr.key) };
 	return err ? braid_fail(error, err, "cannot pin %llu KiB: %s (check ulimit -l)",

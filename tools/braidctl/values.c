@@ -17,6 +17,11 @@ uint64_t get_number(json_object *object, const char *name)
 	return json_object_get_uint64(json_object_object_get(object, name));
 }
 
+bool get_bool(json_object *object, const char *name)
+{
+	return json_object_get_boolean(json_object_object_get(object, name));
+}
+
 json_object *get_item(json_object *object, const char *name, size_t index)
 {
 	json_object *list = json_object_object_get(object, name), *item;
@@ -35,6 +40,11 @@ void put_text(json_object *object, const char *name, const char *text)
 void put_number(json_object *object, const char *name, uint64_t number)
 {
 	json_object_object_add(object, name, json_object_new_uint64(number));
+}
+
+void put_bool(json_object *object, const char *name, bool value)
+{
+	json_object_object_add(object, name, json_object_new_boolean(value));
 }
 
 json_object *put_list(json_object *object, const char *name)

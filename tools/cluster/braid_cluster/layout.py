@@ -24,6 +24,7 @@ PYTHON = Path("/run/python")  # where TOOL is mounted
 BOOT = Path("/run/boot")
 LOGS = Path("/run/logs")
 PLAN = LOGS / "plan.json"  # a file, since an argument would show --env to every user
+KEY_FILE = Path("/run/host-key-file")  # exists only if the host has one
 SOCKETS = Path("/run/sockets")
 
 

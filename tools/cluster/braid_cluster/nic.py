@@ -6,7 +6,7 @@ import subprocess
 import time
 from pathlib import Path
 
-from . import layout, qemu
+from . import key_file, layout, qemu
 from .events import EventQueue
 from .lines import Lines
 from .logs import Log
@@ -41,7 +41,7 @@ class Nic:
     def start(self) -> None:
         """Starts braid-nic, and waits for the line that says that it is listening."""
         argv = [str(layout.SHARED_STACK / "bin/braid-nic"), "--socket", str(self.socket),
-                "--commands", "--listen", self._plan.machines.listen]
+                "--commands", "--listen", self._plan.machines.listen, *key_file.options()]
         argv += [f"--allow={subnet}" for subnet in self._plan.machines.allow]
         if self._plan.machines.pcap:
             argv += ["--pcap", str(self._log.path.with_suffix(".pcap"))]

@@ -15,6 +15,7 @@ PACKAGES = (
     # Building
     "gcc", "g++", "gfortran", "make", "pkg-config", "sparse", "libjson-c-dev", "libcmocka-dev",
     "libnl-3-dev", "libpci-dev", "libseccomp-dev", "libsystemd-dev",
+    "nettle-dev", "libipsec-mb-dev",
     # Fabric and MPI
     "libfabric-dev", "libfabric-bin", "openmpi-bin", "libopenmpi-dev", "rdma-core",
     "python3", "python3-mpi4py", "hpcc", "libjemalloc2",

@@ -8,7 +8,8 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
-from . import accelerator, boot, cache, fault_socket, host, kernel, layout, sandbox, stack, workdir
+from . import (accelerator, boot, cache, fault_socket, host, kernel, key_file, layout, sandbox,
+               stack, workdir)
 from .messages import say
 from .plan import Machines, Plan
 from .software import Software
@@ -30,15 +31,19 @@ def run(software: Software, machines: Machines, command: list[str], wanted_accel
                 mounts=[str(mount.target) for mount in shared], machines=machines,
                 accelerator=accel, timeout=timeout, logs=str(logs),
                 fault_socket=fault_socket.address(directory, logs))
+    shares = [
+        sandbox.writable(directory, layout.WORK),
+        *(replace(mount, target=layout.MOUNTS / str(index)) for index, mount in enumerate(shared)),
+    ]
     mounts = [
         sandbox.Mount(layout.TOOL, layout.PYTHON),
         sandbox.Mount(system.root, layout.SHARED_ROOT),
         sandbox.Mount(installed, layout.SHARED_STACK),
         sandbox.Mount(boot_files, layout.BOOT),
-        sandbox.writable(directory, layout.WORK),
         sandbox.writable(logs, layout.LOGS),
         *accelerator.mounts(accel),
-        *(replace(mount, target=layout.MOUNTS / str(index)) for index, mount in enumerate(shared)),
+        *shares,
+        *key_file.mounts(shares, system.root),
     ]
     say(f"{plan.machines.nodes} x Linux {system.release} on {accel}; logs in {logs}")
     supervisor = ["python3", "-B", "-m", f"{__package__}.supervisor"]

@@ -3,7 +3,7 @@
 
 import subprocess
 
-from . import layout, settings
+from . import key_file, layout, settings
 from .events import EventQueue
 from .logs import Log
 from .plan import Plan
@@ -21,7 +21,7 @@ class Switch:
         """Starts the switch, and returns the environment that makes MPI programs use it."""
         host = self._machines.listen
         argv = [str(layout.SHARED_STACK / "bin/braid-switch"), "--listen",
-                f"[{host}]:0" if ":" in host else f"{host}:0"]
+                f"[{host}]:0" if ":" in host else f"{host}:0", *key_file.options()]
         if self._timeout.strip():
             argv += ["--timeout", self._timeout]
         if self._machines.faults is not None:

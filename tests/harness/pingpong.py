@@ -1,0 +1,23 @@
+# SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+"""Runs libfabric's fi_pingpong between two machines, with its data check on."""
+
+import socket
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def pingpong(first, second, *options, mode="tagged", envs=({}, {})):
+    """Returns the client's output. envs has the server's environment, and then the client's."""
+    port = free_port()
+    command = ["fi_pingpong", "-p", "braid", "-e", "rdm", "-m", mode, "-c", *options]
+    server = first.start(*command, "-B", port, env=envs[0])
+    # Wait until the server's TCP socket is in the LISTEN state, 0A.
+    while first.run("grep", "-qs", f":{port:04X} 0*:0000 0A", "/proc/net/tcp").status != 0:
+        assert not server.ended(within=0.1), server.wait()
+    client = second.run(*command, "-P", port, first.address, env=envs[1]).check()
+    server.wait().check()
+    return client.stdout
