@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <nettle/base16.h>
+#include <pwd.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -14,17 +15,22 @@
 
 #define SYSTEM_PATH "/etc/braid/key"
 #define MAX_FILE_SIZE 4096
+#define OVERFLOW_UID 65534
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"
 
 int key_file_user_path(char path[PATH_MAX], struct braid_error *error)
 {
 	const char *config = getenv("XDG_CONFIG_HOME"), *home = getenv("HOME");
+	struct passwd entry, *found = NULL;
 	int length = PATH_MAX;
+	char strings[4096];
 
 	if (config && *config == '/')
 		length = snprintf(path, PATH_MAX, "%s/braid/key", config);
 	else if (home && *home == '/')
 		length = snprintf(path, PATH_MAX, "%s/.config/braid/key", home);
+	else if (!getpwuid_r(geteuid(), &entry, strings, sizeof(strings), &found) && found)
+		length = snprintf(path, PATH_MAX, "%s/.config/braid/key", found->pw_dir);
 	if (length >= PATH_MAX)
 		return braid_fail(
 			error, -ENOENT,
@@ -32,20 +38,30 @@ int key_file_user_path(char path[PATH_MAX], struct braid_error *error)
 	return 0;
 }
 
+static bool is_absent(int err)
+{
+	return err == ENOENT || err == ENOTDIR;
+}
+
 /*
- * A file that may exist counts, so that a wrong permission or a broken link cannot turn encryption
- * off. But HOME is often another user's, as under sudo, so the file's own directory must be visible.
+ * A file that may exist counts, so that a wrong permission, a broken link or a failing file system
+ * cannot turn encryption off. But HOME is often another user's, as under sudo, so a file does not
+ * count if this user may not look for its directory.
  */
 static bool may_exist(char path[PATH_MAX])
 {
 	char *slash = strrchr(path, '/');
 	struct stat status;
-	bool has_directory;
+	bool is_broken;
+	int err;
 
 	*slash = '\0';
-	has_directory = !lstat(path, &status);
+	err = lstat(path, &status) ? errno : 0;
+	is_broken = !err && stat(path, &status);
 	*slash = '/';
-	return has_directory && (!lstat(path, &status) || (errno != ENOENT && errno != ENOTDIR));
+	if (err)
+		return !is_absent(err) && err != EACCES;
+	return is_broken || !lstat(path, &status) || !is_absent(errno);
 }
 
 int key_file_find(const char *setting, char path[PATH_MAX], struct braid_error *error)
@@ -151,11 +167,11 @@ int key_file_parse(const char *path, const char *text, size_t length, struct key
 
 /*
  * An administrator may share a key with a group that was made for Braid's users. Such a file belongs
- * to root, which looks like some other user in a user namespace. Root's own group is no such choice.
+ * to root, which a user namespace shows as OVERFLOW_UID. Root's own group is no such choice.
  */
 static bool is_private(const struct stat *status)
 {
-	bool is_shared = status->st_gid && (!status->st_uid || status->st_uid != geteuid());
+	bool is_shared = status->st_gid && (!status->st_uid || status->st_uid == OVERFLOW_UID);
 	mode_t allowed = is_shared ? S_IRGRP : 0;
 
 	return !(status->st_mode & (S_IRGRP | S_IWGRP | S_IROTH | S_IWOTH) & ~allowed);

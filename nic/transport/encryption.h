@@ -11,7 +11,8 @@
 /* A receiver starts an rx_flow only for a token that it issued at most this long ago. */
 #define TOKEN_LIFETIME (5 * SEC)
 
-#define REPLAY_WINDOW 1024
+/* On a slow path, a packet can be overtaken by all the others that are outstanding. */
+#define REPLAY_WINDOW WIRE_SACK_WINDOW
 
 /* The anti-replay window of RFC 6479. */
 struct replay_window {
@@ -24,11 +25,11 @@ struct security {
 	struct replay_window window; /* of the packets from the other end */
 	uint64_t token;
 	uint8_t key; /* the index of the cipher's key with which this end sends */
-	uint8_t rejected_keys; /* a flow: how many keys were rejected since the peer last answered */
-	union {
-		uint64_t first_token; /* an rx_flow: the token that started it */
-		uint64_t first_pkt_num; /* a flow: of its first packet with this token and key */
-	};
+	uint64_t first_token; /* an rx_flow: the token that started it */
+	/* The others are a flow's. Rejections can be forged, so they must not void a retry. */
+	uint8_t rejected_keys; /* how many keys were rejected since the peer last answered */
+	uint64_t key_pkt_num; /* of the first packet with this key */
+	uint64_t token_pkt_num; /* of the first packet after the latest retry, or zero */
 };
 
 /* encryption.c */

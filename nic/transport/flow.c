@@ -65,6 +65,9 @@ static struct flow *flow_create(struct braid_transport *transport,
 		.active_at = transport->now,
 		.expiry_check_at = NEVER,
 	};
+	/* Packet numbers repeat between flows, so 64 random bits are too few to keep keys apart. */
+	if (transport->cipher)
+		flow->security->token = transport->callbacks->random(transport->user);
 	pmtu_init(&flow->pmtu, transport->link->max_packet, FIRST_PKT_NUM);
 	list_init(&flow->ready_entry);
 	list_init(&flow->messages);

@@ -60,7 +60,7 @@ struct braid_transport {
 	size_t rx_contexts;
 	size_t buffered_bytes;
 	struct senders senders;
-	uint64_t reject_at; /* when the next WIRE_PACKET_REJECT may be sent */
+	uint64_t reject_at[64]; /* when the next WIRE_PACKET_REJECT may be sent, by a host's hash */
 
 	struct key_cache keys;
 	uint64_t token_base;

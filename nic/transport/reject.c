@@ -9,7 +9,7 @@
 #include "nic/transport/encryption.h"
 #include "nic/transport/flow.h"
 
-/* Anybody can cause a rejection, so a NIC sends at most one in this time. */
+/* Anybody can cause a rejection, so a NIC sends a host at most one in this time. */
 #define REJECT_INTERVAL (100 * USEC)
 
 /* A flow that has worked heeds a rejection only after this many TLPs have gone unanswered. */
@@ -20,14 +20,16 @@ void reject_send(struct braid_transport *transport, const struct rx_packet *reje
 {
 	const struct packet_header *header = &rejected->wire.header;
 	const struct wire_reject reject = { header->pkt_num, (uint8_t)status, option };
+	uint64_t hash = hash_addr(transport, &(struct braid_sockaddr){ .ip = rejected->from.ip });
+	uint64_t *reject_at = &transport->reject_at[hash % ARRAY_SIZE(transport->reject_at)];
 	struct tx_packet packet;
 
 	transport->counters.packets_rejected++;
-	if (wire_packet_type(header) != WIRE_PACKET_DATA || transport->now < transport->reject_at ||
+	if (wire_packet_type(header) != WIRE_PACKET_DATA || transport->now < *reject_at ||
 	    !packet_begin(transport, &packet, &rejected->from, WIRE_PACKET_REJECT,
 			  le64toh(header->flow)))
 		return;
-	transport->reject_at = transport->now + REJECT_INTERVAL;
+	*reject_at = transport->now + REJECT_INTERVAL;
 	packet_put(&packet, &reject, sizeof(reject));
 	packet_send(transport, &packet);
 }
@@ -39,6 +41,11 @@ static bool is_plausible(const struct flow *flow, enum transport_status status)
 		return status == TRANSPORT_UNSUPPORTED || status == TRANSPORT_KEY_REQUIRED;
 	return status == TRANSPORT_UNSUPPORTED || status == TRANSPORT_NO_KEY ||
 	       status == TRANSPORT_WRONG_KEY;
+}
+
+static bool has_worked(const struct flow *flow)
+{
+	return flow->ever_acked || (flow_is_encrypted(flow) && flow->security->token_pkt_num);
 }
 
 /*
@@ -53,7 +60,7 @@ static bool try_next_key(struct flow *flow)
 	if (key_count == 1)
 		return false;
 	security->key = (uint8_t)((security->key + 1) % key_count);
-	security->first_pkt_num = flow->next_pkt_num;
+	security->key_pkt_num = flow->next_pkt_num;
 	if (security->rejected_keys + 1U == key_count)
 		return false;
 	security->rejected_keys++;
@@ -70,11 +77,11 @@ bool reject_receive(struct braid_transport *transport, struct rx_packet *packet)
 	if (!wire_read(&packet->wire.body, &reject, sizeof(reject)))
 		return false;
 	if (!flow || !flow->tx || !is_plausible(flow, reject.status) ||
-	    (flow->ever_acked && flow->tx->recovery.probes < STALLED_PROBES))
+	    (has_worked(flow) && flow->tx->recovery.probes < STALLED_PROBES))
 		return true;
 	pkt_num = wire_expand(le32toh(reject.pkt_num), flow->next_pkt_num);
 	if (pkt_num >= flow->next_pkt_num ||
-	    (flow_is_encrypted(flow) && pkt_num < flow->security->first_pkt_num))
+	    (flow_is_encrypted(flow) && pkt_num < flow->security->key_pkt_num))
 		return true;
 	if (reject.status != TRANSPORT_WRONG_KEY || !try_next_key(flow))
 		liveness_peer_failed(flow, reject.status, (uint32_t)pkt_num);

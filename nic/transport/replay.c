@@ -125,11 +125,12 @@ bool replay_receive_retry(struct braid_transport *transport, struct rx_packet *p
 	if (!wire_read(&packet->wire.body, &retry, sizeof(retry)))
 		return false;
 	/* Every packet of the first window draws a retry, and only one of those may count. */
-	if (!flow || le64toh(retry.pkt_num) < flow->security->first_pkt_num)
+	if (!flow || le64toh(retry.pkt_num) < flow->security->token_pkt_num)
 		return true;
 	flow->security->token = packet->protection.token;
 	flow->security->key = packet->protection.key;
-	flow->security->first_pkt_num = flow->next_pkt_num;
+	flow->security->token_pkt_num = flow->next_pkt_num;
+	flow->security->key_pkt_num = flow->next_pkt_num;
 	window_restart(&flow->security->window, packet->protection.pkt_num);
 	liveness_peer_answered(flow);
 	recovery_resend_all(flow);

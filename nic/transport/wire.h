@@ -80,7 +80,7 @@ static_assert(sizeof(struct packet_header) == 20, "wire format");
 struct crypto_header {
 	__le32 pkt_num_high;
 	__le32 key_id; /* names the key of the key file from which the packet's key is derived */
-	__le64 token; /* from the receiver's latest WIRE_PACKET_RETRY, or zero before the first */
+	__le64 token; /* from the receiver's latest WIRE_PACKET_RETRY; random before the first */
 };
 static_assert(sizeof(struct crypto_header) == 16, "wire format");
 

@@ -2,7 +2,6 @@
 """With a key file, the soft NIC, braid-nic and braid-switch encrypt all that they send."""
 
 import json
-import mmap
 import os
 import select
 import socket
@@ -175,8 +174,17 @@ def memory_of_guests(pid):
     for child, name in descendants(pid):
         for fd in Path(f"/proc/{child}/fd").iterdir() if name == "qemu-system-x86" else ():
             if os.readlink(fd).startswith("/memfd:memory-backend"):
-                with fd.open("rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as ram:
-                    yield ram
+                yield fd
+
+
+def contains(memory, texts):
+    """Reads the file in overlapping pieces, since mapping it would allocate every page."""
+    found = set()
+    with memory.open("rb", buffering=0) as file:
+        for offset in range(0, memory.stat().st_size, 1 << 22):
+            piece = os.pread(file.fileno(), (1 << 22) + 64, offset)
+            found.update(text for text in texts if text in piece)
+    return [text in found for text in texts]
 
 
 _IN_GUEST = """
@@ -195,7 +203,7 @@ def test_guests_traffic_is_encrypted_and_they_never_see_the_key(guest_root, key_
         while not (tmp_path / "finished").exists():
             assert run.poll() is None, run.communicate()
             time.sleep(0.1)
-        found = [[ram.find(text) >= 0 for text in (b"evidence-42", key, key.hex().encode())]
+        found = [contains(ram, (b"evidence-42", key, key.hex().encode()))
                  for ram in memory_of_guests(run.pid)]
         (tmp_path / "searched").touch()
         stdout, stderr = run.communicate()

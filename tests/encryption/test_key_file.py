@@ -2,7 +2,6 @@
 """braidctl keygen makes key files, and Braid finds them, reads them and refuses bad ones."""
 
 import json
-import os
 import stat
 
 import pytest
@@ -45,14 +44,17 @@ def test_default_is_under_home_without_xdg_config_home(braidctl, tmp_path):
     assert report["key_file"] == str(tmp_path / ".config/braid/key")
 
 
-def test_keygen_adds_a_key_and_keeps_the_three_newest(tmp_path):
+def test_keygen_adds_keys_and_never_drops_one(braidctl, tmp_path):
     (tmp_path / "link").symlink_to("key")
     keys = keygen(tmp_path / "key")
-    for _ in range(5):
+    for _ in range(3):
         newer = keygen(tmp_path / "link")
-        assert newer[1:] == keys[:3] and newer[0] not in keys
+        assert newer[1:] == keys and newer[0] not in keys
         keys = newer
-    assert sorted(os.listdir(tmp_path)) == ["key", "link"] and (tmp_path / "link").is_symlink()
+    full = braidctl("keygen", tmp_path / "link")
+    assert full.status == 1 and "already has 4 keys" in full.stderr
+    assert (tmp_path / "key").read_text().split()[-4:] == [key.hex() for key in keys]
+    assert not list(tmp_path.glob("key.*")) and (tmp_path / "link").is_symlink()
 
 
 def test_keygen_does_not_overwrite_another_file(braidctl, tmp_path):
@@ -92,8 +94,16 @@ def test_bad_key_file_stops_every_program_and_is_not_quoted(hosts, tmp_path, tex
         assert result.status == 1 and error in output and KEY[1:20] not in output, result
 
 
-def test_broken_link_at_the_default_path_does_not_turn_encryption_off(braidctl, tmp_path):
-    (tmp_path / "config/braid").mkdir(parents=True)
-    (tmp_path / "config/braid/key").symlink_to("unmounted")
+@pytest.mark.parametrize("link", ["config/braid/key", "config/braid"])
+def test_broken_link_at_the_default_path_does_not_turn_encryption_off(braidctl, tmp_path, link):
+    (tmp_path / link).parent.mkdir(parents=True)
+    (tmp_path / link).symlink_to("unmounted")
     result = braidctl("doctor")
     assert result.status == 1 and "cannot read the key file" in result.stdout
+
+
+def test_braid_cluster_refuses_a_key_file_that_its_guests_would_share(guest_root, tmp_path):
+    keygen(tmp_path / "key")
+    result = build.run("env", "FI_BRAID_KEY_FILE=key", build.BRAID_CLUSTER, "run", "--", "true",
+                       directory=tmp_path)
+    assert result.status and "the guests could read the key file" in result.stderr

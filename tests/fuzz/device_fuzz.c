@@ -14,7 +14,7 @@
 
 /* The layout of guest memory. A DMA address is an offset in that memory. */
 #define ADMIN_AREA 0
-#define TABLES (10 * BRAID_PAGE_SIZE) /* one page of page tables, read-only to the device */
+#define TABLES (11 * BRAID_PAGE_SIZE) /* one page of page tables, read-only to the device */
 #define RINGS (TABLES + BRAID_PAGE_SIZE)
 #define DATA (RINGS + 2 * OBJECTS * RING_SIZE)
 static_assert(sizeof(struct braid_admin_area) <= TABLES, "the layout");

@@ -14,8 +14,8 @@ SVG = "{http://www.w3.org/2000/svg}"
 BYTES_PER_US = 12500
 BDP = 14.05 * BYTES_PER_US
 FULL_PACKET = 4150
-# The headers of a write's packet: Ethernet, IP and UDP, then Braid's packet and frame headers.
-HEADERS = 46 + 40 + 72
+# The headers of a write's packet: Ethernet, IP and UDP, then Braid's headers and CRCs.
+HEADERS = 46 + 64
 PAYLOAD = (FULL_PACKET - HEADERS) // 128 * 128
 
 

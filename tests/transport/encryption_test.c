@@ -252,6 +252,8 @@ static void inject_failures(void)
 
 static void forged_icmp_errors_and_rejections_fail_nothing_while_the_peer_answers(void **state)
 {
+	model_restart_with_keys(0, "ba");
+	model_restart_with_keys(1, "ba");
 	NODE(1)->filter = NULL;
 	for (unsigned int path = 0; path < BRAID_MAX_PATHS; path++)
 		NODE(0)->routes[path].delay = 5 * MSEC;
@@ -271,16 +273,18 @@ static void forged_icmp_error_cannot_make_a_message_arrive_twice(void **state)
 	const struct braid_rx_meta icmp = { .port_unreachable = true, .to = NODE(0)->wire.local };
 	struct test_message *msg;
 
-	model.timeout = LONG_TIMEOUT;
 	model_deliver(0, 1, 8);
 	NODE(1)->drops_sent = true;
 	msg = model_send(0, 1, QP_OPEN, WIRE_SEND, 8);
 	run_until(msg->arrived, SEC);
 	NODE(0)->stopped = true;
-	for (size_t i = 0; i < recorded_count; i++)
-		braid_transport_receive(model.nodes[1].transport, &icmp, recorded[i].bytes,
-					recorded[i].length, model.network.now);
-	run_for(100 * SEC);
+	/* The rx_flow becomes stale on the way. */
+	for (uint64_t waited = 0; waited < 2 * model.timeout + 100 * SEC; waited += 10 * SEC) {
+		for (size_t i = 0; i < recorded_count; i++)
+			braid_transport_receive(model.nodes[1].transport, &icmp, recorded[i].bytes,
+						recorded[i].length, model.network.now);
+		run_for(10 * SEC);
+	}
 	NODE(0)->stopped = NODE(1)->drops_sent = false;
 	run_until(msg->completed, SEC);
 	assert_int_equal(msg->status, TRANSPORT_OK);
@@ -345,6 +349,35 @@ static void one_key_in_common_is_enough(void **state)
 	model_deliver(1, 0, 100000);
 }
 
+static void junk_from_another_host_does_not_use_up_the_rejections(void **state)
+{
+	const struct braid_rx_meta elsewhere = { .from.bytes[15] = 9 };
+	struct test_message *msg;
+
+	converse();
+	model_restart_with_keys(0, "cb");
+	model_restart_with_keys(1, "b");
+	msg = model_send(0, 1, QP_OPEN, WIRE_SEND, 8);
+	for (int i = 0; i < 1000; i++) {
+		braid_transport_receive(model.nodes[1].transport, &elsewhere, recorded->bytes,
+					recorded->length, model.network.now);
+		run_for(100 * USEC);
+	}
+	assert_true(msg->arrived);
+}
+
+static void packets_on_slow_paths_are_not_taken_for_replays(void **state)
+{
+	NODE(0)->filter = NODE(1)->filter = NULL;
+	NODE(1)->wire.attr.rcvbuf = NODE(1)->link->attr.rcvbuf = 16 * MIB;
+	model_deliver(0, 1, 8);
+	for (unsigned int path = 1; path < BRAID_MAX_PATHS; path += 4)
+		NODE(0)->routes[path].delay = 200 * USEC;
+	for (int i = 0; i < 4; i++)
+		model_deliver(0, 1, 8 * MIB);
+	assert_int_equal(model_counters(1)->packets_replayed, 0);
+}
+
 /* A flow's packet numbers start just below a multiple of 2^23, at which the key changes. */
 static void key_changes_with_the_packet_number_and_loses_nothing(void **state)
 {
@@ -381,6 +414,8 @@ int main(void)
 		TEST(keys_that_do_not_match_fail_quickly_with_the_reason),
 		TEST(peer_that_restarts_with_another_key_fails_quickly),
 		TEST(one_key_in_common_is_enough),
+		TEST(junk_from_another_host_does_not_use_up_the_rejections),
+		TEST(packets_on_slow_paths_are_not_taken_for_replays),
 		TEST(key_changes_with_the_packet_number_and_loses_nothing),
 	};
 

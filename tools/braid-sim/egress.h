@@ -7,10 +7,10 @@
 #include "tools/braid-sim/series.h"
 #include "tools/braid-sim/event_loop.h"
 
-/* The settings and statistics that all ports of a fabric share. */
 /* A switch trims a packet to this length, which holds the header of a full packet of any kind. */
 #define TRIMMED_LENGTH 96
 
+/* The settings and statistics that all ports of a fabric share. */
 struct switching {
 	struct event_loop *loop;
 	struct datagram_pool pool;

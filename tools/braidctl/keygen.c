@@ -64,11 +64,16 @@ static int add_key(struct keygen *keygen, struct braid_error *error)
 				make_directories(keygen->path, error);
 	if (err)
 		return err;
+	if (list->count == BRAID_MAX_KEYS)
+		return braid_fail(
+			error, -ENOSPC,
+			"%.150s already has %d keys (delete the last lines, once the jobs, "
+			"NICs and switches that started with only those have ended)",
+			keygen->path, BRAID_MAX_KEYS);
 	/* Renaming over a symbolic link would leave the old keys in the file that it names. */
 	if (realpath(keygen->path, resolved))
 		memcpy(keygen->path, resolved, sizeof(resolved));
-	list->count = (unsigned int)min_u64(list->count + 1, BRAID_MAX_KEYS);
-	memmove(list->keys[1], list->keys[0], (list->count - 1) * sizeof(list->keys[0]));
+	memmove(list->keys[1], list->keys[0], list->count++ * sizeof(list->keys[0]));
 	if (getrandom(list->keys[0], BRAID_KEY_SIZE, 0) != BRAID_KEY_SIZE)
 		return braid_fail(error, -errno, "cannot make a key: %s", strerror(errno));
 	return 0;

@@ -1,8 +1,9 @@
 # SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 """Gives the host's key file to braid-nic and braid-switch, and keeps it from the guests."""
 
+import contextlib
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from . import layout, sandbox
@@ -19,7 +20,7 @@ def _default_paths() -> list[Path]:
 
 def _may_exist(path: Path) -> bool:
     return os.path.lexists(path) or (
-        os.path.isdir(path.parent) and not os.access(path.parent, os.X_OK))
+        os.path.lexists(path.parent) and not os.access(path.parent, os.X_OK))
 
 
 def _find() -> Path | None:
@@ -32,28 +33,33 @@ def _find() -> Path | None:
     return next(filter(_may_exist, _default_paths()), None)
 
 
-def _masks(secrets: Sequence[Path], shares: Sequence[sandbox.Mount],
-           root: Path) -> Iterator[sandbox.Mount]:
-    for secret in {Path(os.path.realpath(path)) for path in secrets if os.path.exists(path)}:
-        blank = root / "srv" if secret.is_dir() else Path(os.devnull)
-        for share in shares:
-            if secret.is_relative_to(source := share.source.resolve()):
-                yield sandbox.Mount(blank, share.target / secret.relative_to(source))
+def _in_guests(path: Path, shares: Sequence[sandbox.Mount]) -> list[Path]:
+    """Returns the names by which the guests see a path of the host."""
+    real = Path(os.path.realpath(path))
+    return [share.target / real.relative_to(source) for share in shares
+            if real.is_relative_to(source := share.source.resolve())]
 
 
 def mounts(shares: Sequence[sandbox.Mount], root: Path) -> list[sandbox.Mount]:
     """Returns the mount of the key file, and those that hide keys in the guests' shares.
 
-    A new key replaces the file, and with it any mount on the file. So the directory of a default
-    path is hidden whole.
+    A new key replaces the file, and with it any mount on the file. So only a whole directory can be
+    hidden, and it must exist before a key is made in it.
     """
     path = _find()
     if path and not os.path.exists(path):
         raise Failure(f"cannot read the key file {path} (make one with braidctl keygen)")
-    directories = [default.parent for default in _default_paths() if os.path.lexists(default)]
-    files = [each for each in (*_default_paths(), *([path] if path else []))
-             if Path(os.path.realpath(each)).parent not in [d.resolve() for d in directories]]
-    return [*_masks([*directories, *files], shares, root),
+    hidden = []
+    for directory in (default.parent for default in _default_paths()):
+        if names := _in_guests(directory, shares):
+            with contextlib.suppress(OSError):
+                directory.mkdir(parents=True, exist_ok=True)
+            hidden += names if os.path.isdir(directory) else []
+    for secret in filter(os.path.exists, [*_default_paths(), *([path] if path else [])]):
+        if any(name.parent not in hidden for name in _in_guests(secret, shares)):
+            raise Failure(f"the guests could read the key file {os.path.realpath(secret)} "
+                          "(move it out of the directories that they share)")
+    return [*(sandbox.Mount(root / "srv", name) for name in hidden),
             *([sandbox.Mount(path.resolve(), layout.KEY_FILE)] if path else [])]
 
 
