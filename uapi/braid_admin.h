@@ -3,9 +3,9 @@
  * Admin commands, which create and destroy the NIC's CQs, QPs and MRs.
  *
  * Commands run one at a time, in order. Once a destroy command has its response, the NIC never
- * accesses that object's memory again. Reserved and unused bytes must be zero, so
- * that a feature can give them a meaning. PDs and doorbell
- * pages have no commands: they are only numbers, which the driver allocates.
+ * accesses that object's memory again. Reserved and unused bytes must be zero, so that a feature
+ * can give them a meaning. PDs and doorbell pages have no commands: they are only numbers, which
+ * the driver allocates.
  */
 #ifndef BRAID_ADMIN_H
 #define BRAID_ADMIN_H
@@ -106,7 +106,11 @@ struct braid_reg_mr {
 	__le32 access; /* BRAID_ACCESS_* */
 	__le32 flags; /* BRAID_MR_* */
 	__le32 reserved;
-	/* The address that operations use for the first byte, in place of start. It may be zero. */
+	/*
+	 * The address that operations use for the first byte, in place of start. It may be zero.
+	 * Writes are segmented by this address, so only if it equals start modulo 128 does each
+	 * aligned line of memory arrive whole.
+	 */
 	__le64 iova;
 	/* One more key for the MR, of any value. A second MR of the PD gets KEY_IN_USE. */
 	__le64 chosen_key;
@@ -125,7 +129,7 @@ struct braid_mr_keys {
 #define BRAID_KEY_INDEX_MASK 0xffffffULL
 #define BRAID_VERBS_KEY_INDEX_MASK 0xffffU
 static_assert(BRAID_MAX_MRS - 1 <= BRAID_VERBS_KEY_INDEX_MASK, "an MR's index must fit");
-/* No key has this bit, so an upper-layer protocol may set it in the keys that it hands out. */
+/* Only a chosen key can have this bit, so an upper-layer protocol may set it in other keys. */
 #define BRAID_KEY_ULP_BIT (1ULL << 23)
 static_assert(BRAID_MAX_MRS <= BRAID_KEY_ULP_BIT, "an MR's index must leave the bit free");
 

@@ -35,7 +35,8 @@
 
 /*
  * Operations are reliable, execute exactly once, and are ordered only by BRAID_QP_ORDERED. A WQE
- * that fails by timeout may still have executed. After an RNR NAK the NIC retries for as long as the peer responds.
+ * that fails by timeout may still have executed. After an RNR NAK the NIC retries for as long as
+ * the peer responds.
  *
  * A SEND or write completes when its data, and any CQE that it causes, are in the peer's memory. A
  * READ or atomic completes when its result is in local memory.

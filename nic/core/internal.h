@@ -218,7 +218,8 @@ bool wqe_warn(struct tx_op *op, enum transport_status status);
 void wqe_finish_shutdown(struct qp *qp);
 void wqes_drop(struct qp *qp);
 /* These three handle an incoming response to one of the QP's reads or fetching atomics. */
-enum transport_status wqe_admit_response(struct qp *qp, const struct braid_operation *response);
+enum transport_status wqe_admit_response(struct qp *qp, const struct braid_sender *sender,
+					 const struct braid_operation *response);
 enum transport_status wqe_place_response(struct qp *qp, uint64_t request_id, uint64_t offset,
 					 const void *bytes, size_t length);
 void wqe_response_done(struct qp *qp, uint64_t request_id, enum transport_status status);

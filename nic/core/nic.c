@@ -111,6 +111,8 @@ struct braid_nic *braid_nic_create(const struct braid_nic_config *config)
 		return NULL;
 	nic->config = *config;
 	nic->hash_seed = config->random(config->host);
+	/* A restarted QP with a chosen nonce must not take a response to its predecessor. */
+	nic->last_request_id = config->random(config->host) >> 24;
 	nic->wqe_pool = (struct pool){ .size = sizeof(struct wqe), .available = SIZE_MAX };
 	nic->rx_op_pool = (struct pool){ .size = rx_op_size, .available = SIZE_MAX };
 	nic->response_pool = (struct pool){ .size = response_size, .available = SIZE_MAX };

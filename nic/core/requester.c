@@ -422,12 +422,16 @@ static struct wqe *find_by_request_id(struct qp *qp, uint64_t request_id)
 	return NULL;
 }
 
-enum transport_status wqe_admit_response(struct qp *qp, const struct braid_operation *response)
+enum transport_status wqe_admit_response(struct qp *qp, const struct braid_sender *sender,
+					 const struct braid_operation *response)
 {
 	const struct wqe *wqe = find_by_request_id(qp, response->argument[0]);
 	bool failed = response->argument[1] != TRANSPORT_OK;
 
-	if (!wqe || wqe->op.message.operation.target_nonce != response->source_nonce)
+	/* QPs may choose their nonces, so a nonce alone does not identify the responder. */
+	if (!wqe || wqe->op.message.operation.target_nonce != response->source_nonce ||
+	    wqe->op.message.operation.target_qp != response->source_qp ||
+	    !braid_sockaddr_equal(&wqe->op.message.to, &sender->addr))
 		return TRANSPORT_ABORTED;
 	if (response->argument[1] > UINT8_MAX ||
 	    response->total != (failed ? 0 : wqe->response_length))

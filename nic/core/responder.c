@@ -94,10 +94,11 @@ static enum transport_status admit_unreserved(struct qp *qp, struct rx_op **admi
 	return *admitted ? TRANSPORT_OK : TRANSPORT_RNR;
 }
 
-static enum transport_status admit_response(struct qp *qp, const struct braid_operation *response,
+static enum transport_status admit_response(struct qp *qp, const struct braid_sender *sender,
+					    const struct braid_operation *response,
 					    struct rx_op **admitted)
 {
-	enum transport_status status = wqe_admit_response(qp, response);
+	enum transport_status status = wqe_admit_response(qp, sender, response);
 
 	return status == TRANSPORT_OK ? admit_unreserved(qp, admitted) : status;
 }
@@ -126,7 +127,7 @@ static enum transport_status admit(struct qp *qp, const struct braid_sender *sen
 	case WIRE_WRITE_IMMEDIATE:
 		return admit_write(qp, operation, admitted);
 	case WIRE_RESPONSE:
-		return admit_response(qp, operation, admitted);
+		return admit_response(qp, sender, operation, admitted);
 	case WIRE_READ:
 		return operation->total ? TRANSPORT_INVALID :
 					  respond_to_read(qp, sender, operation);

@@ -150,6 +150,7 @@ static void apply_status(struct ack_info *info, uint64_t psn, enum transport_sta
 	} else if (status == TRANSPORT_TOO_EARLY) {
 		sequence_too_early(flow, message);
 	} else if (status != TRANSPORT_OK) {
+		sequence_failed(message);
 		message_complete(message, status);
 	} else {
 		frame->context->defined |= frame->defines_context;

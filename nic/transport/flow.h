@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause */
+/* SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause */
 /*
  * The send side of the transport. A flow carries everything that this NIC sends to one other NIC,
  * for all QPs, in one PSN space and under one congestion window.
@@ -78,6 +79,7 @@ struct segment {
 	struct list entry;
 	struct braid_message *message;
 	uint64_t offset;
+	uint64_t min_una; /* the bytes are not sent until the UNA has reached this */
 	uint16_t length;
 };
 
@@ -113,11 +115,11 @@ struct recovery {
 	uint64_t una_lost_at;
 };
 
-/* A sign that the peer has failed, which an authentic packet may yet disprove: see liveness.c. */
-struct suspicion {
+/* As in TCP, a report of failure that the peer's next answer would clear: see liveness.c. */
+struct soft_error {
 	enum transport_status status; /* TRANSPORT_OK if there is none */
 	uint32_t pkt_num; /* of the packet that the peer could not take */
-	uint64_t proven_at; /* in uptime */
+	uint64_t fails_at; /* in uptime */
 };
 
 /* The state that only an active flow needs. An idle flow frees it, to keep idle peers cheap. */
@@ -142,7 +144,7 @@ struct tx_state {
 	uint16_t context_count;
 	uint64_t resent_all_before; /* the first packet number after recovery_resend_all() */
 
-	struct suspicion suspicion;
+	struct soft_error soft_error;
 	struct recovery recovery;
 	struct rtt rtt;
 	struct congestion congestion;
@@ -239,6 +241,8 @@ void sequence_segmented(struct braid_message *message);
 void sequence_go_back(struct braid_message *message);
 /* Handles a TRANSPORT_TOO_EARLY NAK for the message. */
 void sequence_too_early(struct flow *flow, struct braid_message *message);
+/* Handles a NAK that fails the message. Call this before completing the message. */
+void sequence_failed(struct braid_message *message);
 void sequence_remove(struct flow *flow, struct braid_message *message);
 
 static inline struct braid_message *sequence_predecessor(const struct braid_message *message)

@@ -1,4 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 /*
  * Fails a flow's messages when the peer is dead or silent. An ICMP port unreachable proves that the
  * peer is dead. Silence proves nothing, so it first causes a warning, and fails a message only
@@ -12,8 +13,8 @@
 /* If one frame is lost this often while short probes arrive, the path drops large packets. */
 #define BLACK_HOLE_LOSSES 3
 
-/* A peer has this long, and an RTO, to disprove a report of its failure. */
-#define DISPROOF_TIME (250 * MSEC)
+/* A peer has this long, and an RTO, to answer after a report of its failure. */
+#define SOFT_ERROR_TIMEOUT (250 * MSEC)
 
 static enum transport_status timeout_status(const struct flow *flow, uint64_t silence)
 {
@@ -94,19 +95,19 @@ static void fail_messages(struct flow *flow, enum transport_status status, uint3
 			message_complete(message, status);
 }
 
-static void check_suspicion(struct flow *flow)
+static void check_soft_error(struct flow *flow)
 {
-	struct suspicion *suspicion = flow->tx ? &flow->tx->suspicion : NULL;
+	struct soft_error *soft_error = flow->tx ? &flow->tx->soft_error : NULL;
 
-	if (!suspicion || !suspicion->status)
+	if (!soft_error || !soft_error->status)
 		return;
-	if (transport_uptime(flow->transport) < suspicion->proven_at) {
+	if (transport_uptime(flow->transport) < soft_error->fails_at) {
 		flow->expiry_check_at = min_u64(flow->expiry_check_at,
-						suspicion->proven_at + flow->transport->paused);
+						soft_error->fails_at + flow->transport->paused);
 		return;
 	}
-	fail_messages(flow, suspicion->status, suspicion->pkt_num);
-	suspicion->status = TRANSPORT_OK;
+	fail_messages(flow, soft_error->status, soft_error->pkt_num);
+	soft_error->status = TRANSPORT_OK;
 }
 
 /*
@@ -116,7 +117,7 @@ static void check_suspicion(struct flow *flow)
 void liveness_check(struct flow *flow)
 {
 	flow->expiry_check_at = NEVER;
-	check_suspicion(flow);
+	check_soft_error(flow);
 	list_for_each(struct braid_message, message, &flow->messages, flow_entry) {
 		/* The slack lets one pass over the list fail many messages. */
 		uint64_t slack = min_u64(message->timeout / 64, 100 * MSEC);
@@ -139,7 +140,7 @@ uint64_t liveness_silence(const struct flow *flow)
 
 void liveness_peer_failed(struct flow *flow, enum transport_status status, uint32_t pkt_num)
 {
-	struct suspicion *suspicion;
+	struct soft_error *soft_error;
 
 	if (!flow_is_encrypted(flow)) {
 		fail_messages(flow, status, pkt_num);
@@ -149,13 +150,13 @@ void liveness_peer_failed(struct flow *flow, enum transport_status status, uint3
 	}
 	if (list_empty(&flow->messages))
 		return;
-	suspicion = &flow->tx->suspicion;
-	if (!suspicion->status)
-		suspicion->proven_at = transport_uptime(flow->transport) + DISPROOF_TIME +
+	soft_error = &flow->tx->soft_error;
+	if (!soft_error->status)
+		soft_error->fails_at = transport_uptime(flow->transport) + SOFT_ERROR_TIMEOUT +
 				       rtt_rto(&flow->tx->rtt);
-	suspicion->status = status;
-	suspicion->pkt_num = pkt_num;
-	check_suspicion(flow);
+	soft_error->status = status;
+	soft_error->pkt_num = pkt_num;
+	check_soft_error(flow);
 	flow_arm_timer(flow, flow->expiry_check_at);
 }
 
@@ -165,7 +166,7 @@ void liveness_peer_answered(struct flow *flow)
 		flow->security->rejected_keys = 0;
 	if (!flow->tx)
 		return;
-	flow->tx->suspicion.status = TRANSPORT_OK;
+	flow->tx->soft_error.status = TRANSPORT_OK;
 	flow->tx->firewall.rejected_since = 0;
 }
 

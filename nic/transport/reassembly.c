@@ -1,4 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 /*
  * Passes received frames to the layer above, which admits or rejects each operation as a whole.
  * Frames arrive in any order, so whichever frame arrives first asks for admission. For a
@@ -101,12 +102,7 @@ static enum transport_status reassembly_place(struct rx_flow *rx_flow, struct re
 	return TRANSPORT_OK;
 }
 
-/*
- * Shows a WIRE_WITHDRAW to the layer above as a keep-alive, so that it validates the rx_flow.
- * Otherwise the rx_flow could be freed after the ACK, and a new one could accept the withdrawn
- * frame as well as the frames that replace it.
- */
-static enum transport_status receive_withdraw(struct rx_flow *rx_flow, const struct rx_frame *frame)
+bool reassembly_validate(struct rx_flow *rx_flow, const struct rx_frame *frame)
 {
 	struct rx_frame keepalive = { .operation = frame->operation, .context = frame->context };
 	struct reassembly single = { 0 };
@@ -115,7 +111,7 @@ static enum transport_status receive_withdraw(struct rx_flow *rx_flow, const str
 	keepalive.operation.total = keepalive.operation.argument[0] = 0;
 	reassembly_admit(rx_flow, &single, &keepalive);
 	reassembly_place(rx_flow, &single, &keepalive);
-	return single.status == TRANSPORT_NO_QP ? TRANSPORT_NO_QP : TRANSPORT_WITHDRAWN;
+	return single.status != TRANSPORT_NO_QP;
 }
 
 static bool is_whole(const struct rx_frame *frame)
@@ -144,8 +140,9 @@ enum transport_status reassembly_receive(struct rx_flow *rx_flow, const struct r
 		return TRANSPORT_OK;
 	}
 
+	/* A new rx_flow could accept the withdrawn frame as well as the frames that replace it. */
 	if (operation->type == WIRE_WITHDRAW)
-		return receive_withdraw(rx_flow, frame);
+		return reassembly_validate(rx_flow, frame) ? TRANSPORT_WITHDRAWN : TRANSPORT_NO_QP;
 
 	if (is_whole(frame)) {
 		struct reassembly single = { 0 };
@@ -170,8 +167,8 @@ enum transport_status reassembly_receive(struct rx_flow *rx_flow, const struct r
 	return status;
 }
 
-void reassembly_refuse(struct rx_flow *rx_flow, const struct rx_frame *frame,
-		       enum transport_status status)
+void reassembly_nak(struct rx_flow *rx_flow, const struct rx_frame *frame,
+		    enum transport_status status)
 {
 	struct reassembly *op = &rx_flow->reassembly[frame->wire.slot];
 

@@ -1,4 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 /*
  * The receiver's side of ordered delivery: see sequence.c. A frame that arrives before the operation
  * that it follows has finished waits in the reorder buffer. ACKs report it as TRANSPORT_BUFFERED, so
@@ -47,12 +48,12 @@ static void insert(struct list *queue, struct buffered_frame *buffered)
 	list_prepend(before, &buffered->entry);
 }
 
-static void refuse(struct rx_flow *rx_flow, const struct rx_frame *frame)
+static void nak_too_early(struct rx_flow *rx_flow, const struct rx_frame *frame)
 {
 	/* Recording the result frees a frame that was buffered, so this needs a copy. */
 	const struct wire_frame wire = frame->wire;
 
-	reassembly_refuse(rx_flow, frame, TRANSPORT_TOO_EARLY);
+	reassembly_nak(rx_flow, frame, TRANSPORT_TOO_EARLY);
 	scoreboard_record(rx_flow, &wire, TRANSPORT_TOO_EARLY);
 }
 
@@ -92,18 +93,19 @@ void reorder_free(struct rx_flow *rx_flow, uint64_t psn)
 	free(buffered);
 }
 
-void reorder_refuse_all(struct rx_flow *rx_flow)
+void reorder_nak_all(struct rx_flow *rx_flow)
 {
 	const struct scoreboard *scoreboard = rx_flow->scoreboard;
 
 	for (uint64_t psn = rx_flow->cumulative; scoreboard && scoreboard->buffered_bytes; psn++)
 		if (scoreboard->nak_status[psn % WIRE_SACK_WINDOW] == TRANSPORT_BUFFERED)
-			refuse(rx_flow, &scoreboard->buffered[psn % WIRE_SACK_WINDOW]->frame);
+			nak_too_early(rx_flow,
+				      &scoreboard->buffered[psn % WIRE_SACK_WINDOW]->frame);
 }
 
 static void execute(struct rx_flow *rx_flow, const struct rx_frame *frame)
 {
-	const struct wire_frame wire = frame->wire; /* as in refuse() */
+	const struct wire_frame wire = frame->wire; /* as in nak_too_early() */
 	struct rx_context *context = frame->context;
 	enum transport_status status = TRANSPORT_ABORTED;
 
@@ -123,8 +125,10 @@ void reorder_receive(struct rx_flow *rx_flow, const struct rx_frame *frame)
 	struct buffered_frame *next;
 
 	if (must_wait(frame)) {
-		if (!buffer(rx_flow, frame))
-			refuse(rx_flow, frame);
+		if (!rx_flow->validated && !reassembly_validate(rx_flow, frame))
+			scoreboard_record(rx_flow, &frame->wire, TRANSPORT_NO_QP);
+		else if (!buffer(rx_flow, frame))
+			nak_too_early(rx_flow, frame);
 		return;
 	}
 	execute(rx_flow, frame);

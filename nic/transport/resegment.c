@@ -1,10 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 /*
  * Splits a lost frame that no longer fits a packet, because the path MTU has shrunk or the frame
- * must now define its context. The original frame may still arrive, so its bytes cannot simply be sent again under new PSNs. The sender first sends an empty
- * WIRE_WITHDRAW frame under the original's PSN. The receiver takes only one frame for each PSN, so
- * the ACK shows which of the two arrived first. If the withdrawal did, the bytes are sent in new
- * frames.
+ * must now define its context. The original frame may still arrive, so its bytes cannot simply be
+ * sent again under new PSNs. The sender first sends an empty WIRE_WITHDRAW frame under the
+ * original's PSN. The receiver takes only one frame for each PSN, so the ACK shows which of the two
+ * arrived first. If the withdrawal did, the bytes are sent in new frames.
  */
 #include <stdlib.h>
 
@@ -28,6 +28,14 @@ void resegment_frame(struct flow *flow, struct sent_frame *frame)
 	*segment = (struct segment){ .message = message,
 				     .offset = frame->offset,
 				     .length = frame->length };
+	/*
+	 * The successors' buffered frames could hold every PSN, so they go back. The message must not
+	 * finish until the UNA has voided those frames, or the receiver would execute them as well.
+	 */
+	if (message->sequence) {
+		sequence_go_back(message);
+		segment->min_una = flow->next_psn;
+	}
 	list_append(&flow->tx->segments, &segment->entry);
 	frame_complete(flow, frame);
 	message->outstanding++;

@@ -33,7 +33,6 @@ static bool grow(struct rx_flow *rx_flow, uint16_t number)
 	return true;
 }
 
-/* A context that is redefined keeps its state of order, whose PSNs are older than any to come. */
 static struct rx_context *define(struct rx_flow *rx_flow, const struct wire_frame *frame)
 {
 	struct scoreboard *scoreboard = rx_flow->scoreboard;
@@ -49,6 +48,9 @@ static struct rx_context *define(struct rx_flow *rx_flow, const struct wire_fram
 		list_init(&context->buffered);
 		scoreboard->contexts[frame->context] = context;
 	}
+	/* The order of other QPs' operations says nothing about those of the new QPs. */
+	if (memcmp(&context->definition, frame->definition, sizeof(context->definition)) != 0)
+		context->begun_psn = context->finished_psn = 0;
 	context->definition = *frame->definition;
 	rx_flow->timeout = max_u64(rx_flow->timeout, le16toh(context->definition.timeout_s) * SEC);
 	return context;

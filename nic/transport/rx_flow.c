@@ -1,4 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 /* Creates, ages and frees rx_flows, each of which is the receive side of one peer's flow. */
 #include "nic/transport/rx_flow.h"
 
@@ -114,7 +115,7 @@ bool rx_flow_evict(struct braid_transport *transport)
 static void release_reservations(struct rx_flow *rx_flow)
 {
 	reassembly_abort_all(rx_flow);
-	reorder_refuse_all(rx_flow);
+	reorder_nak_all(rx_flow);
 }
 
 static void mark_ended(struct rx_flow *rx_flow)

@@ -1,11 +1,12 @@
 /* SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause */
+/* SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause */
 /*
  * The receive side of the transport. An rx_flow is the receiver's state for one flow of a peer.
  *
  * rx_flow.c keeps the rx_flows, scoreboard.c drops duplicate frames, reorder.c buffers those that
  * came too early, and reassembly.c passes them to the layer above. rwnd.c computes the receive
- * window, and ack_output.c sends ACKs. UNA is the sender's oldest
- * unacknowledged PSN, which every packet carries.
+ * window, and ack_output.c sends ACKs. UNA is the sender's oldest unacknowledged PSN, which every
+ * packet carries.
  */
 #ifndef BRAID_NIC_TRANSPORT_RX_FLOW_H
 #define BRAID_NIC_TRANSPORT_RX_FLOW_H
@@ -147,7 +148,7 @@ void reorder_receive(struct rx_flow *rx_flow, const struct rx_frame *frame);
 /* Frees a buffered frame. Only scoreboard_clear() calls this. */
 void reorder_free(struct rx_flow *rx_flow, uint64_t psn);
 /* NAKs and frees all buffered frames. */
-void reorder_refuse_all(struct rx_flow *rx_flow);
+void reorder_nak_all(struct rx_flow *rx_flow);
 
 /* reassembly.c */
 /* Grows the reassembly table to include this slot. Returns false if there is no room. */
@@ -155,8 +156,8 @@ bool reassembly_grow(struct rx_flow *rx_flow, uint16_t slot);
 /* Passes a new frame to the layer above, and returns the frame's status for the ACK. */
 enum transport_status reassembly_receive(struct rx_flow *rx_flow, const struct rx_frame *frame);
 /* Makes the other frames of this frame's operation fail too, with this status. */
-void reassembly_refuse(struct rx_flow *rx_flow, const struct rx_frame *frame,
-		       enum transport_status status);
+void reassembly_nak(struct rx_flow *rx_flow, const struct rx_frame *frame,
+		    enum transport_status status);
 /* Returns whether a frame that has just been accepted has finished its operation. */
 bool reassembly_finished(const struct rx_flow *rx_flow, const struct rx_frame *frame);
 /* Releases what unfinished operations have reserved. Their later frames get RNR NAKs. */
@@ -165,6 +166,11 @@ void reassembly_abort_all(struct rx_flow *rx_flow);
 bool reassembly_pending(const struct rx_flow *rx_flow);
 /* Frees the reassembly table, unless more frames could arrive for an operation in it. */
 void reassembly_trim(struct rx_flow *rx_flow);
+/*
+ * Shows the frame to the layer above as a keep-alive, and returns whether its QP exists. If so, the
+ * rx_flow is validated, so it outlives its next ACK and remembers what became of the frame.
+ */
+bool reassembly_validate(struct rx_flow *rx_flow, const struct rx_frame *frame);
 void reassembly_free(struct rx_flow *rx_flow);
 
 /* rwnd.c */

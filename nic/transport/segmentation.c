@@ -155,7 +155,7 @@ static bool choose_segment(struct flow *flow, size_t used, struct next_frame *ne
 {
 	struct segment *segment = list_first(&flow->tx->segments, struct segment, entry);
 
-	if (!segment ||
+	if (!segment || flow->una_psn < segment->min_una ||
 	    !prepare(flow, segment->message, segment->offset, segment->length, used, next))
 		return false;
 	next->segment = segment;

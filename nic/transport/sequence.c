@@ -71,6 +71,16 @@ void sequence_too_early(struct flow *flow, struct braid_message *message)
 	try_start(flow, message);
 }
 
+/* The successors may all fail too, one in each RTT, and must not hold the flow's PSNs meanwhile. */
+void sequence_failed(struct braid_message *message)
+{
+	struct braid_message *next = successor(message);
+
+	sequence_go_back(message);
+	if (next)
+		next->retried = true;
+}
+
 void sequence_remove(struct flow *flow, struct braid_message *message)
 {
 	struct braid_message *next = successor(message);

@@ -255,7 +255,7 @@ static_assert(sizeof(struct wire_context) == 33, "wire format");
 
 /*
  * No full packet has more header than this, CRCs included, once its context is defined. That holds
- * for operations below 32 GiB that are not ordered.
+ * in plaintext, for operations below 32 GiB that are not ordered and have no immediate data.
  */
 #define WIRE_FULL_PACKET_HEADER 64
 

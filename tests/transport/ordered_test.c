@@ -1,4 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 /* Tests ordered delivery. The model asserts the order, and these cases check what it costs. */
 #include "nic/transport/internal.h"
 #include "tests/transport/transport_model.h"
@@ -105,14 +106,14 @@ static void sequence_goes_on_after_a_failure_or_a_cancellation(void **state)
 	assert_true(refused[1].arrived && refused[2].arrived && refused[3].arrived);
 }
 
-static size_t most_buffered;
+static size_t max_buffered;
 
 /* Loses every packet that has the sequence's first message, which is the only short one. */
 static bool lose_the_first_message(struct port *port, uint8_t *packet, size_t length)
 {
 	struct wire_packet parsed;
 
-	most_buffered = max_u64(most_buffered, model.nodes[2].transport->buffered_bytes);
+	max_buffered = max_u64(max_buffered, model.nodes[2].transport->buffered_bytes);
 	wire_verify(packet, length, &parsed);
 	return parsed.payload.left != 1;
 }
@@ -126,7 +127,7 @@ static void reorder_buffer_is_bounded_and_is_freed_when_its_sender_stops(void **
 	run_for(USEC);
 	send_ordered(400, 60000);
 	run_for(20 * MSEC);
-	assert_in_range(most_buffered, 7 * MIB, 8 * MIB);
+	assert_in_range(max_buffered, 7 * MIB, 8 * MIB);
 	model_deliver(0, 2, MIB);
 
 	NODE(0)->stopped = true;
@@ -134,6 +135,57 @@ static void reorder_buffer_is_bounded_and_is_freed_when_its_sender_stops(void **
 	NODE(0)->stopped = false;
 	NODE(0)->filter = NULL;
 	assert_all_arrive();
+}
+
+static void sequence_that_fills_the_window_survives_a_smaller_path_mtu(void **state)
+{
+	sequence.to = 2;
+	model_deliver(0, 2, 4 * MIB);
+	NODE(0)->path_mtu = 1400;
+	model_send_ordered(&sequence, WIRE_WRITE, 20000);
+	for (int i = 0; i < WIRE_SACK_WINDOW / 64 - 1; i++) {
+		send_ordered(64, 8);
+		run_for(100);
+	}
+	assert_all_arrive();
+}
+
+static void operation_goes_on_when_its_context_is_given_to_other_qps(void **state)
+{
+	static struct test_sequence others[1500];
+
+	sequence.to = 2;
+	model_deliver(0, 2, 8);
+	model_send_ordered(&sequence, WIRE_WRITE, 3 * MIB);
+	for (size_t i = 0; i < ARRAY_SIZE(others); i++) {
+		model_sequence_init(&others[i], 0, 2, QP_OPEN);
+		model_send_ordered(&others[i], WIRE_WRITE, 20000);
+	}
+	assert_all_arrive();
+}
+
+static void first_packet_of_a_flow_is_the_only_one_resent(void **state)
+{
+	sequence.to = 2;
+	NODE(0)->filter = lose_one;
+	send_ordered(2000, 1000);
+	assert_all_arrive();
+	assert_int_equal(model_counters(0)->packets_resent, 1);
+}
+
+static void sequence_that_fails_holds_up_no_other_qp(void **state)
+{
+	uint64_t alone = model.network.now;
+	struct test_message *other;
+
+	model_deliver(0, 2, 16 * MIB);
+	alone = model.network.now - alone;
+	model_sequence_init(&sequence, 0, 2, QP_GONE);
+	send_ordered(WIRE_MAX_OUTSTANDING, 8);
+	run_for(100 * USEC);
+	other = model_send(0, 2, QP_OPEN, WIRE_WRITE, 16 * MIB);
+	run_until(other->arrived, 2 * alone);
+	run_until(!model.pending, SEC);
 }
 
 #define TEST(name) cmocka_unit_test_setup_teardown(name, start, stop)
@@ -147,6 +199,10 @@ int main(void)
 		TEST(sequence_that_waits_for_a_buffer_holds_up_no_other_qp),
 		TEST(sequence_goes_on_after_a_failure_or_a_cancellation),
 		TEST(reorder_buffer_is_bounded_and_is_freed_when_its_sender_stops),
+		TEST(sequence_that_fills_the_window_survives_a_smaller_path_mtu),
+		TEST(operation_goes_on_when_its_context_is_given_to_other_qps),
+		TEST(first_packet_of_a_flow_is_the_only_one_resent),
+		TEST(sequence_that_fails_holds_up_no_other_qp),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

@@ -238,7 +238,7 @@ static struct test_message *submit(int from, int to, uint16_t qp, enum wire_type
 				.type = type,
 				.target_qp = qp,
 				.job_key = sequence ? (uintptr_t)sequence : model.job_key,
-.argument = { 0, model.count++ },
+				.argument = { 0, model.count++ },
 				.total = length,
 				.address = type == WIRE_WRITE ? seeded_random(&model.seed) / 2 : 0,
 			},

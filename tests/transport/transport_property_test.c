@@ -144,7 +144,8 @@ static void run_traffic(const char *faults, uint64_t seed, unsigned int variatio
 	assert_true((psn_wrap.before && psn_wrap.after) || variation & ENCRYPTED);
 	assert_true(pkt_num_wrap.before && pkt_num_wrap.after);
 
-	run_for(200 * SEC);
+	/* After a long pause, a receiver asks for the UNA only seldom. */
+	run_for(4000 * SEC);
 	for (int node = 0; node < 3; node++)
 		assert_int_equal(model_counters(node)->live_peers, 0);
 }
