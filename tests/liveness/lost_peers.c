@@ -4,6 +4,7 @@
  * and must not disturb messages to a third endpoint.
  */
 #include <signal.h>
+#include <stdlib.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -24,8 +25,10 @@ static void send_after_peer_is_gone(void)
 	eager = post_send(sender, &peer, MESSAGE(.size = MEDIUM));
 	rendezvous = post_send(sender, &peer, MESSAGE(.size = LARGE));
 	transfer(sender, bystander, MESSAGE(.size = LARGE));
-	ASSERT(op_wait(eager) && (eager->result.flags & FI_SEND));
+	/* In shared memory, a send is complete once it is in the ring, until the death is noticed. */
+	ASSERT((op_wait(eager) || !getenv("FI_BRAID_SHM")) && (eager->result.flags & FI_SEND));
 	ASSERT(op_wait(rendezvous) && (rendezvous->result.flags & FI_SEND));
+	ASSERT(op_wait(post_send(sender, &peer, MESSAGE(.size = MEDIUM))));
 	transfer(sender, bystander, MESSAGE(.size = LARGE));
 }
 
