@@ -43,15 +43,18 @@ EDITS = [
 ]
 
 
-@pytest.fixture(scope="module")
-def later(tmp_path_factory):
-    source = tmp_path_factory.mktemp("later")
+def copy_source(source, edits):
     build.run("cp", "-R", *SOURCE, source).check()
-    for name, old, new in EDITS:
+    for name, old, new in edits:
         text = (source / name).read_text()
         assert text.count(old) == 1, f"{name} has changed, so update EDITS"
         (source / name).write_text(text.replace(old, new))
     return source
+
+
+@pytest.fixture(scope="module")
+def later(tmp_path_factory):
+    return copy_source(tmp_path_factory.mktemp("later"), EDITS)
 
 
 def test_on_the_wire_in_both_directions(later, hosts, tmp_path):
@@ -97,6 +100,28 @@ def test_each_provider_driver_and_nic_with_each_other(later, cluster, tmp_path):
         shell(guest, "rmmod braid || true; modprobe braid")
     assert on_later_nic.check().stdout.split() == ["0x0", "0x4"]
     assert on_this_nic.check().stdout.split() == ["0x0", "0x0"]
+
+
+WITH_A_NIC_THAT_REQUIRES_MORE = """
+    FI_PROVIDER_PATH=$PWD/this/lib/libfabric FI_BRAID_SHM=0 "$0" "$1" >&2 || echo provider refused
+    rmmod braid; insmod this/braid.ko
+    [ -e /sys/class/infiniband/braid0 ] || echo driver refused
+    dmesg"""
+
+
+@pytest.mark.long
+@pytest.mark.deadline(build.SET_UP_TIMEOUT)
+def test_required_feature_is_refused_by_name(cluster, tmp_path, tmp_path_factory):
+    required = ("uapi/braid_types.h", "BRAID_FEATURES_REQUIRED 0U", "BRAID_FEATURES_REQUIRED 0x4U")
+    source = copy_source(tmp_path_factory.mktemp("requires"), [*EDITS, required])
+    program = shutil.copy(cluster[0].program(CASE[0]), tmp_path)
+    shell(cluster[0], "cp -RL /usr/lib/braid this")
+    output = build.run(source / "tools/braid-cluster", "run", "-n", "1", "--", "sh", "-ec",
+                       WITH_A_NIC_THAT_REQUIRES_MORE, program, CASE[1],
+                       directory=tmp_path).check().stdout
+    assert output.startswith("provider refused\ndriver refused\n")
+    assert "lacks the required features 0x4: upgrade its provider" in output
+    assert "the required features 0x4 are missing: upgrade braid.ko" in output
 
 
 def test_switch_names_a_peer_of_version_1(start_switch):

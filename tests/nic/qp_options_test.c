@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 /* Tests what a QP or an MR may ask for: order, two CQs, a nonce, other keys and other addresses. */
+#include "nic/core/internal.h"
 #include "tests/nic/nic_host.h"
 #include "uapi/braid_atomic.h"
 
@@ -206,7 +207,7 @@ static void qps_that_chose_one_nonce_are_reached_by_it_and_told_apart(void **sta
 	struct buffer source = create_buffer(&listener, MIB);
 
 	assert_int_equal(le64toh(listener.address.nonce), 42);
-	/* Each NIC gives its first read the same request ID. */
+	hosts[0].nic->last_request_id = hosts[1].nic->last_request_id;
 	for (size_t i = 0; i < ARRAY_SIZE(readers); i++) {
 		struct buffer to = create_buffer(&readers[i], MIB);
 
@@ -215,6 +216,27 @@ static void qps_that_chose_one_nonce_are_reached_by_it_and_told_apart(void **sta
 	}
 	for (size_t i = 0; i < ARRAY_SIZE(readers); i++)
 		assert_int_equal(queue_wait(&readers[i]).status, BRAID_STATUS_OK);
+}
+
+static void only_the_qp_that_was_read_may_respond(void **state)
+{
+	struct buffer from = create_buffer(&b, SIZE), to = create_buffer(&a, SIZE);
+	struct qp *reader = a.host->nic->qps[le16toh(a.address.qp)];
+	struct braid_sender sender = { .addr = b.host->port.wire.local };
+	struct braid_operation response = { .source_qp = le16toh(b.address.qp),
+					    .source_nonce = le64toh(b.address.nonce),
+					    .total = SIZE,
+					    .argument = { a.host->nic->last_request_id + 1 } };
+
+	b.host->port.stopped = true;
+	post(&a, make_sqe(BRAID_OP_READ, &b, &to, &from));
+	network_run_until(&network, a.host->nic->awaiting_response.count, SEC);
+	assert_int_equal(wqe_admit_response(reader, &sender, &response), TRANSPORT_OK);
+	response.source_qp++;
+	assert_int_equal(wqe_admit_response(reader, &sender, &response), TRANSPORT_ABORTED);
+	response.source_qp--;
+	sender.addr.port++;
+	assert_int_equal(wqe_admit_response(reader, &sender, &response), TRANSPORT_ABORTED);
 }
 
 static struct buffer with_key(struct buffer buffer, uint64_t key)
@@ -299,6 +321,7 @@ int main(void)
 		TEST(ordered_reads_of_a_silent_peer_fail_after_one_timeout),
 		TEST(receives_have_their_own_cq),
 		TEST(qps_that_chose_one_nonce_are_reached_by_it_and_told_apart),
+		TEST(only_the_qp_that_was_read_may_respond),
 		TEST(verbs_keys_work_only_through_qps_that_ask_for_them),
 		TEST(mr_is_reached_by_offset_and_by_a_key_that_is_unique_in_its_pd),
 	};
