@@ -137,17 +137,22 @@ void rx_flow_end(struct braid_transport *transport, const struct braid_sockaddr 
 
 /*
  * After a long silence the ICMP error may come from a firewall in front of a stopped sender, so it
- * is then trusted only if the rx_flow is stale. Under encryption it is never trusted, because a
- * forged error must not make the receiver forget which frames it has executed.
+ * is then trusted only if the rx_flow is stale. Under encryption, a forged error must not make the
+ * receiver forget which frames it has executed, so a stale rx_flow only stops asking for the UNA.
  */
 void rx_flow_port_unreachable(struct braid_transport *transport, const struct braid_sockaddr *addr,
 			      uint64_t id)
 {
 	struct rx_flow *rx_flow = rx_flow_find(transport, addr, id);
 
-	if (rx_flow && !transport->cipher &&
-	    (rx_flow->stale || transport->now < rx_flow->heard_at + CONNTRACK_TIMEOUT))
+	if (!rx_flow)
+		return;
+	if (transport->cipher) {
+		if (rx_flow->stale)
+			rx_flow->request_una_at = NEVER;
+	} else if (rx_flow->stale || transport->now < rx_flow->heard_at + CONNTRACK_TIMEOUT) {
 		mark_ended(rx_flow);
+	}
 }
 
 static void receive_header(struct rx_flow *rx_flow, const struct rx_packet *packet)

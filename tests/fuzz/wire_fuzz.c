@@ -256,12 +256,16 @@ static void check_timeouts(void)
 	hosts[0].port.drops_sent = hosts[1].port.drops_sent = false;
 }
 
-/* A NIC whose only peer is dead must eventually have no flows and no timers left. */
+/*
+ * A NIC whose only peer is dead must eventually have no timers left. Nor has it any flows, unless
+ * it encrypts, and so cannot trust the ICMP errors.
+ */
 static void check_dead_peer_is_freed(struct host *host, struct host *peer)
 {
 	peer->port.dead = true;
 	network_run_until(&network, braid_nic_deadline(host->nic) == NEVER, MAX_FLOW_LIFETIME);
-	assert(!host_counter(host, BRAID_COUNTER_live_peers) && !braid_nic_lingers(host->nic));
+	assert(encrypted || !host_counter(host, BRAID_COUNTER_live_peers));
+	assert(!braid_nic_lingers(host->nic));
 	peer->port.dead = false;
 }
 
