@@ -23,6 +23,11 @@ def run(software: Software, machines: Machines, command: list[str], wanted_accel
     system = kernel.obtain(software.kernel, software.packages)
     directory = workdir.current(system.root)
     shared = workdir.check(system.root, software.mounts)
+    shares = [
+        sandbox.writable(directory, layout.WORK),
+        *(replace(mount, target=layout.MOUNTS / str(index)) for index, mount in enumerate(shared)),
+    ]
+    keys = key_file.mounts(shares, system.root)
     boot_files = boot.obtain(system)
     accel = accelerator.choose(wanted_accel, system.root, boot_files)
     installed = stack.obtain(system)
@@ -31,10 +36,6 @@ def run(software: Software, machines: Machines, command: list[str], wanted_accel
                 mounts=[str(mount.target) for mount in shared], machines=machines,
                 accelerator=accel, timeout=timeout, logs=str(logs),
                 fault_socket=fault_socket.address(directory, logs))
-    shares = [
-        sandbox.writable(directory, layout.WORK),
-        *(replace(mount, target=layout.MOUNTS / str(index)) for index, mount in enumerate(shared)),
-    ]
     mounts = [
         sandbox.Mount(layout.TOOL, layout.PYTHON),
         sandbox.Mount(system.root, layout.SHARED_ROOT),
@@ -43,7 +44,7 @@ def run(software: Software, machines: Machines, command: list[str], wanted_accel
         sandbox.writable(logs, layout.LOGS),
         *accelerator.mounts(accel),
         *shares,
-        *key_file.mounts(shares, system.root),
+        *keys,
     ]
     say(f"{plan.machines.nodes} x Linux {system.release} on {accel}; logs in {logs}")
     supervisor = ["python3", "-B", "-m", f"{__package__}.supervisor"]
