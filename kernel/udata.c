@@ -32,5 +32,5 @@ int braid_write_reply(struct ib_udata *udata, const void *reply, size_t size)
 {
 	if (udata->outlen > size && clear_user(udata->outbuf + size, udata->outlen - size))
 		return -EFAULT;
-	return ib_copy_to_udata(udata, reply, min(size, udata->outlen));
+	return copy_to_user(udata->outbuf, reply, min(size, udata->outlen)) ? -EFAULT : 0;
 }

@@ -193,6 +193,7 @@ uint32_t function_read_register(const struct function *function, size_t offset)
 		return function->admin_low;
 	case BRAID_REG_ADMIN_HIGH:
 		return function->admin_high;
+	/* NOLINTNEXTLINE(bugprone-branch-clone): the masks are equal until a feature is defined. */
 	case BRAID_REG_FEATURES_OFFERED:
 		return BRAID_FEATURES_SUPPORTED;
 	case BRAID_REG_FEATURES_REQUIRED:

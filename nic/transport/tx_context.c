@@ -35,9 +35,9 @@ static struct tx_context *take_context(struct flow *flow)
 {
 	struct hash_table *table = &flow->transport->tx_contexts;
 	struct tx_state *tx = flow->tx;
-	struct tx_context *context = list_first(&tx->contexts, struct tx_context, entry);
+	struct tx_context *context = container_of(tx->contexts.next, struct tx_context, entry);
 
-	if (context && context->last_psn < flow->una_psn &&
+	if (tx->context_count && context->last_psn < flow->una_psn &&
 	    (tx->context_count >= FLOW_CONTEXTS || table->count >= NIC_CONTEXTS)) {
 		hash_remove(table, &context->node);
 		return context;

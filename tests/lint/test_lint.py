@@ -70,7 +70,7 @@ def test_shellcheck():
 
 def test_luacheck():
     build.run("luacheck", "--max-line-length=100", "--read-globals", "Proto", "ProtoExpert",
-              "ProtoField", "base", "expert", "--", *written_in(".lua")).check()
+              "ProtoField", "UInt64", "base", "expert", "--", *written_in(".lua")).check()
 
 
 def test_flake8():

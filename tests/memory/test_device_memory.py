@@ -1,6 +1,8 @@
 # SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 """FI_HMEM: dma-bufs that the NIC can reach, and memory that it cannot."""
 
+import re
+
 import pytest
 
 from harness import build
@@ -59,6 +61,8 @@ def test_provider_neither_links_nor_loads_a_gpu_runtime():
     provider = build.installed() / "lib/libfabric/libbraid-fi.so"
     dynamic = build.run("objdump", "--private-headers", "--dynamic-syms", provider).check().stdout
     needed = {line.split()[1] for line in dynamic.splitlines() if "NEEDED" in line}
-    assert {name for name in needed if not name.startswith("ld-")} == {"libfabric.so.1",
-                                                                       "libc.so.6"}
-    assert "dlopen" not in dynamic and "dlsym" not in dynamic
+    assert {name for name in needed if not name.startswith("ld-")} == {
+        "libfabric.so.1", "libnettle.so.8", "libc.so.6"}
+    # A library can be loaded only by its name.
+    named = set(re.findall(r"\blib\w+\.so[.\d]*", provider.read_text("latin-1")))
+    assert {name.partition(".")[0] for name in named - needed} <= {"libIPSec_MB"}

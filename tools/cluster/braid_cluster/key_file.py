@@ -30,7 +30,7 @@ def _find() -> Path | None:
         return None
     if setting.lower() not in ("", "default", "auto"):
         return Path(setting)
-    return next(filter(_may_exist, _default_paths()), None)
+    return next((path for path in _default_paths() if _may_exist(path)), None)
 
 
 def _in_guests(path: Path, shares: Sequence[sandbox.Mount]) -> list[Path]:
