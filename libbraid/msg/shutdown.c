@@ -1,4 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 /*
  * The orderly shutdown of an endpoint. It drains the operations that the application did not wait
  * for, shuts its QP down, and then sends each peer a goodbye, by which the peer tells a normal
@@ -25,8 +26,8 @@
 
 /*
  * A silent peer on this host is only stopped, and will find the goodbye in its socket, so the wait
- * is short. A peer on another host may be cut off, and would take us for dead, so its goodbye gets
- * the endpoint's full timeout.
+ * is short. A peer on another host may be cut off, and an encrypted packet may draw a retry. Such a
+ * peer would take us for dead, so its goodbye gets the endpoint's full timeout.
  */
 #define GOODBYE_TIMEOUT (5 * SEC)
 
@@ -129,14 +130,17 @@ static void list_goodbyes(struct msg_endpoint *endpoint)
 				      min_u64(GOODBYE_TIMEOUT, endpoint->timeout_ms * MSEC);
 }
 
-static bool is_remote(const struct msg_endpoint *endpoint, const struct braid_address *peer)
+static bool may_miss_goodbye(const struct msg_endpoint *endpoint, const struct braid_address *peer)
 {
-	return memcmp(peer->ip, endpoint->client.ring.address.ip, sizeof(peer->ip));
+	const struct braid_address *own = &endpoint->client.ring.address;
+
+	return own->features & BRAID_ADDRESS_ENCRYPTED ||
+	       memcmp(peer->ip, own->ip, sizeof(peer->ip)) != 0;
 }
 
 uint64_t msg_close_deadline(const struct msg_endpoint *endpoint)
 {
-	if (endpoint->state != MSG_SAYING_GOODBYE || endpoint->goodbyes.remote)
+	if (endpoint->state != MSG_SAYING_GOODBYE || endpoint->goodbyes.at_risk)
 		return NEVER;
 	return endpoint->goodbyes.deadline;
 }
@@ -144,7 +148,7 @@ uint64_t msg_close_deadline(const struct msg_endpoint *endpoint)
 void msg_goodbye_completed(struct msg_endpoint *endpoint, const struct braid_cqe *cqe)
 {
 	endpoint->goodbyes.outstanding--;
-	endpoint->goodbyes.remote -= is_remote(endpoint, &cqe->peer);
+	endpoint->goodbyes.at_risk -= may_miss_goodbye(endpoint, &cqe->peer);
 }
 
 /* A goodbye is an empty write with immediate data, which needs no receive buffer at the peer. */
@@ -158,7 +162,8 @@ static void post_goodbyes(struct msg_endpoint *endpoint)
 			return;
 		list_remove(&peer->keepalive_entry);
 		endpoint->goodbyes.outstanding += wait_for_ack;
-		endpoint->goodbyes.remote += wait_for_ack && is_remote(endpoint, &peer->address);
+		endpoint->goodbyes.at_risk += wait_for_ack &&
+					      may_miss_goodbye(endpoint, &peer->address);
 		sqe = qp_ring_prepare(&endpoint->client.ring, BRAID_OP_WRITE_IMMEDIATE,
 				      &peer->address,
 				      wait_for_ack ? MSG_WR_ID_GOODBYE : MSG_WR_ID_IGNORED);

@@ -8,7 +8,7 @@
 struct msg_goodbyes {
 	uint64_t deadline; /* valid from MSG_SAYING_GOODBYE on */
 	uint32_t outstanding; /* those that closing waits for */
-	uint32_t remote; /* those of them that go to other hosts */
+	uint32_t at_risk; /* those of them that a silent peer may never get */
 };
 
 /* Advances a closing endpoint through enum msg_state. */

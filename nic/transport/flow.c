@@ -71,9 +71,6 @@ static struct flow *flow_create(struct braid_transport *transport,
 	pmtu_init(&flow->pmtu, transport->link->max_packet, FIRST_PKT_NUM);
 	list_init(&flow->ready_entry);
 	list_init(&flow->messages);
-	list_init(&flow->small_q);
-	list_init(&flow->large_q);
-	list_init(&flow->rnr_queues);
 	timer_init(&flow->timer, flow_timer_expired);
 	list_append(&transport->flows, &flow->entry);
 	list_append(&transport->idle, &flow->idle_entry);
@@ -99,6 +96,9 @@ bool flow_activate(struct flow *flow)
 	rtt_init(&tx->rtt, &link->attr);
 	congestion_init(&tx->congestion, &tx->rtt, link->max_packet + link->attr.packet_overhead);
 	paths_init(&tx->paths, &tx->rtt, seeded_random(&transport->random));
+	list_init(&tx->small_q);
+	list_init(&tx->large_q);
+	list_init(&tx->rnr_queues);
 	list_init(&tx->segments);
 	list_init(&tx->contexts);
 	tx->paced_until = NEVER;

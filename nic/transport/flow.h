@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause */
 /* SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause */
+/* SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause */
 /*
  * The send side of the transport. A flow carries everything that this NIC sends to one other NIC,
  * for all QPs, in one PSN space and under one congestion window.
@@ -136,6 +137,9 @@ struct tx_state {
 	uint64_t sent_at; /* when the last packet was sent */
 	uint64_t paced_until; /* when pacing allows the next packet, or NEVER if not pacing */
 
+	struct list small_q; /* the round robin of small messages with bytes to send */
+	struct list large_q; /* the same for large messages */
+	struct list rnr_queues;
 	bool large_q_first; /* alternates with each packet */
 	uint16_t slots_used;
 	uint64_t slots[WIRE_SLOTS / 64]; /* a bitmap of the reassembly slots in use */
@@ -167,9 +171,6 @@ struct flow {
 	uint64_t id; /* random and non-zero */
 
 	struct list messages; /* all unfinished messages, in order of submission */
-	struct list small_q; /* the round robin of small messages with bytes to send */
-	struct list large_q; /* the same for large messages */
-	struct list rnr_queues;
 	uint32_t peer_backlog; /* how many of the messages have peer_requested set */
 
 	uint32_t sent_una; /* the low half of the UNA in the last packet sent */
@@ -204,7 +205,8 @@ static inline struct sent_frame *flow_frame(const struct flow *flow, uint64_t ps
 
 static inline struct list *flow_rr_queue(struct flow *flow, const struct braid_message *message)
 {
-	return message->operation.total <= MAX_SMALL_MESSAGE ? &flow->small_q : &flow->large_q;
+	return message->operation.total <= MAX_SMALL_MESSAGE ? &flow->tx->small_q :
+							       &flow->tx->large_q;
 }
 
 /* One timer serves all of a flow's deadlines. This makes it fire no later than due. */

@@ -1,4 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 /*
  * Builds and sends a flow's packets. Several small frames can share one.
  *
@@ -67,7 +68,7 @@ static bool may_send(struct flow *flow, const struct next_frame *next, bool firs
 static bool has_backlog(const struct flow *flow)
 {
 	return flow->tx->lost_count || !list_empty(&flow->tx->segments) ||
-	       !list_empty(&flow->small_q) || !list_empty(&flow->large_q);
+	       !list_empty(&flow->tx->small_q) || !list_empty(&flow->tx->large_q);
 }
 
 /* Returns how much to send on one path before choosing the next. */

@@ -1,4 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 /*
  * Receiver-not-ready (RNR) back-off. After an RNR NAK, all messages of the same rnr_group wait in
  * an RNR queue while the rest of the flow continues. One message at a time is retried, with
@@ -22,7 +23,7 @@ struct rnr_queue {
 
 static struct rnr_queue *rnr_find(struct flow *flow, const struct braid_message *message)
 {
-	list_for_each(struct rnr_queue, queue, &flow->rnr_queues, flow_entry)
+	list_for_each(struct rnr_queue, queue, &flow->tx->rnr_queues, flow_entry)
 		if (queue->group == message->rnr_group)
 			return queue;
 	return NULL;
@@ -61,7 +62,7 @@ static struct rnr_queue *rnr_create(struct flow *flow, uint32_t group)
 		return NULL;
 	queue->group = group;
 	list_init(&queue->waiting);
-	list_append(&flow->rnr_queues, &queue->flow_entry);
+	list_append(&flow->tx->rnr_queues, &queue->flow_entry);
 	rnr_back_off(flow, queue, MIN_RNR_DELAY);
 	return queue;
 }
@@ -97,7 +98,7 @@ uint64_t rnr_run(struct flow *flow)
 {
 	uint64_t next = NEVER;
 
-	list_for_each(struct rnr_queue, queue, &flow->rnr_queues, flow_entry) {
+	list_for_each(struct rnr_queue, queue, &flow->tx->rnr_queues, flow_entry) {
 		if (queue->resume_at <= flow->transport->now) {
 			queue->resume_at = NEVER;
 			queue->retry = container_of(queue->waiting.next, struct braid_message,

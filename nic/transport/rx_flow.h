@@ -52,6 +52,7 @@ struct rx_flow {
 	struct hash_node node;
 	struct list entry;
 	struct braid_sockaddr addr;
+	uint32_t largest_pkt_num;
 	uint64_t timeout; /* the longest that the sender's contexts have had */
 	uint64_t id;
 
@@ -77,7 +78,6 @@ struct rx_flow {
 	bool has_new_frames : 1; /* frames have arrived since the last ACK */
 	bool repeated : 1; /* the last packet arrived twice in a row, so the network duplicated it */
 	uint8_t path; /* of the last packet that had frames */
-	uint32_t largest_pkt_num;
 	/* The next three fields describe the packet that arrived last, which ACKs echo. */
 	uint32_t pkt_num;
 	uint32_t psn;

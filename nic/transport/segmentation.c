@@ -1,4 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 /*
  * Cuts a flow's messages into frames. Retransmissions go first, then the bytes of frames that were
  * withdrawn for exceeding the path MTU, and then new data, which alternates between small and large
@@ -172,8 +173,8 @@ static bool choose_from(struct flow *flow, struct list *queue, size_t used, stru
 
 static bool choose_new(struct flow *flow, size_t used, struct next_frame *next)
 {
-	struct list *first = flow->tx->large_q_first ? &flow->large_q : &flow->small_q;
-	struct list *second = flow->tx->large_q_first ? &flow->small_q : &flow->large_q;
+	struct list *first = flow->tx->large_q_first ? &flow->tx->large_q : &flow->tx->small_q;
+	struct list *second = flow->tx->large_q_first ? &flow->tx->small_q : &flow->tx->large_q;
 
 	return reserve_ring_entry(flow) &&
 	       (choose_segment(flow, used, next) || choose_from(flow, first, used, next) ||

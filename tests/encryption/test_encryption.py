@@ -117,6 +117,12 @@ def test_stream_survives_faults(hosts, key_file):
     assert all(received[name] for name in ("retries_sent", "packets_corrupt", "packets_replayed"))
 
 
+def test_stopped_process_learns_that_its_peer_has_closed(hosts, key_file):
+    case = "receive_stays_posted_after_its_peer_closes_while_this_process_is_stopped"
+    run_case(("ended_peers", case), *hosts, env={"FI_BRAID_TIMEOUT": None})
+    assert hosts[0].traffic()["retries_sent"] > 0
+
+
 @pytest.mark.parametrize("ours, theirs, reason", [
     ("a", "b", "the peer's key file has a different key"),
     ("a", "none", "this end encrypts, and the peer has no key"),

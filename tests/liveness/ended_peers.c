@@ -14,6 +14,7 @@
 #include "tests/harness/pages.h"
 #include "tests/harness/oob.h"
 #include "tests/harness/timeout.h"
+#include "uapi/braid_types.h"
 
 /* A peer's death must be detected within this time. */
 #define DETECTION_TIME (2 * SEC)
@@ -55,8 +56,11 @@ static void run_peer(enum ending ending)
 	exit(0);
 }
 
-/* Forks a child that stops this process, announces "posted", and continues it after "gone". */
-static void stop_until_peer_is_gone(void)
+/*
+ * Forks a child that stops this process, announces "posted", and continues it after "gone". A peer
+ * that encrypts waits for this process, so the pause then only outlasts a plaintext peer's wait.
+ */
+static void stop_until_peer_is_gone(const struct name *peer)
 {
 	pid_t parent = getpid(), child = fork();
 
@@ -68,7 +72,11 @@ static void stop_until_peer_is_gone(void)
 	endpoint_forget_all();
 	kill(parent, SIGSTOP);
 	announce("posted");
-	await(1, "gone");
+	if (((const uint8_t *)peer)[offsetof(struct braid_address, features)] &
+	    BRAID_ADDRESS_ENCRYPTED)
+		sleep(7);
+	else
+		await(1, "gone");
 	kill(parent, SIGCONT);
 	_exit(0);
 }
@@ -80,7 +88,7 @@ static struct op *post_and_wait_for_peer_to_end(struct endpoint *self, const str
 
 	expect_sent(post_send(self, peer, MESSAGE(.size = SMALL)));
 	if (stops)
-		stop_until_peer_is_gone();
+		stop_until_peer_is_gone(peer);
 	else
 		announce("posted");
 	await(1, "gone");

@@ -73,4 +73,4 @@ def test_what_nccl_needs(backend, case):
     run_case(case, *backend)
     traffic = sum((machine.traffic() for machine in backend), start=Counter())
     assert traffic["bytes_received"] > 0
-    assert traffic["packets_resent"] > 0 and traffic["frames_duplicate"] > 0
+    assert traffic["packets_resent"] > 0 < traffic["frames_duplicate"] + traffic["packets_replayed"]
