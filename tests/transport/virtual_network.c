@@ -66,7 +66,9 @@ static void wire_send(struct braid_link *wire, const struct braid_sockaddr *to, 
 {
 	struct port *port = container_of(wire, struct port, wire);
 	struct virtual_network *network = port->owner;
-	struct port *target = network->ports[to->port - FIRST_PORT];
+	/* A NIC replies to a packet that it cannot verify, whose port may be anything. */
+	size_t index = (size_t)to->port - FIRST_PORT;
+	struct port *target = index < ARRAY_SIZE(network->ports) ? network->ports[index] : NULL;
 	struct route *route = &port->routes[path];
 	uint64_t queued = join_queue(port, length);
 	struct queued_packet *packet;
