@@ -29,8 +29,9 @@
 #define BATCH 32
 /* With FI_MATCH_COMPLETE, this is the shortest message that moves by RDMA read. */
 #define READ_SIZE (16 * KIB)
-/* A peer is idle only once its last keep-alive has completed. */
-#define IDLE_TIME (BRAID_KEEPALIVE_INTERVAL_MS * MSEC + SEC + SEC / 2)
+/* A peer frees its last state one second after the packets of its last keep-alive. */
+#define SETTLE_MS (BRAID_KEEPALIVE_INTERVAL_MS + 1500)
+#define POLL_MS 10
 #define IPV4_OFFSET 12
 
 struct transfer {
@@ -145,10 +146,22 @@ static void exchange(struct endpoint *self, const fi_addr_t *batch, size_t count
 	}
 }
 
+/*
+ * Waits until the heap has stopped changing. A late packet postpones the freeing of its flow's
+ * state, so no fixed time would do. Polls are counted, since a stall can lengthen only those.
+ */
 static void wait_until_idle(void)
 {
-	for (uint64_t end = braid_now() + IDLE_TIME; braid_now() < end; usleep(1000))
+	size_t before = 0;
+
+	for (int unchanged = 0; unchanged < SETTLE_MS / POLL_MS; usleep(POLL_MS * 1000)) {
+		size_t now;
+
 		progress();
+		now = heap_in_use();
+		unchanged = now == before ? unchanged + 1 : 0;
+		before = now;
+	}
 }
 
 static void report(const char *what, size_t before, size_t count)
