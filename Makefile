@@ -66,7 +66,9 @@ all: $(O)/lib/libfabric/libbraid-fi.so $(PROGRAMS) $(MPI_LIBRARY) component
 
 component: $(COMPONENT)
 
-COMPILE = $(CC) $(BRAID_CFLAGS) $(CPPFLAGS) $(CFLAGS) -MMD -MP -c -o $@ $<
+# A dependency file names its object through $(O), so that it holds however O is spelled next time.
+COMPILE = $(CC) $(BRAID_CFLAGS) $(CPPFLAGS) $(CFLAGS) -MMD -MP -MT '$$(O)/obj/$(*D)/$(@F)' \
+	-c -o $@ $<
 
 $(O)/obj/%.o: %.c Makefile
 	@mkdir -p $(@D)
