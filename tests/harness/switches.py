@@ -40,6 +40,12 @@ class Switch:
     def errors(self):
         return read_logs(self._logs)[1]
 
+    def await_error(self, text):
+        deadline = time.monotonic() + _TIMEOUT
+        while text not in self.errors():
+            assert not self.process.ended(within=0.02), self.process.wait()
+            assert time.monotonic() < deadline, self.errors()
+
     def kill(self):
         self._killed = True
         self.process.kill()

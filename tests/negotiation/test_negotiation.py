@@ -129,5 +129,4 @@ def test_switch_names_a_peer_of_version_1(start_switch):
     (data,), = dissect(build.ROOT / "tests/debugging/wire-version-1.pcap", "udp.payload")[0]
     with socket.socket(type=socket.SOCK_DGRAM) as udp:
         udp.sendto(bytes.fromhex(data), ("127.0.0.1", int(switch.address.rpartition(":")[2])))
-    switch.close()
-    assert "a peer that speaks version 1 of the wire protocol" in switch.errors()
+    switch.await_error("a peer that speaks version 1 of the wire protocol")

@@ -26,6 +26,7 @@
 
 /* How often the switch checks for signals while it is busy. */
 #define SIGNAL_INTERVAL (50 * MSEC)
+#define VERSION_CHECK_INTERVAL (2 * SEC)
 /* After a signal to stop, the switch has this long to finish its RDMA reads and notify members. */
 #define SHUTDOWN_TIMEOUT (5 * SEC)
 
@@ -120,13 +121,16 @@ static void wait_for_work(struct server *server)
 {
 	struct pollfd fds[] = { { .fd = server->device->interrupt_fd, .events = POLLIN },
 				{ .fd = server->signals, .events = POLLIN } };
+	uint64_t deadline = min_u64(coll_qp_deadline(&server->qp), server->stop_deadline);
 	eventfd_t count;
 
+	/* A packet of version 1 causes no CQE, so only the counters show it. */
+	if (!server->warned_of_version_1)
+		deadline = min_u64(deadline, server->now + VERSION_CHECK_INTERVAL);
 	eventfd_read(server->device->interrupt_fd, &count);
 	cq_ring_arm(&server->cq, server->device);
 	if (!cq_ring_peek(&server->cq))
-		braid_poll_until(fds, ARRAY_SIZE(fds),
-				 min_u64(coll_qp_deadline(&server->qp), server->stop_deadline));
+		braid_poll_until(fds, ARRAY_SIZE(fds), deadline);
 }
 
 static bool is_idle(const struct server *server)
