@@ -51,7 +51,9 @@ struct braid_create_cq {
 #define BRAID_QP_ORDERED 0x1
 /* The QP's WQEs, and peers' operations on it, name MRs by their verbs keys and by no others. */
 #define BRAID_QP_VERBS_KEYS 0x2
-#define BRAID_QP_FLAGS 0x3
+/* A SEND may take any posted receive buffer. The NIC prefers the newest, which is still in cache. */
+#define BRAID_QP_ANY_RQE 0x4
+#define BRAID_QP_FLAGS 0x7
 
 struct braid_create_qp {
 	__le64 memory;

@@ -112,8 +112,8 @@ static_assert(sizeof(struct braid_sqe) == 256, "device ABI");
 
 /*
  * A receive WQE. The NIC reads it when a SEND arrives, so it needs no doorbell. Buffers are
- * consumed in order, but complete in any order. The ring cannot overflow as long as no more than
- * its depth are posted and not yet completed.
+ * consumed in order, unless the QP has BRAID_QP_ANY_RQE, and complete in any order. The ring cannot
+ * overflow as long as no more than its depth are posted and not yet completed.
  *
  * A SEND that does not fit is NAKed, and the buffer stays posted. A buffer that the NIC cannot
  * write completes with LOCAL_ACCESS, and the SEND takes the next one.

@@ -81,6 +81,9 @@ struct qp {
 	struct list spare_rqes; /* rx_ops that hold an RQE whose send was rejected or aborted */
 	struct list rx_ops; /* incoming operations in progress */
 	struct list responses;
+	/* With BRAID_QP_ANY_RQE, a stack of up to receive_depth RQEs that have left the ring. */
+	uint32_t stacked;
+	struct braid_rqe stack[];
 };
 
 struct braid_nic {
@@ -105,6 +108,7 @@ struct braid_nic {
 	uint32_t keepalive_count;
 	struct hash_table responses; /* by QP, requester and request ID */
 	struct hash_table mws; /* by QP and key */
+	uint64_t mws_freed; /* while this stays the same, an MW needs no new lookup */
 	struct hash_table sequences; /* by QP and peer */
 	uint64_t hash_seed;
 
@@ -119,6 +123,7 @@ struct tx_op {
 	struct list qp_entry;
 	struct sge source;
 	uint64_t mw_key; /* if not zero, source may be read only while this MW is bound */
+	uint64_t mws_freed; /* the NIC's count when that MW was last seen to be bound */
 	const uint8_t *inline_data; /* used instead of source, if set */
 	void (*done)(struct tx_op *op, enum transport_status status);
 };
@@ -200,8 +205,8 @@ void qp_activate(struct qp *qp);
 bool tenant_poll(struct nic_tenant *tenant);
 /* Announces slower polling to the tenant's QPs. Returns false if an SQE was posted meanwhile. */
 bool tenant_prepare_wait(struct nic_tenant *tenant);
-/* Copies the next RQE without consuming it. Returns false if none is posted. */
-bool qp_peek_rqe(struct qp *qp, struct braid_rqe *rqe);
+/* Consumes and copies the RQE for the next SEND. Returns false if none is posted. */
+bool qp_take_rqe(struct qp *qp, struct braid_rqe *rqe);
 
 /* requester.c */
 bool wqe_has_room(const struct qp *qp);
@@ -217,11 +222,13 @@ bool wqe_warn(struct tx_op *op, enum transport_status status);
 /* Completes a waiting BRAID_OP_SHUTDOWN if the QP has no responses left to send. */
 void wqe_finish_shutdown(struct qp *qp);
 void wqes_drop(struct qp *qp);
-/* These three handle an incoming response to one of the QP's reads or fetching atomics. */
+/* These four handle an incoming response to one of the QP's reads or fetching atomics. */
 enum transport_status wqe_admit_response(struct qp *qp, const struct braid_sender *sender,
 					 const struct braid_operation *response);
 enum transport_status wqe_place_response(struct qp *qp, uint64_t request_id, uint64_t offset,
 					 const void *bytes, size_t length);
+/* Returns the buffer for the response, or NULL if its WQE has ended. */
+const struct sge *wqe_response_buffer(struct qp *qp, uint64_t request_id);
 void wqe_response_done(struct qp *qp, uint64_t request_id, enum transport_status status);
 
 /* wqe_sequence.c */
@@ -239,17 +246,19 @@ void wqe_sequence_drop(struct wqe *wqe);
 extern const size_t mw_size;
 enum braid_status mw_bind(struct qp *qp, const struct braid_sqe *sqe);
 enum braid_status mw_invalidate(struct qp *qp, uint64_t key);
-bool mw_is_bound(const struct qp *qp, uint64_t key);
+/* Returns whether the operation's MW is still bound. */
+bool mw_is_bound(struct tx_op *op);
 /* If one of the QP's MWs allows this read, rewrites the SGE to name the underlying MR. */
 bool mw_translate(const struct qp *qp, uint64_t key, struct sge *sge, uint64_t length);
 void mws_drop(struct qp *qp);
 
-/* responder.c, which implements the transport's admit(), place() and finish() callbacks */
+/* responder.c, which implements the transport's callbacks for incoming operations */
 extern const size_t rx_op_size;
 enum transport_status rx_op_admit(void *user, const struct braid_sender *sender,
 				  const struct braid_operation *operation, void **handle);
 enum transport_status rx_op_place(void *user, void *handle, uint64_t offset, const void *bytes,
 				  size_t length);
+void *rx_op_map_target(void *user, void *handle, uint64_t offset, size_t *length);
 bool rx_op_finish(void *user, void *handle, bool complete);
 void rx_ops_drop(struct qp *qp);
 

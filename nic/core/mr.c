@@ -265,16 +265,20 @@ static void *translate(const struct braid_nic_config *config, const struct mr *m
 	return dma_map(config, entry - BRAID_PTE_VALID + within, *length, write);
 }
 
+void *sge_map_start(const struct mr_table *mrs, const struct sge *sge, uint64_t offset,
+		    size_t *length, bool write)
+{
+	const struct mr *mr = check_access(mrs, sge, offset + *length);
+
+	return mr ? translate(mrs->config, mr, sge->address + offset, length, write) : NULL;
+}
+
 void *sge_map(const struct mr_table *mrs, const struct sge *sge, uint64_t offset, size_t length,
 	      bool write)
 {
-	const struct mr *mr = check_access(mrs, sge, offset + length);
 	size_t contiguous = length;
-	void *bytes;
+	void *bytes = sge_map_start(mrs, sge, offset, &contiguous, write);
 
-	if (!mr)
-		return NULL;
-	bytes = translate(mrs->config, mr, sge->address + offset, &contiguous, write);
 	return contiguous == length ? bytes : NULL;
 }
 
@@ -319,7 +323,7 @@ static bool copy(const struct mr_table *mrs, const struct sge *sge, uint64_t off
 		if (direction == FROM_HOST)
 			memcpy(bytes + at, host, step);
 		else if (direction == TO_HOST)
-			memcpy(host, bytes + at, step);
+			memmove(host, bytes + at, step); /* the source may be another MR */
 		else
 			store_ascending(host, bytes + at, step);
 	}

@@ -60,6 +60,10 @@ uint32_t sge_mr_index(const struct mr_table *mrs, const struct sge *sge);
 void *sge_map(const struct mr_table *mrs, const struct sge *sge, uint64_t offset, size_t length,
 	      bool write);
 
+/* Does the same, but shortens *length to the part that is contiguous. */
+void *sge_map_start(const struct mr_table *mrs, const struct sge *sge, uint64_t offset,
+		    size_t *length, bool write);
+
 /* These copy at an offset from the SGE's address. They return false if any byte is inaccessible. */
 bool sge_read(const struct mr_table *mrs, const struct sge *sge, uint64_t offset, void *to,
 	      size_t length);

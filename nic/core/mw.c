@@ -70,6 +70,7 @@ static void mw_free(struct mw *mw)
 {
 	struct qp *qp = mw->qp;
 
+	qp->nic->mws_freed++;
 	qp->mw_count--;
 	qp->tenant->mw_count--;
 	hash_remove(&qp->nic->mws, &mw->node);
@@ -87,9 +88,14 @@ enum braid_status mw_invalidate(struct qp *qp, uint64_t key)
 	return BRAID_STATUS_OK;
 }
 
-bool mw_is_bound(const struct qp *qp, uint64_t key)
+bool mw_is_bound(struct tx_op *op)
 {
-	return mw_find(qp, key);
+	const struct braid_nic *nic = op->qp->nic;
+
+	if (op->mws_freed != nic->mws_freed && !mw_find(op->qp, op->mw_key))
+		return false;
+	op->mws_freed = nic->mws_freed;
+	return true;
 }
 
 bool mw_translate(const struct qp *qp, uint64_t key, struct sge *sge, uint64_t length)

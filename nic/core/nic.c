@@ -46,18 +46,17 @@ bool tx_op_submit(struct tx_op *op)
 	return braid_transport_submit(nic->transport, message, nic->now);
 }
 
-static bool read_payload(void *user, struct braid_message *message, uint64_t offset, void *to,
-			 size_t length)
+static const void *map_payload(void *user, struct braid_message *message, uint64_t offset,
+			       size_t *length)
 {
-	const struct tx_op *op = container_of(message, struct tx_op, message);
+	struct tx_op *op = container_of(message, struct tx_op, message);
 	const struct braid_nic *nic = user;
 
-	if (op->mw_key && !mw_is_bound(op->qp, op->mw_key))
-		return false;
-	if (!op->inline_data)
-		return sge_read(&nic->mrs, &op->source, offset, to, length);
-	memcpy(to, op->inline_data + offset, length);
-	return true;
+	if (op->mw_key && !mw_is_bound(op))
+		return NULL;
+	if (op->inline_data)
+		return op->inline_data + offset;
+	return sge_map_start(&nic->mrs, &op->source, offset, length, false);
 }
 
 static void message_done(void *user, struct braid_message *message, enum transport_status status)
@@ -80,10 +79,11 @@ static uint64_t get_random(void *user)
 }
 
 static const struct braid_transport_user callbacks = {
-	.read = read_payload,
+	.map = map_payload,
 	.done = message_done,
 	.admit = rx_op_admit,
 	.place = rx_op_place,
+	.map_target = rx_op_map_target,
 	.finish = rx_op_finish,
 	.random = get_random,
 	.silent = message_silent,

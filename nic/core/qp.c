@@ -59,10 +59,13 @@ enum braid_status qp_create(struct braid_nic *nic, const struct braid_create_qp 
 		.receive_depth = le32toh(command->receive_depth),
 	};
 	struct qp *qp;
+	size_t size = sizeof(*qp);
 
 	if (!is_valid(nic, &candidate))
 		return BRAID_STATUS_INVALID;
-	qp = nic_count(nic, live_qps) < BRAID_MAX_QPS - 1 ? malloc(sizeof(*qp)) : NULL;
+	if (candidate.flags & BRAID_QP_ANY_RQE)
+		size += candidate.receive_depth * sizeof(*qp->stack);
+	qp = nic_count(nic, live_qps) < BRAID_MAX_QPS - 1 ? malloc(size) : NULL;
 	if (!qp)
 		return BRAID_STATUS_NO_RESOURCES;
 
@@ -168,14 +171,28 @@ static const struct braid_sqe *next_sqe(struct qp *qp)
 	return NULL;
 }
 
-bool qp_peek_rqe(struct qp *qp, struct braid_rqe *rqe)
+static bool read_rqe(struct qp *qp, struct braid_rqe *rqe)
 {
 	const void *slot = peek_ring(qp, braid_receive_ring_offset(qp->send_depth),
 				     qp->receive_depth, qp->receive_consumed, sizeof(*rqe));
 
-	if (slot)
-		dma_snapshot(rqe, slot, sizeof(*rqe));
-	return slot;
+	if (!slot)
+		return false;
+	dma_snapshot(rqe, slot, sizeof(*rqe));
+	qp->receive_consumed++;
+	return true;
+}
+
+bool qp_take_rqe(struct qp *qp, struct braid_rqe *rqe)
+{
+	if (!(qp->flags & BRAID_QP_ANY_RQE))
+		return read_rqe(qp, rqe);
+	while (qp->stacked < qp->receive_depth && read_rqe(qp, &qp->stack[qp->stacked]))
+		qp->stacked++;
+	if (!qp->stacked)
+		return false;
+	*rqe = qp->stack[--qp->stacked];
+	return true;
 }
 
 /* Tells the QP's user whether the NIC is polling, and so whether a doorbell is needed. */

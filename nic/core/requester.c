@@ -452,6 +452,13 @@ enum transport_status wqe_place_response(struct qp *qp, uint64_t request_id, uin
 	return TRANSPORT_ABORTED;
 }
 
+const struct sge *wqe_response_buffer(struct qp *qp, uint64_t request_id)
+{
+	const struct wqe *wqe = find_by_request_id(qp, request_id);
+
+	return wqe ? &wqe->op.source : NULL;
+}
+
 void wqe_response_done(struct qp *qp, uint64_t request_id, enum transport_status status)
 {
 	struct wqe *wqe = find_by_request_id(qp, request_id);

@@ -4,6 +4,7 @@
  * writes its receive completion. response.c answers reads and atomics.
  */
 #include "nic/core/internal.h"
+#include "uapi/braid_atomic.h"
 
 /*
  * An incoming operation, from admission until it finishes. Reads and keep-alives are handled
@@ -20,6 +21,8 @@ struct rx_op {
 	bool buffer_failed;
 };
 
+static_assert(2 * BRAID_MAX_ATOMIC <= BRAID_MAX_UNDIVIDED, "an atomic is placed in one call");
+
 const size_t rx_op_size = sizeof(struct rx_op);
 
 static bool needs_cqe(const struct rx_op *op)
@@ -31,19 +34,19 @@ static bool needs_cqe(const struct rx_op *op)
 static struct rx_op *take_rqe(struct qp *qp)
 {
 	struct rx_op *op = list_first(&qp->spare_rqes, struct rx_op, qp_entry);
-	struct braid_rqe buffer;
 
 	if (op) {
 		list_remove(&op->qp_entry);
 		return op;
 	}
-	op = qp_peek_rqe(qp, &buffer) ? pool_alloc(&qp->nic->rx_op_pool) : NULL;
-	if (op) {
-		op->buffer = buffer;
-		op->buffer_failed = false;
-		qp->receive_consumed++;
-	}
-	return op;
+	op = pool_alloc(&qp->nic->rx_op_pool);
+	if (!op)
+		return NULL;
+	op->buffer_failed = false;
+	if (qp_take_rqe(qp, &op->buffer))
+		return op;
+	pool_free(&qp->nic->rx_op_pool, op);
+	return NULL;
 }
 
 static enum transport_status admit_send(struct qp *qp, const struct braid_operation *send,
@@ -199,6 +202,22 @@ enum transport_status rx_op_place(void *user, void *handle, uint64_t offset, con
 	if (sge_place(mrs, target, op->operation.total, offset, bytes, length))
 		return TRANSPORT_OK;
 	return TRANSPORT_NO_ACCESS;
+}
+
+/* The target of a write or an atomic may be read at any time, so it takes only verified bytes. */
+void *rx_op_map_target(void *user, void *handle, uint64_t offset, size_t *length)
+{
+	const struct braid_nic *nic = user;
+	const struct rx_op *op = handle;
+	const struct sge *target = NULL;
+
+	if (!op->qp || is_closed_to(op->qp, &op->operation))
+		return NULL;
+	if (op->operation.type == WIRE_SEND)
+		target = &op->target;
+	else if (op->operation.type == WIRE_RESPONSE)
+		target = wqe_response_buffer(op->qp, op->operation.argument[0]);
+	return target ? sge_map_start(&nic->mrs, target, offset, length, true) : NULL;
 }
 
 static bool write_receive_cqe(const struct rx_op *op)

@@ -160,6 +160,7 @@ enum transport_status respond_to_read(struct qp *qp, const struct braid_sender *
 		return TRANSPORT_RNR;
 	response->op.source = source;
 	response->op.mw_key = through_mw ? request->key : 0;
+	response->op.mws_freed = qp->nic->mws_freed;
 	return TRANSPORT_OK;
 }
 

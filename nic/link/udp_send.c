@@ -197,9 +197,10 @@ static unsigned int send_batches(struct udp_sender *sender, struct udp_gso_batch
  */
 static void send_path(struct udp_sender *sender, struct udp_gso_batch *first)
 {
-	struct udp_gso_batch *batches[UDP_MAX_GSO_BATCHES] = { first };
-	unsigned int count = 1, next = 0;
+	struct udp_gso_batch *batches[UDP_MAX_GSO_BATCHES];
+	unsigned int count = 0, next = 0;
 
+	batches[count++] = first;
 	for (struct udp_gso_batch *batch = first + 1; batch < sender->batches + sender->batch_count;
 	     batch++) {
 		if (batch->path == first->path)

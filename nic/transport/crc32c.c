@@ -21,7 +21,11 @@
 static uint32_t byte_remainders[256];
 
 /* The implementations that this CPU supports, from the slowest to the fastest. */
-static uint32_t (*implementations[4])(uint32_t crc, const uint8_t *data, size_t length);
+static struct {
+	uint32_t (*update)(uint32_t crc, const uint8_t *data, size_t length);
+	/* Does the same and copies the data, in one pass. It is NULL where that is no faster. */
+	uint32_t (*copy)(uint32_t crc, uint8_t *to, const uint8_t *data, size_t length);
+} implementations[4];
 static unsigned int fastest;
 
 /* Returns remainder * x^power, modulo the polynomial. */
@@ -82,26 +86,65 @@ TARGET_AVX512 static __m512i fold(__m512i earlier, __m128i factors, __m512i late
 	       _mm512_clmulepi64_epi128(earlier, wide, 0x11) ^ later;
 }
 
+/* Returns the vector at this offset of the data, and copies it unless `to` is NULL. */
+TARGET_AVX512 static always_inline __m512i take(uint8_t *to, const uint8_t *data, size_t offset)
+{
+	__m512i vector = _mm512_loadu_si512(data + offset);
+
+	if (to) {
+		/* The source may change, so the compiler must not load it again for the CRC. */
+		asm("" : "+v"(vector));
+		_mm512_storeu_si512(to + offset, vector);
+	}
+	return vector;
+}
+
+TARGET_AVX512 static always_inline uint32_t fold_all(uint32_t crc, uint8_t *to, const uint8_t *data,
+						     size_t length)
+{
+	size_t at = 0;
+
+	if (length >= STRIDE) {
+		__m512i a = take(to, data, 0) ^ _mm512_maskz_set1_epi32(1, (int)crc);
+		__m512i b = take(to, data, VECTOR), c = take(to, data, 2 * VECTOR);
+		__m512i d = take(to, data, 3 * VECTOR);
+		uint8_t rest[VECTOR];
+
+		for (at = STRIDE; at + STRIDE <= length; at += STRIDE) {
+			a = fold(a, by_stride, take(to, data, at));
+			b = fold(b, by_stride, take(to, data, at + VECTOR));
+			c = fold(c, by_stride, take(to, data, at + 2 * VECTOR));
+			d = fold(d, by_stride, take(to, data, at + 3 * VECTOR));
+		}
+		a = fold(fold(fold(a, by_vector, b), by_vector, c), by_vector, d);
+		for (; at + VECTOR <= length; at += VECTOR)
+			a = fold(a, by_vector, take(to, data, at));
+		_mm512_storeu_si512(rest, a);
+		crc = update_sse42(0, rest, VECTOR);
+	}
+	for (; to && at + sizeof(uint64_t) <= length; at += sizeof(uint64_t)) {
+		uint64_t word;
+
+		memcpy(&word, data + at, sizeof(word));
+		asm("" : "+r"(word));
+		memcpy(to + at, &word, sizeof(word));
+		crc = (uint32_t)_mm_crc32_u64(crc, word);
+	}
+	for (; to && at < length; at++)
+		crc = _mm_crc32_u8(crc, to[at] = __atomic_load_n(data + at, __ATOMIC_RELAXED));
+	return update_sse42(crc, data + at, length - at);
+}
+
 TARGET_AVX512 static uint32_t update_avx512(uint32_t crc, const uint8_t *data, size_t length)
 {
-	uint8_t rest[VECTOR];
-	__m512i a, b, c, d;
+	return fold_all(crc, NULL, data, length);
+}
 
-	if (length < STRIDE)
-		return update_sse42(crc, data, length);
-
-	a = _mm512_loadu_si512(data) ^ _mm512_maskz_set1_epi32(1, (int)crc);
-	b = _mm512_loadu_si512(data + VECTOR);
-	c = _mm512_loadu_si512(data + 2 * VECTOR);
-	d = _mm512_loadu_si512(data + 3 * VECTOR);
-	for (data += STRIDE, length -= STRIDE; length >= STRIDE; data += STRIDE, length -= STRIDE) {
-		a = fold(a, by_stride, _mm512_loadu_si512(data));
-		b = fold(b, by_stride, _mm512_loadu_si512(data + VECTOR));
-		c = fold(c, by_stride, _mm512_loadu_si512(data + 2 * VECTOR));
-		d = fold(d, by_stride, _mm512_loadu_si512(data + 3 * VECTOR));
-	}
-	_mm512_storeu_si512(rest, fold(fold(fold(a, by_vector, b), by_vector, c), by_vector, d));
-	return update_sse42(update_sse42(0, rest, VECTOR), data, length);
+TARGET_AVX512 __attribute__((nonnull)) static uint32_t copy_avx512(uint32_t crc, uint8_t *to,
+								   const uint8_t *data,
+								   size_t length)
+{
+	return fold_all(crc, to, data, length);
 }
 
 /*
@@ -159,11 +202,13 @@ static void choose_instructions(void)
 	by_stride = fold_factors(STRIDE);
 	by_vector = fold_factors(VECTOR);
 	if (__builtin_cpu_supports("sse4.2"))
-		implementations[++fastest] = update_sse42;
+		implementations[++fastest].update = update_sse42;
 	if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("vpclmulqdq"))
-		implementations[++fastest] = update_avx2;
-	if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("vpclmulqdq"))
-		implementations[++fastest] = update_avx512;
+		implementations[++fastest].update = update_avx2;
+	if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("vpclmulqdq")) {
+		implementations[++fastest].update = update_avx512;
+		implementations[fastest].copy = copy_avx512;
+	}
 }
 
 #elif defined(__aarch64__)
@@ -187,7 +232,7 @@ static uint32_t update_armv8(uint32_t crc, const uint8_t *data, size_t length)
 static void choose_instructions(void)
 {
 	if (getauxval(AT_HWCAP) & HWCAP_CRC32)
-		implementations[++fastest] = update_armv8;
+		implementations[++fastest].update = update_armv8;
 }
 
 #endif
@@ -196,7 +241,7 @@ __attribute__((constructor)) static void prepare(void)
 {
 	for (uint32_t byte = 0; byte < ARRAY_SIZE(byte_remainders); byte++)
 		byte_remainders[byte] = times_x_to_the(byte, 8);
-	implementations[0] = update_table;
+	implementations[0].update = update_table;
 #if defined(__x86_64__) || defined(__aarch64__)
 	choose_instructions();
 #endif
@@ -207,6 +252,13 @@ uint32_t braid_crc32c(const void *data, size_t length)
 	return braid_crc32c_by(fastest, data, length);
 }
 
+uint32_t braid_crc32c_copy(uint32_t crc, void *to, const void *from, size_t length)
+{
+	if (implementations[fastest].copy)
+		return ~implementations[fastest].copy(~crc, to, from, length);
+	return ~implementations[fastest].update(~crc, memcpy(to, from, length), length);
+}
+
 unsigned int braid_crc32c_implementations(void)
 {
 	return fastest + 1;
@@ -214,5 +266,5 @@ unsigned int braid_crc32c_implementations(void)
 
 uint32_t braid_crc32c_by(unsigned int implementation, const void *data, size_t length)
 {
-	return ~implementations[implementation](~0U, data, length);
+	return ~implementations[implementation].update(~0U, data, length);
 }

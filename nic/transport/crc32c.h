@@ -7,6 +7,11 @@
 
 /* Uses the fastest implementation that this CPU supports. */
 uint32_t braid_crc32c(const void *data, size_t length);
+/*
+ * Copies the bytes, and extends a CRC over the copy, even if the source changes meanwhile. The CRC of
+ * no bytes is zero.
+ */
+uint32_t braid_crc32c_copy(uint32_t crc, void *to, const void *from, size_t length);
 
 /* For tests: count and call the implementations that this CPU supports. Number 0 is portable. */
 unsigned int braid_crc32c_implementations(void);

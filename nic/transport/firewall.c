@@ -19,6 +19,9 @@
 #define MIN_VALIDATION_INTERVAL MSEC
 #define MAX_VALIDATION_INTERVAL (100 * MSEC)
 
+/* A flow first tries another path after this many lone messages on path 0. */
+#define FIRST_TRIAL_MESSAGES 64
+
 #define REFRESH_INTERVAL (CONNTRACK_TIMEOUT / 2)
 
 static bool has_several_paths(const struct flow *flow)
@@ -30,6 +33,32 @@ static bool has_several_paths(const struct flow *flow)
 void firewall_probe(struct flow *flow)
 {
 	flow->tx->firewall.probe_pending = has_several_paths(flow);
+	flow->tx->firewall.is_trial = false;
+}
+
+/*
+ * Only the other paths' sockets can be connected, which makes each send faster. The probe has no
+ * frames, so nothing waits for it if a firewall drops it.
+ */
+void firewall_leave_path_zero(struct flow *flow)
+{
+	struct firewall *firewall = &flow->tx->firewall;
+	struct paths *paths = &flow->tx->paths;
+
+	if (firewall->tried_path) {
+		paths->current = firewall->tried_path;
+		firewall->tried_path = 0;
+		firewall->lone_messages = 0;
+	} else if (++firewall->lone_messages >= FIRST_TRIAL_MESSAGES &&
+		   is_power_of_two(firewall->lone_messages) && !firewall->probe_pending) {
+		firewall->probe_pending = firewall->is_trial = has_several_paths(flow);
+	}
+}
+
+static uint8_t random_other_path(struct flow *flow)
+{
+	return (uint8_t)(1 + seeded_random(&flow->transport->random) %
+				     (flow->transport->link->attr.paths - 1));
 }
 
 /*
@@ -47,6 +76,8 @@ uint8_t firewall_next_probe_path(struct flow *flow)
 	uint64_t now = flow->transport->now;
 
 	firewall->probe_pending = false;
+	if (firewall->is_trial)
+		return random_other_path(flow);
 	/*
 	 * The TLP tests another path, so this probe tests path 0. On a blocked flow it is the
 	 * reverse.
@@ -59,8 +90,7 @@ uint8_t firewall_next_probe_path(struct flow *flow)
 	firewall->interval = min_u64(max_u64(2 * firewall->interval, MIN_VALIDATION_INTERVAL),
 				     MAX_VALIDATION_INTERVAL);
 	firewall->validate_at = now + firewall->interval;
-	return (uint8_t)(1 + seeded_random(&flow->transport->random) %
-				     (flow->transport->link->attr.paths - 1));
+	return random_other_path(flow);
 }
 
 void firewall_process_ack(struct flow *flow, uint8_t path, uint32_t pkt_num)
@@ -69,6 +99,10 @@ void firewall_process_ack(struct flow *flow, uint8_t path, uint32_t pkt_num)
 
 	if (path)
 		flow->other_paths = PATHS_OPEN;
+	if (path && firewall && firewall->is_trial) {
+		firewall->tried_path = path % flow->transport->link->attr.paths;
+		firewall->is_trial = false;
+	}
 	if (!firewall || !firewall->awaits_path_zero ||
 	    (!path && serial_before(pkt_num, firewall->path_zero_pkt_num)))
 		return;

@@ -59,7 +59,8 @@ struct sent_frame {
 	bool probes_path : 1; /* it was sent on a suspect path, so its loss does not reduce cwnd */
 	bool ecn_marked : 1;
 	bool withdrawn : 1; /* a WIRE_WITHDRAW has been sent in its place */
-	/* These two describe the last transmission. */
+	/* These three describe the last transmission. */
+	bool direct : 1; /* its packet was looped back without the payload: see loopback.c */
 	bool defines_context : 1;
 	bool has_predecessor : 1;
 };
@@ -93,6 +94,9 @@ enum other_paths {
 
 struct firewall {
 	bool probe_pending; /* a path probe must be sent, alongside the TLP */
+	bool is_trial; /* the latest probe is from firewall_leave_path_zero(), and is unanswered */
+	uint8_t tried_path; /* on which such a probe was answered, or zero */
+	uint32_t lone_messages; /* that have taken path 0 */
 	bool awaits_path_zero; /* a probe left on path 0, and no path has answered since */
 	uint32_t path_zero_pkt_num; /* of that probe */
 	uint64_t validate_at; /* when a flow that is confined to path 0 next probes another path */
@@ -203,6 +207,15 @@ static inline struct sent_frame *flow_frame(const struct flow *flow, uint64_t ps
 	return &flow->tx->frames[psn & (flow->tx->capacity - 1)];
 }
 
+/* Returns the frame's payload from this offset, and sets *length to how much is contiguous. */
+static inline const void *frame_map(const struct braid_transport *transport,
+				    const struct sent_frame *frame, size_t offset, size_t *length)
+{
+	*length = frame->length - offset;
+	return transport->callbacks->map(transport->user, frame->message, frame->offset + offset,
+					 length);
+}
+
 static inline struct list *flow_rr_queue(struct flow *flow, const struct braid_message *message)
 {
 	return message->operation.total <= MAX_SMALL_MESSAGE ? &flow->tx->small_q :
@@ -288,6 +301,8 @@ void liveness_peer_answered(struct flow *flow);
 /* firewall.c */
 /* Asks for a path probe, which is an empty packet that tests whether a firewall blocks paths. */
 void firewall_probe(struct flow *flow);
+/* Called when a lone message starts a flowlet on path 0. May move it to a path that has answered. */
+void firewall_leave_path_zero(struct flow *flow);
 /* Returns whether the pending path probe must be sent before the pending TLP. */
 bool firewall_probe_is_next(const struct flow *flow);
 /* Returns the path for the pending path probe, which must be the flow's next packet. */
@@ -332,6 +347,10 @@ static inline size_t flow_packet_header(const struct flow *flow)
  * the schedule if it can send no more.
  */
 size_t flow_send_burst(struct flow *flow);
+
+/* loopback.c */
+/* Returns whether a frame that this NIC sends to itself can leave its payload out of the packet. */
+bool loopback_can_place_directly(const struct sent_frame *frame);
 
 /* ack_input.c */
 /* Applies the ACK that is next in the packet to the flow with this ID. False if it is malformed. */

@@ -85,6 +85,7 @@ struct tx_packet {
 	uint8_t *bytes;
 	uint8_t *body_end;
 	size_t payload_length;
+	uint32_t payload_crc; /* of a plaintext packet that crosses the link */
 	size_t length; /* so far, with room for the CRCs or the tag */
 };
 
@@ -95,6 +96,8 @@ struct rx_packet {
 	struct wire_packet wire;
 	struct protection protection; /* if it is encrypted */
 	struct wire_data data; /* of a data packet */
+	bool unchecked; /* scoreboard_receive() must check the payload's CRC */
+	const struct flow *looped_from; /* the sender, if this NIC sent the packet to itself */
 };
 
 static inline bool packet_is_encrypted(const struct rx_packet *packet)
@@ -127,6 +130,12 @@ bool packet_begin(struct braid_transport *transport, struct tx_packet *packet,
 		  const struct braid_sockaddr *to, enum wire_packet_type type, uint64_t flow);
 /* A packet to this NIC's own address skips the link, and is received before this returns. */
 void packet_send(struct braid_transport *transport, struct tx_packet *packet);
+
+static inline bool packet_is_looped(const struct braid_transport *transport,
+				    const struct tx_packet *packet)
+{
+	return packet->bytes == transport->loopback_buffer;
+}
 
 /* Appends to the packet's body, and returns where the bytes went. */
 static inline uint8_t *packet_put(struct tx_packet *packet, const void *bytes, size_t length)

@@ -8,6 +8,7 @@
  */
 #include <endian.h>
 
+#include "nic/transport/crc32c.h"
 #include "nic/transport/flow.h"
 #include "nic/transport/rx_flow.h"
 
@@ -20,6 +21,8 @@
 /* A send window is spread over at least MIN_FLOWLETS, and requests at most MAX_ACKS. */
 #define MIN_FLOWLETS 8
 #define MAX_ACKS 32
+/* If only the receiver's buffer limits the window, long GSO batches gain more than spreading. */
+#define MIN_UNCONGESTED_FLOWLETS 2
 /* On a link where ACKs are expensive (attr.ack_interval), a window requests as few as this. */
 #define MIN_ACKS 4
 
@@ -74,8 +77,13 @@ static bool has_backlog(const struct flow *flow)
 /* Returns how much to send on one path before choosing the next. */
 static uint32_t flowlet_cost(const struct flow *flow)
 {
+	const struct congestion *congestion = &flow->tx->congestion;
+	/* Until the first RTT sample, rwnd is only a guess. */
+	bool uncongested = flow->tx->rtt.epoch_ends && congestion->cwnd >= congestion->rwnd;
+	uint32_t flowlets = uncongested ? MIN_UNCONGESTED_FLOWLETS : MIN_FLOWLETS;
+
 	return (uint32_t)min_u64(flow->transport->link->attr.burst,
-				 flow->tx->congestion.send_window / MIN_FLOWLETS);
+				 congestion->send_window / flowlets);
 }
 
 static uint16_t payload_length(const struct sent_frame *frame)
@@ -118,11 +126,31 @@ static void add_frame(struct flow *flow, struct data_packet *data, const struct 
 		packet->header.flags |= WIRE_ACK_REQ;
 }
 
+/* Returns false if the payload cannot be read. */
+static bool copy_payload(struct braid_transport *transport, struct tx_packet *packet,
+			 const struct sent_frame *frame, uint8_t *to)
+{
+	bool has_crc = !transport->cipher && !packet_is_looped(transport, packet);
+
+	for (size_t at = 0, step; at < frame->length; at += step) {
+		const void *from = frame_map(transport, frame, at, &step);
+
+		if (!from)
+			return false;
+		if (has_crc)
+			packet->payload_crc = braid_crc32c_copy(packet->payload_crc, to + at, from,
+								step);
+		else if (!frame->direct)
+			memcpy(to + at, from, step);
+	}
+	return true;
+}
+
 /*
  * Copies the payloads, whose place is known only once all the headers are in the packet. Returns
  * NULL, or the message whose payload cannot be read.
  */
-static struct braid_message *add_payloads(struct flow *flow, const struct data_packet *data)
+static struct braid_message *add_payloads(struct flow *flow, struct data_packet *data)
 {
 	struct braid_transport *transport = flow->transport;
 	uint8_t *at = packet_payload(transport, &data->packet);
@@ -131,8 +159,9 @@ static struct braid_message *add_payloads(struct flow *flow, const struct data_p
 		struct sent_frame *frame = flow_frame(flow, data->psn + i);
 		uint16_t length = payload_length(frame);
 
-		if (length && !transport->callbacks->read(transport->user, frame->message,
-							  frame->offset, at, length))
+		frame->direct = packet_is_looped(transport, &data->packet) &&
+				loopback_can_place_directly(frame);
+		if (length && !copy_payload(transport, &data->packet, frame, at))
 			return frame->message;
 		at += length;
 		/* Path MTU discovery needs the size of the whole packet that carried each frame. */
@@ -202,6 +231,34 @@ static uint64_t ack_interval(const struct flow *flow)
 		       min_u64(flow->transport->link->attr.ack_interval, send_window / MIN_ACKS));
 }
 
+/* Returns how many bytes are left to send, or UINT32_MAX if that takes more than a glance. */
+static uint64_t backlog_bytes(const struct flow *flow)
+{
+	const struct braid_message *only = list_first(&flow->messages, struct braid_message,
+						      flow_entry);
+
+	if (!has_backlog(flow))
+		return 0;
+	if (only->flow_entry.next != &flow->messages || flow->tx->lost_count)
+		return UINT32_MAX;
+	return only->operation.total - only->segmented;
+}
+
+/*
+ * If all that is left fits in half the window, no ACK is needed yet, and a reply can carry it.
+ * Otherwise the window is what forces the ACK, so it counts as limiting the flow.
+ */
+static bool window_needs_ack(struct flow *flow)
+{
+	struct tx_state *tx = flow->tx;
+	uint32_t half = tx->congestion.send_window / 2;
+
+	if (tx->since_ack_req <= ack_interval(flow) || tx->in_flight + backlog_bytes(flow) <= half)
+		return false;
+	tx->congestion.round.cwnd_limited |= tx->in_flight > half;
+	return true;
+}
+
 static bool begin(struct flow *flow, struct data_packet *data)
 {
 	if (!packet_begin(flow->transport, &data->packet, &flow->addr, WIRE_PACKET_DATA, flow->id))
@@ -220,7 +277,7 @@ static void finish_header(struct flow *flow, struct data_packet *data)
 					  (uint8_t)packet->path };
 	struct tx_state *tx = flow->tx;
 
-	if (tx->since_ack_req > ack_interval(flow))
+	if (window_needs_ack(flow))
 		packet->header.flags |= WIRE_ACK_REQ;
 	if (packet->header.flags & WIRE_ACK_REQ)
 		tx->since_ack_req = 0;
@@ -263,7 +320,12 @@ static uint8_t choose_path(struct flow *flow, uint32_t cost)
 {
 	struct tx_state *tx = flow->tx;
 	uint64_t now = flow->transport->now;
-	bool flowlet_ends = !cost || tx->paths.flowlet_left < cost;
+	/*
+	 * After a pause a burst gets a whole flowlet, so that it can leave in one GSO batch, provided
+	 * that there is a good path to start it on.
+	 */
+	bool flowlet_ends = !cost || tx->paths.flowlet_left < cost ||
+			    (!tx->in_flight && tx->paths.reuse_count);
 
 	if (flow->other_paths == PATHS_BLOCKED) {
 		if (flowlet_ends || tx->paths.current)
@@ -276,8 +338,41 @@ static uint8_t choose_path(struct flow *flow, uint32_t cost)
 		 * path.
 		 */
 		paths_start_flowlet(&tx->paths, flowlet_cost(flow), tx->in_flight, now);
+		if (!tx->paths.current && cost && !tx->in_flight)
+			firewall_leave_path_zero(flow);
 	}
 	return tx->paths.current;
+}
+
+/* Returns whether the frame is cut from a longer run of new bytes, at no particular alignment. */
+static bool can_shorten(const struct flow *flow, const struct next_frame *next)
+{
+	const struct braid_operation *operation = &next->message->operation;
+
+	return !flow->tx->lost_count && !next->segment &&
+	       (operation->type == WIRE_SEND || operation->type == WIRE_RESPONSE) &&
+	       next->wire.offset + next->wire.length < operation->total;
+}
+
+/*
+ * Adds an ACK to the packet, if one is owed and fits. One that is due now would otherwise cost a
+ * system call, so it may take the place of some payload. next is the first frame, or NULL.
+ */
+static void add_ack(struct flow *flow, struct tx_packet *packet, struct next_frame *next)
+{
+	struct braid_transport *transport = flow->transport;
+	size_t limit = next ? frame_packet_limit(flow, next->message) : BASE_PLPMTU;
+	size_t before = packet->length, taken = before + (next ? frame_size(next, true) : 0);
+
+	/* The peer drops an encrypted flow's first packets for want of a token, ACK and all. */
+	if (!flow->ever_acked && flow_is_encrypted(flow))
+		return;
+	if (next && !list_empty(&transport->acks_due) && can_shorten(flow, next)) {
+		rx_flow_piggyback_ack(transport, packet, flow->node.hash, next->wire.length / 2);
+		next->wire.length -= (uint16_t)(packet->length - before);
+	} else if (taken < limit) {
+		rx_flow_piggyback_ack(transport, packet, flow->node.hash, limit - taken);
+	}
 }
 
 /* Returns the packet's length, or zero if the flow cannot send now. */
@@ -287,7 +382,6 @@ static size_t send_packet(struct flow *flow)
 	struct data_packet data;
 	struct tx_packet *packet = &data.packet;
 	struct next_frame next;
-	size_t first, limit;
 	bool has_frames;
 
 	if (unlikely(tx->firewall.probe_pending) && firewall_probe_is_next(flow))
@@ -296,13 +390,8 @@ static size_t send_packet(struct flow *flow)
 	if ((!has_frames && !tx->recovery.probe_pending && !flow->una_pending) ||
 	    !begin(flow, &data))
 		return 0;
-	first = has_frames ? frame_size(&next, true) : 0;
-	limit = has_frames ? frame_packet_limit(flow, next.message) : BASE_PLPMTU;
 	packet->path = choose_path(flow, has_frames ? frame_cost(flow, &next, true) : 0);
-	/* The peer drops an encrypted flow's first packets for want of a token, ACK and all. */
-	if (packet->length + first < limit && (flow->ever_acked || !flow_is_encrypted(flow)))
-		rx_flow_piggyback_ack(flow->transport, packet, flow->node.hash,
-				      limit - packet->length - first);
+	add_ack(flow, packet, has_frames ? &next : NULL);
 	if (has_frames)
 		add_frames(flow, &data, &next);
 	if (tx->recovery.probe_pending)

@@ -5,6 +5,8 @@
 #include "nic/transport/flow.h"
 #include "nic/transport/rx_flow.h"
 
+#define MIN_DEFERRED_CHECK KIB
+
 /* Like the other receive functions here, this returns false if the packet is malformed. */
 static bool receive_data(struct braid_transport *transport, struct rx_packet *packet)
 {
@@ -70,17 +72,28 @@ static void receive_packet(struct braid_transport *transport, const struct braid
 {
 	struct braid_transport_counters *counters = &transport->counters;
 	enum transport_status status = TRANSPORT_INVALID;
-	struct rx_packet packet = { .meta = meta };
+	struct rx_packet packet;
 	enum wire_check check = wire_verify(bytes, length, &packet.wire);
 
 	if (unlikely(check == WIRE_VERSION_1)) {
 		counters->packets_wrong_version++;
 		return;
 	}
+	/* A long payload may be checked while it is copied to its place. */
+	packet.unchecked = check == WIRE_UNCHECKED &&
+			   packet.wire.payload.left >= MIN_DEFERRED_CHECK &&
+			   wire_packet_type(&packet.wire.header) == WIRE_PACKET_DATA;
+	if (check == WIRE_CORRUPT || (check == WIRE_UNCHECKED && !packet.unchecked &&
+				      !wire_payload_is_intact(&packet.wire.payload))) {
+		counters->packets_corrupt++;
+		return;
+	}
+	packet.meta = meta;
 	packet.from = (struct braid_sockaddr){ meta->from, le16toh(packet.wire.header.reply_port) };
+	packet.protection = (struct protection){};
+	packet.looped_from = NULL;
 	/* What this NIC sends to itself never crosses the link. */
-	if (check != WIRE_CORRUPT && packet.from.port &&
-	    !braid_sockaddr_equal(&packet.from, &transport->link->local))
+	if (packet.from.port && !braid_sockaddr_equal(&packet.from, &transport->link->local))
 		status = unprotect(transport, &packet, bytes);
 
 	if (status != TRANSPORT_OK && status != TRANSPORT_INVALID) {
@@ -133,15 +146,18 @@ bool packet_begin(struct braid_transport *transport, struct tx_packet *packet,
 		transport->backed_up = true;
 		return false;
 	}
-	*packet = (struct tx_packet){
-		.to = to,
-		.header = { .flags = type,
-			    .reply_port = htole16(link->local.port),
-			    .flow = htole64(flow) },
-		.bytes = bytes,
-		.body_end = bytes + wire_body_offset(transport->cipher),
-		.length = wire_overhead(transport->cipher),
-	};
+	/* An initialiser would clear the whole structure first, which is slow for each packet. */
+	packet->to = to;
+	packet->header = (struct packet_header){ .flags = type,
+						 .reply_port = htole16(link->local.port),
+						 .flow = htole64(flow) };
+	packet->protection = (struct protection){};
+	packet->path = 0;
+	packet->bytes = bytes;
+	packet->body_end = bytes + wire_body_offset(transport->cipher);
+	packet->payload_length = 0;
+	packet->payload_crc = 0;
+	packet->length = wire_overhead(transport->cipher);
 	if (type != WIRE_PACKET_DATA)
 		packet->protection.pkt_num = transport->next_pkt_num++;
 	return true;
@@ -153,6 +169,7 @@ static void loop_back(struct braid_transport *transport, const struct tx_packet 
 	struct rx_packet looped = {
 		.meta = &(struct braid_rx_meta){ .from = packet->to->ip },
 		.from = *packet->to,
+		.looped_from = flow_find(transport, packet->to),
 		.wire = { .header = packet->header,
 			  .body = { body, (size_t)(packet->body_end - body) },
 			  .payload = { packet_payload(transport, packet),
@@ -170,13 +187,13 @@ void packet_send(struct braid_transport *transport, struct tx_packet *packet)
 
 	packet->header.header_length = htole16((uint16_t)(packet->body_end - packet->bytes));
 	packet->header.pkt_num = htole32((uint32_t)packet->protection.pkt_num);
-	if (packet->bytes == transport->loopback_buffer) {
+	if (packet_is_looped(transport, packet)) {
 		loop_back(transport, packet);
 		return;
 	}
-	length = transport->cipher ?
-			 encryption_seal(transport, packet) :
-			 wire_finalize(&packet->header, packet->bytes, packet->payload_length);
+	length = transport->cipher ? encryption_seal(transport, packet) :
+				     wire_finalize(&packet->header, packet->bytes,
+						   packet->payload_length, packet->payload_crc);
 	transport->counters.packets_sent++;
 	link->send(link, packet->to, packet->path % link->attr.paths, length);
 }

@@ -10,6 +10,8 @@
 
 #include <stdlib.h>
 
+#include "nic/transport/crc32c.h"
+
 /* The limit on slots, of 40 bytes each, for all rx_flows together. */
 #define MAX_SLOTS (512UL * 1024)
 static_assert(WIRE_SLOTS <= UINT16_MAX, "rx_flow.slots holds their number");
@@ -26,6 +28,11 @@ struct reassembly {
 static bool is_open(const struct reassembly *op)
 {
 	return op->missing && op->status == TRANSPORT_OK;
+}
+
+static bool is_whole(const struct rx_frame *frame)
+{
+	return !(frame->wire.flags & WIRE_ADMITTED) && frame->wire.length == frame->operation.total;
 }
 
 bool reassembly_grow(struct rx_flow *rx_flow, uint16_t slot)
@@ -89,7 +96,9 @@ static enum transport_status reassembly_place(struct rx_flow *rx_flow, struct re
 	if (fragment->length > op->missing ||
 	    !range_fits(fragment->offset, fragment->length, op->total))
 		status = TRANSPORT_INVALID;
-	else if (fragment->length)
+	else if (fragment->length && frame->looped_from)
+		status = loopback_place(transport, op->rx_op, frame);
+	else if (fragment->length && !frame->placed)
 		status = transport->callbacks->place(transport->user, op->rx_op, fragment->offset,
 						     frame->payload, fragment->length);
 	if (status != TRANSPORT_OK) {
@@ -102,6 +111,34 @@ static enum transport_status reassembly_place(struct rx_flow *rx_flow, struct re
 	return TRANSPORT_OK;
 }
 
+bool reassembly_place_unchecked(struct rx_flow *rx_flow, const struct rx_frame *frame,
+				uint32_t *crc)
+{
+	const struct braid_transport *transport = rx_flow->transport;
+	const struct wire_frame *fragment = &frame->wire;
+	const struct reassembly *op;
+
+	if ((fragment->flags & (WIRE_FRAGMENT | WIRE_ORDERED)) != WIRE_FRAGMENT ||
+	    fragment->slot >= rx_flow->slots || !transport->callbacks->map_target)
+		return false;
+	op = &rx_flow->reassembly[fragment->slot];
+	if (!is_open(op) || op->first_psn != fragment->first_psn || is_whole(frame) ||
+	    !range_fits(fragment->offset, fragment->length, op->total))
+		return false;
+	*crc = 0;
+	for (size_t at = 0, step; at < fragment->length; at += step) {
+		void *to;
+
+		step = fragment->length - at;
+		to = transport->callbacks->map_target(transport->user, op->rx_op,
+						      fragment->offset + at, &step);
+		if (!to)
+			return false;
+		*crc = braid_crc32c_copy(*crc, to, frame->payload + at, step);
+	}
+	return true;
+}
+
 bool reassembly_validate(struct rx_flow *rx_flow, const struct rx_frame *frame)
 {
 	struct rx_frame keepalive = { .operation = frame->operation, .context = frame->context };
@@ -112,11 +149,6 @@ bool reassembly_validate(struct rx_flow *rx_flow, const struct rx_frame *frame)
 	reassembly_admit(rx_flow, &single, &keepalive);
 	reassembly_place(rx_flow, &single, &keepalive);
 	return single.status != TRANSPORT_NO_QP;
-}
-
-static bool is_whole(const struct rx_frame *frame)
-{
-	return !(frame->wire.flags & WIRE_ADMITTED) && frame->wire.length == frame->operation.total;
 }
 
 bool reassembly_finished(const struct rx_flow *rx_flow, const struct rx_frame *frame)

@@ -74,6 +74,7 @@ static bool buffer(struct rx_flow *rx_flow, const struct rx_frame *frame)
 	if (!buffered)
 		return false;
 	buffered->frame = *frame;
+	buffered->frame.looped_from = NULL;
 	buffered->frame.payload = memcpy(buffered->payload, frame->payload, frame->wire.length);
 	insert(&frame->context->buffered, buffered);
 	scoreboard->buffered[frame->wire.psn % WIRE_SACK_WINDOW] = buffered;

@@ -28,6 +28,8 @@ struct rx_frame {
 	struct wire_frame wire;
 	struct rx_context *context;
 	const uint8_t *payload;
+	bool placed; /* reassembly_place_unchecked() has stored the payload, and it was intact */
+	const struct flow *looped_from; /* as in struct rx_packet */
 };
 
 /* The state that only an active rx_flow needs. */
@@ -155,6 +157,12 @@ void reorder_nak_all(struct rx_flow *rx_flow);
 bool reassembly_grow(struct rx_flow *rx_flow, uint16_t slot);
 /* Passes a new frame to the layer above, and returns the frame's status for the ACK. */
 enum transport_status reassembly_receive(struct rx_flow *rx_flow, const struct rx_frame *frame);
+/*
+ * Copies the payload of a new frame to its place and returns its CRC, if the operation is under way
+ * and its buffer may hold unverified bytes. No state changes, so a corrupt frame is just not received.
+ */
+bool reassembly_place_unchecked(struct rx_flow *rx_flow, const struct rx_frame *frame,
+				uint32_t *crc);
 /* Makes the other frames of this frame's operation fail too, with this status. */
 void reassembly_nak(struct rx_flow *rx_flow, const struct rx_frame *frame,
 		    enum transport_status status);
@@ -172,6 +180,11 @@ void reassembly_trim(struct rx_flow *rx_flow);
  */
 bool reassembly_validate(struct rx_flow *rx_flow, const struct rx_frame *frame);
 void reassembly_free(struct rx_flow *rx_flow);
+
+/* loopback.c */
+/* Calls place() for a frame that this NIC has sent to itself. */
+enum transport_status loopback_place(struct braid_transport *transport, void *rx_op,
+				     const struct rx_frame *frame);
 
 /* rwnd.c */
 /* Counts the flow as an active sender. Called for each packet that has frames. */

@@ -112,9 +112,22 @@ static bool is_valid(const struct rx_flow *rx_flow, const struct wire_frame *fra
 		(definition->timeout_s && le16toh(definition->max_packet) >= BRAID_MIN_PACKET));
 }
 
+/* Checks the packet's payload, and places it in the same pass if it is all one frame's. */
+static bool check_payload(struct rx_flow *rx_flow, const struct wire_reader *payload,
+			  struct rx_frame *first)
+{
+	uint32_t crc;
+
+	first->placed = first->wire.length == payload->left &&
+			!is_duplicate(rx_flow, first->wire.psn) &&
+			reassembly_place_unchecked(rx_flow, first, &crc);
+	return first->placed ? wire_payload_has_crc(payload, crc) : wire_payload_is_intact(payload);
+}
+
 bool scoreboard_receive(struct rx_flow *rx_flow, struct rx_packet *packet)
 {
 	uint64_t psn = wire_expand(le32toh(packet->data.psn), rx_flow->cumulative);
+	const struct wire_reader payload = packet->wire.payload;
 	bool trimmed = packet_is_trimmed(packet);
 	uint16_t frames = 0;
 
@@ -125,9 +138,13 @@ bool scoreboard_receive(struct rx_flow *rx_flow, struct rx_packet *packet)
 	for (; packet->wire.body.left; frames++) {
 		struct rx_frame frame;
 
+		frame.placed = false;
+		frame.looped_from = packet->looped_from;
 		if (!wire_pull_frame(&packet->wire, psn + frames, &frame.operation, &frame.wire,
 				     &frame.payload) ||
 		    !is_valid(rx_flow, &frame.wire))
+			return false;
+		if (packet->unchecked && !frames && !check_payload(rx_flow, &payload, &frame))
 			return false;
 		if (!trimmed)
 			receive_frame(rx_flow, &frame);

@@ -15,6 +15,9 @@
 /* Packets are limited to half the send window, but not to less than a jumbo frame. */
 #define MIN_SEGMENT_SIZE 9000
 
+/* What WIRE_FRAGMENT adds to the header of a short message's first frame. */
+#define MAX_FRAGMENT_FIELDS 8
+
 /* The initial size of the ring of sent frames. */
 #define FIRST_CAPACITY 16
 
@@ -108,6 +111,23 @@ static uint64_t payload_room(const struct flow *flow, const struct next_frame *n
 }
 
 /*
+ * Returns whether to split bytes that would fit the next packet, in order to fill this one. A short
+ * packet ends a GSO batch, and a new batch costs far more than a fragment. An ordered message stays
+ * whole, because its successors would wait for its admission.
+ */
+static bool fills_packet(const struct flow *flow, const struct next_frame *next, uint64_t left,
+			 size_t used)
+{
+	const struct braid_link *link = flow->transport->link;
+	uint64_t room = payload_room(flow, next);
+
+	return used && used + left > room && used + MAX_FRAGMENT_FIELDS < room &&
+	       next->message->operation.type == WIRE_SEND && !next->message->segmented &&
+	       !next->message->sequence && link->attr.burst > 2 * link->max_packet &&
+	       flow->tx->slots_used < WIRE_SLOTS / 2;
+}
+
+/*
  * Returns the length of a fragment that has `left` bytes to take from. A message that needs several
  * frames anyway starts by filling the current packet, because only packets of equal size can share
  * a GSO batch.
@@ -118,13 +138,13 @@ static uint16_t fragment_length(const struct flow *flow, const struct next_frame
 	const struct braid_operation *operation = &next->message->operation;
 	uint64_t room = payload_room(flow, next);
 
-	if (left <= room)
+	if (left <= room && next->message->segmented)
 		return (uint16_t)left;
 	if (operation->type == WIRE_WRITE || operation->type == WIRE_WRITE_IMMEDIATE)
 		room -= (operation->address + next->wire.offset + room) % WIRE_WRITE_ALIGNMENT;
 	else if (used < room)
 		room -= used;
-	return (uint16_t)room;
+	return (uint16_t)min_u64(room, left);
 }
 
 /* Prepares a new frame from the `left` bytes that start at this offset of the message. */
@@ -139,7 +159,7 @@ static bool prepare(struct flow *flow, struct braid_message *message, uint64_t o
 	encode(next);
 	if (!(next->wire.flags & WIRE_FRAGMENT)) {
 		next->wire.length = (uint16_t)left;
-		if (left <= payload_room(flow, next))
+		if (left <= payload_room(flow, next) && !fills_packet(flow, next, left, used))
 			return true;
 		/* A multi-frame message cannot start until a reassembly slot is free. */
 		if (flow->tx->slots_used == WIRE_SLOTS)

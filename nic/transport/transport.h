@@ -23,6 +23,9 @@
 /* A message that has waited this long for a silent peer causes a warning, and keeps waiting. */
 #define BRAID_SILENCE_WARNING (10 * SEC)
 
+/* A frame of up to this length reaches place() in one call. */
+#define BRAID_MAX_UNDIVIDED (4 * KIB)
+
 struct braid_transport;
 
 /* One outgoing operation. The caller embeds it in its own object and sets the public fields. */
@@ -84,9 +87,13 @@ struct braid_sender {
  * finish() may cancel one.
  */
 struct braid_transport_user {
-	/* Copies part of a message's payload into a packet. A retransmission calls this again. */
-	bool (*read)(void *user, struct braid_message *message, uint64_t offset, void *to,
-		     size_t length);
+	/*
+	 * Returns the message's payload at this offset, and shortens *length to the part that is
+	 * contiguous, but not to zero. Returns NULL if the payload cannot be read. The transport
+	 * drops the pointer before its next call of map(). A retransmission calls this again.
+	 */
+	const void *(*map)(void *user, struct braid_message *message, uint64_t offset,
+			   size_t *length);
 	/* Completes a message. The caller owns the message again. */
 	void (*done)(void *user, struct braid_message *message, enum transport_status status);
 
@@ -97,9 +104,18 @@ struct braid_transport_user {
 	 */
 	enum transport_status (*admit)(void *user, const struct braid_sender *sender,
 				       const struct braid_operation *operation, void **rx_op);
-	/* Stores a fragment, whose integrity and bounds within the operation are checked. */
+	/*
+	 * Stores a fragment, whose integrity and bounds within the operation are checked. If this NIC
+	 * sent it, the bytes may be those that map() returned, and so may overlap their target.
+	 */
 	enum transport_status (*place)(void *user, void *rx_op, uint64_t offset, const void *bytes,
 				       size_t length);
+	/*
+	 * Optional: returns where place() would store these bytes, as map() does, or NULL. The bytes
+	 * that are then written may be corrupt until their frame is sent again, so the buffer must be
+	 * one that is undefined until the operation completes.
+	 */
+	void *(*map_target)(void *user, void *rx_op, uint64_t offset, size_t *length);
 	/*
 	 * Ends an operation, which is complete if every byte was placed. Returns false if the
 	 * completion cannot be reported, and the sender then gets TRANSPORT_NO_QP.

@@ -13,11 +13,6 @@
 #define FLOW_CONTEXTS 1024
 #define NIC_CONTEXTS 65536
 
-static bool has_definition(const struct tx_context *context, const struct wire_context *definition)
-{
-	return !memcmp(&context->definition, definition, sizeof(*definition));
-}
-
 static uint64_t hash_context(const struct flow *flow, const struct wire_context *definition)
 {
 	uint64_t hash = mix64(flow->transport->hash_seed ^ flow->id ^ definition->source_nonce);
@@ -50,7 +45,22 @@ static struct tx_context *take_context(struct flow *flow)
 	return context;
 }
 
-struct tx_context *tx_context_get(struct flow *flow, const struct braid_message *message)
+/* The fields that are not compared are the same for all of a NIC's contexts. */
+static bool serves(const struct tx_context *context, const struct braid_message *message)
+{
+	const struct braid_operation *operation = &message->operation;
+	const struct wire_context *definition = &context->definition;
+
+	return le64toh(definition->source_nonce) == operation->source_nonce &&
+	       le64toh(definition->target_nonce) == operation->target_nonce &&
+	       le64toh(definition->job_key) == operation->job_key &&
+	       le16toh(definition->source_qp) == operation->source_qp &&
+	       le16toh(definition->target_qp) == operation->target_qp &&
+	       le16toh(definition->timeout_s) == (uint16_t)divide_up(message->timeout, SEC);
+}
+
+static never_inline struct tx_context *find_or_define(struct flow *flow,
+						      const struct braid_message *message)
 {
 	const struct braid_operation *operation = &message->operation;
 	struct braid_transport *transport = flow->transport;
@@ -67,15 +77,10 @@ struct tx_context *tx_context_get(struct flow *flow, const struct braid_message 
 	struct tx_context *context;
 	uint64_t hash;
 
-	if (likely(flow->tx->context_count)) {
-		context = container_of(flow->tx->contexts.prev, struct tx_context, entry);
-		if (likely(has_definition(context, &definition)))
-			return context;
-	}
 	hash = hash_context(flow, &definition);
 	hash_for_each_match(node, &transport->tx_contexts, hash) {
 		context = container_of(node, struct tx_context, node);
-		if (context->flow == flow && has_definition(context, &definition))
+		if (context->flow == flow && serves(context, message))
 			return context;
 	}
 	context = take_context(flow);
@@ -85,6 +90,15 @@ struct tx_context *tx_context_get(struct flow *flow, const struct braid_message 
 	context->defined = false;
 	hash_insert(&transport->tx_contexts, &context->node, hash);
 	return context;
+}
+
+struct tx_context *tx_context_get(struct flow *flow, const struct braid_message *message)
+{
+	struct tx_context *latest = container_of(flow->tx->contexts.prev, struct tx_context, entry);
+
+	if (likely(flow->tx->context_count && serves(latest, message)))
+		return latest;
+	return find_or_define(flow, message);
 }
 
 void tx_context_use(struct tx_context *context, uint64_t psn)

@@ -8,22 +8,26 @@
 /* Version 1 had a fixed header, whose CRC came after this many bytes. */
 #define VERSION_1_HEADER 36
 
-static void append_crc(uint8_t *bytes, size_t length)
+static void put_crc(uint8_t *at, uint32_t crc)
 {
-	__le32 crc = htole32(braid_crc32c(bytes, length));
+	memcpy(at, &(__le32){ htole32(crc) }, WIRE_CRC_SIZE);
+}
 
-	memcpy(bytes + length, &crc, sizeof(crc));
+static uint32_t get_crc(const uint8_t *at)
+{
+	__le32 crc;
+
+	memcpy(&crc, at, sizeof(crc));
+	return le32toh(crc);
 }
 
 static bool crc_follows(const uint8_t *bytes, size_t length)
 {
-	__le32 crc;
-
-	memcpy(&crc, bytes + length, sizeof(crc));
-	return le32toh(crc) == braid_crc32c(bytes, length);
+	return get_crc(bytes + length) == braid_crc32c(bytes, length);
 }
 
-size_t wire_finalize(struct packet_header *header, uint8_t *bytes, size_t payload_length)
+size_t wire_finalize(struct packet_header *header, uint8_t *bytes, size_t payload_length,
+		     uint32_t payload_crc)
 {
 	size_t header_length = le16toh(header->header_length);
 	size_t payload = header_length + WIRE_CRC_SIZE;
@@ -32,9 +36,9 @@ size_t wire_finalize(struct packet_header *header, uint8_t *bytes, size_t payloa
 	header->version = BRAID_WIRE_VERSION;
 	header->length = htole16((uint16_t)length);
 	memcpy(bytes, header, sizeof(*header));
-	append_crc(bytes, header_length);
+	put_crc(bytes + header_length, braid_crc32c(bytes, header_length));
 	if (payload_length)
-		append_crc(bytes + payload, payload_length);
+		put_crc(bytes + payload + payload_length, payload_crc);
 	return length;
 }
 
@@ -56,7 +60,17 @@ static enum wire_check verify_plaintext(const uint8_t *bytes, size_t length,
 		packet->payload.at = NULL;
 		return WIRE_TRIMMED;
 	}
-	return crc_follows(packet->payload.at, packet->payload.left) ? WIRE_INTACT : WIRE_CORRUPT;
+	return WIRE_UNCHECKED;
+}
+
+bool wire_payload_has_crc(const struct wire_reader *payload, uint32_t crc)
+{
+	return get_crc(payload->at + payload->left) == crc;
+}
+
+bool wire_payload_is_intact(const struct wire_reader *payload)
+{
+	return crc_follows(payload->at, payload->left);
 }
 
 static bool is_version_1(const uint8_t *bytes, size_t length)

@@ -160,7 +160,7 @@ enum transport_status {
 	TRANSPORT_NO_KEY = 15, /* the packet is encrypted, and its receiver has no key */
 	TRANSPORT_WRONG_KEY = 16, /* the receiver has no key with that key_id */
 
-	TRANSPORT_UNREADABLE = 256, /* the read() callback failed */
+	TRANSPORT_UNREADABLE = 256, /* the map() callback failed */
 	TRANSPORT_NEVER_ANSWERED, /* a timeout, with no ACK ever received on the flow */
 	TRANSPORT_STOPPED_ANSWERING, /* a timeout, after earlier ACKs */
 	TRANSPORT_PORT_UNREACHABLE, /* the peer's host reports by ICMP that nothing listens */
@@ -304,7 +304,8 @@ struct wire_packet {
 };
 
 enum wire_check {
-	WIRE_INTACT,
+	WIRE_INTACT, /* it has no payload */
+	WIRE_UNCHECKED, /* the header is intact, and the payload's CRC has yet to be checked */
 	WIRE_TRIMMED, /* a switch cut off the payload, so only the header can be used */
 	WIRE_SEALED, /* encrypted: the lengths are consistent, and nothing else has been checked */
 	WIRE_CORRUPT,
@@ -332,9 +333,13 @@ static inline size_t wire_overhead(bool encrypted)
  * Completes a plaintext packet whose body and payload are in place: fills in the header's version
  * and length, copies the header to the packet, and adds the CRCs. Returns the packet's length.
  */
-size_t wire_finalize(struct packet_header *header, uint8_t *bytes, size_t payload_length);
-/* Checks the CRCs, and divides the packet. A sealed packet's parts are still ciphertext. */
+size_t wire_finalize(struct packet_header *header, uint8_t *bytes, size_t payload_length,
+		     uint32_t payload_crc);
+/* Checks the header's CRC, and divides the packet. A sealed packet's parts are still ciphertext. */
 enum wire_check wire_verify(const uint8_t *bytes, size_t length, struct wire_packet *packet);
+/* These check the whole payload of a WIRE_UNCHECKED packet: by itself, or against its known CRC. */
+bool wire_payload_is_intact(const struct wire_reader *payload);
+bool wire_payload_has_crc(const struct wire_reader *payload, uint32_t crc);
 
 /* Consumes length bytes and returns them, possibly unaligned, or NULL if too few are left. */
 static inline const uint8_t *wire_pull(struct wire_reader *reader, size_t length)

@@ -71,7 +71,8 @@ static void finalize(uint8_t *packet, size_t length)
 	payload = le16toh(header.header_length) + WIRE_CRC_SIZE;
 	if (!(header.flags & WIRE_ENCRYPTED) && payload >= sizeof(header) + WIRE_CRC_SIZE &&
 	    payload <= length)
-		wire_finalize(&header, packet, length - min_u64(payload + WIRE_CRC_SIZE, length));
+		packet_refinalize(&header, packet,
+				  length - min_u64(payload + WIRE_CRC_SIZE, length));
 }
 
 static bool intercept(struct port *port, uint8_t *packet, size_t length)
@@ -80,9 +81,10 @@ static bool intercept(struct port *port, uint8_t *packet, size_t length)
 	struct saved *copy = &saved[saved_count++ % SAVED_PACKETS];
 	bool lost = to_lose & 1;
 	struct wire_packet parsed;
-	enum wire_check check = wire_verify(packet, length, &parsed);
+	bool is_valid = encrypted ? wire_verify(packet, length, &parsed) == WIRE_SEALED :
+				    packet_is_intact(packet, length, &parsed);
 
-	assert(check == (encrypted ? WIRE_SEALED : WIRE_INTACT));
+	assert(is_valid);
 	if (wire_packet_type(&parsed.header) == WIRE_PACKET_DATA) {
 		from->latest = parsed.header;
 		if (encrypted)

@@ -398,10 +398,11 @@ static bool repeat_in_another_flow(struct port *port, uint8_t *packet, size_t le
 	uint8_t copy[BRAID_MIN_PACKET];
 	struct wire_packet parsed;
 
-	assert_int_equal(wire_verify(memcpy(copy, packet, length), length, &parsed), WIRE_INTACT);
+	assert_true(packet_is_intact(memcpy(copy, packet, length), length, &parsed));
 	parsed.header.flow ^= htole64(1);
 	braid_nic_receive(far->nic, &meta, copy,
-			  wire_finalize(&parsed.header, copy, parsed.payload.left), network.now);
+			  packet_refinalize(&parsed.header, copy, parsed.payload.left),
+			  network.now);
 	port->filter = NULL;
 	return true;
 }

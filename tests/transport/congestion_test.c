@@ -103,7 +103,8 @@ static void small_messages_find_a_path_that_works_in_reverse(void **state)
 	before = reset_route_counts();
 	for (int i = 0; i < 100; i++)
 		model_deliver(0, 1, 8);
-	assert_int_equal(model_counters(0)->packets_sent - before, 100);
+	/* If that path is path 0, one empty packet tries another. */
+	assert_in_range(model_counters(0)->packets_sent - before, 100, 101);
 }
 
 static void reordering_between_paths_causes_no_retransmissions(void **state)

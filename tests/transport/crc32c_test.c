@@ -2,6 +2,7 @@
 /* Checks every CRC-32C implementation that this CPU supports against the portable one. */
 #include <setjmp.h>
 #include <stdarg.h>
+#include <string.h>
 
 #include "nic/transport/crc32c.h"
 
@@ -30,11 +31,33 @@ static void every_implementation_gives_the_same_crc(void **state)
 	}
 }
 
+static void copy_in_two_parts_gives_the_bytes_and_their_crc(void **state)
+{
+	static uint8_t from[3000], to[sizeof(from) + 64];
+	uint64_t seed = 2;
+
+	for (size_t length = 0; length < sizeof(from) - 64; length++) {
+		const uint8_t *source = from + length % 61;
+		uint8_t *copy = to + length % 59;
+		size_t split = seeded_random(&seed) % (length + 1);
+		uint32_t crc;
+
+		for (size_t i = 0; i < sizeof(from); i++)
+			from[i] = (uint8_t)seeded_random(&seed);
+		memset(to, 0, sizeof(to));
+		crc = braid_crc32c_copy(0, copy, source, split);
+		crc = braid_crc32c_copy(crc, copy + split, source + split, length - split);
+		assert_int_equal(crc, braid_crc32c_by(0, source, length));
+		assert_true(!memcmp(copy, source, length) && !copy[length]);
+	}
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(matches_the_published_check_value),
 		cmocka_unit_test(every_implementation_gives_the_same_crc),
+		cmocka_unit_test(copy_in_two_parts_gives_the_bytes_and_their_crc),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

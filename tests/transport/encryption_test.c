@@ -244,7 +244,7 @@ static void inject_failures(void)
 		header.reply_port = htole16(NODE(1)->wire.local.port);
 		header.header_length = htole16(sizeof(header) + sizeof(reject));
 		memcpy(forged + sizeof(header), &reject, sizeof(reject));
-		inject(0, forged, wire_finalize(&header, forged, 0));
+		inject(0, forged, packet_refinalize(&header, forged, 0));
 		braid_transport_receive(model.nodes[0].transport, &icmp, seen->bytes, seen->length,
 					model.network.now);
 	}

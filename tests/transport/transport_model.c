@@ -16,16 +16,21 @@ static uint8_t content(const struct test_message *msg, uint64_t offset)
 	return (uint8_t)(offset + offset / 251 + (uint64_t)(msg - model.messages) * 7);
 }
 
-static bool read_bytes(void *user, struct braid_message *message, uint64_t offset, void *to,
-		       size_t length)
+/* The payload is contiguous only within pages, as a guest's is. */
+static uint8_t page[4 * KIB];
+
+static const void *map_bytes(void *user, struct braid_message *message, uint64_t offset,
+			     size_t *length)
 {
 	const struct test_message *msg = container_of(message, struct test_message, message);
 
 	assert_false(msg->completed);
-	assert_true(range_fits(offset, length, message->operation.total));
-	for (size_t i = 0; i < length; i++)
-		((uint8_t *)to)[i] = content(msg, offset + i);
-	return offset + length <= msg->unreadable_from;
+	assert_true(*length && range_fits(offset, *length, message->operation.total));
+	*length = min_u64(*length,
+			  sizeof(page) - (message->operation.address + offset) % sizeof(page));
+	for (size_t i = 0; i < *length; i++)
+		page[i] = content(msg, offset + i);
+	return offset + *length <= msg->unreadable_from ? page : NULL;
 }
 
 static void record_completion(struct test_message *msg, enum transport_status status)
@@ -104,7 +109,7 @@ static enum transport_status place(void *user, void *rx_op, uint64_t offset, con
 		assert_ptr_equal(msg, msg->sequence->last_admitted);
 	if (operation->type == WIRE_WRITE && offset)
 		assert_int_equal((operation->address + offset) % WIRE_WRITE_ALIGNMENT, 0);
-	if (operation->total <= 512)
+	if (operation->type == WIRE_WRITE && operation->total <= 512)
 		assert_int_equal(length, operation->total);
 	if (offset + length > msg->unwritable_from)
 		return TRANSPORT_NO_ACCESS;
@@ -113,6 +118,7 @@ static enum transport_status place(void *user, void *rx_op, uint64_t offset, con
 			 ((const uint8_t *)bytes)[i] == content(msg, offset + i);
 	assert_true(right);
 	reservation->placed += length;
+	model.placed_from_source += bytes == page ? length : 0;
 	return TRANSPORT_OK;
 }
 
@@ -144,7 +150,7 @@ static bool silent(void *user, struct braid_message *message, enum transport_sta
 }
 
 static const struct braid_transport_user callbacks = {
-	.read = read_bytes,
+	.map = map_bytes,
 	.done = done,
 	.admit = admit,
 	.place = place,

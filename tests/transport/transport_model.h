@@ -36,7 +36,7 @@ struct test_message {
 	struct braid_message message;
 	struct test_sequence *sequence; /* or NULL */
 	struct test_message *predecessor;
-	uint64_t unreadable_from; /* the offset from which read() fails, or NEVER */
+	uint64_t unreadable_from; /* the offset from which map() fails, or NEVER */
 	uint64_t unwritable_from; /* the offset from which place() fails, or NEVER */
 
 	bool completed; /* by done() or by model_cancel() */
@@ -62,6 +62,7 @@ struct model {
 	uint64_t seed;
 	uint64_t timeout; /* for the messages that are sent from now on */
 	uint64_t job_key; /* likewise; each value needs a compression context of its own */
+	uint64_t placed_from_source; /* bytes that place() got straight from map() */
 	bool full;
 	unsigned int warnings;
 	enum transport_status warning_status;

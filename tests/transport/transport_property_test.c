@@ -25,7 +25,7 @@ static bool watch_for_wrap(struct port *port, uint8_t *packet, size_t length)
 	struct wire_data data;
 
 	/* A sealed packet shows its packet number, and hides its PSN. */
-	if (wire_verify(packet, length, &parsed) == WIRE_INTACT &&
+	if (packet_is_intact(packet, length, &parsed) &&
 	    wire_packet_type(&parsed.header) == WIRE_PACKET_DATA &&
 	    wire_read(&parsed.body, &data, sizeof(data))) {
 		psn_wrap.before |= le32toh(data.psn) > UINT32_MAX - 50;
@@ -144,10 +144,9 @@ static void run_traffic(const char *faults, uint64_t seed, unsigned int variatio
 	assert_true((psn_wrap.before && psn_wrap.after) || variation & ENCRYPTED);
 	assert_true(pkt_num_wrap.before && pkt_num_wrap.after);
 
-	/* After a long pause, a receiver asks for the UNA only seldom. */
-	run_for(4000 * SEC);
+	/* After a long pause, a receiver asks for the UNA only hourly, and a request may be lost. */
 	for (int node = 0; node < 3; node++)
-		assert_int_equal(model_counters(node)->live_peers, 0);
+		run_until(!model_counters(node)->live_peers, SEC * 3600 * 20);
 }
 
 static void operations_arrive_exactly_once_under_faults(void **state)

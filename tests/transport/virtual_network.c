@@ -3,6 +3,8 @@
 
 #include <stdlib.h>
 
+#include "nic/transport/crc32c.h"
+
 #define FIRST_PORT 7000
 #define TRIMMED_LENGTH 128
 #define QUOTED_LENGTH 520
@@ -104,6 +106,21 @@ static void wire_send(struct braid_link *wire, const struct braid_sockaddr *to, 
 		packet->length = min_u64(length, QUOTED_LENGTH);
 	}
 	enqueue(network, packet);
+}
+
+bool packet_is_intact(const uint8_t *packet, size_t length, struct wire_packet *parsed)
+{
+	enum wire_check check = wire_verify(packet, length, parsed);
+
+	return check == WIRE_INTACT ||
+	       (check == WIRE_UNCHECKED && wire_payload_is_intact(&parsed->payload));
+}
+
+size_t packet_refinalize(struct packet_header *header, uint8_t *packet, size_t payload_length)
+{
+	const uint8_t *payload = packet + le16toh(header->header_length) + WIRE_CRC_SIZE;
+
+	return wire_finalize(header, packet, payload_length, braid_crc32c(payload, payload_length));
 }
 
 void network_init(struct virtual_network *network)

@@ -11,6 +11,7 @@
 
 #include "util/list.h"
 #include "nic/link/faults.h"
+#include "nic/transport/wire.h"
 
 #include <cmocka.h>
 
@@ -61,6 +62,11 @@ struct virtual_network {
 	size_t count;
 	struct list in_flight;
 };
+
+/* Divides a plaintext packet, and returns whether its header and payload are both intact. */
+bool packet_is_intact(const uint8_t *packet, size_t length, struct wire_packet *parsed);
+/* Gives a packet that a test has changed its header and CRCs again, and returns its length. */
+size_t packet_refinalize(struct packet_header *header, uint8_t *packet, size_t payload_length);
 
 void network_init(struct virtual_network *network);
 void network_attach(struct virtual_network *network, struct port *port, uint32_t max_packet,

@@ -29,7 +29,7 @@ static bool measure(struct port *port, uint8_t *packet, size_t length)
 {
 	struct wire_packet parsed;
 
-	assert_int_equal(wire_verify(packet, length, &parsed), WIRE_INTACT);
+	assert_true(packet_is_intact(packet, length, &parsed));
 	last_length[container_of(port, struct node, port) - model.nodes] = length;
 	if (length + WIRE_WRITE_ALIGNMENT > NODE(1)->link->max_packet)
 		largest_header = max_u64(largest_header, length - parsed.payload.left);
@@ -82,7 +82,8 @@ static void receiver_that_has_lost_its_contexts_gets_them_again_without_a_timeou
 	model_deliver(0, 1, 8);
 	model_restart(1);
 	msg = model_send(0, 1, QP_OPEN, WIRE_SEND, 20000);
-	run_until(msg->completed, 10 * LATENCY);
+	run_until(msg->arrived, 10 * LATENCY);
+	run_until(msg->completed, SEC);
 	assert_int_equal(msg->status, TRANSPORT_OK);
 }
 
@@ -97,7 +98,7 @@ static bool add_option(struct port *port, uint8_t *packet, size_t length)
 	struct wire_packet parsed;
 	uint8_t *at;
 
-	assert_int_equal(wire_verify(packet, length, &parsed), WIRE_INTACT);
+	assert_true(packet_is_intact(packet, length, &parsed));
 	at = mempcpy(longer + sizeof(parsed.header), options, sizeof(options));
 	at = mempcpy(at, parsed.body.at, parsed.body.left);
 	memcpy(at + WIRE_CRC_SIZE, parsed.payload.at, parsed.payload.left);
@@ -105,7 +106,7 @@ static bool add_option(struct port *port, uint8_t *packet, size_t length)
 	parsed.header.header_length = htole16((uint16_t)(at - longer));
 	braid_transport_receive(to->transport,
 				&(struct braid_rx_meta){ .from = port->wire.local.ip }, longer,
-				wire_finalize(&parsed.header, longer, parsed.payload.left),
+				packet_refinalize(&parsed.header, longer, parsed.payload.left),
 				model.network.now);
 	return false;
 }
@@ -149,7 +150,7 @@ static bool corrupt_last_payload_byte(struct port *port, uint8_t *packet, size_t
 	struct wire_packet parsed;
 
 	packet[length - WIRE_CRC_SIZE - 1] ^= 1;
-	assert_int_equal(wire_verify(packet, length, &parsed), WIRE_CORRUPT);
+	assert_false(packet_is_intact(packet, length, &parsed));
 	/* The frame headers can be verified without the payload. */
 	assert_int_equal(wire_verify(packet, length - WIRE_CRC_SIZE - 1, &parsed), WIRE_TRIMMED);
 	packet[le16toh(parsed.header.header_length) - 1] ^= 1;

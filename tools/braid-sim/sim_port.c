@@ -74,11 +74,10 @@ static void complete_request(struct work_request *wr, enum braid_status status)
 		transfer->done(transfer, status);
 }
 
-static bool read_payload(void *user, struct braid_message *message, uint64_t offset, void *to,
-			 size_t length)
+static const void *map_payload(void *user, struct braid_message *message, uint64_t offset,
+			       size_t *length)
 {
-	memcpy(to, container_of(message, struct work_request, message)->bytes + offset, length);
-	return true;
+	return container_of(message, struct work_request, message)->bytes + offset;
 }
 
 static void done(void *user, struct braid_message *message, enum transport_status status)
@@ -156,7 +155,7 @@ static uint64_t get_random(void *user)
 }
 
 const struct braid_transport_user sim_port_callbacks = {
-	.read = read_payload,
+	.map = map_payload,
 	.done = done,
 	.admit = admit,
 	.place = place,

@@ -43,11 +43,10 @@ static void destroy_write(struct traffic *traffic, struct write *write)
 	free(write);
 }
 
-static bool read_payload(void *user, struct braid_message *message, uint64_t offset, void *to,
-			 size_t length)
+static const void *map_payload(void *user, struct braid_message *message, uint64_t offset,
+			       size_t *length)
 {
-	memcpy(to, payload(user, container_of(message, struct write, message), offset), length);
-	return true;
+	return payload(user, container_of(message, struct write, message), offset);
 }
 
 static const char *status_text(enum transport_status status)
@@ -151,7 +150,7 @@ static uint64_t get_random(void *user)
 }
 
 const struct braid_transport_user traffic_callbacks = {
-	.read = read_payload,
+	.map = map_payload,
 	.done = done,
 	.admit = admit,
 	.place = place,
