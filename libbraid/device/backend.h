@@ -150,6 +150,8 @@ struct braid_backend {
 	 */
 	void (*doorbell)(struct braid_device *device, uint32_t qp, bool more_may_follow);
 	bool (*poll)(struct braid_device *device);
+	/* Keeps the soft NIC from running, or lets it run again. NULL for a PCI NIC. */
+	void (*pause)(struct braid_device *device, bool paused);
 	/* Hands the soft NIC to its progress thread, because the caller is about to sleep. */
 	void (*start_async_progress)(struct braid_device *device);
 

@@ -20,33 +20,24 @@
 #define SHARED_CPU_POLLS_PER_CHECK 4
 /* Polls that are further apart than this have had work, or a yield, between them. */
 #define SPINNING_POLL_TIME 500
-/* A yield that takes this long has let another thread run. */
-#define SWITCHING_YIELD_TIME (2 * USEC)
 
 struct poll_schedule {
 	bool saw_network; /* the caller sets this when it posts or receives through the NIC */
 	bool saw_local;
 	bool found_local; /* in the previous poll */
 	bool nic_is_idle; /* at the latest check */
-	bool shares_cpu; /* the latest yield let another thread run */
 	uint32_t polls; /* since the latest check */
 	uint64_t checked_at, network_at, local_at, nic_polled_at;
 	struct spin spin;
 };
 
-/* Open MPI spins in a blocking send without yielding, even when it knows that it should yield. */
-static inline void poll_schedule_yield(struct poll_schedule *schedule, uint64_t *now)
+static inline uint64_t poll_schedule_yield(struct poll_schedule *schedule, uint64_t now)
 {
-	uint64_t before = *now;
-
-	if (schedule->local_at == before ||
-	    before - schedule->checked_at > (uint64_t)schedule->polls * SPINNING_POLL_TIME) {
-		schedule->spin.busy_at = before;
-	} else if (schedule->shares_cpu || spin_should_yield(&schedule->spin, before)) {
-		sched_yield();
-		*now = schedule->spin.busy_at = braid_now();
-		schedule->shares_cpu = *now - before > SWITCHING_YIELD_TIME;
-	}
+	if (schedule->local_at != now &&
+	    now - schedule->checked_at <= (uint64_t)schedule->polls * SPINNING_POLL_TIME)
+		return spin_yield_if_idle(&schedule->spin, now);
+	schedule->spin.busy_at = now;
+	return now;
 }
 
 static inline bool poll_schedule_check(struct poll_schedule *schedule)
@@ -63,8 +54,7 @@ static inline bool poll_schedule_check(struct poll_schedule *schedule)
 	       now - min_u64(schedule->local_at, schedule->nic_polled_at) > NIC_POLL_PERIOD);
 	if (due)
 		schedule->nic_polled_at = now;
-	poll_schedule_yield(schedule, &now);
-	schedule->checked_at = now;
+	schedule->checked_at = poll_schedule_yield(schedule, now);
 	schedule->polls = 0;
 	return due;
 }
@@ -79,8 +69,8 @@ static inline bool poll_schedule_nic_is_due(struct poll_schedule *schedule, bool
 	schedule->found_local = found_local;
 	schedule->saw_local |= found_local;
 	if (busy || (schedule->nic_is_idle && !schedule->saw_network))
-		period = schedule->shares_cpu && !busy ? SHARED_CPU_POLLS_PER_CHECK :
-							 POLLS_PER_CHECK;
+		period = schedule->spin.shares_cpu && !busy ? SHARED_CPU_POLLS_PER_CHECK :
+							      POLLS_PER_CHECK;
 	return ++schedule->polls >= period && poll_schedule_check(schedule);
 }
 

@@ -131,6 +131,14 @@ static inline void qp_ring_flush_soon(struct qp_ring *qp)
 		qp_ring_doorbell(qp, true);
 }
 
+/* Returns the latest SQE if the NIC has yet to read it, or else NULL. */
+static inline struct braid_sqe *qp_ring_last_unread(const struct qp_ring *qp)
+{
+	if (qp_ring_consumed(qp) == qp->send_posted)
+		return NULL;
+	return &qp->sends[(qp->send_posted - 1) & (qp->send_depth - 1)];
+}
+
 static inline void qp_ring_post_receive(struct qp_ring *qp, void *buffer, size_t length,
 					uint64_t key, uint32_t wr_id)
 {

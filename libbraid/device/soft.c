@@ -229,6 +229,14 @@ static bool soft_poll(struct braid_device *device)
 	return likely(!*device->gone) && soft_progress_poll(progress_of(device));
 }
 
+static void soft_pause(struct braid_device *device, bool paused)
+{
+	if (paused)
+		pthread_mutex_lock(&progress_of(device)->lock);
+	else
+		pthread_mutex_unlock(&progress_of(device)->lock);
+}
+
 static void soft_start_async_progress(struct braid_device *device)
 {
 	soft_progress_start_async(progress_of(device));
@@ -330,6 +338,7 @@ const struct braid_backend braid_soft_backend = {
 	.read_peers = soft_read_peers,
 	.doorbell = soft_doorbell,
 	.poll = soft_poll,
+	.pause = soft_pause,
 	.start_async_progress = soft_start_async_progress,
 	.local_rma = soft_local_rma,
 };

@@ -16,8 +16,11 @@
  * these at most, even if the application never polls again.
  */
 #define BATCHING_PERIOD (200 * USEC)
+/* The shorter period is costly, so only this many doorbells with no poll between them start it. */
+#define MIN_BURST 8
+
 /* A burst is sent in batches of this size, so that the peer works while we gather the next. */
-#define MAX_DEFERRED_DOORBELLS 32
+#define MAX_DEFERRED_DOORBELLS 64
 
 /*
  * MPI libraries poll once more before they handle the completions that a poll returned. A poll this
@@ -25,7 +28,7 @@
  */
 #define REPOLL_INTERVAL (10 * USEC)
 
-/* The application has asked to defer a doorbell since the progress thread last checked. */
+/* The application has sent a burst since the progress thread last checked. */
 #define BATCH_WANTED 0x1
 /* The progress thread checks every BATCHING_PERIOD, so doorbells may be deferred. */
 #define BATCH_ALLOWED 0x2
@@ -79,9 +82,9 @@ static void wait_while_polled(struct soft_progress *progress)
 	while (!atomic_compare_exchange_weak(&progress->batch_flags, &batch_flags,
 					     batch_flags & BATCH_WANTED ? BATCH_ALLOWED : 0))
 		;
+	/* A doorbell may have been deferred in the last period, so one more short period follows. */
 	wait_until(progress, NULL,
-		   braid_now() +
-			   (batch_flags & BATCH_WANTED ? BATCHING_PERIOD : IDLE_CHECK_PERIOD));
+		   braid_now() + (batch_flags ? BATCHING_PERIOD : IDLE_CHECK_PERIOD));
 }
 
 static void *progress_thread(void *argument)
@@ -120,44 +123,54 @@ static void unlock_and_wake(struct soft_progress *progress)
 	pthread_mutex_unlock(&progress->lock);
 }
 
-/* Returns true if packets were received and transmission was deferred. */
-static bool poll_locked(struct soft_progress *progress)
+/*
+ * Yields if the application only spins, and returns the time. After a longer pause between two polls
+ * the application has done other work, or has yielded by itself.
+ */
+static uint64_t yield_if_spinning(struct soft_progress *progress, uint64_t now)
 {
-	uint64_t now = braid_now();
+	uint64_t pause = progress->spin.shares_cpu ? SPIN_SWITCHING_YIELD : REPOLL_INTERVAL;
 
+	if (now < progress->idle_at + pause)
+		return spin_yield_if_idle(&progress->spin, now);
+	progress->spin.busy_at = now;
+	return now;
+}
+
+/* Returns true if packets were received and transmission was deferred. */
+static bool poll_locked(struct soft_progress *progress, uint64_t now)
+{
 	assert_locked(&progress->lock);
 	if (progress->just_received && !progress->deferred &&
 	    now < progress->loop.now + REPOLL_INTERVAL) {
 		progress->just_received = false;
 		return false;
 	}
-	/* An application that did other work between two polls is not spinning idly. */
-	if (now > progress->loop.now + REPOLL_INTERVAL)
-		progress->loop.spin.busy_at = now;
-	progress->loop.now = now;
+	/* The progress thread may have run the NIC since the clock was read. */
+	progress->loop.now = max_u64(progress->loop.now, now);
 	if (progress->deferred)
 		transmit(progress);
 	progress->just_received = host_loop_receive(&progress->loop);
 	if (!progress->just_received)
 		transmit(progress);
+	progress->idle_at = progress->loop.spin.busy_at < now ? now : 0;
 	return progress->just_received;
 }
 
 bool soft_progress_poll(struct soft_progress *progress)
 {
-	bool received, yield;
+	uint64_t now = yield_if_spinning(progress, braid_now());
+	bool received;
 
+	progress->burst = 0;
 	/* Set the flag before locking, or a busy progress thread would keep retaking the lock. */
 	atomic_store_explicit(&progress->polled, true, memory_order_relaxed);
 	pthread_mutex_lock(&progress->lock);
-	received = poll_locked(progress);
-	yield = spin_should_yield(&progress->loop.spin, progress->loop.now);
+	received = poll_locked(progress, now);
 	/* If the progress thread stayed on the socket, every packet would wake it. */
 	if (progress->thread_waiting)
 		wake(progress);
 	pthread_mutex_unlock(&progress->lock);
-	if (yield)
-		sched_yield();
 	return received;
 }
 
@@ -171,10 +184,15 @@ void soft_progress_start_async(struct soft_progress *progress)
 	pthread_mutex_unlock(&progress->lock);
 }
 
+/* A doorbell that follows a poll begins no burst yet, and so is never deferred. */
 static bool may_defer(struct soft_progress *progress)
 {
+	unsigned int batch_flags = atomic_load(&progress->batch_flags);
+
 	assert_locked(&progress->lock);
-	return atomic_fetch_or(&progress->batch_flags, BATCH_WANTED) & BATCH_ALLOWED &&
+	if (progress->burst >= MIN_BURST && !(batch_flags & BATCH_WANTED))
+		batch_flags = atomic_fetch_or(&progress->batch_flags, BATCH_WANTED);
+	return progress->burst > 1 && batch_flags & BATCH_ALLOWED &&
 	       ++progress->deferred < MAX_DEFERRED_DOORBELLS;
 }
 
@@ -183,9 +201,12 @@ void soft_progress_doorbell(struct soft_progress *progress, uint32_t qp, bool mo
 	pthread_mutex_lock(&progress->lock);
 	if (qp)
 		braid_nic_doorbell(progress->loop.nic, 0, qp);
-	progress->loop.now = braid_now();
-	if (!more_may_follow || !may_defer(progress))
+	progress->idle_at = 0;
+	progress->burst += qp && progress->burst < MIN_BURST;
+	if (!more_may_follow || !may_defer(progress)) {
+		progress->loop.now = braid_now();
 		transmit(progress);
+	}
 	unlock_and_wake(progress);
 }
 

@@ -21,6 +21,11 @@ struct soft_progress {
 	bool thread_waiting; /* the progress thread sleeps on the socket, and has not been woken */
 	uint64_t wake_at; /* when the sleeping progress thread will wake by itself */
 
+	/* Only the application uses these three, and its calls are serialised. */
+	unsigned int burst; /* doorbells since the last poll; it saturates */
+	struct spin spin;
+	uint64_t idle_at; /* when the last call began, if that was a poll with no work; or zero */
+
 	atomic_bool polled; /* the application has polled since the progress thread last checked */
 	atomic_uint batch_flags; /* BATCH_* */
 	atomic_bool stopping;

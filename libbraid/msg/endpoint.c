@@ -116,6 +116,7 @@ int msg_endpoint_open(struct msg_worker *worker, uint64_t job_key, uint32_t time
 		.receive_depth = RECEIVE_DEPTH,
 		.timeout_ms = timeout_ms,
 		.job_key = job_key,
+		.flags = BRAID_QP_ANY_RQE,
 	};
 	struct msg_endpoint *endpoint = endpoint_alloc(worker);
 	int err;

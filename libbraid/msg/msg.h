@@ -46,6 +46,8 @@ enum msg_op_flags {
 	MSG_OP_INJECT_COMPLETE = 0x800, /* send: complete once the buffer can be reused */
 	MSG_OP_MULTI_RECV = 0x1000, /* untagged receive, one iovec: take many messages */
 	MSG_OP_DELIVERY_COMPLETE = 0x2000, /* send: complete only once the peer has handled it */
+	/* send with no counter: it may complete once it is copied, and go on as an inject */
+	MSG_OP_BUFFERED = 0x4000,
 };
 
 /* An endpoint passes through these in order. */

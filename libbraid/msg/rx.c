@@ -11,6 +11,7 @@
 #include <errno.h>
 
 #include "libbraid/msg/ack.h"
+#include "libbraid/msg/bundle.h"
 #include "libbraid/msg/cancel.h"
 #include "libbraid/msg/credit.h"
 #include "libbraid/msg/peer.h"
@@ -72,6 +73,7 @@ static const struct handler {
 	[MSG_PKT_CANCEL] = { msg_on_cancel, sizeof(struct msg_wire_id) },
 	[MSG_PKT_CANCELED] = { msg_on_canceled, sizeof(struct msg_wire_id) },
 	[MSG_PKT_CLOSING] = { msg_on_closing, 0 },
+	[MSG_PKT_BUNDLE] = { msg_on_bundle, 0 },
 };
 
 static void reject_packet(struct msg_peer *peer)

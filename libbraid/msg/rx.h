@@ -19,7 +19,7 @@ struct msg_rx_packet {
 enum msg_rx_result {
 	MSG_RX_OK,
 	MSG_RX_INVALID, /* the packet violates the protocol */
-	MSG_RX_NO_MEMORY, /* nothing has changed, and the packet is handled again later */
+	MSG_RX_NO_MEMORY, /* the packet must be handled again later */
 	MSG_RX_EARLY, /* see msg_local_packet_arrived() */
 };
 

@@ -22,13 +22,6 @@
 #include "libbraid/msg/worker.h"
 #include "util/log.h"
 
-/*
- * A message this short, with this many WQEs outstanding before it, is probably part of a burst. Its
- * doorbell may be deferred, so that several messages share a packet.
- */
-#define SHORT_MESSAGE KIB
-#define BURST_WQES 2
-
 static bool reply_due(const struct msg_peer *peer)
 {
 	const struct msg_peer_active *active = peer->active;
@@ -199,7 +192,7 @@ int msg_peer_for_op(struct msg_endpoint *endpoint, const struct msg_op_args *arg
 
 void msg_peer_enqueue(struct msg_peer *peer, struct msg_completion *operation, uint32_t flags)
 {
-	bool in_burst = operation->length <= SHORT_MESSAGE && peer->usage.wqes >= BURST_WQES;
+	bool in_burst = msg_is_in_burst(peer, operation->length);
 
 	peer->endpoint->drain_count += operation->must_drain;
 	peer->sched.unfinished++;

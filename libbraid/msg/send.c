@@ -8,6 +8,7 @@
 #include <errno.h>
 
 #include "libbraid/msg/ack.h"
+#include "libbraid/msg/bundle.h"
 #include "libbraid/msg/cancel.h"
 #include "libbraid/msg/credit.h"
 #include "libbraid/msg/endpoint.h"
@@ -113,11 +114,44 @@ static bool needs_ack(const struct msg_send *send)
 	       send->peer->endpoint->state == MSG_OPEN;
 }
 
+/*
+ * Reports a send as complete while its packets are in flight. The send itself goes on as an inject,
+ * so closing waits for it and a failure is still reported. If memory is short, it completes as usual.
+ */
+static void complete_early(struct msg_send *send)
+{
+	struct msg_endpoint *endpoint = send->peer->endpoint;
+	struct msg_completion *done = pool_alloc(send->done.pool);
+
+	endpoint->drain_count += !send->done.must_drain;
+	send->done.must_drain = true;
+	if (!done)
+		return;
+	*done = send->done;
+	list_init(&done->entry);
+	msg_complete_at(endpoint->bindings.sends, done);
+	send->done.context = NULL;
+	send->done.signaled = false;
+}
+
+/*
+ * A copy from a dma-buf may have failed, which only the send's own completion can report. A long send
+ * behind many unacknowledged bytes may not fit the cwnd, and would be delayed if its caller left.
+ */
+static bool completes_early(const struct msg_send *send)
+{
+	return send->flags & MSG_OP_BUFFERED && send->done.signaled && !send->done.status &&
+	       !send->done.dmabuf &&
+	       (send->done.length <= MSG_MAX_INJECT ||
+		send->peer->usage.bounces <= MSG_MAX_EAGER / MSG_MAX_PACKET + 1);
+}
+
 /* Adds as much payload as fits to the packet, and transmits it. */
 static bool send_eagerly(struct msg_send *send, struct msg_tx_packet *packet)
 {
 	struct msg_peer *peer = send->peer;
 	uint64_t left = send->done.length - send->offset;
+	bool early = completes_early(send);
 
 	packet->length = msg_payload_limit(peer, packet->body_size, left);
 	if (left && !packet->length)
@@ -132,8 +166,9 @@ static bool send_eagerly(struct msg_send *send, struct msg_tx_packet *packet)
 	packet->offset = send->offset;
 	packet->must_drain = send->flags & MSG_OP_INJECT_COMPLETE;
 	packet->send = packet->must_drain ? NULL : send;
-	packet->ack_wanted = packet->send && msg_is_observed(&send->done);
-	if (packet->type == MSG_PKT_EAGER)
+	packet->ack_wanted = packet->length == left && packet->send &&
+			     msg_is_observed(&send->done) && !early;
+	if (packet->type != MSG_PKT_FRAGMENT)
 		peer->credit.tx_used += msg_eager_cost(send->done.length);
 	peer->sched.level = MSG_LEVEL_SENT;
 	send->wqes += msg_transmit(peer, packet);
@@ -141,6 +176,8 @@ static bool send_eagerly(struct msg_send *send, struct msg_tx_packet *packet)
 	if (packet->length < left)
 		return true;
 	peer->sched.backlog_count--;
+	if (send->wqes && early)
+		complete_early(send);
 	if (unlikely(packet->flags & MSG_WIRE_ACK_REQ))
 		msg_ack_await(send);
 	else
@@ -170,6 +207,27 @@ static uint8_t wire_flags(uint32_t flags)
 	       (flags & MSG_OP_CQ_DATA ? MSG_WIRE_HAS_DATA : 0);
 }
 
+static bool send_first_packet(struct msg_send *send, const struct msg_wire_envelope *envelope)
+{
+	struct msg_tx_packet packet = {
+		.type = MSG_PKT_EAGER,
+		.flags = wire_flags(send->flags),
+		.body = envelope,
+		.body_size = sizeof(*envelope),
+	};
+	struct msg_wire_record record;
+
+	if (send->flags & MSG_OP_BUFFERED && !send->done.dmabuf &&
+	    msg_bundle_can_begin(send->peer, send->done.length)) {
+		record = (struct msg_wire_record){ .flags = packet.flags, .envelope = *envelope };
+		packet.type = MSG_PKT_BUNDLE;
+		packet.flags = 0;
+		packet.body = &record;
+		packet.body_size = sizeof(record);
+	}
+	return send_eagerly(send, &packet);
+}
+
 bool msg_send_step(struct msg_peer *peer)
 {
 	struct msg_send *send = container_of(peer->sched.backlog.next, struct msg_send, done.entry);
@@ -178,24 +236,18 @@ bool msg_send_step(struct msg_peer *peer)
 		.tag = htole64(send->done.tag),
 		.data = htole64(send->done.data),
 	};
-	struct msg_tx_packet first = {
-		.type = MSG_PKT_EAGER,
-		.flags = wire_flags(send->flags),
-		.body = &envelope,
-		.body_size = sizeof(envelope),
-	};
 
 	if (send->offset)
 		return send_eagerly(send, &(struct msg_tx_packet){ .type = MSG_PKT_FRAGMENT });
 	if (goes_eagerly(peer, send->done.length, send->flags) && !prefers_cma(send))
-		return send_eagerly(send, &first);
+		return send_first_packet(send, &envelope);
 	if (!msg_peer_activate(peer))
 		return false;
 	log_if_out_of_credit(send);
 	peer->sched.backlog_count--;
 	peer->sched.level = MSG_LEVEL_SENT;
 	msg_rndv_send_start(send, &envelope,
-			    first.flags | (awaits_match(send) ? 0 : MSG_WIRE_PREFETCH));
+			    wire_flags(send->flags) | (awaits_match(send) ? 0 : MSG_WIRE_PREFETCH));
 	return true;
 }
 
@@ -272,13 +324,19 @@ static never_inline int enqueue(struct msg_peer *peer, const struct msg_op_args 
 	return 0;
 }
 
-/* Returns whether the message is one packet to a local peer, with nothing to wait for. */
+/*
+ * Returns whether the message needs only a copy, with nothing to wait for: into a local peer's ring,
+ * or perhaps into a bundle.
+ */
 static bool can_bypass_backlog(struct msg_peer *peer, const struct msg_op_args *args)
 {
-	return peer->uses_shm && !peer->closing && !peer->sched.backlog_count &&
+	return !peer->closing && !peer->sched.backlog_count &&
 	       !(args->flags & (MSG_OP_FENCE | MSG_OP_DELIVERY_COMPLETE)) && !args->dmabuf &&
 	       args->iov_count == 1 && args->length <= MSG_MAX_INJECT &&
-	       goes_eagerly(peer, args->length, args->flags) && msg_shm_has_space(peer->shm);
+	       goes_eagerly(peer, args->length, args->flags) &&
+	       (peer->uses_shm ?
+			msg_shm_has_space(peer->shm) :
+			args->flags & MSG_OP_BUFFERED && peer->usage.bounces && !peer->failed);
 }
 
 /* Such a send is complete at once, so it needs memory only if it has a CQ entry. */
@@ -294,9 +352,16 @@ static bool bypass_backlog(struct msg_peer *peer, const struct msg_op_args *args
 
 	if (args->flags & MSG_OP_SIGNALED && !(done = pool_alloc(&endpoint->worker->sends)))
 		return false;
-	peer->credit.tx_used += msg_eager_cost(args->length);
+	if (peer->uses_shm) {
+		peer->credit.tx_used += msg_eager_cost(args->length);
+		msg_shm_send_eager(peer, wire_flags(args->flags), &envelope, args->iov->iov_base);
+	} else if (!msg_bundle_append(peer, wire_flags(args->flags), &envelope,
+				      args->iov->iov_base)) {
+		if (done)
+			pool_free(&endpoint->worker->sends, done);
+		return false;
+	}
 	peer->sched.level = MSG_LEVEL_SENT;
-	msg_shm_send_eager(peer, wire_flags(args->flags), &envelope, args->iov->iov_base);
 	if (done) {
 		msg_completion_init(done, &endpoint->worker->sends, args);
 		done->length = args->length;

@@ -40,9 +40,19 @@ bool msg_can_post_wqe(struct msg_peer *peer)
 	       qp_ring_has_space_for(&peer->endpoint->client.ring, MSG_STEP_WQES);
 }
 
-static bool has_bounce(const struct msg_peer *peer)
+bool msg_has_bounce(const struct msg_peer *peer)
 {
 	return peer->usage.bounces < peer->endpoint->client.bounces.available;
+}
+
+/*
+ * One WQE may only be waiting for a delayed ACK. The soft NIC tells that from a burst by itself,
+ * because it sees the application's polls.
+ */
+bool msg_is_in_burst(const struct msg_peer *peer, uint64_t length)
+{
+	return length <= MSG_SHORT_MESSAGE &&
+	       peer->usage.wqes >= (peer->endpoint->client.ring.device->backend->is_pci ? 2 : 1);
 }
 
 static size_t payload_limit(const struct msg_peer *peer, size_t body_size, uint64_t wanted)
@@ -51,7 +61,7 @@ static size_t payload_limit(const struct msg_peer *peer, size_t body_size, uint6
 
 	if (wanted <= BRAID_MAX_INLINE - overhead)
 		return wanted;
-	if (has_bounce(peer))
+	if (msg_has_bounce(peer))
 		return min_u64(wanted, MSG_MAX_PACKET - overhead);
 	/*
 	 * Other peers hold every bounce buffer and may be stalled, so send inline packets rather
@@ -91,9 +101,10 @@ static void wqe_put(struct msg_wqe *wqe)
 }
 
 /* Returns where to copy the WQE's payload: inline in the SQE, or else into a bounce buffer. */
-static void *get_payload(struct msg_wqe *wqe, struct braid_sqe *sqe, uint8_t *flags)
+static void *get_payload(struct msg_wqe *wqe, struct braid_sqe *sqe, bool may_inline,
+			 uint8_t *flags)
 {
-	if (le64toh(sqe->length) <= BRAID_MAX_INLINE && !(wqe->rma && wqe->rma->reads)) {
+	if (le64toh(sqe->length) <= BRAID_MAX_INLINE && may_inline) {
 		*flags |= BRAID_SQE_INLINE;
 		return sqe->data;
 	}
@@ -144,7 +155,8 @@ static bool transmit(struct msg_peer *peer, const struct msg_tx_packet *packet)
 	list_append(&peer->tx.in_flight, &wqe->entry);
 
 	sqe->length = htole64(size);
-	msg_write_packet(peer, packet, get_payload(wqe, sqe, &flags));
+	msg_write_packet(peer, packet,
+			 get_payload(wqe, sqe, packet->type != MSG_PKT_BUNDLE, &flags));
 	peer->tx.packets++;
 	if (!packet->ack_wanted && !resources_low(peer))
 		flags |= BRAID_SQE_DELAY_ACK;
@@ -168,7 +180,7 @@ void msg_post_read(struct msg_receive *receive, uint64_t to)
 static bool can_copy_segment(const struct msg_rma *rma, const struct msg_rma_segment *segment)
 {
 	return !segment->length || (!rma->reads && segment->size <= BRAID_MAX_INLINE) ||
-	       has_bounce(rma->peer);
+	       msg_has_bounce(rma->peer);
 }
 
 static void post_segment(struct msg_rma *rma, const struct msg_rma_segment *segment,
@@ -188,7 +200,7 @@ static void post_segment(struct msg_rma *rma, const struct msg_rma_segment *segm
 	sqe->argument[0] = htole64(segment->argument[0]);
 	sqe->argument[1] = htole64(segment->argument[1]);
 	if (segment->size && !segment->mr.handle.key)
-		msg_segment_fill(rma, segment, get_payload(wqe, sqe, &flags));
+		msg_segment_fill(rma, segment, get_payload(wqe, sqe, !rma->reads, &flags));
 	post_copied(rma->peer->endpoint, sqe, flags);
 }
 

@@ -12,6 +12,9 @@ struct msg_send;
 /* The most WQEs that one step posts: a BIND_MW, and the packet that carries the window's key. */
 #define MSG_STEP_WQES 2
 
+/* The longest message that may wait to share a packet. */
+#define MSG_SHORT_MESSAGE KIB
+
 /* The state of an outstanding WQE. */
 struct msg_wqe {
 	struct list entry; /* SEND: in peer.tx.in_flight */
@@ -61,6 +64,10 @@ struct msg_tx_packet {
 
 /* Returns whether the peer may take a wr_id, and the send ring has space for one step. */
 bool msg_can_post_wqe(struct msg_peer *peer);
+/* Returns whether the peer may take a bounce buffer. */
+bool msg_has_bounce(const struct msg_peer *peer);
+/* Returns whether an operation is probably part of a burst, so that its doorbell may be deferred. */
+bool msg_is_in_burst(const struct msg_peer *peer, uint64_t length);
 /* Reads the start of receive->rndv.rma_iov to an address in receive->rndv.mr. */
 void msg_post_read(struct msg_receive *receive, uint64_t to);
 

@@ -39,6 +39,7 @@ enum msg_packet_type {
 	MSG_PKT_CANCEL = 12, /* msg_wire_id: drop that RTS, unless it is matched */
 	MSG_PKT_CANCELED = 13, /* msg_wire_id: it was dropped */
 	MSG_PKT_CLOSING = 14, /* no body: fetch the pending RTS messages, and send no more */
+	MSG_PKT_BUNDLE = 15, /* whole eager messages, each a msg_wire_record and its data */
 	MSG_PKT_TYPES
 };
 
@@ -85,6 +86,15 @@ struct msg_wire_envelope {
 	__le64 data; /* remote CQ data */
 };
 static_assert(sizeof(struct msg_wire_envelope) == 24, "message protocol");
+
+/* Each record of a bundle starts at a multiple of 8 bytes. */
+struct msg_wire_record {
+	__u8 flags; /* as in the header of an EAGER packet */
+	__u8 handled; /* zero on the wire; the receiver's note for a packet that it must retry */
+	__u8 reserved[6];
+	struct msg_wire_envelope envelope;
+};
+static_assert(sizeof(struct msg_wire_record) == 32, "message protocol");
 
 /* A segment of a message, which the receiver may read by RDMA. */
 struct msg_wire_rma_iov {

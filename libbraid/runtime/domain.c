@@ -31,12 +31,15 @@ int braid_domain_open(struct braid_domain *domain, const struct settings *settin
 	}
 	domain->lock = (struct domain_lock){ .thread_safe = thread_safe, .mutex = OWNED_LOCK };
 	domain->timeout_ms = settings->timeout_ms;
+	domain->buffered_sends = settings->buffered_sends;
 	domain->print_stats = settings->stats;
 	mr_cache_set_limits(msg_worker_mr_cache(domain->worker), settings->cache);
 	msg_worker_set_async(domain->worker, async_progress_start, domain);
 	if (settings->shm)
 		async_progress_serve_shm(domain);
 	process_add_domain(domain);
+	if (settings->buffered_sends)
+		braid_log(BRAID_LOG_INFO, "sends on %s are buffered", device->name);
 	braid_log(BRAID_LOG_INFO, "opened domain %s: %s, peer timeout %u ms, faults: %s",
 		  device->name, thread_safe ? "thread-safe" : "serialised by the application",
 		  settings->timeout_ms, *settings->faults ? settings->faults : "none");

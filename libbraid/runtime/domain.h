@@ -26,6 +26,7 @@ struct braid_domain {
 	uint32_t
 		users; /* objects that keep the domain from closing; the front end counts its own */
 	uint32_t timeout_ms; /* FI_BRAID_TIMEOUT */
+	bool buffered_sends; /* FI_BRAID_BUFFERED_SENDS */
 
 	/* The remaining fields belong to process.c. */
 	struct list entry; /* in the process's list of domains */

@@ -35,6 +35,8 @@ static const struct {
 	  "A file to which the soft NIC adds the packets that it sends and receives. Default: none" },
 	{ "TIMEOUT",
 	  "Silence after which a peer is given up, such as 30s or 5min. Default: 10min" },
+	{ "BUFFERED_SENDS",
+	  "Whether an eager send that names no completion level completes once it is copied, as on a socket. Default: 0, but 1 for Open MPI under braid-run" },
 	{ "STATS",
 	  "Whether to print the NIC's counters on standard error when a domain closes. Default: 0" },
 	{ "HMEM",
@@ -310,7 +312,8 @@ bool settings_read(struct settings *settings, bool allow_soft)
 	    read_switch_address(settings, &error) || read_devices(settings, allow_soft, &error) ||
 	    read_ports(settings, &error) || read_mtu(settings, &error) ||
 	    read_allowed(settings, &error) || read_capture(settings, &error) ||
-	    check_key_file(settings, &error) || read_bool("SHM", true, &settings->shm, &error)) {
+	    check_key_file(settings, &error) || read_bool("SHM", true, &settings->shm, &error) ||
+	    read_bool("BUFFERED_SENDS", false, &settings->buffered_sends, &error)) {
 		braid_warn("%s", error.text);
 		return false;
 	}

@@ -15,6 +15,7 @@ struct settings {
 	uint32_t timeout_ms;
 	bool stats;
 	bool hmem;
+	bool buffered_sends;
 	bool shm; /* FI_BRAID_SHM is on, and no other setting asks for packets */
 	struct braid_service switch_address; /* its port is zero if there is no switch */
 	struct mr_cache_limits cache;

@@ -24,8 +24,12 @@
 #define SPIN_SLOW_YIELD (500 * USEC)
 #define SPIN_BACKOFF (500 * MSEC)
 
+/* A yield that takes this long has let another thread run. */
+#define SPIN_SWITCHING_YIELD (2 * USEC)
+
 struct spin {
 	uint64_t busy_at; /* when the thread last had work */
+	bool shares_cpu; /* spin_yield_if_idle() last let another thread run */
 	uint64_t oversubscribed_until;
 };
 
@@ -34,13 +38,19 @@ static inline bool spin_should_sleep(const struct spin *spin, uint64_t now)
 	return now > spin->busy_at + SPIN_BEFORE_SLEEP || now < spin->oversubscribed_until;
 }
 
-/* Returns true once in each idle SPIN_BEFORE_YIELD. The caller drops its locks and yields. */
-static inline bool spin_should_yield(struct spin *spin, uint64_t now)
+/*
+ * For an application's thread that has nothing to do: yields once in each SPIN_BEFORE_YIELD, or every
+ * time while other threads want the CPU. Open MPI spins in a blocking send without yielding, even
+ * when it knows that it should. Returns the time afterwards.
+ */
+static inline uint64_t spin_yield_if_idle(struct spin *spin, uint64_t now)
 {
-	if (now <= spin->busy_at + SPIN_BEFORE_YIELD)
-		return false;
-	spin->busy_at = now;
-	return true;
+	if (!spin->shares_cpu && now <= spin->busy_at + SPIN_BEFORE_YIELD)
+		return now;
+	sched_yield();
+	spin->busy_at = braid_now();
+	spin->shares_cpu = spin->busy_at - now > SPIN_SWITCHING_YIELD;
+	return spin->busy_at;
 }
 
 /* Yields the CPU, and times the yield to detect oversubscription. */

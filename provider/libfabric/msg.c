@@ -37,12 +37,18 @@ static always_inline ssize_t transmit(struct fid_ep *fid, uint64_t kind,
 {
 	struct braid_fi_ep *ep = braid_fi_ep_of(fid);
 	struct msg_op_args args;
+	int err;
 
 	if (unlikely(flags & ~(BRAID_TX_FLAGS | IGNORED_FLAGS)))
 		return REFUSE_FLAGS(flags);
-	return prepare(ep, kind, FI_SEND, msg, &args)	     ?:
-		       braid_fi_transmit_flags(&args, flags) ?:
-		       braid_fi_submit(ep, &args, msg->desc, &msg->addr, msg_send);
+	err = prepare(ep, kind, FI_SEND, msg, &args) ?: braid_fi_transmit_flags(&args, flags);
+	if (unlikely(err))
+		return err;
+	/* A counter could not show a later failure, and FI_MORE would strand a completed send. */
+	if (ep->domain->base.buffered_sends && !args.counts &&
+	    !(flags & (BRAID_COMPLETION_LEVELS | FI_MORE)))
+		args.flags |= MSG_OP_BUFFERED;
+	return braid_fi_submit(ep, &args, msg->desc, &msg->addr, msg_send);
 }
 
 static always_inline ssize_t post_send(struct fid_ep *fid, uint64_t kind,

@@ -43,6 +43,7 @@ struct fake_nic {
 	uint32_t outstanding_count;
 	struct braid_sqe outstanding[MAX_OUTSTANDING];
 	bool shut_down;
+	bool deferred; /* a doorbell waits for fake_fabric_run() */
 	uint32_t window_count;
 	struct fake_window windows[MAX_WINDOWS];
 	struct fake_mr mrs[FAKE_MAX_MRS];
@@ -125,6 +126,7 @@ static int fake_create_qp(struct braid_device *device, const struct braid_qp_par
 static void fake_destroy_qp(struct braid_device *device, struct braid_rings *qp)
 {
 	nic_of(device)->qp = NULL;
+	nic_of(device)->deferred = false;
 	nic_of(device)->outstanding_count = 0;
 	fake_fabric.windows -= nic_of(device)->window_count;
 	nic_of(device)->window_count = 0;
@@ -225,11 +227,11 @@ static void accept_wqe(struct fake_nic *nic, struct braid_sqe *sqe)
 	}
 }
 
-static void fake_doorbell(struct braid_device *device, uint32_t qp, bool more_may_follow)
+static void read_send_ring(struct fake_nic *nic)
 {
-	struct fake_nic *nic = nic_of(device);
 	uint32_t depth = nic->params.send_depth;
 
+	nic->deferred = false;
 	for (const struct braid_sqe *ring = nic->qp + BRAID_RING_OFFSET;; nic->sends_read++) {
 		const struct braid_sqe *sqe = &ring[nic->sends_read % depth];
 
@@ -243,6 +245,19 @@ static void fake_doorbell(struct braid_device *device, uint32_t qp, bool more_ma
 	((struct braid_qp_control *)nic->qp)->send_consumed = htole32(nic->sends_read);
 }
 
+static void fake_doorbell(struct braid_device *device, uint32_t qp, bool more_may_follow)
+{
+	if (more_may_follow && fake_fabric.defers_doorbells)
+		nic_of(device)->deferred = true;
+	else
+		read_send_ring(nic_of(device));
+}
+
+/* A fake NIC runs only when the test says so, and is therefore always paused. */
+static void fake_pause(struct braid_device *device, bool paused)
+{
+}
+
 static const struct braid_backend fake_backend = {
 	.open = fake_open,
 	.close = fake_close,
@@ -253,6 +268,7 @@ static const struct braid_backend fake_backend = {
 	.reg_mr = fake_reg_mr,
 	.dereg_mr = fake_dereg_mr,
 	.doorbell = fake_doorbell,
+	.pause = fake_pause,
 };
 
 const struct braid_device_info fake_device_info = { .backend = &fake_backend, .name = "fake" };
@@ -422,6 +438,8 @@ bool fake_fabric_run(void)
 	for (size_t i = 0; i < MAX_NICS; i++) {
 		struct fake_nic *nic = nics[i];
 
+		if (nic && nic->deferred)
+			read_send_ring(nic);
 		if (!nic || !has_work(nic))
 			continue;
 		any = true;

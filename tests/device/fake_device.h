@@ -23,6 +23,7 @@ struct fake_fabric {
 	uint32_t windows; /* the memory windows that are bound now */
 	uint64_t keepalives; /* ever posted */
 	bool holds_keepalives; /* until fake_fabric_tick() */
+	bool defers_doorbells; /* of a burst, until fake_fabric_run(), as the soft NIC may */
 	bool cannot_pin;
 	__le32 gone;
 };

@@ -221,6 +221,7 @@ static void deferred_doorbells_are_sent_without_another_poll(void **state)
 		assert_true(braid_now() < deadline);
 		await_completions(a, true);
 		soft->poll(a->device);
+		post_write_with(a, b, true);
 		before = counter(a, BRAID_COUNTER_packets_sent);
 		for (int i = 0; i < BURST; i++)
 			post_write_with(a, b, true);

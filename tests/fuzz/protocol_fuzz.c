@@ -191,7 +191,7 @@ static struct op *post(int (*call)(struct msg_endpoint *, const struct msg_op_ar
 	int err;
 
 	args.iov = iov;
-	args.iov_count = args.flags & MSG_OP_MULTI_RECV ? 1 : ARRAY_SIZE(iov);
+	args.iov_count = split == op->length ? 1 : ARRAY_SIZE(iov);
 	args.length = op->length;
 	args.context = op;
 	op->flags = args.flags |= MSG_OP_SIGNALED;
@@ -226,14 +226,16 @@ static void send_some(void)
 	struct node *node = &input_pick(nodes);
 	uint64_t length = input_length(MAX_LENGTH);
 	uint32_t allowed = MSG_OP_TAGGED | MSG_OP_MATCH_COMPLETE | MSG_OP_FENCE |
-			   MSG_OP_INJECT_COMPLETE | MSG_OP_DELIVERY_COMPLETE |
+			   MSG_OP_INJECT_COMPLETE | MSG_OP_DELIVERY_COMPLETE | MSG_OP_BUFFERED |
 			   (length <= MSG_MAX_INJECT ? MSG_OP_INJECT : 0);
 	struct msg_op_args args = { .peer = &opposite(node)->address };
 
-	args.flags = input_below(2 * MSG_OP_DELIVERY_COMPLETE) & allowed;
+	args.flags = input_below(2 * MSG_OP_BUFFERED) & allowed;
 	/* A send has one completion level. */
 	if (args.flags & (MSG_OP_MATCH_COMPLETE | MSG_OP_DELIVERY_COMPLETE))
-		args.flags &= ~MSG_OP_INJECT_COMPLETE;
+		args.flags &= ~(MSG_OP_INJECT_COMPLETE | MSG_OP_BUFFERED);
+	if (args.flags & MSG_OP_INJECT_COMPLETE)
+		args.flags &= ~MSG_OP_BUFFERED;
 	args.tag = args.flags & MSG_OP_TAGGED ? input_below(SMALL_BOUND) : 0;
 	/* Take the credit away until the next packet. Using it up would take a megabyte. */
 	if (input_rarely())
@@ -311,6 +313,9 @@ static size_t forge_body(const struct msg_peer *peer, enum msg_packet_type type,
 		return BODY(msg_wire_cts, { ours, offset }, envelope.length);
 	case MSG_PKT_RKEY:
 		return BODY(msg_wire_rkey, { theirs, offset }, choose_rma_iov());
+	case MSG_PKT_BUNDLE:
+		return BODY(msg_wire_record, .flags = input_below(UINT8_MAX + 1),
+			    .envelope = envelope);
 	case MSG_PKT_DATA:
 		return BODY(msg_wire_position, theirs, offset);
 	case MSG_PKT_ABORT:
@@ -479,7 +484,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	input_open(data, size);
 	runs_to_idle = input_below(2);
 	says_goodbye = input_below(2);
-	fake_fabric = (struct fake_fabric){ .loses = intercept, .holds_keepalives = true };
+	fake_fabric = (struct fake_fabric){ .loses = intercept,
+					    .holds_keepalives = true,
+					    .defers_doorbells = true };
 	next_op = ops;
 	untampered = true;
 	open_node(&nodes[0]);

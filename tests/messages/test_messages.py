@@ -9,6 +9,7 @@ SHARED_DOMAIN = ("endpoints", "many_endpoints_share_a_domain")
 BAD_NAME = ("endpoints", "bad_name_in_a_batch_fails_alone_and_the_rest_can_be_looked_up")
 
 CLOSED_PEER = ("lost_peers", "send_to_a_closed_endpoint_fails_and_harms_no_other")
+BUFFERED_SENDS = {"FI_BRAID_BUFFERED_SENDS": "1"}
 LONG_PEER_TIMEOUT = {"FI_BRAID_TIMEOUT": "10min"}
 
 
@@ -45,6 +46,17 @@ def test_completions(backend, case):
 @each_case_of("completion_levels")
 def test_completion_levels(backend, case):
     run_across_link(case, backend[0])
+
+
+@NIC_PER_ENDPOINT
+@each_case_of("buffered_sends")
+def test_buffered_sends(backend, case):
+    run_case(case, backend[0], env=BUFFERED_SENDS)
+
+
+@each_case(cases_of("matching") + cases_of("multi_receive"))
+def test_matching_with_buffered_sends(hosts, case):
+    run_across_link(case, hosts[0], env=BUFFERED_SENDS)
 
 
 @NIC_PER_ENDPOINT

@@ -87,6 +87,17 @@ def test_job_that_cannot_use_braid_fails(host, mpi):
 
 
 @pytest.mark.parametrize("name", ["open_mpi_4", "open_mpi_5"])
+@pytest.mark.parametrize("setting", [{}, {"FI_BRAID_BUFFERED_SENDS": 0}], ids=["unset", "off"])
+def test_open_mpi_has_buffered_sends_unless_the_user_says_no(host, request, name, setting):
+    mpi = request.getfixturevalue(name)
+    build_app(host.directory, "all_pairs.c", *mpi.enter, "mpicc")
+    result = launch(host, mpi, [BRAID_RUN, "mpirun", "-np", RANKS, "./app", MIB],
+                    FI_LOG_LEVEL="info", FI_LOG_PROV="braid", **setting)
+    assert_all_pairs_passed(result)
+    assert ("are buffered" in result.stderr) == (not setting)
+
+
+@pytest.mark.parametrize("name", ["open_mpi_4", "open_mpi_5"])
 @pytest.mark.parametrize("by_option", [True, False], ids=["option", "variable"])
 def test_user_can_choose_another_network_but_not_unawares(host, request, name, by_option):
     mpi = request.getfixturevalue(name)

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-/* The MCA component, which Open MPI calls at the end of MPI_Init, once it has chosen its PML. */
+/* The MCA component. It applies its fixes at the end of MPI_Init, once the PML is chosen. */
 #include "provider/mpi/open_mpi/fixes.h"
 
 #include <dlfcn.h>
@@ -10,6 +10,20 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+
+#define BUFFERED_SENDS "FI_BRAID_BUFFERED_SENDS"
+
+static bool lent_setting;
+
+/*
+ * MPI promises only that a completed send's buffer is free. Other users of libfabric, in this process
+ * too, may rely on more, so the setting holds only for the domains that MPI_Init opens.
+ */
+static int ask_for_buffered_sends(void)
+{
+	lent_setting = !getenv(BUFFERED_SENDS) && !setenv(BUFFERED_SENDS, "1", 0);
+	return OMPI_SUCCESS;
+}
 
 /* Under srun or a script, braid-run sees only the PATH's Open MPI, and the job may use another. */
 static void check_release(void)
@@ -45,6 +59,8 @@ static void apply_fixes(int argc, char **argv, int requested, int *provided)
 	mca_btl_base_selected_module_t *btl;
 	bool uses_mtl;
 
+	if (lent_setting)
+		unsetenv(BUFFERED_SENDS);
 	check_release();
 	uses_mtl = !strcmp(mca_pml_base_selected_component.pmlm_version.mca_component_name, "cm") &&
 		   !strcmp(ompi_mtl_base_selected_component->mtl_version.mca_component_name, "ofi");
@@ -68,6 +84,7 @@ __attribute__((visibility("default"))) ompi_hook_base_component_t mca_hook_braid
 		.mca_component_name = "braid",
 		.mca_component_major_version = BRAID_MAJOR,
 		.mca_component_minor_version = BRAID_MINOR,
+		.mca_open_component = ask_for_buffered_sends,
 	},
 	.hookm_mpi_init_bottom = apply_fixes,
 };
