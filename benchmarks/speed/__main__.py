@@ -2,6 +2,8 @@
 """Times Braid and other stacks in turn, and prints medians, ranges and Braid's speed-up."""
 
 import argparse
+import platform
+import re
 import sys
 import tempfile
 from collections.abc import Callable
@@ -22,6 +24,9 @@ SCENARIOS: dict[str, Callable[[Path, Path], AbstractContextManager[Scenario]]] =
     "loopback": partial(soft.clean, mtu=None),
     "veth-1500": partial(soft.clean, mtu=1500),
     "veth-9000": partial(soft.clean, mtu=9000),
+    "rmem-loopback": partial(soft.stock_rmem, mtu=None),
+    "rmem-1500": partial(soft.stock_rmem, mtu=1500),
+    "rmem-9000": partial(soft.stock_rmem, mtu=9000),
     "loss-loopback": partial(soft.lossy, mtu=None),
     "loss-1500": partial(soft.lossy, mtu=1500),
     "loss-9000": partial(soft.lossy, mtu=9000),
@@ -32,7 +37,15 @@ SCENARIOS: dict[str, Callable[[Path, Path], AbstractContextManager[Scenario]]] =
     "oversubscribed": soft.oversubscribed,
     "switch": soft.switched,
     "pci": pci.between_guests,
+    "pci-mpi": pci.under_mpi,
 }
+
+
+def describe_machine() -> str:
+    """rmem_max caps the soft NIC's receive buffer, and so what its peers may have in flight."""
+    model = re.search(r"^model name\s*: (.*)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
+    return (f"CPU: {model[1] if model else platform.machine()}. Linux {platform.release()}. "
+            f"net.core.rmem_max: {Path('/proc/sys/net/core/rmem_max').read_text().strip()}.")
 
 
 def main() -> None:
@@ -58,8 +71,7 @@ def main() -> None:
         measured.append(scenario)
         print(tables.table(scenario), flush=True)
     print("Speed-up is the best baseline's time over Braid's. Figures are medians, with the range.")
-    # This limit caps the soft NIC's receive buffer, and so what its peers may have in flight.
-    print(f"net.core.rmem_max is {Path('/proc/sys/net/core/rmem_max').read_text().strip()}.")
+    print(describe_machine())
     if picture := plot.draw(measured):
         (build / "speed.svg").write_text(picture)
         print(f"Latency and bandwidth by size: {build / 'speed.svg'}")

@@ -3,7 +3,8 @@
  * Measures MPI collectives among any number of ranks.
  *
  * usage: collectives MILLISECONDS TEST...
- * A test is allreduce:SIZE or alltoall:SIZE, where an alltoall sends SIZE bytes for each pair.
+ * A test is allreduce:SIZE, alltoall:SIZE or exchange:SIZE. An alltoall sends SIZE bytes for each
+ * pair. An exchange streams both ways between two ranks, and an operation is one message each way.
  */
 #include <err.h>
 #include <mpi.h>
@@ -19,40 +20,65 @@
 
 static int rank, ranks;
 
-static void run_batch(bool reduces, const float *out, float *in, int count)
+static bool is_test(const char *name, const char *kind)
 {
+	return !strncmp(name, kind, strlen(kind));
+}
+
+static void exchange(const float *out, float *in, int count)
+{
+	MPI_Request requests[2 * BATCH];
+
+	for (int i = 0; i < BATCH; i++)
+		MPI_Irecv(in, count, MPI_FLOAT, !rank, 0, MPI_COMM_WORLD, &requests[i]);
+	for (int i = 0; i < BATCH; i++)
+		MPI_Isend(out, count, MPI_FLOAT, !rank, 0, MPI_COMM_WORLD, &requests[BATCH + i]);
+	MPI_Waitall(2 * BATCH, requests, MPI_STATUSES_IGNORE);
+}
+
+static void run_batch(const char *name, const float *out, float *in, int count)
+{
+	if (is_test(name, "exchange:")) {
+		exchange(out, in, count);
+		return;
+	}
 	for (int i = 0; i < BATCH; i++) {
-		if (reduces)
+		if (is_test(name, "allreduce:"))
 			MPI_Allreduce(out, in, count, MPI_FLOAT, MPI_SUM, MPI_COMM_WORLD);
 		else
 			MPI_Alltoall(out, count, MPI_FLOAT, in, count, MPI_FLOAT, MPI_COMM_WORLD);
 	}
 }
 
+static void check_result(const char *name, const float *in, int count)
+{
+	bool from_each = is_test(name, "alltoall:");
+	int wanted = is_test(name, "exchange:") ? !rank : ranks * (ranks - 1) / 2;
+
+	for (int i = 0; i < (from_each ? count * ranks : count); i++) {
+		if (in[i] != (float)(from_each ? i / count : wanted))
+			errx(1, "%s: a wrong result", name);
+	}
+}
+
 static void time_batches(const char *name, uint64_t time, const float *out, float *in, int count)
 {
 	static uint64_t samples[MAX_BATCHES];
-	bool reduces = !strncmp(name, "allreduce", strlen("allreduce"));
 	uint64_t spent = 0;
 	int done = 0;
 
-	run_batch(reduces, out, in, count);
+	run_batch(name, out, in, count);
 	MPI_Barrier(MPI_COMM_WORLD);
 	for (; done < MAX_BATCHES && spent < time; done++) {
 		uint64_t began = braid_now(), took;
 
-		run_batch(reduces, out, in, count);
+		run_batch(name, out, in, count);
 		took = braid_now() - began;
 		MPI_Allreduce(MPI_IN_PLACE, &took, 1, MPI_UINT64_T, MPI_MAX, MPI_COMM_WORLD);
 		samples[done] = took;
 		spent += took;
 	}
-	for (int i = 0; i < (reduces ? count : count * ranks); i++) {
-		int wanted = reduces ? ranks * (ranks - 1) / 2 : i / count;
-
-		if (in[i] != (float)wanted)
-			errx(1, "%s: a wrong result", name);
-	}
+	check_result(name, in, count);
 	if (!rank)
 		report(name, samples, done, BATCH);
 }
@@ -63,8 +89,12 @@ static void run(const char *name, uint64_t time)
 	uint64_t size, count;
 	float *out, *in;
 
-	if (!text || !braid_parse_size(text + 1, &size) || size < sizeof(float))
-		errx(2, "%s: a test is allreduce:SIZE or alltoall:SIZE", name);
+	if (!(is_test(name, "allreduce:") || is_test(name, "alltoall:") ||
+	      (is_test(name, "exchange:") && ranks == 2)) ||
+	    !braid_parse_size(text + 1, &size) || size < sizeof(float))
+		errx(2,
+		     "%s: a test is allreduce:SIZE, alltoall:SIZE or, on two ranks, exchange:SIZE",
+		     name);
 	count = size / sizeof(float);
 	out = calloc(ranks, size);
 	in = calloc(ranks, size);
@@ -82,7 +112,8 @@ int main(int argc, char **argv)
 	uint64_t time;
 
 	if (argc < 3 || !braid_parse_duration(argv[1], MSEC, &time) || !time)
-		errx(2, "usage: %s MILLISECONDS allreduce:SIZE|alltoall:SIZE...", argv[0]);
+		errx(2, "usage: %s MILLISECONDS allreduce:SIZE|alltoall:SIZE|exchange:SIZE...",
+		     argv[0]);
 	MPI_Init(NULL, NULL);
 	MPI_Comm_rank(MPI_COMM_WORLD, &rank);
 	MPI_Comm_size(MPI_COMM_WORLD, &ranks);

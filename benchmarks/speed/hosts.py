@@ -9,7 +9,6 @@ from pathlib import Path
 
 from tests.harness.namespaces import Namespace
 
-# TCP and UDP lose the same share of skbs, so one loss takes a whole GSO batch.
 _LOSS = """
 table inet loss {
     chain input {
@@ -36,9 +35,9 @@ class Hosts:
     def on(self, rank: int, *command: object) -> list[object]:
         return [*self.namespaces[rank].prefix, *command]
 
-    def mpirun(self, *options: object) -> list[object]:
-        return self.on(0, "env", f"TMPDIR={self.directory}", "mpirun", "--allow-run-as-root",
-                       "--oversubscribe", "--bind-to", "none",
+    def mpirun(self, *options: object, wrapper: Sequence[object] = ()) -> list[object]:
+        return self.on(0, "env", f"TMPDIR={self.directory}", *wrapper, "mpirun",
+                       "--allow-run-as-root", "--oversubscribe", "--bind-to", "none",
                        "--mca", "plm_rsh_agent", self.directory / "remote-shell",
                        "--mca", "btl_tcp_if_include", self.interface, *options)
 
@@ -47,6 +46,14 @@ def pinned(rank: int) -> list[object]:
     """A rank and its threads get one CPU, as under mpirun's default binding."""
     cpus = sorted(os.sched_getaffinity(0))
     return ["taskset", "--cpu-list", cpus[rank % len(cpus)]]
+
+
+def _join_by_bridge(bridge: Namespace, ends: Sequence[Namespace], mtu: int) -> None:
+    """The bridge cuts each GSO batch into the packets of a wire, so that a loss takes only one."""
+    bridge.ip("link add switch up type bridge")
+    for index, host in enumerate(ends):
+        bridge.ip(f"link add port{index} mtu {mtu} gso_max_segs 1 master switch up "
+                  f"type veth peer eth0 mtu {mtu} netns {host.pid}")
 
 
 @contextlib.contextmanager
@@ -58,7 +65,12 @@ def hosts(directory: Path, mtu: int | None = None, loss: float = 0) -> Iterator[
         if mtu:
             second = stack.enter_context(contextlib.closing(Namespace(first)))
             interface, addresses = "eth0", ["10.0.0.1", "10.0.0.2"]
-            first.ip(f"link add eth0 mtu {mtu} type veth peer eth0 mtu {mtu} netns {second.pid}")
+            if loss:
+                _join_by_bridge(stack.enter_context(contextlib.closing(Namespace(first))),
+                                (first, second), mtu)
+            else:
+                first.ip(f"link add eth0 mtu {mtu} type veth "
+                         f"peer eth0 mtu {mtu} netns {second.pid}")
             for host, address in zip((first, second), addresses):
                 host.ip("link set eth0 up", f"address add {address}/24 dev eth0")
         for host in {first, second}:

@@ -17,13 +17,15 @@ ENCRYPTED, TLS = "Braid, encrypted", "TLS 1.3 over TCP"
 PROVIDERS = {BRAID: "braid", FABRIC_TCP: "tcp;ofi_rxm", RXD: RXD}
 
 LATENCY, RATE, BANDWIDTH = "ping:8", "stream:8", f"stream:{MIB}"
+BOTH_WAYS = f"exchange:{MIB}"
 # Powers of two, and one byte past each length at which the protocol changes.
 SWEEP = [f"ping:{size}" for size in sorted(
     [1 << power for power in range(25)] + [edge + 1 for edge in (8 << 10, 64 << 10)])]
 
 OVERSUBSCRIBED_RANKS = 8
-COLLECTIVES = {"allreduce:8": "Allreduce, 8 B", f"allreduce:{MIB}": "Allreduce, 1 MiB",
-               f"alltoall:{KIB}": "Alltoall, 1 KiB", f"alltoall:{128 * KIB}": "Alltoall, 128 KiB"}
+COLLECTIVES = {"allreduce:8": "Allreduce, 8 B", f"allreduce:{64 * KIB}": "Allreduce, 64 KiB",
+               f"allreduce:{MIB}": "Allreduce, 1 MiB", f"alltoall:{KIB}": "Alltoall, 1 KiB",
+               f"alltoall:{128 * KIB}": "Alltoall, 128 KiB"}
 
 
 @dataclass(frozen=True)
@@ -43,15 +45,20 @@ class Launcher:
                 "FI_BRAID_SHM=0", f"FI_TCP_IFACE={interface}", f"FI_UDP_IFACE={interface}"]
 
     def _mpirun(self, name: str, *applications: object) -> Run:
-        options = ("--mca pml ob1 --mca btl self,tcp" if name == MPI_TCP else
-                   "--mca pml cm --mca mtl ofi --mca btl self "
-                   f"--mca opal_common_ofi_provider_include {PROVIDERS[name]}")
-        return read_run(run_together(self.hosts.directory,
-                                     self.hosts.mpirun(*options.split(), *applications)))
+        if name == BRAID:
+            command = self.hosts.mpirun(*applications, wrapper=[self.build / "bin/braid-run"])
+        else:
+            options = ("--mca pml ob1 --mca btl self,tcp" if name == MPI_TCP else
+                       "--mca pml cm --mca mtl ofi --mca btl self "
+                       f"--mca opal_common_ofi_provider_include {PROVIDERS[name]}")
+            command = self.hosts.mpirun(*options.split(), *applications)
+        return read_run(run_together(self.hosts.directory, command))
 
-    def mpi(self, name: str, milliseconds: int, tests: Sequence[str]) -> Run:
+    def mpi(self, name: str, milliseconds: int, tests: Sequence[str],
+            settings: Sequence[str] = ()) -> Run:
+        program = self._program("collectives" if BOTH_WAYS in tests else "over_mpi")
         first, second = (["--host", self.hosts.addresses[rank], "-np", 1, *pinned(rank),
-                          *self._environment(name), self._program("over_mpi"), milliseconds, *tests]
+                          *self._environment(name), *settings, program, milliseconds, *tests]
                          for rank in range(2))
         # Open MPI takes two ranks on one named host as oversubscription, and would make them yield.
         return self._mpirun(name, "--mca", "mpi_yield_when_idle", 0, *first, ":", *second)
@@ -74,6 +81,11 @@ class Launcher:
 
 HEADLINE_ROWS = [Row("8 B latency", LATENCY, "µs"), Row("8 B rate", RATE, "M/s"),
                  Row("1 MiB bandwidth", BANDWIDTH, "GB/s")]
+BOTH_WAYS_ROW = Row("1 MiB both ways, each", BOTH_WAYS, "GB/s")
+
+
+def _link_name(mtu: int | None) -> str:
+    return f"veth with MTU {mtu:,}" if mtu else "loopback"
 
 
 @contextlib.contextmanager
@@ -83,17 +95,34 @@ def clean(build: Path, directory: Path, mtu: int | None) -> Iterator[Scenario]:
         launch = Launcher(build, pair)
 
         def swept(name: str) -> Run:
-            return {**launch.mpi(name, 40, SWEEP), **launch.mpi(name, 200, headline)}
+            return {**launch.mpi(name, 40, SWEEP), **launch.mpi(name, 200, headline),
+                    **launch.mpi(name, 200, [BOTH_WAYS])}
 
         yield Scenario(
-            f"Open MPI, {f'veth with MTU {mtu:,}' if mtu else 'loopback'}",
+            f"Open MPI, {_link_name(mtu)}",
             [Stack(BRAID, partial(swept, BRAID)),
              *(Stack(name, partial(swept, name), True) for name in (MPI_TCP, FABRIC_TCP)),
              Stack(RXD, partial(launch.mpi, RXD, 200, headline)),
              Stack(UDP, partial(launch.direct, UDP, 200, [LATENCY, RATE]))],
-            [*HEADLINE_ROWS,
+            [*HEADLINE_ROWS, BOTH_WAYS_ROW,
              Row("8 B latency, beside bare UDP", LATENCY, "µs", baseline=UDP),
              Row("Worst ping-pong", "ping:*", "µs")])
+
+
+@contextlib.contextmanager
+def stock_rmem(build: Path, directory: Path, mtu: int | None) -> Iterator[Scenario]:
+    with hosts(directory, mtu) as pair:
+        launch = partial(Launcher(build, pair).mpi,
+                         settings=[f"LD_PRELOAD={build}/benchmarks/speed/stock_rmem.so"])
+
+        def run(name: str) -> Run:
+            return {**launch(name, 200, [BANDWIDTH]), **launch(name, 200, [BOTH_WAYS])}
+
+        yield Scenario(
+            f"Open MPI, {_link_name(mtu)}, rmem_max 208 KiB",
+            [Stack(name, partial(run, name), name != BRAID)
+             for name in (BRAID, MPI_TCP, FABRIC_TCP)],
+            [Row("1 MiB bandwidth", BANDWIDTH, "GB/s"), BOTH_WAYS_ROW])
 
 
 @contextlib.contextmanager
@@ -101,7 +130,7 @@ def lossy(build: Path, directory: Path, mtu: int | None) -> Iterator[Scenario]:
     with hosts(directory, mtu, loss=0.01) as pair:
         launch = Launcher(build, pair)
         yield Scenario(
-            f"Open MPI, {f'veth with MTU {mtu:,}' if mtu else 'loopback'}, 1% loss",
+            f"Open MPI, {_link_name(mtu)}, 1% loss",
             [Stack(name, partial(launch.mpi, name, 2000, [LATENCY, BANDWIDTH]), name != BRAID)
              for name in (BRAID, MPI_TCP, FABRIC_TCP)],
             [Row("8 B latency, mean", LATENCY, "µs"),
@@ -125,7 +154,7 @@ def encrypted(build: Path, directory: Path, mtu: int | None) -> Iterator[Scenari
     with hosts(directory, mtu) as pair:
         run = partial(Launcher(build, pair).direct, milliseconds=300,
                       tests=[LATENCY, RATE, BANDWIDTH])
-        yield Scenario(f"Encryption, {f'veth with MTU {mtu:,}' if mtu else 'loopback'}",
+        yield Scenario(f"Encryption, {_link_name(mtu)}",
                        [Stack(name, partial(run, name), name == BRAID)
                         for name in (ENCRYPTED, BRAID, TLS)],
                        [*HEADLINE_ROWS,

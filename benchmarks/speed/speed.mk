@@ -16,7 +16,7 @@ $(SPEED): $(O)/%: $(O)/obj/%.o $(call objects,util/*.c)
 	@mkdir -p $(@D)
 	$(CC) -pthread $(CFLAGS) $(LDFLAGS) -o $@ $^ $(LDLIBS)
 
-speed-programs: $(SPEED) all
+speed-programs: $(O)/benchmarks/speed/stock_rmem.so $(SPEED) all
 
 bench-speed:
 	@scripts/install-packages $(BENCH_PACKAGES)
@@ -26,3 +26,7 @@ bench-speed:
 .PHONY: speed-programs bench-speed
 
 -include $(SPEED_OBJECTS:.o=.d)
+
+$(O)/benchmarks/speed/stock_rmem.so: benchmarks/speed/stock_rmem.c
+	@mkdir -p $(@D)
+	$(CC) $(BRAID_CFLAGS) $(CFLAGS) -shared $(LDFLAGS) -o $@ $<
