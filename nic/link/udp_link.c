@@ -305,6 +305,13 @@ static uint32_t burst_cost(uint32_t max_packet)
 	return BRAID_MAX_PACKET / max_packet * (max_packet + PACKET_OVERHEAD);
 }
 
+static uint32_t count_paths(const struct braid_udp_config *config)
+{
+	if (braid_is_loopback(&config->local.ip))
+		return 1;
+	return min_u64(1 + udp_source_ports(config->ports), config->paths ?: BRAID_MAX_PATHS);
+}
+
 static int open_socket(struct braid_udp_link *udp, const struct braid_udp_config *config,
 		       struct braid_error *error)
 {
@@ -330,7 +337,7 @@ static int open_socket(struct braid_udp_link *udp, const struct braid_udp_config
 		.initial_cwnd = BRAID_UDP_INITIAL_CWND,
 		.burst = burst_cost(max_packet),
 		.ack_interval = ACK_INTERVAL,
-		.paths = braid_is_loopback(&local->ip) ? 1 : 1 + udp_source_ports(config->ports),
+		.paths = count_paths(config),
 		.jitter = BRAID_UDP_JITTER,
 	};
 	udp_sender_init(&udp->sender, fd, &udp->link, config->ports);

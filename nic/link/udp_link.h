@@ -25,6 +25,7 @@ struct braid_udp_config {
 	struct braid_sockaddr local; /* an address of this host; port 0 takes any free port */
 	struct braid_ports ports; /* the range for a free port and for the paths' source ports */
 	uint32_t mtu; /* the largest IP packet; zero takes the MTU of the routes */
+	uint32_t paths; /* the most paths to one peer, up to BRAID_MAX_PATHS; zero allows that many */
 	/* The only peers to send to and hear from. NULL or an empty list allows all. */
 	const struct braid_subnets *allowed;
 	/*
