@@ -14,6 +14,7 @@ static const char help[] =
 	"  --listen IP[:PORT]  the NIC's UDP address (default: 127.0.0.1, any free port)\n"
 	"  --ports FIRST-LAST  take that free port, and source ports, from this range\n"
 	"  --mtu BYTES         send no larger IP packet (default: the route's MTU)\n"
+	"  --paths COUNT       use at most this many paths to one peer (default: 64)\n"
 	"  --allow SUBNET      exchange packets only with this subnet; may be repeated\n"
 	"                      (default: Braid's own NICs and switches on loopback)\n"
 	"  --key-file FILE     encrypt with this file's keys, or not at all with none\n"
@@ -30,19 +31,13 @@ static const char help[] =
 	"The guest's memory must be shared: see braid-nic(1).\n";
 
 static const struct option long_options[] = {
-	{ "socket", required_argument, NULL, 's' },
-	{ "listen", required_argument, NULL, 'l' },
-	{ "ports", required_argument, NULL, 'p' },
-	{ "mtu", required_argument, NULL, 'm' },
-	{ "allow", required_argument, NULL, 'a' },
-	{ "faults", required_argument, NULL, 'f' },
-	{ "commands", no_argument, NULL, 'c' },
-	{ "pcap", required_argument, NULL, 'w' },
-	{ "no-seccomp", no_argument, NULL, 'n' },
-	{ "help", no_argument, NULL, 'h' },
-	{ "version", no_argument, NULL, 'V' },
-	{ "key-file", required_argument, NULL, 'k' },
-	{ 0 },
+	{ "socket", required_argument, NULL, 's' },   { "listen", required_argument, NULL, 'l' },
+	{ "ports", required_argument, NULL, 'p' },    { "mtu", required_argument, NULL, 'm' },
+	{ "paths", required_argument, NULL, 'M' },    { "allow", required_argument, NULL, 'a' },
+	{ "faults", required_argument, NULL, 'f' },   { "commands", no_argument, NULL, 'c' },
+	{ "pcap", required_argument, NULL, 'w' },     { "no-seccomp", no_argument, NULL, 'n' },
+	{ "help", no_argument, NULL, 'h' },	      { "version", no_argument, NULL, 'V' },
+	{ "key-file", required_argument, NULL, 'k' }, { 0 },
 };
 
 static int take_option(void *context, int option, const char *value, struct braid_error *error)
@@ -61,6 +56,8 @@ static int take_option(void *context, int option, const char *value, struct brai
 		return braid_parse_subnets(value, &options->subnets, error);
 	case 'm':
 		return braid_parse_mtu(value, &options->link.mtu, error);
+	case 'M':
+		return braid_parse_paths(value, BRAID_MAX_PATHS, &options->link.paths, error);
 	case 'k':
 		options->key_file = value;
 		return 0;

@@ -195,6 +195,20 @@ int braid_parse_mtu(const char *text, uint32_t *mtu, struct braid_error *error)
 	return 0;
 }
 
+int braid_parse_paths(const char *text, uint32_t limit, uint32_t *paths, struct braid_error *error)
+{
+	uint64_t count = limit;
+
+	if (!braid_is_default(text) && !braid_is_any(text) &&
+	    (!braid_parse_number(text, &count) || !count || count > limit))
+		return braid_fail(error, -EINVAL,
+				  "\"%.80s\" is not a number of paths from 1 to %u "
+				  "(write it like 8, or 1 for a single path)",
+				  text, limit);
+	*paths = count;
+	return 0;
+}
+
 const char *braid_format_sockaddr(const struct braid_sockaddr *sockaddr,
 				  char text[BRAID_SOCKADDR_TEXT])
 {

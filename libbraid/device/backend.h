@@ -24,6 +24,7 @@ struct braid_device_info {
 	struct braid_ports ports; /* soft: the UDP ports that the NIC may use */
 	uint16_t port; /* soft: the port to listen on, or zero for any in that range */
 	uint32_t mtu; /* soft: as in struct braid_udp_config */
+	uint32_t paths; /* soft: as in struct braid_udp_config */
 	const struct braid_subnets *allowed; /* soft: as in braid_udp_config; read by open() */
 	const char *key_file; /* soft: as for keyring_get(); read by open() */
 	const char *capture; /* soft: the pcap file, or NULL; read by open() */

@@ -261,6 +261,7 @@ static int soft_open(const struct braid_device_info *info, const char *faults,
 	const struct braid_udp_config config = { .local = { info->ip, info->port },
 						 .ports = info->ports,
 						 .mtu = info->mtu,
+						 .paths = info->paths,
 						 .allowed = info->allowed,
 						 .faults = faults,
 						 .capture = info->capture };

@@ -11,6 +11,7 @@
 
 #include "util/log.h"
 #include "util/parse.h"
+#include "nic/link/link.h"
 
 #define PREFIX "FI_BRAID_"
 
@@ -27,6 +28,8 @@ static const struct {
 	{ "PORTS", "The UDP ports that the soft NIC may use, such as 47000-47199. Default: any" },
 	{ "MTU",
 	  "The largest IP packet that the soft NIC sends, from 1280 to 65536. Default: auto, which is the route's MTU, or less if the path is narrower" },
+	{ "PATHS",
+	  "The most paths, which are UDP source ports, that the soft NIC uses to one peer, from 1 to 64. Default: 64" },
 	{ "ALLOW",
 	  "The only subnets that the soft NIC hears and reaches, such as 10.0.0.0/24,10.0.1.0/24. Default: any" },
 	{ "KEY_FILE",
@@ -237,6 +240,21 @@ static int read_mtu(struct settings *settings, struct braid_error *error)
 	return mtu ? require_soft_nic(settings, "MTU", "--mtu", error) : 0;
 }
 
+static int read_paths(struct settings *settings, struct braid_error *error)
+{
+	uint32_t paths = BRAID_MAX_PATHS;
+	struct braid_error cause;
+	char text[64];
+
+	if (get_text("PATHS", text, sizeof(text), error))
+		return -EINVAL;
+	if (*text && braid_parse_paths(text, BRAID_MAX_PATHS, &paths, &cause))
+		return braid_fail(error, -EINVAL, "FI_BRAID_PATHS: %s", cause.text);
+	for (int i = 0; i < settings->device_count; i++)
+		settings->devices[i].paths = paths;
+	return paths < BRAID_MAX_PATHS ? require_soft_nic(settings, "PATHS", "--paths", error) : 0;
+}
+
 static int read_allowed(struct settings *settings, struct braid_error *error)
 {
 	char text[BRAID_MAX_SUBNETS * BRAID_SOCKADDR_TEXT];
@@ -311,8 +329,9 @@ bool settings_read(struct settings *settings, bool allow_soft)
 	    read_bool("HMEM", true, &settings->hmem, &error) || read_cache(settings, &error) ||
 	    read_switch_address(settings, &error) || read_devices(settings, allow_soft, &error) ||
 	    read_ports(settings, &error) || read_mtu(settings, &error) ||
-	    read_allowed(settings, &error) || read_capture(settings, &error) ||
-	    check_key_file(settings, &error) || read_bool("SHM", true, &settings->shm, &error) ||
+	    read_paths(settings, &error) || read_allowed(settings, &error) ||
+	    read_capture(settings, &error) || check_key_file(settings, &error) ||
+	    read_bool("SHM", true, &settings->shm, &error) ||
 	    read_bool("BUFFERED_SENDS", false, &settings->buffered_sends, &error)) {
 		braid_warn("%s", error.text);
 		return false;

@@ -212,6 +212,7 @@ def test_capability_needs_a_switch_to_be_named(hosts, setting, message):
     (["--listen", "127.0.0.1:0", "--sideways"], 2, 'unknown option "--sideways"'),
     (["--listen", "127.0.0.1:0", "--allow", "nearby"], 2, "nearby"),
     (["--listen", "127.0.0.1:0", "--mtu", "9"], 2, "MTU"),
+    (["--listen", "127.0.0.1:0", "--paths", "65"], 2, "number of paths from 1 to 64"),
     (["--listen", "127.0.0.1:0", "--allow", "::1"], 1, "--allow needs a subnet of that family"),
     (["--listen", "127.0.0.1:0", "--parent", "127.0.0.2:4792", "--allow", "127.0.0.1"], 1,
      "--parent is in no subnet of --allow"),

@@ -185,6 +185,14 @@ def test_ping_gives_the_smaller_mtu_and_counts_paths(make_topology):
     assert result["mtu"] == 4000 and result["paths"] == 64 and result["paths_working"] > 4
 
 
+def test_ping_keeps_to_the_paths_setting(make_topology):
+    client, server = make_topology(mbits=None).machines
+    listener, target = listen(server, address_of(server))
+    result = run_json(client, "ping", target, env={"FI_BRAID_PATHS": "4"})
+    listener.wait().check()
+    assert result["paths"] == 4
+
+
 def test_ping_names_a_firewall(make_topology):
     client, server = make_topology(mbits=None).machines
     client.run("sh", "-c", "PATH=$PATH:/usr/sbin ip rule add ipproto udp blackhole").check()
@@ -218,6 +226,8 @@ def test_doctor_finds_a_healthy_machine_healthy(backend):
 @pytest.mark.parametrize("env, pattern", [
     ({"FI_BRAID_TIMEOUTT": "3"}, "FI_BRAID_TIMEOUTT is not a setting.*FI_BRAID_TIMEOUT,"),
     ({"FI_BRAID_TIMEOUT": "soon"}, "not a time.*write it as 30s"),
+    *(({"FI_BRAID_PATHS": value}, f'FI_BRAID_PATHS: "{value}" is not.*1 to 64.*1 for a single path')
+      for value in ("0", "65", "-1", "2.5", "off", "4294967297")),
     ({"FI_PROVIDER_PATH": "/nowhere"}, "does not find the provider.*set FI_PROVIDER_PATH"),
     ({"FI_PROVIDER": "tcp"}, "leaves Braid out.*set it to braid"),
     ({"OMPI_MCA_mtl": "^ofi"}, "OMPI_MCA_mtl switches off Open MPI's ofi mtl.*unset it"),

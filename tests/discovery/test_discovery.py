@@ -88,7 +88,7 @@ def test_mistyped_port_range_is_reported_with_a_hint(hosts, ports):
 
 @pytest.mark.parametrize("name, value, hint", [
     ("MTU", "1279", "1280"), ("MTU", "jumbo", "1400"), ("ALLOW", "10.0.0.0/8,lan", "10.0.0.0/24"),
-    ("PCAP", "1", "./1"), ("TIMEOUT", "10:00", "2min"),
+    ("PCAP", "1", "./1"), ("TIMEOUT", "10:00", "2min"), ("PATHS", "65", "1 to 64"),
 ])
 def test_mistyped_or_ambiguous_setting_is_reported_with_a_hint(hosts, name, value, hint):
     result = hosts[0].run("fi_info", "-p", "braid", env={f"FI_BRAID_{name}": value})
@@ -98,9 +98,10 @@ def test_mistyped_or_ambiguous_setting_is_reported_with_a_hint(hosts, name, valu
 
 @pytest.mark.parametrize("settings", [
     {"TIMEOUT": "5m", "FAULTS": "none", "PORTS": "any", "MTU": "auto", "ALLOW": "any",
-     "PCAP": "none", "SWITCH": "none", "CACHE_COUNT": "off", "CACHE_SIZE": "2 Gi", "STATS": "no"},
+     "PCAP": "none", "SWITCH": "none", "CACHE_COUNT": "off", "CACHE_SIZE": "2 Gi", "STATS": "no",
+     "PATHS": " 64 "},
     {"TIMEOUT": "30 seconds", "FAULTS": " OFF", "PORTS": "default", "MTU": "Default",
-     "PCAP": "0", "CACHE_SIZE": "none", "STATS": "disabled"},
+     "PCAP": "0", "CACHE_SIZE": "none", "STATS": "disabled", "PATHS": "All"},
 ])
 def test_natural_spellings_of_settings_are_accepted(backend, settings):
     (result,) = run_case(ONE_MESSAGE, backend[0],
@@ -108,7 +109,7 @@ def test_natural_spellings_of_settings_are_accepted(backend, settings):
     assert result.stderr == "" and not (backend[0].directory / settings["PCAP"]).exists()
 
 
-@pytest.mark.parametrize("name, value", [("MTU", "1400"), ("ALLOW", "10.0.0.0/8")])
+@pytest.mark.parametrize("name, value", [("MTU", "1400"), ("PATHS", "4"), ("ALLOW", "10.0.0.0/8")])
 def test_link_setting_on_pci_names_the_option_of_braid_nic(cluster, name, value):
     result = cluster[0].run("fi_info", "-p", "braid", env={f"FI_BRAID_{name}": value})
     assert result.status != 0 and f"braid-nic --{name.lower()}" in result.stderr

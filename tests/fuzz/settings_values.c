@@ -6,6 +6,7 @@
 #include "util/inet.h"
 #include "util/parse.h"
 #include "nic/link/faults.h"
+#include "nic/link/link.h"
 #include "tests/fuzz/settings_readers.h"
 
 /* Whatever is refused is left zero. */
@@ -13,8 +14,8 @@ struct meanings {
 	uint64_t number, duration, size;
 	double fraction;
 	bool is_number, is_duration, is_size, is_fraction, is_switch, on;
-	bool is_host, is_subnet, is_subnets, is_ports, is_mtu, is_faults;
-	uint32_t mtu;
+	bool is_host, is_subnet, is_subnets, is_ports, is_mtu, is_paths, is_faults;
+	uint32_t mtu, paths;
 	struct braid_subnets subnets;
 	struct braid_sockaddr host;
 	struct braid_subnet subnet;
@@ -28,6 +29,11 @@ struct meanings {
 		accepted(parse(text, result, &error), &error); \
 	})
 
+static int parse_paths(const char *text, uint32_t *paths, struct braid_error *error)
+{
+	return braid_parse_paths(text, BRAID_MAX_PATHS, paths, error);
+}
+
 static struct meanings meanings_of(const char *text)
 {
 	struct meanings m = { 0 };
@@ -37,6 +43,7 @@ static struct meanings meanings_of(const char *text)
 	m.is_size = braid_parse_size(text, &m.size);
 	m.is_fraction = TRY(braid_parse_fraction, text, &m.fraction);
 	m.is_mtu = TRY(braid_parse_mtu, text, &m.mtu);
+	m.is_paths = TRY(parse_paths, text, &m.paths);
 	m.is_subnets = TRY(braid_parse_subnets, text, &m.subnets);
 	m.is_switch = braid_parse_bool(text, &m.on);
 	m.is_host = TRY(braid_parse_sockaddr, text, &m.host);
@@ -111,6 +118,7 @@ static void check_shouted(const char *text, const struct meanings *a)
 	assert(a->is_host == b.is_host && (!b.is_host || braid_sockaddr_equal(&a->host, &b.host)));
 	assert(a->is_subnet == b.is_subnet && a->subnet.prefix == b.subnet.prefix);
 	assert(a->is_mtu == b.is_mtu && a->mtu == b.mtu);
+	assert(a->is_paths == b.is_paths && a->paths == b.paths);
 	assert(a->is_subnets == b.is_subnets && a->subnets.count == b.subnets.count);
 	assert(a->is_ports == b.is_ports && a->ports.first == b.ports.first);
 	assert(a->is_faults == b.is_faults && a->faults.delay == b.faults.delay);
@@ -131,6 +139,7 @@ void read_value(const char *text)
 		assert(!meanings.ports.first == !meanings.ports.last &&
 		       meanings.ports.first <= meanings.ports.last);
 	assert(!meanings.mtu || (meanings.mtu >= BRAID_MIN_MTU && meanings.mtu <= BRAID_MAX_MTU));
+	assert(!meanings.is_paths || (meanings.paths && meanings.paths <= BRAID_MAX_PATHS));
 	/* To the link, an empty list would mean anybody. */
 	assert(!meanings.is_subnets || meanings.subnets.count);
 	for (size_t i = 0; meanings.is_subnets && i < meanings.subnets.count; i++)

@@ -33,6 +33,24 @@ class StatefulFirewall:
         return _list(self._host, "counter", "firewall", counter)["packets"]
 
 
+def track_udp(host):
+    """Has the host track its UDP flows and nothing else, and drop no packet."""
+    _load(host, """table inet track {
+        chain prerouting {
+            type filter hook prerouting priority raw
+            meta l4proto != udp notrack
+        }
+        chain output {
+            type filter hook output priority raw
+            meta l4proto != udp notrack
+        }
+        chain input {
+            type filter hook input priority 0
+            ct state established accept
+        }
+    }""")
+
+
 def silence_icmp(router):
     """Stops a router from sending the ICMP errors that path MTU discovery needs."""
     _load(router, """table inet quiet {

@@ -16,11 +16,11 @@ _TIMEOUT = 30
 
 
 class Switch:
-    def __init__(self, directory, *options, listen="127.0.0.1:0"):
+    def __init__(self, directory, *options, listen="127.0.0.1:0", prefix=()):
         self._logs = directory / f"switch-{next(_next_id)}"
         self._killed = False
-        self.process = Process([build.sanitized("bin/braid-switch"), "--listen", listen, *options],
-                               os.environ, directory, self._logs, 3600)
+        self.process = Process([*prefix, build.sanitized("bin/braid-switch"), "--listen", listen,
+                                *options], os.environ, directory, self._logs, 3600)
         self.address = self._line(0).removeprefix("braid-switch: listening on ")
 
     def counters(self):

@@ -150,6 +150,7 @@ def test_manual_has_every_option_in_the_help():
     (["--allow", "::1"], "127.0.0.1", "IPv4 subnet"),
     (["--allow", "127.0.0.1"] * 65, "subnets", "64"),
     (["--mtu", "1279"], '"1279"', "1280"),
+    (["--paths", "0"], '"0"', "1 to 64"),
     (["--sokcet"], "--sokcet", "--help"),
     (["--socket", ""], "--socket", "required"),
     (["extra"], '"extra"', "--help"),
@@ -226,7 +227,7 @@ def test_nics_listen_on_the_lower_half_of_their_range(serve):
 
 def test_plain_words_ask_for_the_defaults(serve):
     driver = serve("--faults", "none", "--ports", "any", "--mtu", "auto", "--pcap", "none",
-                   "--allow", "any").running_driver()
+                   "--allow", "any", "--paths", "all").running_driver()
     assert driver.probe(driver.create_queues()) == 0 and not Path("none").exists()
 
 

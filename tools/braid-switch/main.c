@@ -184,6 +184,7 @@ static int open_nic(struct server *server, const struct switch_options *options,
 	struct braid_device_info info = { .name = "the NIC",
 					  .ports = options->ports,
 					  .mtu = options->mtu,
+					  .paths = options->paths,
 					  .allowed = &options->allowed,
 					  .key_file = options->key_file };
 	struct braid_sockaddr local;

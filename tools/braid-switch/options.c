@@ -6,6 +6,7 @@
 #include "util/command.h"
 #include "util/parse.h"
 #include "nic/link/faults.h"
+#include "nic/link/link.h"
 
 static const char help[] =
 	"Usage: braid-switch --listen HOST:PORT [OPTION]...\n"
@@ -18,6 +19,7 @@ static const char help[] =
 	"  --allow SUBNET      exchange packets only with this subnet; may be repeated\n"
 	"                      (default: anybody)\n"
 	"  --mtu BYTES         send no larger IP packet (default: the route's MTU)\n"
+	"  --paths COUNT       use at most this many paths to one peer (default: 64)\n"
 	"  --key-file FILE     encrypt with this file's keys, or not at all with none\n"
 	"                      (default: the file of braidctl keygen, if there is one)\n"
 	"  --faults SPEC       inject faults into the packets sent, for example\n"
@@ -28,17 +30,12 @@ static const char help[] =
 	"SIGUSR1 prints its counters.\n";
 
 static const struct option long_options[] = {
-	{ "listen", required_argument, NULL, 'l' },
-	{ "parent", required_argument, NULL, 'P' },
-	{ "timeout", required_argument, NULL, 't' },
-	{ "ports", required_argument, NULL, 'p' },
-	{ "allow", required_argument, NULL, 'a' },
-	{ "mtu", required_argument, NULL, 'm' },
-	{ "faults", required_argument, NULL, 'f' },
-	{ "help", no_argument, NULL, 'h' },
-	{ "version", no_argument, NULL, 'V' },
-	{ "key-file", required_argument, NULL, 'k' },
-	{ 0 },
+	{ "listen", required_argument, NULL, 'l' },   { "parent", required_argument, NULL, 'P' },
+	{ "timeout", required_argument, NULL, 't' },  { "ports", required_argument, NULL, 'p' },
+	{ "allow", required_argument, NULL, 'a' },    { "mtu", required_argument, NULL, 'm' },
+	{ "paths", required_argument, NULL, 'M' },    { "faults", required_argument, NULL, 'f' },
+	{ "help", no_argument, NULL, 'h' },	      { "version", no_argument, NULL, 'V' },
+	{ "key-file", required_argument, NULL, 'k' }, { 0 },
 };
 
 static int parse_timeout(const char *text, uint32_t *timeout_ms, struct braid_error *error)
@@ -68,6 +65,8 @@ static int take_option(void *context, int option, const char *value, struct brai
 		return braid_parse_subnets(value, &options->allowed, error);
 	case 'm':
 		return braid_parse_mtu(value, &options->mtu, error);
+	case 'M':
+		return braid_parse_paths(value, BRAID_MAX_PATHS, &options->paths, error);
 	case 'k':
 		options->key_file = value;
 		return 0;

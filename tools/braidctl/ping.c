@@ -13,6 +13,7 @@
 #include "util/command.h"
 #include "util/parse.h"
 #include "util/system.h"
+#include "nic/link/link.h"
 #include "libbraid/device/describe.h"
 #include "libbraid/device/ring.h"
 #include "libbraid/device/select.h"
@@ -60,6 +61,7 @@ static int open_nic(struct pinger *self, struct braid_error *error)
 {
 	const char *device = setting("FI_BRAID_DEVICE"), *ports = setting("FI_BRAID_PORTS");
 	const char *mtu = setting("FI_BRAID_MTU"), *allow = setting("FI_BRAID_ALLOW");
+	const char *paths = setting("FI_BRAID_PATHS");
 	struct device_request args = { .allow_soft = true };
 	struct braid_device_info infos[BRAID_MAX_DEVICES];
 	char name[256];
@@ -69,6 +71,7 @@ static int open_nic(struct pinger *self, struct braid_error *error)
 	if (device_select(&args, infos, error) < 0 ||
 	    (ports && braid_parse_ports(ports, &infos->ports, error)) ||
 	    (mtu && braid_parse_mtu(mtu, &infos->mtu, error)) ||
+	    (paths && braid_parse_paths(paths, BRAID_MAX_PATHS, &infos->paths, error)) ||
 	    (allow && braid_parse_subnets(allow, &self->allowed, error)))
 		return -EINVAL;
 	self->info = infos[0];
