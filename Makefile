@@ -194,22 +194,28 @@ $(O)/allreduce: examples/allreduce.c
 	@mkdir -p $(@D)
 	$(MPICC) $(CFLAGS) -o $@ $<
 
+# What benchmarks/multipath and benchmarks/bottleneck run.
+network-programs: $(O)/lib/libfabric/libbraid-fi.so $(O)/tests/programs/flows \
+	$(addprefix $(O)/benchmarks/,delay_line tcp_flow speed/stock_rmem.so)
+
 bench: bench-speed
 	@$(MAKE) --no-print-directory $(O)/benchmarks/registration $(O)/benchmarks/matching \
 		$(O)/benchmarks/reduction $(O)/benchmarks/checksum $(O)/benchmarks/cipher \
-		$(O)/tests/programs/flows
+		network-programs
 	@$(O)/benchmarks/matching
 	@$(O)/benchmarks/reduction
 	@$(O)/benchmarks/checksum
 	@$(O)/benchmarks/cipher
 	@cd $(O)/benchmarks && $(CURDIR)/tools/braid-cluster run -n 1 --timeout 600 -- ./registration
 	@benchmarks/multipath $(O)
+	@benchmarks/bottleneck $(O)
 	@benchmarks/simulate $(O)
 
 clean:
 	rm -rf $(O)
 
-.PHONY: all component module install install-stack uninstall deb demo soft bench clean
+.PHONY: all component module install install-stack uninstall deb demo soft network-programs \
+	bench clean
 .SECONDARY: $(BENCHMARKS)
 
 # These are optional, because an installed or packaged copy of the source lacks them.

@@ -27,6 +27,6 @@ bench-speed:
 
 -include $(SPEED_OBJECTS:.o=.d)
 
-$(O)/benchmarks/speed/stock_rmem.so: benchmarks/speed/stock_rmem.c
+$(O)/benchmarks/speed/stock_rmem.so: benchmarks/speed/stock_rmem.c benchmarks/speed/stock_rmem.h
 	@mkdir -p $(@D)
 	$(CC) $(BRAID_CFLAGS) $(CFLAGS) -shared $(LDFLAGS) -o $@ $<

@@ -1,9 +1,13 @@
 # SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-"""Hosts in network namespaces, joined by shaped ECMP paths. benchmarks/multipath uses this too.
+"""Hosts in network namespaces, for tests and benchmarks. A Network has shaped ECMP paths:
 
     sender 0 --+           +-- path0 --+
     sender 1 --+-- near ---+-- path1 --+--- far -- receiver
     ...        +  (router) +-- ...   --+  (router)
+
+A Bottleneck has one path, which may be long:
+
+    sender -- (delay line) -- router -- receiver
 
 The namespaces need no privilege and have no name. Each is held by a process that ends when its
 standard input closes, so they disappear even if the test is killed.
@@ -15,9 +19,10 @@ import os
 import re
 import subprocess
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 PATHS = 4
 INTERFACE = "eth0"  # of every host
@@ -29,6 +34,8 @@ _QUEUE = "128kb"  # 10 ms at 100 Mbit/s
 # Both ends of a veth have one MAC address, so there is no ARP, which would take seconds to recover
 # from a black hole. GSO is off, so queues and receivers see single packets, as from a real wire.
 _WIRE = "address 02:00:00:00:00:01 gso_max_segs 1"
+# Frames are not addressed to a delay line's ports, so the IP stack behind them ignores them.
+_LINE_PORT = "address 02:00:00:00:00:02 gso_max_segs 1"
 
 _FEATURE_TEST = """
     ip link add one type veth peer name two
@@ -86,6 +93,19 @@ class Namespace:
         report = self.run("nstat", "--json", "--zeros", "--ignore", "--noupdate", name)
         return int(json.loads(report)["kernel"][name])
 
+    @contextlib.contextmanager
+    def qdisc_reader(self) -> Iterator[Callable[[], dict[str, Any]]]:
+        """Gives a function that returns tc's statistics by interface, and starts no process."""
+        with subprocess.Popen([*self.prefix, "tc", "-statistics", "-json", "-batch", "-"],
+                              stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=_ENVIRONMENT,
+                              text=True, bufsize=1) as tc:
+            def read() -> dict[str, Any]:
+                assert tc.stdin and tc.stdout
+                tc.stdin.write("qdisc show\n")
+                return {qdisc["dev"]: qdisc for qdisc in json.loads(tc.stdout.readline())}
+
+            yield read
+
     def await_links(self) -> None:
         """Waits for every veth, since the kernel starts its qdisc some time after it is set up."""
         deadline = time.monotonic() + _LINK_TIMEOUT
@@ -93,6 +113,14 @@ class Namespace:
                   for link in json.loads(self.run("ip", "-json", "link", "show", "type", "veth"))):
             if time.monotonic() > deadline:
                 raise RuntimeError("a veth link did not come up")
+
+
+def _add_veth(one: Namespace, name: str, other: Namespace, other_name: str, mtu: int = 1500,
+              other_wire: str = _WIRE) -> None:
+    one.ip(f"link add {name} mtu {mtu} {_WIRE} type veth "
+           f"peer name {other_name} mtu {mtu} {other_wire} netns {other.pid}")
+    for namespace, device in (one, name), (other, other_name):
+        namespace.ip(f"link set {device} arp off up")
 
 
 @dataclass(frozen=True)
@@ -185,9 +213,74 @@ class Network:
         self._subnets += 1
         subnet, length = ((f"fd00:{self._subnets}::", "64 nodad") if self.layout.ipv6
                           else (f"10.0.{self._subnets}.", "24"))
-        one.ip(f"link add {name} mtu {mtu} {_WIRE} type veth "
-               f"peer name {other_name} mtu {mtu} {_WIRE} netns {other.pid}")
+        _add_veth(one, name, other, other_name, mtu)
         for number, namespace, device in (1, one, name), (2, other, other_name):
-            namespace.ip(f"link set {device} arp off up",
-                         f"address add {subnet}{number}/{length} dev {device}")
+            namespace.ip(f"address add {subnet}{number}/{length} dev {device}")
         return f"{subnet}1", f"{subnet}2"
+
+
+class Bottleneck:
+    """The router's port towards the receiver has a rate, and a tail-drop queue of `queue` bytes.
+
+    The delay line comes before the router, so that the rate smooths the bursts in which a delay
+    line catches up after waiting for a CPU.
+    """
+
+    RECEIVER = "10.0.2.1"
+
+    def __init__(self, mbits: int | None, queue: int, rtt_ms: int = 0,
+                 delay_line: Path | None = None) -> None:
+        """A round trip above zero needs the path of benchmarks/delay_line.c's program."""
+        self._line: subprocess.Popen[str] | None = None
+        with contextlib.ExitStack() as stack:
+            self.router = stack.enter_context(contextlib.closing(Namespace()))
+            self.receiver, self.sender = self.hosts = [
+                stack.enter_context(contextlib.closing(Namespace(self.router))) for _ in range(2)]
+            _add_veth(self.receiver, INTERFACE, self.router, "far")
+            if rtt_ms:
+                assert delay_line
+                self._start_delay_line(stack, delay_line, rtt_ms)
+            else:
+                _add_veth(self.sender, INTERFACE, self.router, "near")
+            self._route()
+            if mbits:
+                # The bucket holds half a millisecond, or late timers would lower the rate.
+                burst = max(16 << 10, mbits * 1000 // 16)
+                self.router.run("tc", "qdisc", "add", "dev", "far", "root", "tbf", "rate",
+                                f"{mbits}mbit", "burst", str(burst), "limit", str(queue))
+            for namespace in self.router, *self.hosts:
+                namespace.await_links()
+            self._resources = stack.pop_all()
+
+    def close(self) -> None:
+        self._resources.close()
+
+    def stop_delay_line(self) -> tuple[int, float]:
+        """Returns the line's drops, and the seconds by which the mean round trip was too long."""
+        if not self._line:
+            return 0, 0.0
+        report, _ = self._line.communicate()
+        if self._line.returncode:
+            raise RuntimeError("the delay line failed")
+        drops, lateness = map(int, report.split())
+        return drops, lateness / 1e9
+
+    def _start_delay_line(self, stack: contextlib.ExitStack, program: Path, rtt_ms: int) -> None:
+        line = stack.enter_context(contextlib.closing(Namespace(self.router)))
+        _add_veth(self.sender, INTERFACE, line, "one", other_wire=_LINE_PORT)
+        _add_veth(self.router, "near", line, "two", other_wire=_LINE_PORT)
+        line.await_links()
+        self._line = subprocess.Popen([*line.prefix, program, "one", "two", f"{rtt_ms * 500}us"],
+                                      stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+        stack.enter_context(self._line)
+        stack.callback(self._line.kill)
+        assert self._line.stdout
+        if not self._line.stdout.readline():
+            raise RuntimeError("the delay line did not start")
+
+    def _route(self) -> None:
+        self.router.run("sh", "-ec", "echo 1 > /proc/sys/net/ipv4/ip_forward")
+        for subnet, host, port in ("10.0.1", self.sender, "near"), ("10.0.2", self.receiver, "far"):
+            self.router.ip(f"address add {subnet}.2/24 dev {port}")
+            host.ip(f"address add {subnet}.1/24 dev {INTERFACE}", "link set lo up",
+                    f"route add default via {subnet}.2")

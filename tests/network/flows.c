@@ -1,43 +1,43 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-/* Bulk traffic for the tests in tests/network and for benchmarks/multipath. Rank 0 receives. */
+/* Bulk traffic for the tests in tests/network and for benchmarks/flows.py. Rank 0 receives. */
+#include <dlfcn.h>
 #include <fcntl.h>
 #include <inttypes.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <sys/socket.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
+#include "util/parse.h"
 #include "util/system.h"
+#include "benchmarks/speed/stock_rmem.h"
 #include "tests/harness/message.h"
 #include "tests/harness/oob.h"
 
 #define FLOW_SIZE (128 * KIB)
-#define MAX_OUTSTANDING 32
+#define DEFAULT_OUTSTANDING 32
+#define MAX_OUTSTANDING 512
 #define LAST 1 /* the remote CQ data of a flow's last message */
 
 #define INCAST_SENDERS 8
 #define INCAST_MESSAGES 16
-#define DEFAULT_RMEM_MAX (208 * KIB)
 
 static bool buffers_limited;
 static unsigned int clamped_rcvbufs;
 
 /*
- * Imitates a host with a small net.core.rmem_max and wmem_max, which cannot be set for one network
- * namespace. Their only effect is to clamp these two socket options, and this definition intercepts
- * the provider's calls.
+ * Intercepts the provider's calls. A program's definition comes before that of an LD_PRELOAD
+ * library, so this one calls the next, or stock_rmem.so would have no effect here.
  */
 __attribute__((visibility("default"))) int setsockopt(int fd, int level, int optname,
 						      const void *optval, socklen_t optlen)
 {
-	static const int limit = DEFAULT_RMEM_MAX;
+	typeof(setsockopt) *next = dlsym(RTLD_NEXT, "setsockopt");
+	const void *applied = buffers_limited ? stock_optval(level, optname, optval) : optval;
 
-	if (buffers_limited && level == SOL_SOCKET &&
-	    (optname == SO_RCVBUF || optname == SO_SNDBUF) && *(const int *)optval > limit) {
-		optval = &limit;
-		clamped_rcvbufs += optname == SO_RCVBUF;
-	}
-	return (int)syscall(SYS_setsockopt, fd, level, optname, optval, optlen);
+	if (applied != optval && optname == SO_RCVBUF)
+		clamped_rcvbufs++;
+	return next(fd, level, optname, applied, optlen);
 }
 
 static struct endpoint *open_blocking_endpoint(void)
@@ -78,20 +78,31 @@ static struct message flow_message(uint64_t n, bool last)
 	return MESSAGE(.size = FLOW_SIZE, .seed = n, .tag = n, .data = last ? LAST : 0);
 }
 
+static size_t outstanding_messages(void)
+{
+	const char *text = getenv("FLOW_OUTSTANDING");
+	uint64_t count = DEFAULT_OUTSTANDING;
+
+	if (text && (!braid_parse_number(text, &count) || !count || count > MAX_OUTSTANDING))
+		fail("FLOW_OUTSTANDING=%s is not a number from 1 to %d", text, MAX_OUTSTANDING);
+	return count;
+}
+
 static void send_flow(struct endpoint *self, const struct name *peer)
 {
 	struct op *outstanding[MAX_OUTSTANDING] = { NULL };
+	size_t depth = outstanding_messages();
 	bool last = false;
 
 	for (uint64_t n = 0; !last; n++) {
-		struct op **op = &outstanding[n % MAX_OUTSTANDING];
+		struct op **op = &outstanding[n % depth];
 
 		if (*op)
 			expect_sent(wait_blocking(self, *op));
 		last = !access("stop", F_OK);
 		*op = post_send(self, peer, flow_message(n, last));
 	}
-	for (size_t i = 0; i < MAX_OUTSTANDING && outstanding[i]; i++)
+	for (size_t i = 0; i < depth && outstanding[i]; i++)
 		expect_sent(outstanding[i]);
 }
 
@@ -100,13 +111,14 @@ static void receive_flow(struct endpoint *self)
 	const struct wanted any = { .size = FLOW_SIZE, .ignore = ANY_TAG };
 	int arrivals = open("arrivals", O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0644);
 	struct op *outstanding[MAX_OUTSTANDING];
+	size_t depth = outstanding_messages();
 	bool last = false;
 
 	ASSERT(arrivals >= 0);
-	for (size_t i = 0; i < MAX_OUTSTANDING; i++)
+	for (size_t i = 0; i < depth; i++)
 		outstanding[i] = post_receive(self, any);
 	for (uint64_t n = 0; !last; n++) {
-		struct op **op = &outstanding[n % MAX_OUTSTANDING];
+		struct op **op = &outstanding[n % depth];
 
 		wait_blocking(self, *op);
 		ASSERT(dprintf(arrivals, "%" PRIu64 " %zu\n", braid_now(), (*op)->result.len) > 0);
@@ -120,6 +132,7 @@ static void receive_flow(struct endpoint *self)
 /*
  * Runs until a file named "stop" appears in the current directory. For each message, the receiver
  * appends a line to "arrivals" there: the monotonic time in nanoseconds, and the size.
+ * FLOW_OUTSTANDING in the environment sets how many messages each end keeps posted.
  */
 TEST(flow_arrives_whole_and_in_order)
 {
