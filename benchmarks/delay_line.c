@@ -4,6 +4,9 @@
  * IPv4 frames unchanged and in order until its standard input closes. Then it prints how many it
  * dropped, and by how many nanoseconds the mean round trip was too long, as it is when CPU is short.
  *
+ * Given a rate and a queue, the first direction is also a tail-drop bottleneck, whose drops are not
+ * counted. That needs no timer for each frame, as tbf does.
+ *
  * Each direction's FIFO is a PACKET_RX_RING, which net.core.rmem_max does not limit. The kernel
  * stamps a frame as it enters the ring, so this process need not run until the frame is due.
  */
@@ -39,9 +42,12 @@ struct port {
 	int fd;
 	int output_fd;
 	uint64_t delay;
+	uint64_t mbits; /* zero for no limit */
+	uint64_t queue; /* in bytes */
+	uint64_t busy_until; /* when the bottleneck will have sent all that it has accepted */
 	pthread_t thread;
 	char *ring;
-	uint64_t forwarded;
+	uint64_t consumed;
 	uint64_t dropped;
 	uint64_t total_lateness;
 };
@@ -88,7 +94,7 @@ static struct port open_port(const char *interface, uint64_t delay)
 
 static struct tpacket2_hdr *slot(const struct port *port, unsigned int position)
 {
-	return (void *)(port->ring + (port->forwarded + position) % SLOTS * SLOT_SIZE);
+	return (void *)(port->ring + (port->consumed + position) % SLOTS * SLOT_SIZE);
 }
 
 /* Returns the time on the clock of the ring's stamps. */
@@ -100,12 +106,29 @@ static uint64_t wall_clock(void)
 	return now.tv_sec * SEC + now.tv_nsec;
 }
 
-/* Returns when the slot's frame is due, or NEVER if the slot is empty. */
-static uint64_t due_time(const struct tpacket2_hdr *frame, uint64_t delay)
+static uint64_t wire_time(const struct port *port, uint64_t bytes)
+{
+	return port->mbits ? bytes * 8 * USEC / port->mbits : 0;
+}
+
+static uint64_t arrival_time(const struct tpacket2_hdr *frame)
+{
+	return frame->tp_sec * SEC + frame->tp_nsec;
+}
+
+/* Returns when the next frame is due, or NEVER if its slot is empty. */
+static uint64_t due_time(const struct port *port, const struct tpacket2_hdr *frame)
 {
 	if (!(__atomic_load_n(&frame->tp_status, __ATOMIC_ACQUIRE) & TP_STATUS_USER))
 		return NEVER;
-	return frame->tp_sec * SEC + frame->tp_nsec + delay;
+	return max_u64(arrival_time(frame), port->busy_until) + wire_time(port, frame->tp_len) +
+	       port->delay;
+}
+
+static bool found_queue_full(const struct port *port, const struct tpacket2_hdr *frame)
+{
+	return port->mbits && port->busy_until + wire_time(port, frame->tp_len) >
+				      arrival_time(frame) + wire_time(port, port->queue);
 }
 
 /* Sends one batch of the frames that are due, and returns the time left for the next frame. */
@@ -114,16 +137,18 @@ static uint64_t forward(struct port *from)
 	struct mmsghdr messages[BATCH];
 	struct iovec vectors[BATCH];
 	uint64_t now = wall_clock(), due;
-	unsigned int count;
+	unsigned int taken = 0, count = 0;
 
-	for (count = 0; count < BATCH && (due = due_time(slot(from, count), from->delay)) <= now;
-	     count++) {
-		struct tpacket2_hdr *frame = slot(from, count);
+	while (taken < BATCH && (due = due_time(from, slot(from, taken))) <= now) {
+		struct tpacket2_hdr *frame = slot(from, taken++);
 
 		if (frame->tp_snaplen < frame->tp_len)
 			errx(1, "a frame of %u bytes is too long (use MTU 1500 and gso_max_segs 1)",
 			     frame->tp_len);
 		from->total_lateness += now - due;
+		if (found_queue_full(from, frame))
+			continue;
+		from->busy_until = due - from->delay;
 		vectors[count] = (struct iovec){
 			.iov_base = (char *)frame + frame->tp_mac - sizeof(struct virtio_net_hdr),
 			.iov_len = sizeof(struct virtio_net_hdr) + frame->tp_len,
@@ -131,6 +156,7 @@ static uint64_t forward(struct port *from)
 		messages[count] = (struct mmsghdr){
 			.msg_hdr = { .msg_iov = &vectors[count], .msg_iovlen = 1 },
 		};
+		count++;
 	}
 	for (unsigned int done = 0; done < count;) {
 		int sent = sendmmsg(from->output_fd, messages + done, count - done, 0);
@@ -140,10 +166,10 @@ static uint64_t forward(struct port *from)
 		from->dropped += sent < 0;
 		done += sent < 0 ? 1 : sent;
 	}
-	for (unsigned int i = 0; i < count; i++)
+	for (unsigned int i = 0; i < taken; i++)
 		__atomic_store_n(&slot(from, i)->tp_status, TP_STATUS_KERNEL, __ATOMIC_RELEASE);
-	from->forwarded += count;
-	due = due_time(slot(from, 0), from->delay);
+	from->consumed += taken;
+	due = due_time(from, slot(from, 0));
 	return due == NEVER ? NEVER : due - min_u64(due, wall_clock());
 }
 
@@ -180,18 +206,22 @@ static uint64_t drops(const struct port *port)
 
 static uint64_t mean_lateness(const struct port *port)
 {
-	return port->total_lateness / max_u64(port->forwarded, 1);
+	return port->total_lateness / max_u64(port->consumed, 1);
 }
 
 int main(int argc, char **argv)
 {
 	struct port ports[2];
-	uint64_t delay;
+	uint64_t delay, mbits = 0, queue = 0;
 
-	if (argc != 4 || !braid_parse_duration(argv[3], 0, &delay))
-		errx(2, "usage: delay_line INTERFACE INTERFACE ONE_WAY_DELAY (such as 500us)");
+	if ((argc != 4 && argc != 6) || !braid_parse_duration(argv[3], 0, &delay) ||
+	    (argc == 6 &&
+	     !(braid_parse_number(argv[4], &mbits) && braid_parse_size(argv[5], &queue))))
+		errx(2, "usage: delay_line INTERFACE INTERFACE ONE_WAY_DELAY [MBITS QUEUE_BYTES]");
 	ports[0] = open_port(argv[1], delay);
 	ports[1] = open_port(argv[2], delay);
+	ports[0].mbits = mbits;
+	ports[0].queue = queue;
 	/* The default slack would add up to 50 us in each direction. */
 	prctl(PR_SET_TIMERSLACK, 1UL);
 	for (int i = 0; i < 2; i++) {

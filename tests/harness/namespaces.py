@@ -229,8 +229,11 @@ class Bottleneck:
     RECEIVER = "10.0.2.1"
 
     def __init__(self, mbits: int | None, queue: int, rtt_ms: int = 0,
-                 delay_line: Path | None = None) -> None:
-        """A round trip above zero needs the path of benchmarks/delay_line.c's program."""
+                 delay_line: Path | None = None, tbf: bool = True) -> None:
+        """A round trip above zero needs the path of benchmarks/delay_line.c's program.
+
+        Without tbf, that program applies the rate and the queue in the router's place.
+        """
         self._line: subprocess.Popen[str] | None = None
         with contextlib.ExitStack() as stack:
             self.router = stack.enter_context(contextlib.closing(Namespace()))
@@ -239,11 +242,12 @@ class Bottleneck:
             _add_veth(self.receiver, INTERFACE, self.router, "far")
             if rtt_ms:
                 assert delay_line
-                self._start_delay_line(stack, delay_line, rtt_ms)
+                shaping = [str(mbits), str(queue)] if mbits and not tbf else []
+                self._start_delay_line(stack, delay_line, f"{rtt_ms * 500}us", *shaping)
             else:
                 _add_veth(self.sender, INTERFACE, self.router, "near")
             self._route()
-            if mbits:
+            if mbits and tbf:
                 # The bucket holds half a millisecond, or late timers would lower the rate.
                 burst = max(16 << 10, mbits * 1000 // 16)
                 self.router.run("tc", "qdisc", "add", "dev", "far", "root", "tbf", "rate",
@@ -265,12 +269,12 @@ class Bottleneck:
         drops, lateness = map(int, report.split())
         return drops, lateness / 1e9
 
-    def _start_delay_line(self, stack: contextlib.ExitStack, program: Path, rtt_ms: int) -> None:
+    def _start_delay_line(self, stack: contextlib.ExitStack, program: Path, *options: str) -> None:
         line = stack.enter_context(contextlib.closing(Namespace(self.router)))
         _add_veth(self.sender, INTERFACE, line, "one", other_wire=_LINE_PORT)
         _add_veth(self.router, "near", line, "two", other_wire=_LINE_PORT)
         line.await_links()
-        self._line = subprocess.Popen([*line.prefix, program, "one", "two", f"{rtt_ms * 500}us"],
+        self._line = subprocess.Popen([*line.prefix, program, "one", "two", *options],
                                       stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
         stack.enter_context(self._line)
         stack.callback(self._line.kill)
