@@ -11,6 +11,8 @@
 #include "util/inet.h"
 
 #define BRAID_MAX_PATHS 64
+/* The most paths that one NIC spreads over all its peers, besides one path for each peer. */
+#define BRAID_PATH_BUDGET 256
 
 /* What the link knows about a received packet. */
 struct braid_rx_meta {

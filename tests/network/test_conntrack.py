@@ -2,10 +2,11 @@
 """FI_BRAID_PATHS bounds the source ports, and so the entries in a connection-tracking table."""
 
 import json
+import re
 
 import pytest
 
-from harness import nftables
+from harness import build, nftables
 from harness.flow import MIB, Flow
 from harness.programs import run_case
 
@@ -52,3 +53,23 @@ def test_switch_keeps_to_its_paths_option(make_topology, start_switch, paths):
     run_case(("collectives", "one_allreduce_of_16_mib"), member,
              env={"SWITCHES": f"{switch.address} {switch.address}"})
     assert paths / 2 < ports() <= paths
+
+
+def test_doctor_reads_the_kernels_table(make_topology):
+    topology = make_topology(mbits=None)
+    nftables.track_udp(topology.network.receiver)
+    run_flow(topology)
+    result = json.loads(topology.machines[0].run(build.sanitized("bin/braidctl"), "doctor",
+                                                 "--json").check().stdout)
+    assert 0 < tracked(topology.network.receiver) <= result["conntrack_count"] <= 2 * 64
+    assert result["conntrack_count"] < result["conntrack_max"]
+
+
+def test_notrack_rules_of_the_manual_keep_the_table_empty(make_topology):
+    manual = (build.ROOT / "Documentation/user/debugging.md").read_text()
+    topology = make_topology(mbits=None)
+    host = topology.network.receiver
+    nftables.track_udp(host)
+    host.run("nft", "--file", "-", script=re.search("```nft\n(.*?)```", manual, re.DOTALL)[1])
+    run_flow(topology, FI_BRAID_PORTS="47000-47199")
+    assert tracked(host) == 0

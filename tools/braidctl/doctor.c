@@ -14,7 +14,7 @@
 #include "util/installation.h"
 #include "nic/host/keyring.h"
 #include "libbraid/device/select.h"
-#include "tools/braidctl/braidctl.h"
+#include "tools/braidctl/doctor.h"
 
 #define API_VERSION FI_VERSION(1, 9)
 
@@ -24,20 +24,7 @@
 #define MIN_SOCKET_BUFFER (128 * KIB)
 #define RECOMMENDED_SOCKET_BUFFER (4 * MIB)
 
-struct doctor {
-	json_object *findings;
-	int problems;
-	bool uses_pci;
-	bool pci_encrypts; /* every PCI NIC has a key */
-};
-
-/*
- * Records a finding, unless it is a duplicate. Like all of Braid's messages, the text ends with a
- * hint in parentheses, which becomes the finding's "cure" member.
- */
-static __attribute__((format(printf, 3, 4))) void add_finding(struct doctor *doctor,
-							      bool is_problem, const char *format,
-							      ...)
+void add_finding(struct doctor *doctor, bool is_problem, const char *format, ...)
 {
 	char text[2 * PATH_MAX], *hint;
 	json_object *finding;
@@ -375,6 +362,7 @@ int add_findings(json_object *object)
 	struct doctor doctor = { .findings = put_list(object, "findings") };
 
 	check_nics(&doctor);
+	check_conntrack(&doctor, object);
 	check_provider(&doctor);
 	check_mpi(&doctor);
 	check_open_mpi(&doctor, "mtl", "ofi");
@@ -389,6 +377,7 @@ static void show(json_object *result)
 	for_each_item(finding, result, "findings")
 		printf("%s: %s\n  cure: %s\n", get_text(finding, "severity"),
 		       get_text(finding, "finding"), get_text(finding, "cure"));
+	show_conntrack(result);
 	if (get_bool(result, "encrypted"))
 		printf("Traffic is encrypted, with the key of %s.\n",
 		       *get_text(result, "key_file") ? get_text(result, "key_file") : "braid-nic");
