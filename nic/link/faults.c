@@ -145,6 +145,9 @@ static void start_timer(struct braid_faults *faults, struct delayed_packet *dela
 {
 	struct list *before = faults->timed.prev;
 
+	/* A packet that is held back to reorder it is this host's doing, and no sign of a queue. */
+	faults->link.send_delay = max_u64(faults->link.send_delay,
+					  delayed->due - min_u64(faults->spec.delay, delayed->due));
 	delayed->due += now;
 	while (before != &faults->timed &&
 	       container_of(before, struct delayed_packet, entry)->due > delayed->due)

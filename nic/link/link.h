@@ -29,8 +29,8 @@ struct braid_rx_meta {
 };
 
 /*
- * What the link tells the transport about itself. The transport measures everything else. Sizes are
- * in bytes, and times in nanoseconds.
+ * What the link tells the transport about its own host, in bytes. It knows nothing of the network,
+ * which the transport measures.
  */
 struct braid_link_attr {
 	/* Windows charge each packet its length plus this overhead. */
@@ -38,16 +38,19 @@ struct braid_link_attr {
 	uint32_t rcvbuf; /* how much all senders together may have in flight to us */
 	uint32_t initial_cwnd; /* how much a flow may send before its first ACK */
 	uint32_t burst; /* how much is cheapest to send at once, on one path */
-	uint32_t ack_interval; /* data per ACK if ACKs are expensive, or else zero */
+	uint32_t ack_interval; /* the most data for which one ACK is enough */
 	uint32_t paths; /* 1 to BRAID_MAX_PATHS */
-	uint64_t base_rtt; /* the fabric's longest RTT with empty queues; zero if unknown */
-	uint64_t jitter; /* delay that the hosts add, and that is no sign of congestion */
 };
 
 struct braid_link {
 	struct braid_sockaddr local;
 	uint32_t max_packet; /* BRAID_MIN_PACKET to BRAID_MAX_PACKET */
 	struct braid_link_attr attr;
+	/*
+	 * The longest that recent packets took to leave this host, in ns, from the time that the
+	 * transport was given when it sent them. The link keeps this up to date.
+	 */
+	uint64_t send_delay;
 
 	/* Returns false if the link can never send to this address, or is not allowed to. */
 	bool (*reaches)(struct braid_link *link, const struct braid_sockaddr *addr);

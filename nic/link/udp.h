@@ -30,8 +30,7 @@ int udp_listen(struct braid_sockaddr *local, struct braid_ports range, int *mark
 int udp_open_source(const struct braid_ip *ip, struct braid_ports range, unsigned int path);
 /* Returns how many ports at the end of the range are source ports. The rest are for listeners. */
 unsigned int udp_source_ports(struct braid_ports range);
-/* Returns how many bytes of full-sized packets the socket's receive buffer is sure to hold. */
-uint32_t udp_usable_rcvbuf(int fd);
+uint32_t udp_rcvbuf(int fd);
 
 /* Clears Don't Fragment on an IPv4 socket, or sets it again. A new socket has it set. */
 void udp_allow_fragments(int fd, bool allowed);

@@ -15,12 +15,10 @@
 #define IPV4_UDP_HEADERS 28
 #define IPV6_UDP_HEADERS 48
 
-/* What the kernel charges to a socket's buffer for each sk_buff, besides its payload. */
-#define PACKET_OVERHEAD 768
-/* A lower bound of that charge, on any kernel. */
+/* The kernel charges each datagram at least this much to a socket's buffer. */
 #define MIN_DATAGRAM_COST 256
-/* ACKs are sparse, because each costs a host about as much as sending 16 KiB does. */
-#define ACK_INTERVAL (256 * KIB)
+/* The peak of the send delay fades by this fraction with each flush that sends. */
+#define SEND_DELAY_DECAY 16
 
 /* braid_udp_receive() stops at either limit, so that the NIC gets to send its ACKs. */
 #define MAX_RECEIVE_CALLS 32
@@ -38,6 +36,7 @@ struct braid_udp_link {
 	struct capture capture;
 	struct udp_sender sender;
 	struct udp_receiver receiver;
+	bool has_sent; /* since the last flush */
 	uint64_t empty_until; /* the socket counts as recently empty until then */
 	struct udp_quotes quotes; /* port unreachables that are not yet delivered */
 	struct braid_subnets allowed;
@@ -112,6 +111,7 @@ static void link_send(struct braid_link *link, const struct braid_sockaddr *to, 
 	if (unlikely(udp->capture.fd >= 0))
 		capture_packet(&udp->capture, &link->local, to, udp_buffered(&udp->sender), length);
 	udp_send(&udp->sender, to, path, length);
+	udp->has_sent = true;
 }
 
 /* Splits a GRO datagram into its packets, and returns how many it delivered. */
@@ -233,11 +233,20 @@ unsigned int braid_udp_receive(struct braid_udp_link *udp, uint64_t now, braid_u
 	return packets;
 }
 
+static void measure_send_delay(struct braid_link *link, uint64_t now)
+{
+	link->send_delay = max_u64(link->send_delay - link->send_delay / SEND_DELAY_DECAY,
+				   max_u64(braid_now(), now) - now);
+}
+
 void braid_udp_flush(struct braid_udp_link *udp, uint64_t now)
 {
 	if (udp->faults)
 		braid_faults_flush(udp->faults, now);
 	udp_flush(&udp->sender, now);
+	if (udp->has_sent)
+		measure_send_delay(braid_udp_as_link(udp), now);
+	udp->has_sent = false;
 }
 
 uint64_t braid_udp_prepare_wait(const struct braid_udp_link *udp, struct pollfd *pollfd)
@@ -299,12 +308,6 @@ static int explain_listen_error(const struct braid_udp_config *config, int err,
 		err == -EACCES ? "higher" : "wider");
 }
 
-/* A burst is one full GSO datagram, since that crosses the kernel for the price of one packet. */
-static uint32_t burst_cost(uint32_t max_packet)
-{
-	return BRAID_MAX_PACKET / max_packet * (max_packet + PACKET_OVERHEAD);
-}
-
 static uint32_t count_paths(const struct braid_udp_config *config)
 {
 	if (braid_is_loopback(&config->local.ip))
@@ -331,15 +334,7 @@ static int open_socket(struct braid_udp_link *udp, const struct braid_udp_config
 	fd = udp_listen(&udp->link.local, config->ports, &udp->marker);
 	if (fd < 0)
 		return explain_listen_error(config, fd, error);
-	udp->link.attr = (struct braid_link_attr){
-		.packet_overhead = PACKET_OVERHEAD,
-		.rcvbuf = udp_usable_rcvbuf(fd),
-		.initial_cwnd = BRAID_UDP_INITIAL_CWND,
-		.burst = burst_cost(max_packet),
-		.ack_interval = ACK_INTERVAL,
-		.paths = count_paths(config),
-		.jitter = BRAID_UDP_JITTER,
-	};
+	udp->link.attr = braid_udp_attr(max_packet, udp_rcvbuf(fd), count_paths(config));
 	udp_sender_init(&udp->sender, fd, &udp->link, config->ports);
 	udp_receiver_init(&udp->receiver, fd, &local->ip);
 	return 0;

@@ -13,11 +13,6 @@
 #include "util/inet.h"
 #include "nic/link/link.h"
 
-/* Most messages fit this window, and two such windows fit Linux's old default receive buffer. */
-#define BRAID_UDP_INITIAL_CWND (64 * KIB)
-/* Interrupt moderation and a busy scheduler delay packets this much even on an idle network. */
-#define BRAID_UDP_JITTER MSEC
-
 struct braid_fault_spec;
 struct braid_udp_link;
 
@@ -25,7 +20,7 @@ struct braid_udp_config {
 	struct braid_sockaddr local; /* an address of this host; port 0 takes any free port */
 	struct braid_ports ports; /* the range for a free port and for the paths' source ports */
 	uint32_t mtu; /* the largest IP packet; zero takes the MTU of the routes */
-	uint32_t paths; /* the most paths to one peer, up to BRAID_MAX_PATHS; zero allows that many */
+	uint32_t paths; /* the most paths to one peer; zero allows BRAID_MAX_PATHS */
 	/* The only peers to send to and hear from. NULL or an empty list allows all. */
 	const struct braid_subnets *allowed;
 	/*
@@ -37,6 +32,9 @@ struct braid_udp_config {
 	const char *faults; /* such as "drop=1%,seed=7", or NULL */
 	const char *capture; /* a pcap file to append packets to, or NULL */
 };
+
+/* rcvbuf is the socket's SO_RCVBUF as the kernel reports it, which is twice net.core.rmem_max. */
+struct braid_link_attr braid_udp_attr(uint32_t max_packet, uint32_t rcvbuf, uint32_t paths);
 
 /* Returns 0 or a negative errno. */
 int braid_udp_open(const struct braid_udp_config *config, struct braid_udp_link **result,

@@ -107,15 +107,11 @@ int udp_open_source(const struct braid_ip *ip, struct braid_ports range, unsigne
 	return open_bound(&local, 0, range.first);
 }
 
-/*
- * The kernel charges a packet up to twice its size. It also releases the memory of packets that
- * have been read only in steps of a quarter of the buffer.
- */
-uint32_t udp_usable_rcvbuf(int fd)
+uint32_t udp_rcvbuf(int fd)
 {
 	socklen_t length = sizeof(int);
 	int size = 0;
 
 	getsockopt(fd, SOL_SOCKET, SO_RCVBUF, &size, &length);
-	return (size - size / 4) / 2;
+	return size;
 }

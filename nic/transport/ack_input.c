@@ -8,12 +8,19 @@
 
 #include "nic/transport/flow.h"
 
+/*
+ * A path may be this much slower than the average and still be prompt, since a frame waits for a
+ * later one to request its ACK. A margin that grew with the RTT would hide a slow link on a long route.
+ */
+#define PROMPT_MARGIN (6 * USEC)
+
 /* A parsed ACK. Its arrays point into the packet, and may be unaligned. */
 struct ack_info {
 	struct flow *flow;
 	struct wire_ack ack;
 	const uint8_t *sack, *naks, *reports;
 
+	const struct braid_rx_meta *meta;
 	uint64_t ack_time; /* when the ACK would have arrived without delays in either host */
 	/* Only the echoed packet gives an RTT sample, so its signal is used for all the frames. */
 	enum cc_signal signal;
@@ -36,17 +43,18 @@ static enum cc_signal sample_rtt(struct ack_info *info)
 	struct flow *flow = info->flow;
 	const struct sent_frame *frame = outstanding_frame(
 		flow, flow->una_psn + (uint16_t)(le16toh(info->ack.psn) - flow->una_psn));
+	uint64_t waited = info->meta->queue_delay;
 	struct rtt *rtt = &flow->tx->rtt;
-	uint64_t delay;
 
 	if (!frame || frame->pkt_num != le32toh(info->ack.pkt_num) ||
 	    info->ack_time < frame->sent_at)
 		return CC_QUEUED;
-	rtt_sample(rtt, info->ack_time - frame->sent_at, flow->transport->now);
-	delay = rtt->latest - min_u64(rtt->base, rtt->latest);
-	if (delay > rtt_delay_target(rtt))
-		return CC_DELAYED;
-	return delay > rtt_delay_target(rtt) / 4 ? CC_QUEUED : CC_CLEAR;
+	rtt_sample(rtt, info->ack_time - frame->sent_at);
+	/* Unless an ACK was requested, the receiver may have held it back on purpose. */
+	if (flow->tx->in_flight > flow->tx->since_ack_req)
+		waited += le32toh(info->ack.ack_delay_ns);
+	rtt_sample_jitter(rtt, waited, flow->transport->link->send_delay);
+	return congestion_delay_signal(&flow->tx->congestion);
 }
 
 static void apply_report(struct flow *flow, const struct wire_report *report)
@@ -81,17 +89,16 @@ static void apply_reports(struct ack_info *info)
 }
 
 /*
- * Reuse a path only if this frame's own RTT was low, since the ACK's RTT sample may be from another
- * path. Allow one more RTT for a delayed ACK.
+ * Judges a path by this frame's own RTT, since the ACK's RTT sample may be from another path.
  */
-static bool path_is_reusable(const struct ack_info *info, const struct sent_frame *frame)
+static bool path_is_prompt(const struct ack_info *info, const struct sent_frame *frame)
 {
 	const struct tx_state *tx = info->flow->tx;
+	const struct rtt *rtt = &tx->rtt;
 
 	/* If the frame was acknowledged only after a TLP, its path may be dead in reverse. */
-	return frame->starts_flowlet && !frame->ecn_marked &&
-	       frame->sent_at >= tx->recovery.probed_at &&
-	       info->ack_time <= frame->sent_at + 2 * tx->rtt.base + rtt_delay_target(&tx->rtt);
+	return !frame->ecn_marked && frame->sent_at >= tx->recovery.probed_at &&
+	       info->ack_time <= frame->sent_at + rtt->srtt + rtt->jitter + PROMPT_MARGIN;
 }
 
 static void update_on_ack(struct ack_info *info, const struct sent_frame *frame)
@@ -101,6 +108,10 @@ static void update_on_ack(struct ack_info *info, const struct sent_frame *frame)
 	struct tx_state *tx = flow->tx;
 	struct recovery *recovery = &tx->recovery;
 
+	if (frame->ecn_marked) {
+		congestion_saw_ecn(&tx->congestion);
+		paths_widen(&tx->paths);
+	}
 	if (frame->state == FRAME_LOST) {
 		recovery_spurious_retransmit(recovery);
 		return;
@@ -114,7 +125,9 @@ static void update_on_ack(struct ack_info *info, const struct sent_frame *frame)
 	pmtu_delivered(&flow->pmtu, frame->packet_length, flow->transport->link->max_packet,
 		       flow->transport->now);
 	paths_delivered(&tx->paths, frame->path, frame->pkt_num);
-	if (path_is_reusable(info, frame))
+	if (!path_is_prompt(info, frame))
+		paths_congested(&tx->paths, frame->path);
+	else if (frame->starts_flowlet)
 		paths_reuse(&tx->paths, frame->path);
 }
 
@@ -203,9 +216,29 @@ static void apply_statuses(struct ack_info *info, uint64_t cumulative)
 	if (info->progress) {
 		flow->active_at = flow->transport->now;
 		flow->tx->recovery.probes = 0;
+		flow->tx->paths.probes = flow->tx->paths.probed = 0;
 		flow->tx->recovery.probe_scheduled_at = 0;
 		rtt_sample_host_delay(&flow->tx->rtt, flow->transport->now - info->ack_time);
 	}
+}
+
+/*
+ * A flow starts wide, because its first window cannot wait for feedback. If the hosts turn out to
+ * be slower than the network, long GSO batches matter more, and it narrows at once.
+ */
+static void adapt_width(const struct ack_info *info, bool ended_round)
+{
+	struct tx_state *tx = info->flow->tx;
+	const struct rtt *rtt = &tx->rtt;
+
+	if (rtt_queueing(rtt, rtt->sustained) > rtt_delay_target(rtt))
+		paths_widen(&tx->paths);
+	else if (info->signal != CC_CLEAR || !congestion_is_absent(&tx->congestion) || tx->congestion.ecn_rounds)
+		return;
+	else if (rtt->jitter > rtt->base / 2)
+		paths_narrow_to(&tx->paths, MIN_PATH_WIDTH);
+	else if (ended_round)
+		paths_narrow_to(&tx->paths, tx->paths.width / 2);
 }
 
 static void apply_ack(struct ack_info *info)
@@ -236,13 +269,18 @@ static void apply_ack(struct ack_info *info)
 	recovery_packet_acked(&tx->recovery, le32toh(ack->pkt_num));
 	if (ack->flags & WIRE_ACK_DUPLICATE)
 		recovery_spurious_retransmit(&tx->recovery);
+	if (info->meta->ecn_ce)
+		congestion_saw_ecn(&tx->congestion);
 	info->signal = sample_rtt(info);
+	if (info->is_pure && tx->recovery.probes)
+		paths_probe_answered(&tx->paths, ack->path % tx->rtt.link->paths);
 	apply_reports(info);
 	apply_statuses(info, cumulative);
 	if (unlikely(ack->flags & WIRE_ACK_NO_CONTEXT) && pkt_num >= tx->resent_all_before)
 		recovery_resend_all(flow);
 	recovery_detect_losses(flow, info->ack_time);
-	congestion_update(&tx->congestion, le32toh(ack->rwnd), flow->transport->now);
+	adapt_width(info, congestion_update(&tx->congestion, le32toh(ack->rwnd), info->ack_time,
+					    flow->transport->now));
 
 	tx->since_ack_req = (uint32_t)min_u64(tx->since_ack_req, tx->in_flight);
 	flow_arm_timer(flow, recovery_tlp_time(flow));
@@ -270,6 +308,7 @@ bool flow_process_ack(struct braid_transport *transport, uint64_t id, struct rx_
 {
 	struct ack_info info = {
 		.flow = flow_find(transport, &packet->from),
+		.meta = packet->meta,
 		.is_pure = wire_packet_type(&packet->wire.header) == WIRE_PACKET_ACK,
 	};
 	struct wire_reader *body = &packet->wire.body;

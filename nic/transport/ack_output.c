@@ -30,6 +30,17 @@ static bool merge_report(struct wire_report *last, const struct wire_report *rep
 	return true;
 }
 
+/* A trimmed frame that is not reported waits for an RTO, where an ECN mark is only one sample. */
+static void replace_ecn_report(struct scoreboard *scoreboard, const struct wire_report *report)
+{
+	for (unsigned int i = 0; i < WIRE_MAX_REPORTS; i++) {
+		if (scoreboard->reports[i].kind == WIRE_REPORT_ECN_CE) {
+			scoreboard->reports[i] = *report;
+			return;
+		}
+	}
+}
+
 void rx_flow_report(struct rx_flow *rx_flow, const struct rx_packet *packet, uint16_t frames,
 		    enum wire_report_kind kind)
 {
@@ -46,7 +57,10 @@ void rx_flow_report(struct rx_flow *rx_flow, const struct rx_packet *packet, uin
 		return;
 	if (scoreboard->report_count < WIRE_MAX_REPORTS)
 		scoreboard->reports[scoreboard->report_count++] = report;
-	if (scoreboard->report_count == WIRE_MAX_REPORTS)
+	else if (kind == WIRE_REPORT_TRIMMED)
+		replace_ecn_report(scoreboard, &report);
+	/* The link may be busy, so leave room for the reports that come before the ACK leaves. */
+	if (scoreboard->report_count >= WIRE_MAX_REPORTS / 2)
 		rx_flow_ack_now(rx_flow);
 }
 
@@ -57,13 +71,13 @@ void rx_flow_ack_now(struct rx_flow *rx_flow)
 		list_append(&rx_flow->transport->acks_due, &rx_flow->ack_entry);
 }
 
-void rx_flow_ack_delayed(struct rx_flow *rx_flow)
+void rx_flow_ack_within(struct rx_flow *rx_flow, uint64_t delay)
 {
 	struct braid_transport *transport = rx_flow->transport;
 
-	if (rx_flow->ack_at != NEVER)
+	if (rx_flow->ack_at <= transport->now + delay)
 		return;
-	rx_flow->ack_at = transport->now + WIRE_ACK_DELAY;
+	rx_flow->ack_at = transport->now + delay;
 	timer_reduce(&transport->timers, &rx_flow->timer, rx_flow->ack_at);
 }
 

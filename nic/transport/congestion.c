@@ -1,53 +1,53 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 /*
- * Updates cwnd once per round, which is about one window of acknowledged or lost frames, and paces
- * a flow whose window is small. congestion.h defines the signals and the unit of cost.
+ * Updates cwnd once per round, which is about one RTT of acknowledged or lost frames. congestion.h
+ * defines the signals and the unit of cost.
  */
 #include "nic/transport/congestion.h"
 
-/* Fractions are fixed-point numbers, in which this is 1. */
-#define FIXED_ONE 1024
-
-/*
- * If no more of a round than this is congested, cwnd is not reduced: path selection can avoid
- * congestion that affects only a few paths.
- */
-#define TARGET_CONGESTED_FRACTION (FIXED_ONE / 4)
 /* Feedback is over a round old. With less damping, queues oscillate and flows become unequal. */
 #define DAMPING 4
 #define MAX_DECREASE (FIXED_ONE / 2)
+/* If every frame is marked, the queue may have any length, so cwnd falls by this much more. */
+#define SATURATED_DECREASE (FIXED_ONE * 3 / 16)
+/* An overflowing queue costs a flow as much of its cwnd as it costs CUBIC. */
+#define OVERFLOW_DECREASE (FIXED_ONE * 3 / 10)
 
-/* A round that shows congestion needs this many frames, since one frame is too small a sample. */
-#define MIN_ROUND_FRAMES 4
-/* A loss rate of up to this is blamed on bad links, and does not reduce cwnd. */
+/* A round that shows congestion needs this many frames, since fewer are too small a sample. */
+#define MIN_ROUND_FRAMES 6
+/* Without a queue, a loss rate of up to this is blamed on bad links, and does not reduce cwnd. */
 #define TOLERATED_LOSS (FIXED_ONE / 32)
 
 /*
- * The additive increase has its full size when a flow's RTT is this multiple of the fabric's. With
- * larger steps, many small windows keep a queue so long that nearly every packet is marked, and
- * flows with short RTTs get more than their share.
+ * As in TCP Prague, the additive increase is scaled by the flow's RTT over a reference, so that near
+ * and far flows get equal rates. The scale is bounded, since on a slow link the RTT is long and the
+ * window small.
  */
-#define FULL_STEP_RTTS 3
+#define REFERENCE_RTT (32 * USEC)
+#define MAX_RTT_SCALE 4
+/* After an overflow, these make the increase follow CUBIC's, which also grows with the RTT. */
+#define CUBIC_REFERENCE_RTT (8 * MSEC)
+#define CUBIC_MIN_RTT (6 * MSEC)
+#define CUBIC_MAX_RTT (128 * MSEC)
 
 #define MIN_CWND_DIVISOR 64 /* cwnd can fall to mss divided by this */
+/* A cwnd of fewer packets than this gets feedback too seldom to follow a change by itself. */
+#define SMALL_CWND_PACKETS 2
+#define DRAIN_DIVISOR 8 /* a drain divides the send window by this */
 
 /*
- * cwnd grows additively for CAUTIOUS_ROUNDS clear rounds. It then grows by 1/8, 1/4 and 1/2, and
- * from DOUBLING_ROUNDS on it doubles, as in slow start. A new flow starts by doubling.
+ * After CAUTIOUS_ROUNDS clear rounds, cwnd grows by at least 1/8, 1/4 and 1/2, and from
+ * DOUBLING_ROUNDS on it doubles, as in slow start. A new flow starts by doubling.
  */
 #define CAUTIOUS_ROUNDS 2
 #define DOUBLING_ROUNDS (CAUTIOUS_ROUNDS + 4)
-/*
- * After this many fully congested rounds the increase stops, because it would cancel the decreases
- * of a small cwnd.
- */
-#define MAX_CONGESTED_ROUNDS 4
 
-/* In a window of fewer packets than this, the last fraction of a packet is used by pacing. */
-#define PACED_PACKETS 8
-#define MAX_PACING_DELAY (50 * MSEC)
+/* A new flow jumps to the measured BDP, but to no more than its bandwidth fills in this time. */
+#define MAX_JUMP_TIME (250 * USEC)
+/* The ACKs of fewer packets than this say little about the bandwidth. */
+#define MIN_TRAIN_PACKETS 2
 
-void congestion_init(struct congestion *congestion, const struct rtt *rtt, uint32_t mss)
+void congestion_init(struct congestion *congestion, struct rtt *rtt, uint32_t mss)
 {
 	uint32_t initial = rtt->link->initial_cwnd;
 
@@ -57,9 +57,26 @@ void congestion_init(struct congestion *congestion, const struct rtt *rtt, uint3
 		.rwnd = initial,
 		.mss = mss,
 		.send_window = initial,
+		.starting = true,
 		.clear_rounds = DOUBLING_ROUNDS,
-		.round.rwnd = initial,
 	};
+}
+
+/*
+ * Where switches mark packets, delay is not used: all flows get the same marks, but each has its own
+ * delay target. A new flow cannot know yet, and several hops may each queue too little to mark, so
+ * it allows half as much again.
+ */
+enum cc_signal congestion_delay_signal(const struct congestion *congestion)
+{
+	const struct rtt *rtt = congestion->rtt;
+	uint64_t delay = rtt_queueing(rtt, rtt->sustained), target = rtt_delay_target(rtt);
+
+	if (delay <= target / 4)
+		return CC_CLEAR;
+	if (!congestion->standing_queue.has_drained)
+		target += target / 2;
+	return delay > target && !congestion->ecn_rounds ? CC_DELAYED : CC_QUEUED;
 }
 
 void congestion_count(struct congestion *congestion, enum cc_signal signal, uint32_t cost,
@@ -67,11 +84,78 @@ void congestion_count(struct congestion *congestion, enum cc_signal signal, uint
 {
 	struct cc_round *round = &congestion->round;
 
+	if (signal != CC_LOST && signal != CC_TRIMMED)
+		bandwidth_count(&congestion->bandwidth, cost);
 	if (sent_at < congestion->decreased_at)
 		return;
 	round->cost[signal] += cost;
 	round->total_cost += cost;
 	round->frames++;
+	round->spans_rtt |= round->began_at && sent_at >= round->began_at;
+	round->lost_behind_queue |= signal == CC_LOST && rtt_shows_queue(congestion->rtt);
+}
+
+/* Returns whether a queue overflowed that gives no other sign. TCP backs off for that. */
+static bool has_overflowed(const struct cc_round *round)
+{
+	return round->lost_behind_queue && !switches_signalled(round);
+}
+
+/*
+ * Returns the fraction by which loss and trimming reduce cwnd. Where switches signal congestion, a
+ * few losses mean a few bad paths, which path selection avoids.
+ */
+static uint64_t decrease_for_loss(const struct congestion *congestion)
+{
+	const struct cc_round *round = &congestion->round;
+	uint64_t lost = round->cost[CC_TRIMMED] + round->cost[CC_LOST], fraction;
+	bool signals = congestion->ecn_rounds || round->cost[CC_TRIMMED];
+
+	if (!lost)
+		return 0;
+	fraction = FIXED_ONE * lost / round->total_cost;
+	if (fraction <= (signals ? TARGET_CONGESTED_FRACTION : TOLERATED_LOSS))
+		fraction = 0;
+	return max_u64(2 * fraction, has_overflowed(round) ? OVERFLOW_DECREASE : 0);
+}
+
+/*
+ * Returns the further fraction by which a long queue reduces cwnd. Without ECN that is enough to
+ * empty the queue, so that other flows see their base RTT.
+ */
+static uint64_t decrease_for_queue(const struct congestion *congestion)
+{
+	const struct rtt *rtt = congestion->rtt;
+	uint64_t time = min_u64(rtt->latest, rtt->srtt), delay = rtt_queueing(rtt, time);
+
+	if (congestion->ecn_rounds)
+		return congested_fraction(&congestion->round) == FIXED_ONE ? SATURATED_DECREASE : 0;
+	return delay > rtt_delay_target(rtt) ? FIXED_ONE * delay / time : 0;
+}
+
+/*
+ * Loss alone may be due to a bad link, and delay alone to a longer route. A window of less than one
+ * packet would help with neither, so it needs firmer evidence of congestion.
+ */
+static uint64_t min_cwnd(const struct congestion *congestion)
+{
+	const uint64_t *cost = congestion->round.cost;
+
+	if (switches_signalled(&congestion->round) || (cost[CC_DELAYED] && cost[CC_LOST]))
+		return congestion->mss / MIN_CWND_DIVISOR;
+	return (cost[CC_DELAYED] ? 1 : 2) * (uint64_t)congestion->mss;
+}
+
+/* Returns the fraction by which the round reduces cwnd. */
+static uint64_t cwnd_decrease(const struct congestion *congestion)
+{
+	uint64_t fraction = congested_fraction(&congestion->round);
+	uint64_t part = decrease_for_loss(congestion);
+
+	if (fraction > TARGET_CONGESTED_FRACTION)
+		part = max_u64(part, (fraction - TARGET_CONGESTED_FRACTION) / DAMPING +
+					     decrease_for_queue(congestion));
+	return min_u64(part, MAX_DECREASE);
 }
 
 static uint64_t square_root(uint64_t value)
@@ -86,184 +170,174 @@ static uint64_t square_root(uint64_t value)
 
 /*
  * The increase grows with the square root of cwnd, so small windows gain more for their size and
- * flows converge to equal windows. If the fabric's RTT is known, the increase also grows with the
- * flow's own RTT, so that flows converge to equal rates.
+ * flows converge. In a wholly congested round it is kept below the decrease.
  */
 static uint64_t additive_increase(const struct congestion *congestion)
 {
-	const struct rtt *rtt = congestion->rtt;
-	uint64_t cwnd = congestion->cwnd, mss = congestion->mss;
+	uint64_t cwnd = congestion->cwnd, mss = congestion->mss, srtt = congestion->rtt->srtt;
 
-	if (rtt->link->base_rtt)
-		mss = mss * rtt->srtt / (rtt->link->base_rtt * FULL_STEP_RTTS);
-	return min_u64(square_root(cwnd * mss) / 4, cwnd);
-}
-
-static uint64_t cwnd_increase(const struct congestion *congestion)
-{
-	uint64_t step = additive_increase(congestion);
-
-	if (congestion->congested_rounds == MAX_CONGESTED_ROUNDS)
-		return 0;
-	if (congestion->clear_rounds <= CAUTIOUS_ROUNDS)
-		return step;
-	return max_u64(step, congestion->cwnd >> (DOUBLING_ROUNDS - congestion->clear_rounds));
-}
-
-/* Returns the congested fraction of the frames that reached the receiver, whole or trimmed. */
-static uint64_t congested_fraction(const struct cc_round *round)
-{
-	uint64_t congested = round->cost[CC_DELAYED] + round->cost[CC_ECN_MARKED] +
-			     round->cost[CC_TRIMMED];
-
-	return congested ? FIXED_ONE * congested / (round->total_cost - round->cost[CC_LOST]) : 0;
-}
-
-/* Returns the fraction by which loss and trimming reduce cwnd. */
-static uint64_t decrease_for_loss(const struct cc_round *round)
-{
-	uint64_t loss = FIXED_ONE * (round->cost[CC_TRIMMED] + round->cost[CC_LOST]) /
-			round->total_cost;
-
-	return loss > TOLERATED_LOSS ? min_u64(2 * loss, MAX_DECREASE) : 0;
-}
-
-/*
- * Returns the extra fraction by which delay reduces cwnd. If no packets are ECN-marked, or all are,
- * only delay shows how long the queue is. Otherwise ECN is the fairer signal, because a flow that
- * has never seen the queue empty overestimates its base RTT.
- */
-static uint64_t decrease_for_delay(const struct congestion *congestion)
-{
-	const struct rtt *rtt = congestion->rtt;
-	uint64_t time = min_u64(rtt->latest, rtt->srtt);
-	uint64_t target = rtt->base + rtt_delay_target(rtt);
-
-	if (congestion->round.cost[CC_ECN_MARKED] && congestion->congested_rounds < 2)
-		return 0;
-	return time > target ? FIXED_ONE * (time - target) / time / 2 : 0;
-}
-
-static bool is_clear(const struct cc_round *round)
-{
-	return !round->suspected_loss && !decrease_for_loss(round) &&
-	       8 * (round->cost[CC_CLEAR] + round->cost[CC_LOST]) >= 7 * round->total_cost;
-}
-
-/*
- * Loss alone may be due to a bad link, and delay alone to a longer route. A window of less than one
- * packet would help with neither, so it needs firmer evidence of congestion.
- */
-static uint64_t min_cwnd(const struct congestion *congestion)
-{
-	const uint64_t *cost = congestion->round.cost;
-
-	if (cost[CC_ECN_MARKED] || cost[CC_TRIMMED] || (cost[CC_DELAYED] && cost[CC_LOST]))
-		return congestion->mss / MIN_CWND_DIVISOR;
-	return (cost[CC_DELAYED] ? 1 : 2) * (uint64_t)congestion->mss;
+	if (congestion->overflow_cwnd)
+		mss = mss * min_u64(max_u64(srtt, CUBIC_MIN_RTT), CUBIC_MAX_RTT) /
+		      CUBIC_REFERENCE_RTT;
+	else
+		mss = min_u64(mss * srtt / REFERENCE_RTT, MAX_RTT_SCALE * mss);
+	return min_u64(square_root(cwnd * mss) / 4,
+		       congested_fraction(&congestion->round) == FIXED_ONE ? cwnd / 4 : cwnd);
 }
 
 /*
  * cwnd moves in proportion to the congested fraction's distance from its target, up as well as
  * down. If it moved only down, sampling noise would penalise small windows, whose rounds have few
- * packets.
+ * packets. It moves further up if the delay is below its target too.
  */
-static uint64_t next_cwnd(const struct congestion *congestion)
+static uint64_t proportional_increase(const struct congestion *congestion)
 {
-	const struct cc_round *round = &congestion->round;
-	uint64_t cwnd = congestion->cwnd, fraction = congested_fraction(round);
-	uint64_t max_decrease = cwnd - min_u64(cwnd, min_cwnd(congestion));
-	uint64_t decrease = cwnd * decrease_for_loss(round) / FIXED_ONE;
-	uint64_t increase = cwnd_increase(congestion);
+	const struct rtt *rtt = congestion->rtt;
+	uint64_t target = rtt_delay_target(rtt), delay = rtt_queueing(rtt, rtt->srtt);
+	uint64_t fraction = min_u64(congested_fraction(&congestion->round),
+				    TARGET_CONGESTED_FRACTION);
+	uint64_t step = congestion->cwnd * (TARGET_CONGESTED_FRACTION - fraction) / FIXED_ONE;
 
-	if (fraction > TARGET_CONGESTED_FRACTION) {
-		uint64_t part = (fraction - TARGET_CONGESTED_FRACTION) / DAMPING +
-				decrease_for_delay(congestion);
-
-		decrease = max_u64(decrease, cwnd * min_u64(part, MAX_DECREASE) / FIXED_ONE);
-	} else if (fraction && !decrease) {
-		increase += cwnd * (TARGET_CONGESTED_FRACTION - fraction) / DAMPING / FIXED_ONE;
-	}
-
-	/* The receiver has just shrunk rwnd. Reducing cwnd as well would starve the flow. */
-	if (congestion->rwnd < round->rwnd - round->rwnd / 8)
-		decrease = 0;
-	return cwnd + (round->cwnd_limited ? increase : 0) - min_u64(decrease, max_decrease);
+	/* Delay marks all of a round or none, so large windows would only gain on small ones. */
+	if (congestion->standing_queue.has_drained && !congestion->ecn_rounds &&
+	    !congestion->clear_rounds)
+		return 0;
+	return step / DAMPING + step * (target - min_u64(delay, target)) / target / 2;
 }
 
-static void end_round(struct congestion *congestion, uint64_t now)
+static uint64_t cwnd_increase(const struct congestion *congestion)
 {
-	uint64_t ceiling = max_u64(congestion->rwnd, congestion->rtt->link->initial_cwnd);
-	uint64_t cwnd;
+	uint64_t step;
 
-	if (is_clear(&congestion->round))
-		congestion->clear_rounds += congestion->clear_rounds < DOUBLING_ROUNDS;
-	else
-		congestion->clear_rounds = 0;
-	if (congested_fraction(&congestion->round) == FIXED_ONE)
-		congestion->congested_rounds += congestion->congested_rounds < MAX_CONGESTED_ROUNDS;
-	else
-		congestion->congested_rounds = 0;
+	if (!congestion->round.cwnd_limited || has_overflowed(&congestion->round))
+		return 0;
+	step = additive_increase(congestion);
+	if (congestion->overflow_cwnd || decrease_for_loss(congestion))
+		return step;
+	step += proportional_increase(congestion);
+	if (congestion->clear_rounds <= CAUTIOUS_ROUNDS)
+		return step;
+	return max_u64(step, congestion->cwnd >> (DOUBLING_ROUNDS - congestion->clear_rounds));
+}
 
-	cwnd = next_cwnd(congestion);
-	/* After a large decrease, ignore the frames that were sent under the old cwnd. */
-	if (cwnd < congestion->cwnd - congestion->cwnd / 8)
-		congestion->decreased_at = now;
-	congestion->cwnd = (uint32_t)min_u64(cwnd, ceiling);
-	congestion->round = (struct cc_round){ .rwnd = congestion->rwnd };
+bool congestion_is_absent(const struct congestion *congestion)
+{
+	return congestion->clear_rounds == DOUBLING_ROUNDS;
 }
 
 /*
- * The receiver sizes its buffer for the fabric's longest RTT. When senders share that buffer, one
- * with a shorter RTT would get a higher rate from the same rwnd, so it scales its rwnd down.
+ * rwnd is room in the receiver's buffer, and what is on the wire needs none. While the receiver
+ * takes packets as they come, the flow may count on twice its rate, so that it can speed up.
  */
 static uint64_t usable_rwnd(const struct congestion *congestion)
 {
 	const struct rtt *rtt = congestion->rtt;
-	uint64_t far_rtt = rtt->link->base_rtt * 11 / 8;
+	uint64_t on_wire = rate_times(&congestion->bandwidth.last, rtt->base);
 
-	if (congestion->rwnd >= rtt->link->initial_cwnd || rtt->srtt >= far_rtt)
-		return congestion->rwnd;
-	return congestion->rwnd * rtt->srtt / far_rtt;
+	if (rtt->host_delay < rtt->base / 8 && congestion_is_absent(congestion))
+		on_wire *= 2;
+	return min_u64(congestion->rwnd + on_wire, GIB);
 }
 
-void congestion_update(struct congestion *congestion, uint32_t rwnd, uint64_t now)
+static bool is_clear(const struct congestion *congestion)
 {
 	const struct cc_round *round = &congestion->round;
 
-	congestion->rwnd = rwnd;
-	if (round->total_cost && round->total_cost >= min_u64(congestion->cwnd, rwnd) &&
-	    (round->frames >= MIN_ROUND_FRAMES || is_clear(round)))
-		end_round(congestion, now);
-	congestion->send_window =
-		(uint32_t)max_u64(min_u64(congestion->cwnd, usable_rwnd(congestion)), 1);
+	return !round->suspected_loss && !decrease_for_loss(congestion) &&
+	       8 * (round->cost[CC_CLEAR] + round->cost[CC_LOST]) >= 7 * round->total_cost;
 }
 
-static uint64_t pacing_delay(const struct congestion *congestion, uint32_t cost)
+static void end_round(struct congestion *congestion, uint64_t rwnd, uint64_t now)
 {
-	const struct rtt *rtt = congestion->rtt;
-	uint64_t delay = min_u64(rtt->latest, rtt->srtt) * cost / congestion->send_window;
+	uint64_t part = cwnd_decrease(congestion), old_cwnd, cwnd;
 
-	/* Vary the delay by 50% either way, or senders that started together stay synchronised. */
-	if (cost > congestion->send_window)
-		delay = delay / 2 + delay * congestion->dither / UINT8_MAX;
-	return min_u64(delay, MAX_PACING_DELAY);
+	/* A decrease must start from the window that was in use. */
+	if (part)
+		congestion->cwnd = (uint32_t)min_u64(congestion->cwnd, rwnd);
+	old_cwnd = congestion->cwnd;
+	if (is_clear(congestion))
+		congestion->clear_rounds += congestion->clear_rounds < DOUBLING_ROUNDS;
+	else
+		congestion->clear_rounds = 0;
+	if (decrease_for_loss(congestion) && !switches_signalled(&congestion->round))
+		congestion->overflow_cwnd = (uint32_t)old_cwnd;
+	else if (switches_signalled(&congestion->round) || old_cwnd / 2 > congestion->overflow_cwnd)
+		congestion->overflow_cwnd = 0;
+
+	cwnd = max_u64(old_cwnd - old_cwnd * part / FIXED_ONE,
+		       min_u64(old_cwnd, min_cwnd(congestion)));
+	if (old_cwnd <= rwnd)
+		cwnd += cwnd_increase(congestion);
+	/* After a large decrease, ignore the frames that were sent under the old cwnd. */
+	if (cwnd < old_cwnd - old_cwnd / 8)
+		congestion->decreased_at = now;
+	congestion->cwnd = (uint32_t)cwnd;
+	congestion->ecn_rounds -= congestion->ecn_rounds > 0;
+	congestion->starting = false;
+	standing_queue_check(congestion, (uint32_t)old_cwnd, now);
 }
 
-uint64_t congestion_send_time(struct congestion *congestion, uint32_t in_flight, uint32_t cost)
+/*
+ * The first window leaves as one train, so the spacing of its ACKs shows the bandwidth. Doubling
+ * would take longer than most transfers on a fast fabric last.
+ */
+static void jump_start(struct congestion *congestion)
+{
+	const struct rate *train = &congestion->bandwidth.current;
+	uint64_t base = congestion->rtt->base, cwnd;
+
+	if (train->cost < MIN_TRAIN_PACKETS * (uint64_t)congestion->mss ||
+	    congested_fraction(&congestion->round) > TARGET_CONGESTED_FRACTION)
+		return;
+	cwnd = min_u64(rate_times(train, min_u64(base, MAX_JUMP_TIME)) * 9 / 8, congestion->rwnd);
+	if (cwnd <= congestion->cwnd)
+		return;
+	congestion->cwnd = (uint32_t)cwnd;
+	/* A window that covers the whole RTT need not double. */
+	if (base < MAX_JUMP_TIME)
+		congestion->clear_rounds = 0;
+}
+
+static bool round_is_complete(const struct congestion *congestion)
+{
+	const struct cc_round *round = &congestion->round;
+
+	return (round->spans_rtt || round->total_cost >= congestion->send_window) &&
+	       (round->frames >= MIN_ROUND_FRAMES || is_clear(congestion));
+}
+
+/* rwnd grows when other senders finish, and the receiver's link then has room as well. */
+static void take_rwnd(struct congestion *congestion, uint32_t rwnd)
+{
+	if (rwnd > congestion->rwnd && congestion->cwnd <= congestion->rwnd &&
+	    congestion->cwnd < SMALL_CWND_PACKETS * congestion->mss)
+		congestion->cwnd = (uint32_t)((uint64_t)congestion->cwnd * rwnd / congestion->rwnd);
+	congestion->rwnd = (uint32_t)max_u64(rwnd, 1);
+}
+
+bool congestion_update(struct congestion *congestion, uint32_t rwnd, uint64_t ack_time,
+		       uint64_t now)
 {
 	const struct rtt *rtt = congestion->rtt;
-	uint32_t send_window = congestion->send_window;
+	uint64_t usable, window;
+	bool ends_round;
 
-	if (in_flight + cost <= send_window)
-		return 0;
-	congestion->round.cwnd_limited = true;
-	/*
-	 * Wait for an ACK if the window is full, or is so large that a fraction of a packet does
-	 * not matter, or if the pacing delay would be shorter than the host's jitter.
-	 */
-	if (in_flight && (in_flight >= send_window || send_window / PACED_PACKETS >= cost ||
-			  rtt->srtt < rtt->link->jitter))
-		return NEVER;
-	return congestion->sent_at + pacing_delay(congestion, cost);
+	take_rwnd(congestion, rwnd);
+	congestion->round.began_at = congestion->round.began_at ?: now;
+	bandwidth_update(&congestion->bandwidth, ack_time, rtt->srtt + rtt->host_delay);
+	if (congestion->starting)
+		jump_start(congestion);
+	usable = usable_rwnd(congestion);
+	ends_round = round_is_complete(congestion);
+	if (ends_round) {
+		if (!congestion->standing_queue.draining)
+			end_round(congestion, usable, now);
+		standing_queue_schedule_drain(congestion, now);
+		congestion->round = (struct cc_round){ .began_at = now };
+	}
+	window = min_u64(congestion->cwnd, usable);
+	if (congestion->standing_queue.draining)
+		window = min_u64(window, max_u64(window / DRAIN_DIVISOR, 2ULL * congestion->mss));
+	congestion->send_window = (uint32_t)window;
+	return ends_round;
 }

@@ -153,7 +153,6 @@ uint64_t firewall_refresh(struct flow *flow)
 		flow->refresh_at_s = (uint32_t)((transport->now + REFRESH_INTERVAL) / SEC);
 		if (flow_activate(flow)) {
 			flow->tx->recovery.probe_pending = true;
-			paths_flush(&flow->tx->paths);
 			firewall_probe(flow);
 			flow_schedule(flow);
 		}

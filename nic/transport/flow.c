@@ -95,7 +95,7 @@ bool flow_activate(struct flow *flow)
 	tx->recovery.largest_acked = (uint32_t)flow->next_pkt_num - 1;
 	rtt_init(&tx->rtt, &link->attr);
 	congestion_init(&tx->congestion, &tx->rtt, link->max_packet + link->attr.packet_overhead);
-	paths_init(&tx->paths, &tx->rtt, seeded_random(&transport->random));
+	paths_init(&tx->paths, &tx->rtt);
 	list_init(&tx->small_q);
 	list_init(&tx->large_q);
 	list_init(&tx->rnr_queues);
@@ -239,8 +239,10 @@ static void message_remove(struct braid_message *message)
 	/* Another message may be waiting for the window space or the slot that this one held. */
 	if (!list_empty(&flow->messages))
 		flow_schedule(flow);
-	else
+	else {
 		flow_uncharge(flow);
+		bandwidth_pause(&flow->tx->congestion.bandwidth);
+	}
 }
 
 /*
@@ -355,7 +357,7 @@ static struct braid_flow_state flow_state(const struct flow *flow)
 
 	if (!tx)
 		return state;
-	state.round_trip = tx->rtt.epoch_ends ? tx->rtt.srtt : 0;
+	state.round_trip = tx->rtt.has_sample ? tx->rtt.srtt : 0;
 	state.in_flight = tx->in_flight;
 	for (size_t i = 0; i < ARRAY_SIZE(tx->paths.state); i++) {
 		const struct path *path = &tx->paths.state[i];

@@ -15,6 +15,7 @@
 #define BRAID_NIC_TRANSPORT_FLOW_H
 
 #include "nic/transport/encryption.h"
+#include "nic/transport/pacing.h"
 #include "nic/transport/paths.h"
 #include "nic/transport/pmtu.h"
 
@@ -156,6 +157,7 @@ struct tx_state {
 	struct recovery recovery;
 	struct rtt rtt;
 	struct congestion congestion;
+	struct pacing pacing;
 	struct paths paths;
 	struct firewall firewall;
 };
@@ -171,7 +173,8 @@ struct flow {
 	uint16_t timeout_s; /* the longest timeout that any of its messages has had */
 	bool una_pending; /* a packet with the UNA must be sent, even if it has no frames */
 	bool ever_acked;
-	uint8_t other_paths; /* enum other_paths */
+	uint8_t other_paths : 2; /* enum other_paths */
+	uint8_t spray_epoch : 6; /* when it last counted in the transport's path_budget */
 	uint64_t id; /* random and non-zero */
 
 	struct list messages; /* all unfinished messages, in order of submission */
@@ -316,6 +319,10 @@ bool firewall_may_have_rejected(struct flow *flow);
  * be called again, or NEVER if there is no firewall or the peer has timed out.
  */
 uint64_t firewall_refresh(struct flow *flow);
+
+/* path_budget.c */
+/* Counts the flow as one that sprays, and returns how many paths it may use. */
+uint8_t path_budget_share(struct flow *flow);
 
 /* resegment.c */
 /* Requeues the bytes of a frame whose withdrawal is confirmed. Does nothing if memory is short. */

@@ -17,7 +17,14 @@
 struct senders {
 	struct list list;
 	uint32_t count;
+	uint64_t host_delay; /* the longest that recent packets waited in this host */
 	uint32_t peak; /* the highest count since all senders were last sent a window update */
+};
+
+/* How many flows have sprayed, in this epoch and in the one before: see path_budget.c. */
+struct path_budget {
+	uint64_t epoch;
+	uint32_t flows, flows_before;
 };
 
 /* The keys that encryption.c has derived. */
@@ -44,6 +51,7 @@ struct braid_transport {
 	struct list idle; /* the flows that have no messages, longest idle first */
 	uint32_t busy_flows; /* how many flows have messages */
 	uint32_t aborts; /* unfinished WIRE_ABORT messages */
+	struct path_budget path_budget;
 	struct tenant tenants[BRAID_TENANTS];
 	struct list ready; /* the tenants that have a flow scheduled to send */
 	bool backed_up; /* the link had no free buffer at the last attempt */

@@ -6,7 +6,8 @@
  * after that message's timeout. Silence is measured in uptime, which excludes local pauses.
  *
  * Whoever sees a packet can forge an ICMP error or a rejection for it. An encrypted flow therefore
- * believes one only if no authentic packet follows from the peer.
+ * believes one only if no authentic packet follows from the peer. A corrupt key ID causes a rejection
+ * too, and a pause may follow by chance, so rejections must also go on for that long.
  */
 #include "nic/transport/flow.h"
 
@@ -95,7 +96,7 @@ static void fail_messages(struct flow *flow, enum transport_status status, uint3
 			message_complete(message, status);
 }
 
-static void check_soft_error(struct flow *flow)
+static void check_soft_error(struct flow *flow, bool just_reported)
 {
 	struct soft_error *soft_error = flow->tx ? &flow->tx->soft_error : NULL;
 
@@ -106,6 +107,8 @@ static void check_soft_error(struct flow *flow)
 						soft_error->fails_at + flow->transport->paused);
 		return;
 	}
+	if (!just_reported && soft_error->status != TRANSPORT_PORT_UNREACHABLE)
+		return;
 	fail_messages(flow, soft_error->status, soft_error->pkt_num);
 	soft_error->status = TRANSPORT_OK;
 }
@@ -117,7 +120,7 @@ static void check_soft_error(struct flow *flow)
 void liveness_check(struct flow *flow)
 {
 	flow->expiry_check_at = NEVER;
-	check_soft_error(flow);
+	check_soft_error(flow, false);
 	list_for_each(struct braid_message, message, &flow->messages, flow_entry) {
 		/* The slack lets one pass over the list fail many messages. */
 		uint64_t slack = min_u64(message->timeout / 64, 100 * MSEC);
@@ -156,7 +159,7 @@ void liveness_peer_failed(struct flow *flow, enum transport_status status, uint3
 				       rtt_rto(&flow->tx->rtt);
 	soft_error->status = status;
 	soft_error->pkt_num = pkt_num;
-	check_soft_error(flow);
+	check_soft_error(flow, true);
 	flow_arm_timer(flow, flow->expiry_check_at);
 }
 

@@ -18,13 +18,12 @@
  */
 #define BURST_BYTES (60 * KIB)
 
-/* A send window is spread over at least MIN_FLOWLETS, and requests at most MAX_ACKS. */
-#define MIN_FLOWLETS 8
-#define MAX_ACKS 32
-/* If only the receiver's buffer limits the window, long GSO batches gain more than spreading. */
-#define MIN_UNCONGESTED_FLOWLETS 2
-/* On a link where ACKs are expensive (attr.ack_interval), a window requests as few as this. */
+/* So much may be in flight before pacing begins. */
+#define UNPACED_COST (64 * KIB)
+
+/* A send window requests this many ACKs, or one for each attr.ack_interval if that is more. */
 #define MIN_ACKS 4
+#define MAX_ACKS 64
 
 #define MAX_FRAMES 255
 
@@ -58,9 +57,11 @@ static uint32_t frame_cost(const struct flow *flow, const struct next_frame *nex
 static bool may_send(struct flow *flow, const struct next_frame *next, bool first)
 {
 	struct tx_state *tx = flow->tx;
-	uint64_t time = congestion_send_time(&tx->congestion, tx->in_flight,
-					     frame_cost(flow, next, first));
+	uint32_t cost = frame_cost(flow, next, first);
+	uint64_t time = pacing_send_time(&tx->pacing, &tx->congestion, tx->in_flight, cost,
+					 flow->transport->now);
 
+	tx->congestion.round.cwnd_limited |= time != 0;
 	if (time <= flow->transport->now)
 		return true;
 	tx->paced_until = time;
@@ -77,13 +78,16 @@ static bool has_backlog(const struct flow *flow)
 /* Returns how much to send on one path before choosing the next. */
 static uint32_t flowlet_cost(const struct flow *flow)
 {
-	const struct congestion *congestion = &flow->tx->congestion;
-	/* Until the first RTT sample, rwnd is only a guess. */
-	bool uncongested = flow->tx->rtt.epoch_ends && congestion->cwnd >= congestion->rwnd;
-	uint32_t flowlets = uncongested ? MIN_UNCONGESTED_FLOWLETS : MIN_FLOWLETS;
-
 	return (uint32_t)min_u64(flow->transport->link->attr.burst,
-				 congestion->send_window / flowlets);
+				 flow->tx->congestion.send_window / flow->tx->paths.width);
+}
+
+/* Short messages that follow a pause are too little to congest a path, so they keep to one. */
+static uint32_t next_flowlet_cost(const struct flow *flow)
+{
+	bool is_short = !flow->tx->in_flight && list_empty(&flow->tx->large_q);
+
+	return (uint32_t)max_u64(flowlet_cost(flow), is_short ? 2 * MAX_SMALL_MESSAGE : 0);
 }
 
 static uint16_t payload_length(const struct sent_frame *frame)
@@ -214,21 +218,28 @@ static void add_frames(struct flow *flow, struct data_packet *data, struct next_
 		flow->transport->counters.packets_resent++;
 		flow->sent.resends++;
 	}
-	/* A window that shortens flowlets limits the flow, even if the window is never full. */
-	if (has_backlog(flow) && flowlet_cost(flow) < flow->transport->link->attr.burst)
+	/* A window that alone shortens GSO batches limits the flow, even if it is never full. */
+	if (has_backlog(flow) && tx->paths.width == MIN_PATH_WIDTH &&
+	    flowlet_cost(flow) < flow->transport->link->attr.burst)
 		tx->congestion.round.cwnd_limited = true;
 	tx->large_q_first = !tx->large_q_first;
-	flow->active_at = tx->congestion.sent_at = flow->transport->now;
-	tx->congestion.dither = (uint8_t)seeded_random(&flow->transport->random);
+	flow->active_at = flow->transport->now;
+	/* A short message leaves at once, however long the RTT is. */
+	pacing_sent(&tx->pacing, &tx->congestion,
+		    tx->in_flight > UNPACED_COST ? data->packet.length + packet_overhead(flow) : 0,
+		    (uint8_t)seeded_random(&flow->transport->random), flow->transport->now);
 }
 
-/* Returns the cost to send between ACK requests, so that the window never stalls for an ACK. */
+/*
+ * Returns the cost to send between ACK requests, so that the window never stalls for an ACK. A flow
+ * that meets congestion asks for more, to tell its paths apart.
+ */
 static uint64_t ack_interval(const struct flow *flow)
 {
-	uint32_t send_window = flow->tx->congestion.send_window;
+	uint64_t acks = min_u64(max_u64(flow->tx->paths.width, MIN_ACKS), MAX_ACKS);
 
-	return max_u64(max_u64(flowlet_cost(flow), send_window / MAX_ACKS),
-		       min_u64(flow->transport->link->attr.ack_interval, send_window / MIN_ACKS));
+	return max_u64(flowlet_cost(flow), min_u64(flow->transport->link->attr.ack_interval,
+						   flow->tx->congestion.send_window / acks));
 }
 
 /* Returns how many bytes are left to send, or UINT32_MAX if that takes more than a glance. */
@@ -255,7 +266,8 @@ static bool window_needs_ack(struct flow *flow)
 
 	if (tx->since_ack_req <= ack_interval(flow) || tx->in_flight + backlog_bytes(flow) <= half)
 		return false;
-	tx->congestion.round.cwnd_limited |= tx->in_flight > half;
+	tx->congestion.round.cwnd_limited |= tx->in_flight > half &&
+					     tx->paths.width == MIN_PATH_WIDTH;
 	return true;
 }
 
@@ -332,12 +344,12 @@ static uint8_t choose_path(struct flow *flow, uint32_t cost)
 			paths_start_flowlet_on_zero(&tx->paths, flowlet_cost(flow));
 		if (tx->firewall.validate_at <= now)
 			firewall_probe(flow);
+	} else if (tx->recovery.probe_pending) {
+		paths_start_probe(&tx->paths, flowlet_cost(flow), now);
 	} else if (flowlet_ends) {
-		/*
-		 * Explore only while other frames are in flight, so a lone message takes a good
-		 * path.
-		 */
-		paths_start_flowlet(&tx->paths, flowlet_cost(flow), tx->in_flight, now);
+		if (tx->in_flight)
+			tx->paths.limit = path_budget_share(flow);
+		paths_start_flowlet(&tx->paths, next_flowlet_cost(flow), tx->in_flight, now);
 		if (!tx->paths.current && cost && !tx->in_flight)
 			firewall_leave_path_zero(flow);
 	}

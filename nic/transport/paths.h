@@ -4,8 +4,11 @@
  * port, which switches hash to a route. Packets are sent in flowlets: short bursts on one path.
  *
  * A flowlet that arrives without congestion puts its path into the reuse ring, so each path gets
- * traffic as fast as it delivers. When the ring is empty, paths are tried in round-robin order,
- * skipping those that recently lost packets.
+ * traffic as fast as it delivers. When the ring is empty, paths are tried in round-robin order:
+ * only the prompt ones, if most are, and otherwise all but those that recently lost packets.
+ *
+ * Many paths and short flowlets pay only where there are queues to get around, and cost conntrack
+ * entries and GSO batches. So the width of a flow follows the congestion that it meets.
  */
 #ifndef BRAID_NIC_TRANSPORT_PATHS_H
 #define BRAID_NIC_TRANSPORT_PATHS_H
@@ -13,6 +16,9 @@
 #include "nic/transport/congestion.h"
 
 #define REUSE_RING_SIZE 64
+/* With two flowlets in a window, one is being sent while the other is acknowledged. */
+#define MIN_PATH_WIDTH 2
+#define MAX_PATH_WIDTH (2ULL * BRAID_MAX_PATHS)
 
 struct path {
 	uint64_t avoid_until;
@@ -26,8 +32,17 @@ struct paths {
 	uint8_t reuse[REUSE_RING_SIZE]; /* a FIFO ring of paths that have earned a flowlet */
 	uint8_t reuse_head;
 	uint8_t reuse_count;
+
+	uint8_t width; /* into how many flowlets a window is cut, and so how many paths are wanted */
+	uint8_t limit; /* how many working paths may be used */
+	uint8_t last_good; /* the path that last delivered a packet */
+	uint8_t probes; /* TLPs since an ACK last acknowledged a frame */
+	uint8_t probed; /* how far those have searched */
 	uint8_t cursor; /* the last path that was chosen by round robin */
 	uint8_t flowlets; /* flowlets started since then */
+
+	uint64_t prompt; /* a bitmap of the paths whose last flowlet met no congestion */
+	uint8_t prompt_cursor; /* the last path that was chosen from those */
 
 	uint8_t current;
 	bool flowlet_empty; /* nothing has been sent in the current flowlet */
@@ -35,21 +50,38 @@ struct paths {
 	struct path state[BRAID_MAX_PATHS];
 };
 
-void paths_init(struct paths *paths, const struct rtt *rtt, uint64_t random);
+void paths_init(struct paths *paths, const struct rtt *rtt);
 /*
- * Chooses paths->current for a flowlet of this cost. If exploring is set, it sometimes passes over
- * the reuse ring to try another path.
+ * Chooses paths->current for a flowlet of this cost. Only bulk data sometimes tries another path than
+ * those in the reuse ring, so that a lone message takes a good one.
  */
-void paths_start_flowlet(struct paths *paths, uint32_t cost, bool exploring, uint64_t now);
+void paths_start_flowlet(struct paths *paths, uint32_t cost, bool is_bulk, uint64_t now);
+/* Starts a flowlet for a TLP, which searches for a path that works. */
+void paths_start_probe(struct paths *paths, uint32_t cost, uint64_t now);
+/* The first path to answer a TLP is known to work both ways, and gets the next flowlet. */
+void paths_probe_answered(struct paths *paths, unsigned int path);
 /* Starts a flowlet on path 0, for a flow whose other paths a firewall blocks. */
 void paths_start_flowlet_on_zero(struct paths *paths, uint32_t cost);
-/* Empties the reuse ring and ends the flowlet, so that the next packet tries another path. */
-void paths_flush(struct paths *paths);
 
 /* Records that a flowlet on this path was delivered without congestion. */
 void paths_reuse(struct paths *paths, unsigned int path);
 void paths_delivered(struct paths *paths, unsigned int path, uint32_t pkt_num);
 void paths_lost(struct paths *paths, unsigned int path, uint64_t now);
+
+static inline void paths_congested(struct paths *paths, unsigned int path)
+{
+	paths->prompt &= ~(1ULL << path);
+}
+
+static inline void paths_widen(struct paths *paths)
+{
+	paths->width = (uint8_t)min_u64(2ULL * paths->width, MAX_PATH_WIDTH);
+}
+
+static inline void paths_narrow_to(struct paths *paths, unsigned int width)
+{
+	paths->width = (uint8_t)max_u64(width, MIN_PATH_WIDTH);
+}
 
 static inline void paths_consume(struct paths *paths, uint32_t cost)
 {

@@ -12,6 +12,7 @@
 #define MAX_PROBES 24 /* the count of TLPs saturates here */
 /* One dead link can affect several paths, so this many TLPs are sent before back-off begins. */
 #define PATH_PROBES 6
+#define MIN_PROBE_INTERVAL (125 * USEC)
 
 /* TLPs would fill the socket of a stopped peer, so they slow down after a long silence. */
 #define LONG_SILENCE (2 * BRAID_SILENCE_WARNING)
@@ -114,7 +115,7 @@ void recovery_detect_losses(struct flow *flow, uint64_t ack_time)
 {
 	struct tx_state *tx = flow->tx;
 	const struct recovery *recovery = &tx->recovery;
-	uint64_t reo_wnd = (tx->rtt.srtt + tx->rtt.link->jitter / 4) * recovery->reo_wnd_steps / 4;
+	uint64_t reo_wnd = (tx->rtt.srtt + tx->rtt.jitter) * recovery->reo_wnd_steps / 4;
 	uint64_t same_path = reo_wnd ? tx->rtt.latest + reo_wnd : 0;
 	uint64_t any_path = rtt_rto(&tx->rtt) + reo_wnd;
 	uint64_t missing = 0;
@@ -161,6 +162,9 @@ uint64_t recovery_tlp_time(const struct flow *flow)
 			max_u64(2 * tx->rtt.host_delay, tx->since_ack_req ? WIRE_ACK_DELAY : 0);
 	unsigned int probes = tx->recovery.probes;
 
+	/* A TLP that was not answered at once suggests a peer that is waiting for a CPU. */
+	if (probes)
+		wait = max_u64(wait, MIN_PROBE_INTERVAL);
 	if (tx->rtt.link->paths > 1)
 		probes -= min_u64(probes, PATH_PROBES);
 	if ((!tx->in_flight && !tx->buffered_count) || tx->recovery.probe_pending)
@@ -201,7 +205,6 @@ uint64_t recovery_run(struct flow *flow)
 			firewall_probe(flow);
 		recovery->probes += recovery->probes < MAX_PROBES;
 		recovery->probed_at = flow->transport->now;
-		paths_flush(&flow->tx->paths);
 		flow_schedule(flow);
 	}
 	return recovery_tlp_time(flow);

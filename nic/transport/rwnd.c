@@ -12,21 +12,31 @@
 /* A sender that set WIRE_MORE stays active for this long, which exceeds any pacing delay. */
 #define BACKLOG_TIME (100 * MSEC)
 /*
- * Any other sender stays active for this multiple of the jitter: it may only be waiting for a CPU.
+ * Any other sender may only be waiting for a CPU. The receiver cannot see that wait, so it allows a
+ * multiple of its own, up to a time slice.
  */
-#define FINISHED_JITTERS 4
+#define FINISHED_HOST_DELAYS 8
+#define MAX_FINISHED_TIME (4 * MSEC)
+/* The peak of the host's delay fades by this fraction with each packet. */
+#define HOST_DELAY_DECAY 1024
 
 void rwnd_add_sender(struct rx_flow *rx_flow, size_t length)
 {
 	struct braid_transport *transport = rx_flow->transport;
 	struct senders *senders = &transport->senders;
-	uint64_t grace = FINISHED_JITTERS * transport->link->attr.jitter;
 
 	/* Loopback packets use no socket buffer, and a lone short packet uses hardly any. */
 	if (braid_sockaddr_equal(&rx_flow->addr, &transport->link->local) ||
 	    (!rx_flow->more && length < BRAID_MIN_PACKET && list_empty(&rx_flow->sender_entry)))
 		return;
-	rx_flow->counted_until = transport->now + (rx_flow->more ? BACKLOG_TIME : grace);
+	senders->host_delay =
+		max_u64(senders->host_delay - senders->host_delay / HOST_DELAY_DECAY,
+			transport->now - rx_flow->arrived_at + transport->link->send_delay);
+	rx_flow->counted_until =
+		transport->now +
+		(rx_flow->more ?
+			 BACKLOG_TIME :
+			 min_u64(FINISHED_HOST_DELAYS * senders->host_delay, MAX_FINISHED_TIME));
 	timer_reduce(&transport->timers, &rx_flow->timer, rx_flow->counted_until);
 	if (!list_empty(&rx_flow->sender_entry))
 		return;

@@ -26,6 +26,12 @@ static_assert(RETAIN_MARGIN > TOKEN_LIFETIME, "a replay must not start a freed r
 #define UNA_REQUEST_DELAY (2 * IDLE_TIME)
 #define MAX_UNA_REQUEST_INTERVAL (3600 * SEC)
 
+/*
+ * A frame that is out of order waits this long for a later one to request the ACK, and longer by the
+ * host's own delay, since a slow host gains more from saving ACKs.
+ */
+#define GAP_ACK_DELAY (4 * USEC)
+
 /* A closing NIC repeats its ACKs at this interval. */
 #define LINGER_INTERVAL (10 * MSEC)
 
@@ -196,12 +202,18 @@ static bool has_gap(const struct rx_flow *rx_flow)
 	return rx_flow->cumulative != rx_flow->sack_end;
 }
 
+static uint64_t ack_delay(const struct braid_transport *transport, bool out_of_order)
+{
+	return min_u64(out_of_order ? GAP_ACK_DELAY + transport->senders.host_delay : NEVER,
+		       WIRE_ACK_DELAY);
+}
+
 bool rx_flow_receive(struct braid_transport *transport, struct rx_packet *packet)
 {
 	const struct packet_header *header = &packet->wire.header;
 	struct rx_flow *rx_flow = rx_flow_find(transport, &packet->from, le64toh(header->flow));
 	bool has_frames = packet->wire.body.left, urgent = header->flags & WIRE_ACK_REQ;
-	bool well_formed = true;
+	bool well_formed = true, out_of_order = false;
 
 	if (!rx_flow && (has_frames || urgent))
 		rx_flow = rx_flow_create(transport, packet);
@@ -217,16 +229,17 @@ bool rx_flow_receive(struct braid_transport *transport, struct rx_packet *packet
 			rwnd_add_sender(rx_flow, le16toh(header->length));
 		/*
 		 * Multipath reordering opens gaps all the time, so a gap causes an immediate ACK
-		 * only if the sender has nothing more to send. Otherwise a later packet will ask
-		 * for one.
+		 * only if the sender has nothing more to send. Otherwise a later packet should ask
+		 * for one, unless that packet is held up too.
 		 */
-		urgent |= !rx_flow->more && (had_gap || has_gap(rx_flow));
+		out_of_order = had_gap || has_gap(rx_flow);
+		urgent |= !rx_flow->more && out_of_order;
 		urgent |= transport->linger_until != 0;
 	}
 	if (urgent || !rx_flow->validated)
 		rx_flow_ack_now(rx_flow);
 	else if (has_frames)
-		rx_flow_ack_delayed(rx_flow);
+		rx_flow_ack_within(rx_flow, ack_delay(transport, out_of_order));
 	return well_formed;
 }
 

@@ -198,8 +198,7 @@ void rx_flow_report(struct rx_flow *rx_flow, const struct rx_packet *packet, uin
 		    enum wire_report_kind kind);
 /* Schedules an ACK for the next braid_transport_run(). */
 void rx_flow_ack_now(struct rx_flow *rx_flow);
-/* Schedules an ACK within WIRE_ACK_DELAY. */
-void rx_flow_ack_delayed(struct rx_flow *rx_flow);
+void rx_flow_ack_within(struct rx_flow *rx_flow, uint64_t delay);
 /* Sends the pure ACKs that are due. Frees the rx_flow if it is not validated. */
 void rx_flow_send_ack(struct rx_flow *rx_flow);
 /* Adds an ACK to an outgoing packet, if one is due to its destination and fits in room bytes. */

@@ -15,6 +15,8 @@
 #define SAME_POD 4
 #define FAR 16
 #define CORE_SWITCHES 16
+#define BYTE_TIME 80ULL
+#define LINK_DELAY PS_PER_US
 #define PACKET_TIME (DATAGRAM_FULL * BYTE_TIME)
 #define FRAGMENT 1000
 
@@ -41,6 +43,9 @@ static void build_fabric(struct fabric_config config)
 {
 	struct tree tree = tree_for(SLOTS, 1);
 
+	config.byte_time = BYTE_TIME;
+	config.link_delay = LINK_DELAY;
+	config.marks = true;
 	loop = (struct event_loop){ 0 };
 	memset(received, 0, sizeof(received));
 	fabric_init(&fabric, &loop, &tree, &config);
@@ -240,7 +245,8 @@ static void begin_write(uint32_t burst)
 		.hosts = ARRAY_SIZE(slots),
 		.streams = 1,
 		.tree = tree_for(SLOTS, 1),
-		.fabric.fail_at = NEVER,
+		.fabric = { .byte_time = BYTE_TIME, .link_delay = LINK_DELAY, .fail_at = NEVER },
+		.rmem_max = MIB,
 		.burst = burst,
 		.paths = 1,
 	};

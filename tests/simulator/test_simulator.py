@@ -78,7 +78,12 @@ def test_it_is_installed_with_its_manual():
     ("ring --hosts 4 --slow-links 17", '"17"', "0 to 16"),
     ("ring --hosts 4 --oversubscribe 0", '"0"', "1 to 16"),
     ("ring --hosts 4 --fail-link soon", '"soon"', "0us to 10s"),
-    ("ring --hosts 4 --trim", '"--trim"', "--help"),
+    ("ring --hosts 4 --untold", '"--untold"', "--help"),
+    ("ring --hosts 4 --dctcp", "--dctcp", "ring does not take"),
+    ("ring --hosts 4 --link-rate 30", '"30"', "10, 25 or 400"),
+    ("ring --hosts 4 --link-rate 100Mb/s", '"100Mb/s"', "Gb/s"),
+    ("ring --hosts 4 --link-delay 0", '"0"', "1ns to 1000us"),
+    ("ring --hosts 4 --rmem-max 1", '"1"', "16 KiB to 256 MiB"),
 ])
 def test_bad_command_line_names_the_argument(command, bad_argument, hint):
     result = run(command)
@@ -103,6 +108,35 @@ def test_settings_are_taken_as_people_type_them():
             simulate("incast --senders 2 --loss 1% --size 102400"))
 
 
+def test_last_of_trim_and_no_trim_decides():
+    command = "incast --senders 20 --size 100K"
+    assert simulate(command, "--trim", "--no-trim") == simulate(command)
+    assert simulate(command, "--no-trim", "--trim")["packets_trimmed"] > 0
+
+
+def test_link_rate_and_delay_set_the_round_trip_and_the_ideal():
+    result = simulate("incast --senders 1 --link-delay 10us --link-rate", " 25 Gb/s")
+    assert result["round_trip_us"] == pytest.approx(120 + 4 * 2.04, abs=0.05)
+    assert 4 * wire_time(2000000) == busy_time(result)
+
+
+def test_switches_without_ecn_mark_nothing():
+    command = "incast --senders 20 --size 100K"
+    assert simulate(command)["packets_marked"] > 0 == simulate(command, "--no-ecn")["packets_marked"]
+
+
+def test_dctcp_fills_a_link_with_a_queue_that_never_overflows():
+    result = simulate("sharing --dctcp --interval 2ms")
+    assert result["utilisation"] > 0.99 and result["packets_marked"] > 0
+    assert result["packets_dropped"] == result["packets_resent"] == 0
+
+
+@pytest.mark.parametrize("fabric", ["--loss=5%", "--trim", "--no-ecn"])
+def test_dctcp_recovers_from_loss(fabric):
+    result = simulate("incast --senders 40 --size 200K --dctcp", fabric)
+    assert result["packets_resent"] > 0 and result["ratio"] > 0.95
+
+
 def test_text_has_the_same_figures_as_json():
     command = "incast --senders 3 --size 50K"
     text = dict(line.split() for line in run(command).check().stdout.splitlines())
@@ -112,7 +146,8 @@ def test_text_has_the_same_figures_as_json():
 
 
 @pytest.mark.parametrize("command", [
-    "incast --senders 8 --size 200K --no-trim",
+    "incast --senders 8 --size 200K --trim",
+    "incast --senders 8 --size 200K --dctcp",
     "permutation --hosts 16 --size 200K --burst 4",
     "ring --hosts 4 --size 600K",
     "sharing --senders 2 --interval 100us",
@@ -166,14 +201,14 @@ def test_tree_is_the_smallest_that_holds_the_hosts(hosts, k):
 
 
 def test_incast_overflows_a_queue_of_one_bdp_by_trimming():
-    result = simulate("incast --senders 100 --size 20000")
+    result = simulate("incast --senders 100 --size 20000 --trim")
     assert BDP - FULL_PACKET < result["deepest_queue_bytes"] <= BDP
     assert result["packets_resent"] >= result["packets_trimmed"] > 0 == result["packets_dropped"]
     assert result["packets_marked"] > 0 and result["ratio"] > 0.95
 
 
 def test_incast_overflows_a_queue_of_five_bdp_by_dropping():
-    result = simulate("incast --senders 100 --size 20000 --no-trim")
+    result = simulate("incast --senders 100 --size 20000")
     assert 5 * BDP - FULL_PACKET < result["deepest_queue_bytes"] <= 5 * BDP
     assert result["packets_dropped"] > 0 == result["packets_trimmed"]
 
@@ -221,11 +256,11 @@ def test_benchmark_prints_the_simulators_figures_and_draws(tmp_path):
         return build.run(build.ROOT / "benchmarks/simulate", build.installed(), "--only", *options)
 
     program = build.installed() / "bin/braid-sim"
-    ratio = max(json.loads(build.run(program, "incast", "--senders", "48", "--no-trim", "--json",
+    ratio = max(json.loads(build.run(program, "incast", "--senders", "48", "--trim", "--json",
                                      "--seed", seed).check().stdout)["ratio"] for seed in (1, 2))
     heading, _, row = benchmark("incast-48", "--seeds", "2").check().stdout.strip().splitlines()
     cells = dict(zip(heading.split(" | "), row.split(" | ")))
-    assert cells["No trimming"].startswith(f"{ratio:.3f} ")
+    assert cells["Trimming"].startswith(f"{ratio:.3f} ")
     benchmark("incast-48", "--plots", tmp_path / "plots").check()
     assert [plot.name for plot in (tmp_path / "plots").iterdir()] == ["incast-48.svg"]
     assert 'no scenario has "outcast"' in benchmark("outcast").stderr

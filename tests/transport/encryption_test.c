@@ -338,6 +338,30 @@ static void peer_that_restarts_with_another_key_fails_quickly(void **state)
 	assert_int_equal(msg->status, TRANSPORT_WRONG_KEY);
 }
 
+static bool corrupt_one_key_id(struct port *port, uint8_t *packet, size_t length)
+{
+	packet[sizeof(struct packet_header) + offsetof(struct crypto_header, key_id)] ^= 1;
+	port->filter = NULL;
+	return true;
+}
+
+static void one_rejection_before_a_pause_fails_nothing(void **state)
+{
+	struct test_message *msg;
+
+	model_deliver(0, 1, 8);
+	run_for(MSEC);
+	NODE(0)->filter = corrupt_one_key_id;
+	msg = model_send(0, 1, QP_OPEN, WIRE_SEND, 8);
+	run_for(LATENCY + USEC);
+	assert_int_equal(model_counters(1)->packets_rejected, 1);
+	NODE(1)->stopped = true;
+	run_for(2 * SEC);
+	NODE(1)->stopped = false;
+	run_until(msg->completed, SEC);
+	assert_int_equal(msg->status, TRANSPORT_OK);
+}
+
 static void one_key_in_common_is_enough(void **state)
 {
 	model_restart_with_keys(0, "dcba");
@@ -413,6 +437,7 @@ int main(void)
 		TEST(dead_peer_is_still_reported_within_a_second),
 		TEST(keys_that_do_not_match_fail_quickly_with_the_reason),
 		TEST(peer_that_restarts_with_another_key_fails_quickly),
+		TEST(one_rejection_before_a_pause_fails_nothing),
 		TEST(one_key_in_common_is_enough),
 		TEST(junk_from_another_host_does_not_use_up_the_rejections),
 		TEST(packets_on_slow_paths_are_not_taken_for_replays),

@@ -113,8 +113,8 @@ static uint64_t ping_pong(int rounds, uint64_t length)
 	uint64_t began = model.network.now;
 
 	for (int i = 0; i < rounds; i++) {
-		model_deliver(0, 2, length);
-		model_deliver(2, 0, length);
+		model_await_arrival(model_send(0, 2, QP_OPEN, WIRE_WRITE, length));
+		model_await_arrival(model_send(2, 0, QP_OPEN, WIRE_WRITE, length));
 	}
 	return model.network.now - began;
 }
@@ -126,7 +126,8 @@ static void stateful_firewall_costs_no_speed(void **state)
 	ping_pong(20, 256 * KIB);
 	open = ping_pong(200, 256 * KIB);
 	set_firewall(true);
-	ping_pong(20, 256 * KIB);
+	/* The firewall appears with a burst of losses, from which cwnd recovers as TCP's does. */
+	ping_pong(200, 256 * KIB);
 	behind = ping_pong(200, 256 * KIB);
 	assert_in_range(behind, 1, open + open / 10);
 }

@@ -294,6 +294,11 @@ struct test_message *model_deliver(int from, int to, uint64_t length)
 	return msg;
 }
 
+void model_await_arrival(const struct test_message *msg)
+{
+	run_until(msg->arrived, TIMEOUT);
+}
+
 void model_cancel(struct test_message *msg)
 {
 	if (msg->completed)

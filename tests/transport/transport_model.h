@@ -87,6 +87,8 @@ struct test_message *model_send_ordered(struct test_sequence *sequence, enum wir
 					uint64_t length);
 /* Sends a message, runs the network until it completes, and asserts that it succeeded. */
 struct test_message *model_deliver(int from, int to, uint64_t length);
+/* Runs the network until the message arrives. Its completion may wait for a delayed ACK. */
+void model_await_arrival(const struct test_message *msg);
 void model_cancel(struct test_message *msg);
 
 static inline const struct braid_transport_counters *model_counters(int node)

@@ -110,9 +110,11 @@ static bool count_bytes(struct port *port, uint8_t *packet, size_t length)
 
 static void senders_together_never_exceed_the_receive_buffer(void **state)
 {
+	/* The links get a rate, since a sender may also count on what its wire holds. */
+	NODE(0)->queue_limit = NODE(2)->queue_limit = MIB;
 	model_send(0, 1, QP_OPEN, WIRE_WRITE, 16 * MIB);
 	model_send(2, 1, QP_OPEN, WIRE_WRITE, 16 * MIB);
-	run_for(10 * LATENCY);
+	run_for(2 * MSEC);
 
 	/*
 	 * From here on the receiver reads nothing, so everything sent would pile up in its socket.

@@ -9,6 +9,8 @@
 #define TRIMMED_LENGTH 128
 #define QUOTED_LENGTH 520
 #define ICMP_BURST 6
+/* What a real host reports when it sends GSO batches. No packet here is really held up so. */
+#define SEND_DELAY (60 * USEC)
 
 struct queued_packet {
 	struct list entry;
@@ -144,8 +146,8 @@ void network_attach(struct virtual_network *network, struct port *port, uint32_t
 			.rcvbuf = 512 * KIB,
 			.initial_cwnd = 64 * KIB,
 			.burst = BRAID_MAX_PACKET,
+			.ack_interval = 256 * KIB,
 			.paths = BRAID_MAX_PATHS,
-			.jitter = MSEC,
 		},
 		.reaches = wire_reaches,
 		.buffer = wire_buffer,
@@ -155,6 +157,7 @@ void network_attach(struct virtual_network *network, struct port *port, uint32_t
 	spec.seed += network->count;
 	port->faults = braid_faults_create(&spec, &port->wire);
 	port->link = braid_faults_as_link(port->faults);
+	port->link->send_delay = SEND_DELAY;
 	network->ports[network->count++] = port;
 }
 

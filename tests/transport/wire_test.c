@@ -67,7 +67,7 @@ static void contexts_are_reused_without_mixing_up_their_frames(void **state)
 	while (model.count < MAX_MESSAGES) {
 		model.job_key = model.count % 3000;
 		model_send(0, 1, QP_OPEN, WIRE_SEND, 8);
-		run_for(USEC);
+		run_until(model.pending < 200, SEC);
 	}
 	run_until(!model.pending, SEC);
 	for (size_t i = 0; i < model.count; i++)

@@ -248,7 +248,8 @@ bool run_allreduce(struct simulation *simulation, struct report *report, FILE *s
 		.nodes = allocate(options->hosts, sizeof(struct node)),
 		.count = options->size / sizeof(float),
 	};
-	uint64_t time = 0, wire_time = traffic_wire_bytes(options->size) * BYTE_TIME;
+	uint64_t time = 0,
+		 wire_time = traffic_wire_bytes(options->size) * options->fabric.byte_time;
 
 	fabric_init(&simulation->fabric, &simulation->loop, &options->tree, &options->fabric);
 	build_tree(&run);

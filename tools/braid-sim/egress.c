@@ -73,7 +73,7 @@ struct datagram *egress_next(struct switching *switching, struct egress *egress)
 	series_record(&switching->depth, switching->loop->now, egress->data.bytes);
 
 	datagram = datagram_pop(&egress->data);
-	if (!datagram->marked && should_mark(switching->loop, egress)) {
+	if (switching->marks && !datagram->marked && should_mark(switching->loop, egress)) {
 		datagram->marked = true;
 		switching->marked++;
 	}

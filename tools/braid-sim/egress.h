@@ -15,6 +15,7 @@ struct switching {
 	struct event_loop *loop;
 	struct datagram_pool pool;
 	bool trims;
+	bool marks;
 
 	uint64_t trimmed, dropped, marked;
 	uint64_t deepest; /* the peak depth of any data queue, in bytes */

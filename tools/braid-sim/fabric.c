@@ -61,7 +61,7 @@ static void start_propagation(struct fabric *fabric, struct port *port, struct d
 		datagram_put(&fabric->switching.pool, datagram);
 		return;
 	}
-	datagram->arrives_at = loop->now + LINK_DELAY;
+	datagram->arrives_at = loop->now + fabric->config.link_delay;
 	datagram_push(&fabric->propagating, datagram);
 	timer_reduce(&loop->timers, &fabric->arrival_timer, datagram->arrives_at);
 }
@@ -126,7 +126,7 @@ static void arrive(struct timer *timer)
 static void set_speed(struct port *port, uint32_t byte_time)
 {
 	port->byte_time = byte_time;
-	port->egress.bdp = ROUND_TRIP / byte_time;
+	port->egress.bdp = fabric_round_trip(&port->fabric->config) / byte_time;
 }
 
 void fabric_init(struct fabric *fabric, struct event_loop *loop, const struct tree *tree,
@@ -138,7 +138,10 @@ void fabric_init(struct fabric *fabric, struct event_loop *loop, const struct tr
 		.loop = loop,
 		.config = *config,
 		.tree = *tree,
-		.switching = { .loop = loop, .trims = config->trims, .depth = SERIES_OF_PEAKS },
+		.switching = { .loop = loop,
+			       .trims = config->trims,
+			       .marks = config->marks,
+			       .depth = SERIES_OF_PEAKS },
 		.ports = allocate(STAGES * tree->slots, sizeof(struct port)),
 		.end_nodes = allocate(STAGES * tree->slots, sizeof(struct end_node *)),
 		.dead_link.since = NEVER,
@@ -148,11 +151,11 @@ void fabric_init(struct fabric *fabric, struct event_loop *loop, const struct tr
 	for (uint32_t i = 0; i < STAGES * tree->slots; i++) {
 		fabric->ports[i].fabric = fabric;
 		timer_init(&fabric->ports[i].sent, finish_sending);
-		set_speed(&fabric->ports[i], BYTE_TIME);
+		set_speed(&fabric->ports[i], config->byte_time);
 	}
 	for (uint32_t i = 0; i < config->slow_links; i++)
 		set_speed(fabric_port(fabric, CORE_TO_AGGREGATION, first_slow + i),
-			  SLOW_LINK_FACTOR * BYTE_TIME);
+			  SLOW_LINK_FACTOR * config->byte_time);
 }
 
 void fabric_free(struct fabric *fabric)

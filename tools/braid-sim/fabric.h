@@ -10,26 +10,33 @@
 #include "tools/braid-sim/egress.h"
 #include "tools/braid-sim/tree.h"
 
-#define BYTE_TIME 80ULL /* 100 Gb/s */
-#define LINK_DELAY PS_PER_US
 #define SLOW_LINK_FACTOR 4
-
-/* ROUND_TRIP is the RTT of a full packet and its ACK on the longest route, with empty queues. */
-#define ACK_SIZE \
-	(DATAGRAM_OVERHEAD + sizeof(struct packet_header) + sizeof(struct wire_ack) + WIRE_CRC_SIZE)
-#define ROUND_TRIP (STAGES * (2 * LINK_DELAY + (DATAGRAM_FULL + ACK_SIZE) * BYTE_TIME))
-#define BDP (ROUND_TRIP / BYTE_TIME)
 
 /* Probabilities are fixed-point numbers, in which this is 1. */
 #define CERTAIN 1000000000ULL
 
 struct fabric_config {
+	uint32_t byte_time; /* of every link but the slow ones */
+	uint64_t link_delay;
 	bool trims;
+	bool marks;
 	uint64_t loss; /* the probability that a packet is lost on reaching its host */
 	uint32_t slow_links; /* how many links from the core into slow_pod are slow */
 	uint32_t slow_pod;
 	uint64_t fail_at; /* when a core link fails, or NEVER */
 };
+
+/* The time of one byte at 1 Gb/s. */
+#define GIGABIT_BYTE_TIME (8 * PS_PER_NS)
+
+/* Returns the RTT of a full packet and its ACK on the longest route, with empty queues. */
+static inline uint64_t fabric_round_trip(const struct fabric_config *config)
+{
+	uint64_t ack = DATAGRAM_OVERHEAD + sizeof(struct packet_header) + sizeof(struct wire_ack) +
+		       WIRE_CRC_SIZE;
+
+	return STAGES * (2 * config->link_delay + (DATAGRAM_FULL + ack) * config->byte_time);
+}
 
 /* An end node on one port: a host, or one link of a switch that takes part in collectives. */
 struct end_node {

@@ -64,11 +64,15 @@ static void describe_fabric(struct text *text, const struct options *options)
 	const struct fabric_config *fabric = &options->fabric;
 	const struct tree *tree = &options->tree;
 
-	append(text, "100 Gb/s, %s, %u path%s", fabric->trims ? "trimming" : "no trimming",
-	       options->paths, options->paths == 1 ? "" : "s");
-	if (options->udp_defaults)
-		append(text, ", untold");
-	if (options->burst > 1)
+	append(text, "%u Gb/s, RTT %u µs, %s%s",
+	       (unsigned int)(GIGABIT_BYTE_TIME / fabric->byte_time),
+	       (unsigned int)(fabric_round_trip(fabric) / PS_PER_US),
+	       fabric->marks ? "ECN" : "no ECN", fabric->trims ? ", trimming" : "");
+	if (options->dctcp)
+		append(text, ", DCTCP");
+	else if (options->paths == 1)
+		append(text, ", one path");
+	if (options->burst != MAX_BURST)
 		append(text, ", bursts of %u", options->burst);
 	if (options->scenario != SHARING && tree->uplinks < tree->edge_slots)
 		append(text, ", oversubscribed %u:1", tree->edge_slots / tree->uplinks);
@@ -154,13 +158,13 @@ void draw_sharing(FILE *file, const struct simulation *simulation, uint64_t from
 	const struct options *options = simulation->options;
 	uint64_t end = from + options->interval;
 	uint64_t width = 1ULL << whole_run(&simulation->streams->history, &simulation->loop).shift;
-	uint64_t gigabit = width / (8 * PS_PER_NS); /* bytes in a bin, at 1 Gb/s */
+	uint64_t gigabit = width / GIGABIT_BYTE_TIME; /* bytes in a bin, at 1 Gb/s */
 	bool seen[ARRAY_SIZE(distances)] = { false };
 	struct chart chart;
 
 	begin(&chart, file, options, end);
-	chart_panel(&chart, "Throughput of each flow (Gb/s)", 8 * PS_PER_NS / BYTE_TIME * gigabit,
-		    gigabit);
+	chart_panel(&chart, "Throughput of each flow (Gb/s)",
+		    GIGABIT_BYTE_TIME / options->fabric.byte_time * gigabit, gigabit);
 	for (uint32_t i = 0; i < options->streams; i++) {
 		const struct stream *stream = &simulation->streams[i];
 		unsigned int hops = tree_hops(&options->tree, stream->from->end_node.slot,

@@ -2,6 +2,7 @@
 #include "tools/braid-sim/host.h"
 
 #include <endian.h>
+#include <stdlib.h>
 
 #include "nic/link/udp_link.h"
 
@@ -15,28 +16,14 @@
 /* A transport that asks to run this many times at one instant is in a livelock. */
 #define MAX_RUNS 1000
 
-/* The receive buffer that the UDP link reports when net.core.rmem_max is 4 MiB. */
-#define SOCKET_RCVBUF (3 * MIB)
-
-/* These attributes are all that the transport knows about the fabric. */
 static struct braid_link_attr link_attributes(const struct host_config *config)
 {
-	struct braid_link_attr attr = {
-		.packet_overhead = DATAGRAM_OVERHEAD,
-		.rcvbuf = BDP * 3 / 2,
-		.initial_cwnd = BDP * 3 / 2,
-		.burst = config->burst * DATAGRAM_MAX_LENGTH,
-		.paths = config->paths,
-		.base_rtt = ROUND_TRIP / PS_PER_NS,
-		.jitter = 0,
-	};
+	/* Linux doubles the size that SO_RCVBUF asks for. */
+	struct braid_link_attr attr = braid_udp_attr(DATAGRAM_MAX_LENGTH, 2 * config->rmem_max,
+						     config->paths);
 
-	if (config->udp_defaults) {
-		attr.rcvbuf = SOCKET_RCVBUF;
-		attr.initial_cwnd = BRAID_UDP_INITIAL_CWND;
-		attr.base_rtt = 0;
-		attr.jitter = BRAID_UDP_JITTER;
-	}
+	attr.burst = min_u64(attr.burst, (uint64_t)config->burst *
+						 (DATAGRAM_MAX_LENGTH + attr.packet_overhead));
 	return attr;
 }
 
@@ -62,11 +49,6 @@ static uint64_t clock_of(const struct host *host)
 	return BOOT_TIME + host->fabric->loop->now / PS_PER_NS;
 }
 
-static bool link_is_busy(const struct host *host)
-{
-	return host->fabric->ports[host->end_node.slot].sending;
-}
-
 static bool reaches(struct braid_link *link, const struct braid_sockaddr *to)
 {
 	const struct fabric *fabric = container_of(link, struct host, network)->fabric;
@@ -81,7 +63,7 @@ static void *buffer(struct braid_link *link)
 	struct host *host = container_of(link, struct host, network);
 	uint64_t now = host->fabric->loop->now;
 
-	if (!link_is_busy(host)) {
+	if (!host_link_is_busy(host)) {
 		host->burst_left = host->burst;
 		host->burst_at = now;
 	} else if (!host->burst_left || host->burst_at != now) {
@@ -190,6 +172,7 @@ void host_init(struct host *host, struct fabric *fabric, uint32_t slot,
 void host_free(struct host *host)
 {
 	braid_transport_destroy(host->transport);
+	free(host->dctcp);
 }
 
 struct host *host_at(const struct fabric *fabric, const struct braid_sockaddr *address)

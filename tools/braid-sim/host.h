@@ -6,10 +6,13 @@
 #include "nic/transport/transport.h"
 #include "tools/braid-sim/fabric.h"
 
+/* So many full packets fit one GSO datagram. */
+#define MAX_BURST (BRAID_MAX_PACKET / DATAGRAM_MAX_LENGTH)
+
 struct host_config {
 	uint32_t burst; /* how many packets the link takes at once */
 	uint32_t paths;
-	bool udp_defaults; /* use the UDP link's attributes, which say nothing about the fabric */
+	uint32_t rmem_max; /* the host's net.core.rmem_max */
 	const struct braid_transport_user *callbacks;
 	void *user;
 };
@@ -18,6 +21,7 @@ struct host {
 	struct end_node end_node;
 	struct braid_link network;
 	struct braid_transport *transport;
+	struct dctcp *dctcp; /* the connection that sends in place of the transport, or NULL */
 	struct fabric *fabric;
 	struct timer wake;
 
@@ -37,6 +41,11 @@ struct host *host_at(const struct fabric *fabric, const struct braid_sockaddr *a
 static inline struct host *host_facing(const struct host *host)
 {
 	return container_of(host->end_node.facing, struct host, end_node);
+}
+
+static inline bool host_link_is_busy(const struct host *host)
+{
+	return host->fabric->ports[host->end_node.slot].sending;
 }
 
 /* Submits a message. The caller sets its operation and timeout, and this sets its destination. */

@@ -17,7 +17,7 @@ struct cut {
 static uint64_t crossing_time(const struct fabric *fabric, const struct cut *cut, uint32_t group,
 			      uint64_t bytes)
 {
-	uint64_t slowest = SLOW_LINK_FACTOR * BYTE_TIME, capacity = 0;
+	uint64_t slowest = SLOW_LINK_FACTOR * (uint64_t)fabric->config.byte_time, capacity = 0;
 
 	for (uint32_t i = 0; i < cut->links; i++)
 		capacity += slowest /
@@ -60,5 +60,6 @@ uint64_t ideal_time(const struct fabric *fabric, const struct stream *streams, s
 
 	for (size_t i = 0; i < ARRAY_SIZE(cuts); i++)
 		longest = max_u64(longest, longest_crossing(fabric, &cuts[i], streams, count));
-	return multiply_divide(longest, CERTAIN, CERTAIN - fabric->config.loss) + ROUND_TRIP;
+	return multiply_divide(longest, CERTAIN, CERTAIN - fabric->config.loss) +
+	       fabric_round_trip(&fabric->config);
 }

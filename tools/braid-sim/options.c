@@ -2,18 +2,25 @@
 #include "tools/braid-sim/options.h"
 
 #include <errno.h>
+#include <stdlib.h>
 
 #include "util/command.h"
-#include "nic/link/link.h"
 #include "util/parse.h"
+#include "tools/braid-sim/host.h"
 
 #define MAX_HOSTS 8192
 #define MAX_SHARING_FLOWS 32
-#define MAX_BURST 64
+#define MAX_GSO_SEGMENTS 64
 #define MAX_OVERSUBSCRIPTION 16
 #define MAX_GIB 64
 #define MAX_SECONDS 10
+#define MAX_GIGABITS 1600
+#define MIN_RMEM_KIB 16
+#define MAX_RMEM_MIB 256
+#define MAX_LINK_DELAY_US 1000
 
+#define DEFAULT_GIGABITS 100
+#define DEFAULT_RMEM_MAX (4 * MIB)
 #define DEFAULT_SIZE 2000000
 #define DEFAULT_SHARING_FLOWS 6
 #define DEFAULT_INTERVAL (10 * PS_PER_MS)
@@ -23,7 +30,7 @@ const char *const scenario_names[SCENARIOS] = { "incast",  "permutation", "ring"
 
 static const char help[] =
 	"Usage: braid-sim SCENARIO [OPTION]...\n"
-	"Run Braid's transport on a simulated 100 Gb/s fat tree, packet by packet.\n"
+	"Run Braid's transport on a simulated fat tree, packet by packet.\n"
 	"\n"
 	"Scenarios:\n"
 	"  incast --senders N     N hosts write to one, all at once (up to 8191)\n"
@@ -41,10 +48,15 @@ static const char help[] =
 	"  --seed N               for placement and random events (default: 1)\n"
 	"Hosts:\n"
 	"  --single-path          give each flow one path, not 64\n"
-	"  --untold               tell the transport nothing of the fabric, as on UDP\n"
-	"  --burst N              hand the NIC up to N packets at once, as GSO does\n"
+	"  --dctcp                run single-path DCTCP in place of Braid, as a baseline\n"
+	"  --burst N              hand the NIC up to N packets at once (default: 15, as GSO)\n"
+	"  --rmem-max BYTES       their net.core.rmem_max (default: 4MiB)\n"
 	"Fabric:\n"
-	"  --no-trim              switches drop packets, and have deeper queues\n"
+	"  --link-rate RATE       of every link, in Gb/s (default: 100)\n"
+	"  --link-delay TIME      of every link (default: 1us)\n"
+	"  --no-trim              a full queue drops packets (the default)\n"
+	"  --trim                 queues are shallower, and a full one trims packets\n"
+	"  --no-ecn               switches mark no packets\n"
 	"  --loss CHANCE          lose packets at random, such as 0.1% or 0.001\n"
 	"  --slow-links N         N core links into one pod run at a quarter speed\n"
 	"  --fail-link TIME       a core link in use goes dead then, such as 50us\n"
@@ -63,7 +75,12 @@ static const struct option long_options[] = {
 	{ "interval", required_argument, NULL, 'i' },
 	{ "seed", required_argument, NULL, 'r' },
 	{ "single-path", no_argument, NULL, '1' },
-	{ "untold", no_argument, NULL, 'U' },
+	{ "dctcp", no_argument, NULL, 'd' },
+	{ "rmem-max", required_argument, NULL, 'm' },
+	{ "link-rate", required_argument, NULL, 'R' },
+	{ "link-delay", required_argument, NULL, 'D' },
+	{ "trim", no_argument, NULL, 'T' },
+	{ "no-ecn", no_argument, NULL, 'E' },
 	{ "burst", required_argument, NULL, 'b' },
 	{ "no-trim", no_argument, NULL, 't' },
 	{ "loss", required_argument, NULL, 'p' },
@@ -124,6 +141,57 @@ static int take_loss(const char *text, uint64_t *loss, struct braid_error *error
 	return 0;
 }
 
+static int take_rmem_max(const char *text, uint32_t *bytes, struct braid_error *error)
+{
+	uint64_t size;
+
+	if (!braid_parse_size(text, &size) || size < MIN_RMEM_KIB * KIB ||
+	    size > MAX_RMEM_MIB * MIB)
+		return braid_fail(error, -EINVAL,
+				  "--rmem-max takes a size from %d KiB to %d MiB, not \"%.80s\"",
+				  MIN_RMEM_KIB, MAX_RMEM_MIB, text);
+	*bytes = (uint32_t)size;
+	return 0;
+}
+
+static bool is_gigabits(const char *unit)
+{
+	static const char *const units[] = { "", "g", "gb/s", "gbit", "gbit/s", "gbps", "gbe" };
+
+	for (size_t i = 0; i < ARRAY_SIZE(units); i++)
+		if (braid_is_word(unit, units[i]))
+			return true;
+	return false;
+}
+
+/* A byte must take a whole number of picoseconds, as it does at every rate of Ethernet. */
+static int take_link_rate(const char *text, uint32_t *byte_time, struct braid_error *error)
+{
+	char *unit;
+	long gigabits = strtol(text, &unit, 10);
+
+	if (gigabits < 1 || gigabits > MAX_GIGABITS || GIGABIT_BYTE_TIME % gigabits ||
+	    !is_gigabits(unit))
+		return braid_fail(
+			error, -EINVAL,
+			"--link-rate takes 1 to %d Gb/s that divide 8000, such as 10, 25 or 400, not \"%.80s\"",
+			MAX_GIGABITS, text);
+	*byte_time = GIGABIT_BYTE_TIME / gigabits;
+	return 0;
+}
+
+static int take_link_delay(const char *text, uint64_t *delay, struct braid_error *error)
+{
+	uint64_t ns;
+
+	if (!braid_parse_duration(text, USEC, &ns) || !ns || ns > MAX_LINK_DELAY_US * USEC)
+		return braid_fail(error, -EINVAL,
+				  "--link-delay takes a time from 1ns to %dus, not \"%.80s\"",
+				  MAX_LINK_DELAY_US, text);
+	*delay = ns * PS_PER_NS;
+	return 0;
+}
+
 struct parse_state {
 	struct options *options;
 	struct deferred deferred;
@@ -165,13 +233,23 @@ static int take_option(void *context, int option, const char *value, struct brai
 	case '1':
 		options->paths = 1;
 		return 0;
-	case 'U':
-		options->udp_defaults = true;
-		return 0;
 	case 'b':
-		return take_count("--burst", value, 1, MAX_BURST, &options->burst, error);
+		return take_count("--burst", value, 1, MAX_GSO_SEGMENTS, &options->burst, error);
+	case 'd':
+		options->dctcp = true;
+		return 0;
+	case 'm':
+		return take_rmem_max(value, &options->rmem_max, error);
+	case 'R':
+		return take_link_rate(value, &options->fabric.byte_time, error);
+	case 'D':
+		return take_link_delay(value, &options->fabric.link_delay, error);
 	case 't':
-		options->fabric.trims = false;
+	case 'T':
+		options->fabric.trims = option == 'T';
+		return 0;
+	case 'E':
+		options->fabric.marks = false;
 		return 0;
 	case 'p':
 		return take_loss(value, &options->fabric.loss, error);
@@ -227,6 +305,8 @@ static int check_options_apply(const struct options *options, const struct defer
 		{ "--oversubscribe", deferred->oversubscribe, !sharing && !in_network, false },
 		{ "--fail-link", options->fabric.fail_at == NEVER ? NULL : "", !in_network, false },
 		{ "--svg", options->svg, !in_network && scenario != DOUBLING, false },
+		{ "--dctcp", options->dctcp ? "" : NULL, has_senders || scenario == PERMUTATION,
+		  false },
 		{ "--link", deferred->link, sharing, false },
 		{ "--interval", deferred->interval, sharing, false },
 	};
@@ -320,8 +400,12 @@ int parse_sim_options(int argc, char **argv, struct options *options, struct bra
 		.size = DEFAULT_SIZE,
 		.interval = DEFAULT_INTERVAL,
 		.seed = 1,
-		.fabric = { .trims = true, .fail_at = NEVER },
-		.burst = 1,
+		.fabric = { .byte_time = GIGABIT_BYTE_TIME / DEFAULT_GIGABITS,
+			    .link_delay = PS_PER_US,
+			    .marks = true,
+			    .fail_at = NEVER },
+		.burst = MAX_BURST,
+		.rmem_max = DEFAULT_RMEM_MAX,
 		.paths = BRAID_MAX_PATHS,
 	};
 	err = braid_parse_command_line(&program, argc, argv, &state, &options->help_text, error);

@@ -34,7 +34,8 @@ struct options {
 	struct fabric_config fabric;
 	uint32_t burst;
 	uint32_t paths;
-	bool udp_defaults;
+	uint32_t rmem_max;
+	bool dctcp;
 
 	bool json;
 	const char *svg;

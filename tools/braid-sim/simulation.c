@@ -4,6 +4,8 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "tools/braid-sim/dctcp.h"
+
 /* A run is stuck if no byte is placed for this long, or while this many packets are sent. */
 #define STALL_TIMEOUT (2 * WRITE_TIMEOUT * PS_PER_NS)
 #define MAX_STALLED_PACKETS 10000000
@@ -21,6 +23,7 @@ void simulation_init(struct simulation *simulation, const struct options *option
 	for (uint32_t i = 0; i < options->streams; i++)
 		simulation->streams[i].history = SERIES_OF_SUMS;
 	traffic_init(&simulation->traffic, &simulation->loop);
+	simulation->traffic.over_dctcp = options->dctcp;
 }
 
 struct host *simulation_add_host(struct simulation *simulation, uint32_t port,
@@ -31,7 +34,7 @@ struct host *simulation_add_host(struct simulation *simulation, uint32_t port,
 	const struct host_config config = {
 		.burst = options->burst,
 		.paths = options->paths,
-		.udp_defaults = options->udp_defaults,
+		.rmem_max = options->rmem_max,
 		.callbacks = callbacks,
 		.user = user,
 	};
@@ -69,7 +72,7 @@ bool simulation_run(struct simulation *simulation)
 	struct event_loop *loop = &simulation->loop;
 	uint64_t placed = 0, placed_at = 0, injected = 0;
 
-	while (!loop->failed && !list_empty(&traffic->writes)) {
+	while (!loop->failed && traffic->unfinished) {
 		bool alive = event_loop_step(loop);
 
 		if (traffic->placed != placed) {
@@ -82,7 +85,7 @@ bool simulation_run(struct simulation *simulation)
 				loop,
 				"the run never finishes: %zu writes are unfinished, and no byte was placed after %" PRIu64
 				" us",
-				traffic->writes_by_key.count, (uint64_t)(placed_at / PS_PER_US));
+				traffic->unfinished, (uint64_t)(placed_at / PS_PER_US));
 		}
 	}
 	if (fabric->config.fail_at != NEVER && fabric->dead_link.since == NEVER)
@@ -102,7 +105,7 @@ void simulation_report_setting(const struct simulation *simulation, struct repor
 	report_count(report, "seed", options->seed);
 	report_count(report, "hosts", options->hosts);
 	report_count(report, "tree_k", options->tree.k);
-	report_time(report, "round_trip_us", ROUND_TRIP);
+	report_time(report, "round_trip_us", fabric_round_trip(&options->fabric));
 }
 
 void simulation_report_counters(const struct simulation *simulation, struct report *report)
@@ -117,6 +120,7 @@ void simulation_report_counters(const struct simulation *simulation, struct repo
 #define ADD(name) sum.name += counters->name;
 		BRAID_TRANSPORT_COUNTERS(ADD)
 #undef ADD
+		dctcp_add_counters(&simulation->hosts[i], &sum);
 	}
 	report_count(report, "packets_sent", sum.packets_sent);
 	report_count(report, "packets_resent", sum.packets_resent);

@@ -4,6 +4,8 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "tools/braid-sim/dctcp.h"
+
 /* Any address works that is aligned and not zero. */
 #define TARGET_ADDRESS GIB
 
@@ -65,6 +67,21 @@ static const char *status_text(enum transport_status status)
 	}
 }
 
+void traffic_count_placed(struct traffic *traffic, struct stream *stream, uint64_t length)
+{
+	stream->placed += length;
+	series_record(&stream->history, traffic->loop->now, length);
+	traffic->placed += length;
+}
+
+void traffic_write_ended(struct traffic *traffic, struct stream *stream)
+{
+	traffic->unfinished--;
+	stream->finished_at = traffic->loop->now;
+	if (traffic->ended)
+		traffic->ended(traffic, stream);
+}
+
 static void done(void *user, struct braid_message *message, enum transport_status status)
 {
 	struct write *write = container_of(message, struct write, message);
@@ -76,9 +93,7 @@ static void done(void *user, struct braid_message *message, enum transport_statu
 		return;
 	}
 	destroy_write(traffic, write);
-	stream->finished_at = traffic->loop->now;
-	if (traffic->ended)
-		traffic->ended(traffic, stream);
+	traffic_write_ended(traffic, stream);
 }
 
 static enum transport_status admit(void *user, const struct braid_sender *sender,
@@ -116,9 +131,7 @@ static enum transport_status place(void *user, void *rx_op, uint64_t offset, con
 	if (memcmp(bytes, payload(traffic, write, offset), length))
 		fail_write(traffic, write, "the bytes placed are not those sent");
 	write->coverage += mix64(offset + length) - mix64(offset);
-	write->stream->placed += length;
-	series_record(&write->stream->history, traffic->loop->now, length);
-	traffic->placed += length;
+	traffic_count_placed(traffic, write->stream, length);
 	return TRANSPORT_OK;
 }
 
@@ -165,12 +178,12 @@ uint64_t traffic_wire_bytes(uint64_t size)
 	uint64_t max_payload = DATAGRAM_MAX_LENGTH - headers, frames = 1;
 
 	if (size > max_payload)
-		frames += divide_up(size - max_payload,
-				    max_payload - max_payload % WIRE_WRITE_ALIGNMENT);
+		frames += divide_up(size - max_payload, TRAFFIC_PAYLOAD);
 	return size + frames * (headers + DATAGRAM_OVERHEAD);
 }
 
-void traffic_write(struct traffic *traffic, struct stream *stream, uint64_t size, uint32_t step)
+static void submit_write(struct traffic *traffic, struct stream *stream, uint64_t size,
+			 uint32_t step)
 {
 	struct write *write = allocate(1, sizeof(*write));
 
@@ -185,8 +198,17 @@ void traffic_write(struct traffic *traffic, struct stream *stream, uint64_t size
 	write->step = step;
 	hash_insert(&traffic->writes_by_key, &write->node, mix64(traffic->last_key));
 	list_append(&traffic->writes, &write->entry);
-	stream->wire_bytes += traffic_wire_bytes(size);
 	host_submit(stream->from, &write->message, stream->to);
+}
+
+void traffic_write(struct traffic *traffic, struct stream *stream, uint64_t size, uint32_t step)
+{
+	traffic->unfinished++;
+	stream->wire_bytes += traffic_wire_bytes(size);
+	if (traffic->over_dctcp)
+		dctcp_write(traffic, stream, size);
+	else
+		submit_write(traffic, stream, size, step);
 }
 
 void traffic_init(struct traffic *traffic, struct event_loop *loop)

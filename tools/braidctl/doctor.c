@@ -75,7 +75,7 @@ static void check_socket_buffers(struct doctor *doctor)
 		if (size && size < RECOMMENDED_SOCKET_BUFFER)
 			add_finding(
 				doctor, size < MIN_SOCKET_BUFFER,
-				"net.core.%s is %llu KiB, which holds the soft NIC back on fast or long "
+				"net.core.%s is %llu KiB, which holds the soft NIC back on fast "
 				"links (run sysctl -w net.core.%s=%llu)",
 				names[i], size / KIB, names[i], RECOMMENDED_SOCKET_BUFFER);
 	}
