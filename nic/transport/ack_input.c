@@ -24,6 +24,7 @@ struct ack_info {
 	uint64_t ack_time; /* when the ACK would have arrived without delays in either host */
 	/* Only the echoed packet gives an RTT sample, so its signal is used for all the frames. */
 	enum cc_signal signal;
+	uint32_t largest_acked; /* before this ACK */
 	bool is_pure;
 	bool progress; /* the ACK covered an outstanding frame */
 };
@@ -49,7 +50,7 @@ static enum cc_signal sample_rtt(struct ack_info *info)
 	if (!frame || frame->pkt_num != le32toh(info->ack.pkt_num) ||
 	    info->ack_time < frame->sent_at)
 		return CC_QUEUED;
-	rtt_sample(rtt, info->ack_time - frame->sent_at);
+	rtt_sample(rtt, info->ack_time - frame->sent_at, flow->transport->now);
 	/* Unless an ACK was requested, the receiver may have held it back on purpose. */
 	if (flow->tx->in_flight > flow->tx->since_ack_req)
 		waited += le32toh(info->ack.ack_delay_ns);
@@ -112,6 +113,7 @@ static void update_on_ack(struct ack_info *info, const struct sent_frame *frame)
 		congestion_saw_ecn(&tx->congestion);
 		paths_widen(&tx->paths);
 	}
+	tx->paths.reorders |= !frame->resent && serial_before(frame->pkt_num, info->largest_acked);
 	if (frame->state == FRAME_LOST) {
 		recovery_spurious_retransmit(recovery);
 		return;
@@ -224,18 +226,23 @@ static void apply_statuses(struct ack_info *info, uint64_t cumulative)
 
 /*
  * A flow starts wide, because its first window cannot wait for feedback. If the hosts turn out to
- * be slower than the network, long GSO batches matter more, and it narrows at once.
+ * be slower than the network, long GSO batches matter more, and it narrows in one step: at once
+ * if no long message waits, or else once a whole round has met no queue.
  */
 static void adapt_width(const struct ack_info *info, bool ended_round)
 {
 	struct tx_state *tx = info->flow->tx;
 	const struct rtt *rtt = &tx->rtt;
+	bool slow_hosts = rtt->jitter > rtt->base / 2;
 
-	if (rtt_queueing(rtt, rtt->sustained) > rtt_delay_target(rtt))
+	if (rtt_queueing(rtt, rtt->sustained) > rtt_delay_target(rtt)) {
 		paths_widen(&tx->paths);
-	else if (info->signal != CC_CLEAR || !congestion_is_absent(&tx->congestion) || tx->congestion.ecn_rounds)
 		return;
-	else if (rtt->jitter > rtt->base / 2)
+	}
+	if (info->signal != CC_CLEAR || !congestion_is_absent(&tx->congestion) ||
+	    tx->congestion.ecn_rounds)
+		return;
+	if (slow_hosts && (ended_round || list_empty(&tx->large_q)))
 		paths_narrow_to(&tx->paths, MIN_PATH_WIDTH);
 	else if (ended_round)
 		paths_narrow_to(&tx->paths, tx->paths.width / 2);
@@ -266,6 +273,7 @@ static void apply_ack(struct ack_info *info)
 	if (!tx)
 		return;
 
+	info->largest_acked = tx->recovery.largest_acked;
 	recovery_packet_acked(&tx->recovery, le32toh(ack->pkt_num));
 	if (ack->flags & WIRE_ACK_DUPLICATE)
 		recovery_spurious_retransmit(&tx->recovery);

@@ -42,8 +42,8 @@ static inline void bandwidth_update(struct bandwidth *bandwidth, uint64_t ack_ti
 	bandwidth->began_at = ack_time;
 }
 
-/* Called when the flow runs out of messages, since the pause says nothing about the network. */
-static inline void bandwidth_pause(struct bandwidth *bandwidth)
+/* Called after a pause, which says nothing about the network. */
+static inline void bandwidth_restart(struct bandwidth *bandwidth)
 {
 	bandwidth->began_at = 0;
 }

@@ -44,7 +44,7 @@
 
 /* A new flow jumps to the measured BDP, but to no more than its bandwidth fills in this time. */
 #define MAX_JUMP_TIME (250 * USEC)
-/* The ACKs of fewer packets than this say little about the bandwidth. */
+/* The ACKs of fewer packets than this, or of under 1/16 of an RTT, say little about the bandwidth. */
 #define MIN_TRAIN_PACKETS 2
 
 void congestion_init(struct congestion *congestion, struct rtt *rtt, uint32_t mss)
@@ -60,6 +60,14 @@ void congestion_init(struct congestion *congestion, struct rtt *rtt, uint32_t ms
 		.starting = true,
 		.clear_rounds = DOUBLING_ROUNDS,
 	};
+}
+
+/* Short messages before the first long one must not use up the round in which cwnd can jump. */
+void congestion_resume(struct congestion *congestion)
+{
+	bandwidth_restart(&congestion->bandwidth);
+	if (congestion->starting && !congestion->round.cwnd_limited)
+		congestion->round = (struct cc_round){ 0 };
 }
 
 /*
@@ -273,7 +281,7 @@ static void end_round(struct congestion *congestion, uint64_t rwnd, uint64_t now
 		congestion->decreased_at = now;
 	congestion->cwnd = (uint32_t)cwnd;
 	congestion->ecn_rounds -= congestion->ecn_rounds > 0;
-	congestion->starting = false;
+	congestion->starting &= !congestion->round.cwnd_limited && !part;
 	standing_queue_check(congestion, (uint32_t)old_cwnd, now);
 }
 
@@ -287,6 +295,7 @@ static void jump_start(struct congestion *congestion)
 	uint64_t base = congestion->rtt->base, cwnd;
 
 	if (train->cost < MIN_TRAIN_PACKETS * (uint64_t)congestion->mss ||
+	    train->time < base / 16 ||
 	    congested_fraction(&congestion->round) > TARGET_CONGESTED_FRACTION)
 		return;
 	cwnd = min_u64(rate_times(train, min_u64(base, MAX_JUMP_TIME)) * 9 / 8, congestion->rwnd);
@@ -309,9 +318,10 @@ static bool round_is_complete(const struct congestion *congestion)
 /* rwnd grows when other senders finish, and the receiver's link then has room as well. */
 static void take_rwnd(struct congestion *congestion, uint32_t rwnd)
 {
-	if (rwnd > congestion->rwnd && congestion->cwnd <= congestion->rwnd &&
-	    congestion->cwnd < SMALL_CWND_PACKETS * congestion->mss)
-		congestion->cwnd = (uint32_t)((uint64_t)congestion->cwnd * rwnd / congestion->rwnd);
+	uint64_t cwnd = congestion->cwnd, small = SMALL_CWND_PACKETS * (uint64_t)congestion->mss;
+
+	if (rwnd > congestion->rwnd && cwnd < small)
+		congestion->cwnd = (uint32_t)min_u64(cwnd * rwnd / congestion->rwnd, 2 * small);
 	congestion->rwnd = (uint32_t)max_u64(rwnd, 1);
 }
 

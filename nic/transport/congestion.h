@@ -51,6 +51,7 @@ struct standing_queue {
 		yielding_since; /* when delay began to reduce cwnd, or zero if the queue has gone */
 	uint32_t cwnd_before;
 	struct rate rate_before;
+	uint64_t raised_base; /* the base RTT when the flow last stopped yielding, or zero */
 
 	bool draining; /* this round sends little, to see the RTT of an empty queue */
 	bool has_drained;
@@ -66,7 +67,7 @@ struct congestion {
 	uint32_t send_window; /* the effective window, from cwnd and rwnd */
 	/* The cwnd at which a queue without ECN last overflowed, until cwnd is twice that; or zero. */
 	uint32_t overflow_cwnd;
-	bool starting; /* the first round has not ended */
+	bool starting; /* no round has yet used the window */
 	uint8_t ecn_rounds; /* for how many more rounds the route is known to mark packets */
 	uint8_t clear_rounds; /* consecutive rounds with almost no queueing or loss */
 	uint64_t decreased_at; /* the last large decrease; frames sent earlier are not counted */
@@ -75,6 +76,8 @@ struct congestion {
 };
 
 void congestion_init(struct congestion *congestion, struct rtt *rtt, uint32_t mss);
+/* Called when a flow that had no messages gets one. */
+void congestion_resume(struct congestion *congestion);
 /* Classifies the latest RTT samples. */
 enum cc_signal congestion_delay_signal(const struct congestion *congestion);
 /* Adds a frame to the current round, when an ACK shows that it arrived or was lost. */

@@ -167,6 +167,8 @@ static void flow_add(struct flow *flow, struct braid_message *message)
 	message->admitted = false;
 	list_init(&message->queue_entry);
 	list_init(&message->rr_entry);
+	if (list_empty(&flow->messages))
+		congestion_resume(&flow->tx->congestion);
 	flow_charge(flow, message->tenant);
 	list_append(&flow->messages, &message->flow_entry);
 	flow->peer_backlog += message->peer_requested;
@@ -239,10 +241,8 @@ static void message_remove(struct braid_message *message)
 	/* Another message may be waiting for the window space or the slot that this one held. */
 	if (!list_empty(&flow->messages))
 		flow_schedule(flow);
-	else {
+	else
 		flow_uncharge(flow);
-		bandwidth_pause(&flow->tx->congestion.bandwidth);
-	}
 }
 
 /*

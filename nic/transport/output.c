@@ -224,7 +224,7 @@ static void add_frames(struct flow *flow, struct data_packet *data, struct next_
 		tx->congestion.round.cwnd_limited = true;
 	tx->large_q_first = !tx->large_q_first;
 	flow->active_at = flow->transport->now;
-	/* A short message leaves at once, however long the RTT is. */
+	/* Pacing spares the start of a burst, so that a long RTT does not slow short messages. */
 	pacing_sent(&tx->pacing, &tx->congestion,
 		    tx->in_flight > UNPACED_COST ? data->packet.length + packet_overhead(flow) : 0,
 		    (uint8_t)seeded_random(&flow->transport->random), flow->transport->now);

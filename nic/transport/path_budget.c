@@ -9,6 +9,12 @@
 #define EPOCH CONNTRACK_TIMEOUT
 #define EPOCH_NUMBERS 63 /* a flow stores 1 to this, or zero if it has never sprayed */
 
+/*
+ * Paths that share one queue deliver in order, and more of them would not help. So after its first
+ * round a flow tries only this many, until one overtakes another.
+ */
+#define TRIAL_PATHS 8
+
 static void count_flow(struct path_budget *budget, struct flow *flow, uint64_t now)
 {
 	uint64_t epoch = now / EPOCH;
@@ -34,8 +40,12 @@ uint8_t path_budget_share(struct flow *flow)
 	const struct congestion *congestion = &flow->tx->congestion;
 	uint64_t share;
 
+	if (flow->tx->paths.width == MIN_PATH_WIDTH)
+		return MIN_PATH_WIDTH;
 	count_flow(budget, flow, flow->transport->now);
 	share = BRAID_PATH_BUDGET / max_u64(max_u64(budget->flows, budget->flows_before), 1);
 	share = min_u64(share, congestion->rwnd / congestion->mss);
-	return (uint8_t)min_u64(max_u64(share, 1), BRAID_MAX_PATHS);
+	if (!flow->tx->paths.reorders && (flow->tx->paths.has_narrowed || !congestion->starting))
+		share = min_u64(share, TRIAL_PATHS);
+	return (uint8_t)min_u64(max_u64(share, MIN_PATH_WIDTH), BRAID_MAX_PATHS);
 }

@@ -34,6 +34,8 @@ struct paths {
 	uint8_t reuse_count;
 
 	uint8_t width; /* into how many flowlets a window is cut, and so how many paths are wanted */
+	bool has_narrowed;
+	bool reorders; /* a packet has overtaken one on another path */
 	uint8_t limit; /* how many working paths may be used */
 	uint8_t last_good; /* the path that last delivered a packet */
 	uint8_t probes; /* TLPs since an ACK last acknowledged a frame */
@@ -81,6 +83,7 @@ static inline void paths_widen(struct paths *paths)
 static inline void paths_narrow_to(struct paths *paths, unsigned int width)
 {
 	paths->width = (uint8_t)max_u64(width, MIN_PATH_WIDTH);
+	paths->has_narrowed = true;
 }
 
 static inline void paths_consume(struct paths *paths, uint32_t cost)

@@ -3,6 +3,12 @@
 
 #define INITIAL_RTT (500 * USEC)
 
+/*
+ * The lowest RTT is the minimum over at most two epochs. If it never expired, a change to a longer
+ * route would look like a queue for ever.
+ */
+#define EPOCH (2 * SEC)
+
 /* A queue of this length may be all that a switch has, however long the route is. */
 #define LONG_QUEUE (250 * USEC)
 
@@ -22,9 +28,21 @@ void rtt_init(struct rtt *rtt, const struct braid_link_attr *link)
 			     .base = INITIAL_RTT };
 }
 
-void rtt_sample(struct rtt *rtt, uint64_t sample)
+static void update_lowest(struct rtt *rtt, uint64_t sample, uint64_t now)
 {
-	uint64_t error, confirmed;
+	if (now >= rtt->epoch_ends) {
+		rtt->lowest = rtt->epoch_min;
+		rtt->epoch_min = sample;
+		rtt->epoch_ends = now + EPOCH;
+	}
+	rtt->epoch_min = min_u64(rtt->epoch_min, sample);
+	rtt->lowest = min_u64(rtt->lowest, sample);
+	rtt->base = max_u64(min_u64(rtt->base, sample), rtt->lowest);
+}
+
+void rtt_sample(struct rtt *rtt, uint64_t sample, uint64_t now)
+{
+	uint64_t error;
 
 	/* A sample that spans a pause of either host would delay loss detection by as long. */
 	sample = min_u64(sample, 8 * rtt->srtt + SEC);
@@ -32,6 +50,8 @@ void rtt_sample(struct rtt *rtt, uint64_t sample)
 		rtt->has_sample = true;
 		rtt->srtt = rtt->latest = rtt->sustained = rtt->lowest = rtt->base = sample;
 		rtt->rttvar = sample / 2;
+		rtt->epoch_min = sample;
+		rtt->epoch_ends = now + EPOCH;
 		return;
 	}
 	error = max_u64(sample, rtt->srtt) - min_u64(sample, rtt->srtt);
@@ -39,9 +59,7 @@ void rtt_sample(struct rtt *rtt, uint64_t sample)
 	rtt->srtt = (7 * rtt->srtt + sample) / 8;
 
 	/* A clock jump can make one sample too short, so lowering the base takes two in a row. */
-	confirmed = max_u64(sample, rtt->latest);
-	rtt->base = min_u64(rtt->base, confirmed);
-	rtt->lowest = min_u64(rtt->lowest, confirmed);
+	update_lowest(rtt, max_u64(sample, rtt->latest), now);
 	rtt->sustained = min_u64(sample, rtt->latest);
 	rtt->latest = sample;
 }

@@ -23,12 +23,14 @@ struct rtt {
 	/* How much of a sample may be the hosts' doing, and so is no sign of congestion. */
 	uint64_t jitter;
 	uint64_t send_delay; /* the link's, at the last sample */
-	uint64_t lowest; /* the RTT with empty queues */
+	uint64_t lowest; /* the RTT with empty queues: the minimum of this epoch and the last */
+	uint64_t epoch_min;
+	uint64_t epoch_ends;
 	uint64_t base; /* the RTT without this flow's own queue: see rtt_raise_base() */
 };
 
 void rtt_init(struct rtt *rtt, const struct braid_link_attr *link);
-void rtt_sample(struct rtt *rtt, uint64_t sample);
+void rtt_sample(struct rtt *rtt, uint64_t sample, uint64_t now);
 /*
  * Takes the time that a packet and its ACK waited to be read, unless that was by design, and the
  * link's send delay.

@@ -36,10 +36,12 @@ static void stop_yielding(struct congestion *congestion)
 	at_old_rate = rate_times(&state->rate_before, congestion->rtt->base) * 3 / 4;
 	congestion->cwnd = (uint32_t)max_u64(state->cwnd_before,
 					     min_u64(at_old_rate, congestion->rwnd));
+	state->raised_base = congestion->rtt->base;
 	congestion->overflow_cwnd = 0;
 	state->yielding_since = 0;
 }
 
+/* The flow has yielded enough once its old rate would carry its whole cwnd in the base RTT. */
 void standing_queue_check(struct congestion *congestion, uint32_t old_cwnd, uint64_t now)
 {
 	struct standing_queue *state = &congestion->standing_queue;
@@ -55,14 +57,17 @@ void standing_queue_check(struct congestion *congestion, uint32_t old_cwnd, uint
 		state->cwnd_before = old_cwnd;
 		state->rate_before = congestion->bandwidth.last;
 	} else if (now >= state->yielding_since + MIN_YIELD_TIME &&
-		   old_cwnd <= max_u64(state->cwnd_before * 3ULL / 4, 2ULL * congestion->mss)) {
+		   old_cwnd <= max_u64(rate_times(&state->rate_before, congestion->rtt->base),
+				       2ULL * congestion->mss)) {
 		stop_yielding(congestion);
 	}
 }
 
 static unsigned int rounds_between_drains(const struct congestion *congestion)
 {
-	if (congestion->rtt->base > 2 * congestion->rtt->lowest)
+	uint64_t raised_base = congestion->standing_queue.raised_base;
+
+	if (raised_base && congestion->rtt->base > raised_base / 4)
 		return FOREIGN_DRAIN_ROUNDS;
 	return congestion->standing_queue.has_drained ? DRAIN_ROUNDS : FIRST_DRAIN_ROUNDS;
 }

@@ -90,10 +90,12 @@ static void flow_spreads_over_the_paths_only_while_it_meets_congestion(void **st
 	assert_int_equal(paths_used(), 2);
 
 	SET_ROUTES(0, 4, marks, true);
+	SET_ROUTES(0, 4, delay, 5 * RTT);
 	model_deliver(0, 1, 4 * MIB);
 	assert_in_range(paths_used(), 16, BRAID_MAX_PATHS);
 
 	SET_ROUTES(0, ALL, marks, false);
+	SET_ROUTES(0, ALL, delay, 0);
 	model_deliver(0, 1, 48 * MIB);
 	reset_route_counts();
 	model_deliver(0, 1, 4 * MIB);
@@ -124,6 +126,15 @@ static void flows_share_the_budget_of_paths(void **state)
 	reset_route_counts();
 	model_deliver(0, 1, 32 * KIB);
 	assert_in_range(paths_used(), 16, BRAID_MAX_PATHS);
+}
+
+static void paths_that_share_one_queue_are_not_all_used(void **state)
+{
+	NODE(0)->link->send_delay = 5 * USEC;
+	add_bottleneck(MIB);
+	model_deliver(0, 1, 8);
+	model_deliver(0, 1, 16 * MIB);
+	assert_in_range(paths_used(), 3, 8);
 }
 
 static void flow_finds_the_only_path_that_works(void **state)
@@ -285,6 +296,43 @@ static void long_route_needs_no_receive_buffer_for_the_whole_window(void **state
 	model_send(0, 1, QP_OPEN, WIRE_WRITE, 64 * MIB);
 	run_for(10 * delay);
 	assert_true(bytes_in(2 * delay) > 2 * 10 * NODE(1)->link->attr.rcvbuf);
+}
+
+static void pause_between_bursts_does_not_lower_the_bandwidth(void **state)
+{
+	uint64_t delay = 20 * MSEC;
+
+	SET_ROUTES(0, ALL, delay, delay);
+	model_deliver(0, 1, 16 * MIB);
+	for (int i = 0; i < 3; i++) {
+		run_for(300 * MSEC);
+		assert_in_range(time_to_deliver(8 * MIB), 0, 4 * delay);
+	}
+}
+
+static void short_message_first_does_not_cost_the_jump_start(void **state)
+{
+	struct test_message *msg;
+
+	NODE(1)->link->attr.rcvbuf = 2 * MIB;
+	add_bottleneck(MIB);
+	SET_ROUTES(0, ALL, delay, 200 * USEC);
+	model_deliver(0, 1, 8);
+	msg = model_send(0, 1, QP_OPEN, WIRE_WRITE, 4 * MIB);
+	run_for(300 * USEC);
+	assert_true(msg->message.flow->tx->congestion.cwnd > 4 * NODE(0)->link->attr.initial_cwnd);
+}
+
+static void longer_route_stops_looking_like_a_queue(void **state)
+{
+	struct test_message *msg;
+
+	model_deliver(0, 1, 8);
+	SET_ROUTES(0, ALL, delay, 2 * MSEC);
+	for (int i = 0; i < 2200; i++)
+		model_deliver(0, 1, 8);
+	msg = model_send(0, 1, QP_OPEN, WIRE_SEND, 8);
+	assert_false(rtt_shows_queue(&msg->message.flow->tx->rtt));
 }
 
 static void window_is_paced_over_a_long_route(void **state)
@@ -461,7 +509,7 @@ static void dead_senders_rwnd_returns_to_other_senders(void **state)
 
 	run_for(200 * MSEC);
 	model_deliver(0, 1, MIB);
-	assert_in_range(time_to_deliver(MIB), 0, alone + RTT);
+	assert_in_range(time_to_deliver(MIB), 0, alone + alone / 8);
 }
 
 #define TEST(name) cmocka_unit_test_setup_teardown(name, start, stop)
@@ -483,6 +531,10 @@ int main(void)
 		TEST(flow_stops_yielding_to_a_delay_that_it_does_not_cause),
 		TEST(flow_keeps_a_deep_queue_short),
 		TEST(long_route_needs_no_receive_buffer_for_the_whole_window),
+		TEST(paths_that_share_one_queue_are_not_all_used),
+		TEST(pause_between_bursts_does_not_lower_the_bandwidth),
+		TEST(short_message_first_does_not_cost_the_jump_start),
+		TEST(longer_route_stops_looking_like_a_queue),
 		TEST(window_is_paced_over_a_long_route),
 		TEST(one_loss_behind_a_queue_costs_as_much_as_it_costs_tcp),
 		TEST(one_loss_without_a_queue_costs_nothing),

@@ -14,7 +14,7 @@
 #define ENTRIES_PER_PATH 2
 #define NEARLY_FULL_PERCENT 90
 
-#define CURE                                                                                     \
+#define HINT                                                                                     \
 	"(raise net.netfilter.nf_conntrack_max with sysctl, exempt the range of FI_BRAID_PORTS " \
 	"with a notrack rule, or lower FI_BRAID_PATHS)"
 
@@ -56,13 +56,13 @@ void check_conntrack(struct doctor *doctor, json_object *object)
 		add_finding(doctor, false,
 			    "the connection-tracking table is nearly full, with %" PRIu64
 			    " of %" PRIu64
-			    " entries, and a full one drops the packets of new flows " CURE,
+			    " entries, and a full one drops the packets of new flows " HINT,
 			    count, max);
 	else if (max - count < needed)
 		add_finding(doctor, false,
 			    "the connection-tracking table has room for %" PRIu64 " more entries, "
 			    "but one busy rank for each CPU could need %" PRIu64
-			    ", and more with many peers " CURE,
+			    ", and more with many peers " HINT,
 			    max - count, needed);
 }
 
