@@ -100,7 +100,8 @@ void congestion_count(struct congestion *congestion, enum cc_signal signal, uint
 	round->total_cost += cost;
 	round->frames++;
 	round->spans_rtt |= round->began_at && sent_at >= round->began_at;
-	round->lost_behind_queue |= signal == CC_LOST && rtt_shows_queue(congestion->rtt);
+	round->lost_behind_queue |= signal == CC_LOST && !congestion->ecn_rounds &&
+				    rtt_shows_queue(congestion->rtt);
 }
 
 /* Returns whether a queue overflowed that gives no other sign. TCP backs off for that. */

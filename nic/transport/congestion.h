@@ -41,7 +41,7 @@ struct cc_round {
 	bool spans_rtt; /* it has a frame that was sent after it began */
 	/* Many frames were late, but not yet late enough to be declared lost. */
 	bool suspected_loss;
-	bool lost_behind_queue; /* a frame was lost while the RTT showed a queue */
+	bool lost_behind_queue; /* a frame was lost while the RTT showed a queue that does not mark */
 	bool cwnd_limited; /* the window kept the flow from sending */
 };
 
