@@ -268,9 +268,9 @@ static void end_round(struct congestion *congestion, uint64_t rwnd, uint64_t now
 		congestion->clear_rounds += congestion->clear_rounds < DOUBLING_ROUNDS;
 	else
 		congestion->clear_rounds = 0;
-	if (decrease_for_loss(congestion) && !switches_signalled(&congestion->round))
+	if (decrease_for_loss(congestion) && !congestion->ecn_rounds)
 		congestion->overflow_cwnd = (uint32_t)old_cwnd;
-	else if (switches_signalled(&congestion->round) || old_cwnd / 2 > congestion->overflow_cwnd)
+	else if (congestion->ecn_rounds || old_cwnd / 2 > congestion->overflow_cwnd)
 		congestion->overflow_cwnd = 0;
 
 	cwnd = max_u64(old_cwnd - old_cwnd * part / FIXED_ONE,

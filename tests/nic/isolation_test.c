@@ -222,6 +222,8 @@ static void assert_half_of_a_shared_flow(enum braid_opcode opcode, uint64_t gree
 	struct buffer our_target = create_buffer(&modest_peer, modest_size);
 	uint64_t before;
 
+	/* The link gets a rate, or the window that is already in flight would have no bound. */
+	near->port.queue_limit = MIB;
 	for (int i = 0; i < 16; i++) {
 		struct queue greedy = create_queue(near, GREEDY);
 
