@@ -12,7 +12,7 @@
  * A path may be this much slower than the average and still be prompt, since a frame waits for a
  * later one to request its ACK. A margin that grew with the RTT would hide a slow link on a long route.
  */
-#define PROMPT_MARGIN (6 * USEC)
+#define PROMPT_MARGIN (7 * USEC)
 
 /* A parsed ACK. Its arrays point into the packet, and may be unaligned. */
 struct ack_info {
