@@ -24,10 +24,11 @@ void paths_init(struct paths *paths, const struct rtt *rtt)
  */
 static unsigned int paths_in_use(const struct paths *paths)
 {
-	unsigned int wanted = min_u64(paths->width, paths->limit), count;
+	unsigned int wanted = min_u64(paths->width, paths->limit), count = 0;
 
-	for (count = 0; wanted && count < paths->rtt->link->paths; count++)
-		wanted -= !path_is_suspect(paths, count);
+	do
+		wanted -= !path_is_suspect(paths, count++);
+	while (wanted && count < paths->rtt->link->paths);
 	return count;
 }
 
@@ -62,7 +63,7 @@ static uint8_t pop_reusable(struct paths *paths)
 static bool take_prompt_path(struct paths *paths)
 {
 	unsigned int count = paths_in_use(paths);
-	uint64_t prompt = paths->prompt & UINT64_MAX >> (BRAID_MAX_PATHS - count);
+	uint64_t prompt = paths->prompt & ((2ULL << (count - 1)) - 1);
 	uint64_t later = prompt & ~1ULL << paths->prompt_cursor;
 
 	if (8 * (unsigned int)__builtin_popcountll(prompt) < 5 * count)

@@ -122,7 +122,8 @@ def test_link_rate_and_delay_set_the_round_trip_and_the_ideal():
 
 def test_switches_without_ecn_mark_nothing():
     command = "incast --senders 20 --size 100K"
-    assert simulate(command)["packets_marked"] > 0 == simulate(command, "--no-ecn")["packets_marked"]
+    assert simulate(command)["packets_marked"] > 0
+    assert simulate(command, "--no-ecn")["packets_marked"] == 0
 
 
 def test_dctcp_fills_a_link_with_a_queue_that_never_overflows():
