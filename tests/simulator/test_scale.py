@@ -34,7 +34,7 @@ def slow(*values):
 COMPLETION_GOALS = pytest.mark.parametrize("command, goal, trimming_goal, seeds", [
     ("incast --senders 127", 1.04, 1.02, SEEDS),
     ("incast --senders 127 --rmem-max 208K", 1.08, 1.08, SEEDS),
-    ("permutation --hosts 128", 1.25, 1.15, [1]),
+    ("permutation --hosts 128", 1.25, 1.18, [1]),  # a tree this small has few routes
     ("permutation --hosts 128 --slow-links 1", 1.45, 1.25, [1]),
     slow("permutation --hosts 1024", 1.25, 1.15, SEEDS),
     slow("permutation --hosts 1024 --slow-links 8", 1.45, 1.25, SEEDS),
