@@ -88,12 +88,17 @@ static bool take_reusable_path(struct paths *paths, bool is_bulk, uint64_t now)
 	return false;
 }
 
+static void reset_flowlet(struct paths *paths, uint32_t cost)
+{
+	paths->flowlet_left = cost;
+	paths->flowlet_empty = true;
+}
+
 void paths_start_flowlet(struct paths *paths, uint32_t cost, bool is_bulk, uint64_t now)
 {
 	bool explores = is_bulk && ++paths->flowlets >= EXPLORE_INTERVAL;
 
-	paths->flowlet_left = cost;
-	paths->flowlet_empty = true;
+	reset_flowlet(paths, cost);
 	if (!explores && (take_reusable_path(paths, is_bulk, now) || take_prompt_path(paths)))
 		return;
 	paths->cursor = next_path(paths, paths->cursor, paths_in_use(paths), now);
@@ -109,8 +114,7 @@ void paths_start_flowlet(struct paths *paths, uint32_t cost, bool is_bulk, uint6
 void paths_start_probe(struct paths *paths, uint32_t cost, uint64_t now)
 {
 	paths->reuse_count = 0;
-	paths->flowlet_left = cost;
-	paths->flowlet_empty = true;
+	reset_flowlet(paths, cost);
 	if (++paths->probes % 4 == 2) {
 		paths->current = paths->last_good;
 		return;
@@ -132,8 +136,7 @@ void paths_probe_answered(struct paths *paths, unsigned int path)
 
 void paths_start_flowlet_on_zero(struct paths *paths, uint32_t cost)
 {
-	paths->flowlet_left = cost;
-	paths->flowlet_empty = true;
+	reset_flowlet(paths, cost);
 	paths->current = 0;
 }
 
