@@ -57,7 +57,7 @@ static int take_option(void *context, int option, const char *value, struct brai
 	case 'm':
 		return braid_parse_mtu(value, &options->link.mtu, error);
 	case 'M':
-		return braid_parse_paths(value, BRAID_MAX_PATHS, &options->link.paths, error);
+		return braid_parse_paths(value, &options->link.paths, error);
 	case 'k':
 		options->key_file = value;
 		return 0;

@@ -195,16 +195,16 @@ int braid_parse_mtu(const char *text, uint32_t *mtu, struct braid_error *error)
 	return 0;
 }
 
-int braid_parse_paths(const char *text, uint32_t limit, uint32_t *paths, struct braid_error *error)
+int braid_parse_paths(const char *text, uint32_t *paths, struct braid_error *error)
 {
-	uint64_t count = limit;
+	uint64_t count = BRAID_MAX_PATHS;
 
 	if (!braid_is_default(text) && !braid_is_any(text) &&
-	    (!braid_parse_number(text, &count) || !count || count > limit))
+	    (!braid_parse_number(text, &count) || !count || count > BRAID_MAX_PATHS))
 		return braid_fail(error, -EINVAL,
 				  "\"%.80s\" is not a number of paths from 1 to %u "
 				  "(write it like 8, or 1 for a single path)",
-				  text, limit);
+				  text, BRAID_MAX_PATHS);
 	*paths = count;
 	return 0;
 }

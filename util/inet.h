@@ -22,6 +22,9 @@
 #define BRAID_MIN_PACKET 1232
 #define BRAID_MAX_PACKET 65507
 
+/* The most UDP source ports, and so ECMP paths, that a NIC uses towards one peer. */
+#define BRAID_MAX_PATHS 64
+
 /* An IPv6 address, or an IPv4-mapped one (::ffff:a.b.c.d). */
 struct braid_ip {
 	uint8_t bytes[16];
@@ -71,8 +74,8 @@ int braid_parse_subnet(const char *text, struct braid_subnet *subnet, struct bra
 int braid_parse_subnets(const char *text, struct braid_subnets *subnets, struct braid_error *error);
 /* Takes the size of an IP packet, as "ip link" shows it. "auto" gives zero. */
 int braid_parse_mtu(const char *text, uint32_t *mtu, struct braid_error *error);
-/* Takes a number of paths from 1 to limit. "all" and "auto" give the limit. */
-int braid_parse_paths(const char *text, uint32_t limit, uint32_t *paths, struct braid_error *error);
+/* Takes a number of paths from 1 to BRAID_MAX_PATHS. "all" and "auto" give the most. */
+int braid_parse_paths(const char *text, uint32_t *paths, struct braid_error *error);
 /* Takes "FIRST-LAST", "FIRST:LAST" as firewalls write it, one port, or "any". */
 int braid_parse_ports(const char *text, struct braid_ports *ports, struct braid_error *error);
 

@@ -11,7 +11,6 @@
 
 #include "util/log.h"
 #include "util/parse.h"
-#include "nic/link/link.h"
 
 #define PREFIX "FI_BRAID_"
 
@@ -248,7 +247,7 @@ static int read_paths(struct settings *settings, struct braid_error *error)
 
 	if (get_text("PATHS", text, sizeof(text), error))
 		return -EINVAL;
-	if (*text && braid_parse_paths(text, BRAID_MAX_PATHS, &paths, &cause))
+	if (*text && braid_parse_paths(text, &paths, &cause))
 		return braid_fail(error, -EINVAL, "FI_BRAID_PATHS: %s", cause.text);
 	for (int i = 0; i < settings->device_count; i++)
 		settings->devices[i].paths = paths;

@@ -10,7 +10,6 @@
 
 #include "util/inet.h"
 
-#define BRAID_MAX_PATHS 64
 /* The most paths that one NIC spreads over all its peers, besides two for each peer. */
 #define BRAID_PATH_BUDGET 256
 

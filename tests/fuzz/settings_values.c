@@ -31,7 +31,7 @@ struct meanings {
 
 static int parse_paths(const char *text, uint32_t *paths, struct braid_error *error)
 {
-	return braid_parse_paths(text, BRAID_MAX_PATHS, paths, error);
+	return braid_parse_paths(text, paths, error);
 }
 
 static struct meanings meanings_of(const char *text)

@@ -34,7 +34,7 @@ static uint64_t entries_per_rank(void)
 	struct braid_error error;
 	uint32_t paths;
 
-	if (setting && !braid_parse_paths(setting, BRAID_MAX_PATHS, &paths, &error) && paths == 1)
+	if (setting && !braid_parse_paths(setting, &paths, &error) && paths == 1)
 		return 0;
 	return (uint64_t)ENTRIES_PER_PATH * BRAID_PATH_BUDGET;
 }

@@ -71,7 +71,7 @@ static int open_nic(struct pinger *self, struct braid_error *error)
 	if (device_select(&args, infos, error) < 0 ||
 	    (ports && braid_parse_ports(ports, &infos->ports, error)) ||
 	    (mtu && braid_parse_mtu(mtu, &infos->mtu, error)) ||
-	    (paths && braid_parse_paths(paths, BRAID_MAX_PATHS, &infos->paths, error)) ||
+	    (paths && braid_parse_paths(paths, &infos->paths, error)) ||
 	    (allow && braid_parse_subnets(allow, &self->allowed, error)))
 		return -EINVAL;
 	self->info = infos[0];
