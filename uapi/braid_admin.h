@@ -10,7 +10,7 @@
 #ifndef BRAID_ADMIN_H
 #define BRAID_ADMIN_H
 
-#include "braid_types.h"
+#include "braid_verbs.h"
 
 #define BRAID_ADMIN_DEPTH 64
 
@@ -30,6 +30,10 @@ enum braid_admin_opcode {
 	BRAID_ADMIN_REG_MR = 7,
 	BRAID_ADMIN_DEREG_MR = 8, /* operations that still need the MR fail */
 	BRAID_ADMIN_READ_PEERS = 9,
+	/* The remaining commands belong to BRAID_FEATURE_VERBS. */
+	BRAID_ADMIN_MODIFY_QP = 10,
+	BRAID_ADMIN_CREATE_SRQ = 11,
+	BRAID_ADMIN_DESTROY_SRQ = 12, /* fails with BRAID_STATUS_BUSY while a QP uses the SRQ */
 };
 
 /*
@@ -68,6 +72,9 @@ struct braid_create_qp {
 	__le32 flags; /* BRAID_QP_* */
 	/* Zero for a random one. A chosen nonce lets peers reach the QP without being told it. */
 	__le64 nonce;
+	/* An enum braid_qp_type. The job_key, flags and nonce of a verbs QP must be zero. */
+	__le32 type;
+	__le32 srq; /* zero, or the SRQ of a verbs QP, whose receive_depth is then zero */
 };
 
 /* An MR's access flags. Local reads are always allowed. */
@@ -142,7 +149,9 @@ struct braid_command {
 		struct braid_create_cq create_cq;
 		struct braid_create_qp create_qp;
 		struct braid_reg_mr reg_mr;
-		__le64 handle; /* what to destroy: a CQ or QP number, or an MR's key */
+		struct braid_modify_qp modify_qp;
+		struct braid_create_srq create_srq;
+		__le64 handle; /* what to destroy: a CQ, QP or SRQ number, or an MR's key */
 		__le64 first_peer; /* READ_PEERS: how many peers to skip */
 		__u8 bytes[120];
 	};
@@ -223,7 +232,7 @@ struct braid_response {
 	union {
 		/* IDENTIFY, with qp and nonce zero; CREATE_QP */
 		struct braid_address address;
-		__le64 handle; /* CREATE_CQ: the CQ number */
+		__le64 handle; /* CREATE_CQ, CREATE_SRQ: the number */
 		struct braid_mr_keys mr; /* REG_MR */
 		__le64 counters[BRAID_MAX_COUNTERS]; /* READ_COUNTERS, by enum braid_counter */
 		struct braid_peer peers[BRAID_PEERS_PER_RESPONSE]; /* READ_PEERS */

@@ -86,6 +86,11 @@ enum braid_opcode {
 #define BRAID_SQE_INLINE 0x2 /* the payload is in data[] */
 #define BRAID_SQE_DELAY_ACK 0x4 /* the peer may delay its ACK, to piggyback it */
 #define BRAID_SQE_UNCOUNTED 0x8 /* the NIC's counters of operations leave this WQE out */
+/* The remaining flags are for verbs QPs. */
+#define BRAID_SQE_UNSIGNALED 0x10 /* success causes no CQE */
+#define BRAID_SQE_SOLICITED 0x20
+#define BRAID_SQE_FENCE 0x40 /* the WQE waits until earlier reads and atomics have completed */
+#define BRAID_SQE_IMMEDIATE 0x80 /* a SEND carries 32 bits of immediate data in argument[0] */
 
 /*
  * A send WQE. Each one produces a CQE, and a bad one fails alone. Keys are not checked if the
@@ -94,7 +99,12 @@ enum braid_opcode {
 struct braid_sqe {
 	__u8 flags; /* BRAID_SQE_* */
 	__u8 opcode; /* enum braid_opcode */
-	__le16 reserved;
+	/*
+	 * On a verbs QP, data[] may hold this many struct braid_sge. They then replace local_address
+	 * and local_key, and their lengths add up to `length`.
+	 */
+	__u8 num_sge;
+	__u8 reserved;
 	__le32 wr_id; /* the caller's cookie, returned in the CQE */
 	struct braid_address destination;
 	__le64 length;
@@ -178,7 +188,9 @@ struct braid_qp_control {
 	__le32 send_consumed; /* how many send WQEs the NIC has read; their slots are free */
 	/* An error status once DMA to a ring has failed. The QP then takes no more work. */
 	__le32 status;
-	__u8 reserved[52];
+	__le32 state; /* a verbs QP's enum braid_qp_state */
+	__le32 draining; /* non-zero while a verbs QP in SQD has outstanding WQEs */
+	__u8 reserved[44];
 };
 static_assert(sizeof(struct braid_qp_control) == 64, "device ABI");
 
@@ -195,7 +207,9 @@ struct braid_cq_control {
 	 * a full fence, and reads this field.
 	 */
 	__le32 armed;
-	__u8 reserved[56];
+	/* If not zero, only the CQE of a solicited receive or of a failure causes the interrupt. */
+	__le32 solicited_only;
+	__u8 reserved[52];
 };
 static_assert(sizeof(struct braid_cq_control) == 64, "device ABI");
 

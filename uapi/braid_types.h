@@ -23,11 +23,12 @@
 
 /*
  * The optional features of the device interface, as bits of a 32-bit mask: see braid_regs.h and
- * braid_abi.h. None is defined yet. A process shares its queues with the NIC, so the NIC, the driver
- * and the provider all use this one list. Each of them is built with the bits that it supports, and
- * with those that it cannot do without.
+ * braid_abi.h. A process shares its queues with the NIC, so the NIC, the driver and the provider all
+ * use this one list. Each of them is built with the bits that it supports, and with those that it
+ * cannot do without.
  */
-#define BRAID_FEATURES_SUPPORTED 0U
+#define BRAID_FEATURE_VERBS 0x1U /* see braid_verbs.h */
+#define BRAID_FEATURES_SUPPORTED BRAID_FEATURE_VERBS
 #define BRAID_FEATURES_REQUIRED 0U
 
 /* The NIC's page size, which does not depend on the host's. */
@@ -78,7 +79,11 @@ static_assert(sizeof(struct braid_address) == 32, "device ABI");
 	X(KEY_REQUIRED,                                                                          \
 	  "the peer encrypts, and this end has no key (copy the peer's key file here)")          \
 	X(REMOTE_NO_KEY, "this end encrypts, and the peer has no key (copy the key file there)") \
-	X(WRONG_KEY, "the peer's key file has a different key (copy one file to every host)")
+	X(WRONG_KEY, "the peer's key file has a different key (copy one file to every host)")    \
+	X(FLUSHED, "the QP is in the error state")                                               \
+	X(RNR_EXCEEDED, "the peer posted no receive within the RNR retry count")                 \
+	X(LOCAL_LENGTH, "the message is too long for the QP or for the receive buffer")          \
+	X(REMOTE_OPERATION, "the peer's receive buffer is not registered, or is unmapped")
 
 enum braid_status {
 #define BRAID_STATUS_ENUM(name, text) BRAID_STATUS_##name,

@@ -37,7 +37,7 @@ struct braid_device_info {
 	bool is_fallback; /* the user did not name this NIC, and a better one exists */
 };
 
-/* An open NIC, with one protection domain. Each back end embeds this in its own structure. */
+/* An open NIC, with a default protection domain. Each back end embeds this in its own structure. */
 struct braid_device {
 	const struct braid_backend *backend;
 	/* The MMIO doorbell, which takes a QP number. If NULL, call backend->doorbell(). */
@@ -53,12 +53,31 @@ struct braid_device {
 	uint64_t pin_limit;
 };
 
-/* The memory of a CQ or QP, which the back end shares with the NIC. See braid_queue.h. */
+struct braid_pd {
+	uint32_t handle; /* private to the back end */
+};
+
+/*
+ * Where a queue's events go. They have the formats of the kernel's uverbs: a CQ's are struct
+ * ib_uverbs_comp_event_desc, and those of a QP or an SRQ are struct ib_uverbs_async_event_desc.
+ */
+struct braid_event_target {
+	/*
+	 * On a PCI NIC, a completion channel or an asynchronous event file of the same ucontext. On
+	 * a soft NIC, the writer of an event_pipe. If it is negative, the events are dropped.
+	 */
+	int fd;
+	uint64_t cookie; /* names the queue in its events */
+};
+
+/* The memory of a CQ, QP or SRQ, which the back end shares with the NIC. See braid_queue.h. */
 struct braid_rings {
 	void *memory;
 	size_t size;
-	uint32_t number; /* the CQ or QP number */
+	uint32_t number; /* the NIC's number for the queue */
 	uint32_t handle; /* private to the back end */
+	/* Destroying the queue withdraws its unread events, and stores how many had been read. */
+	uint32_t events_read;
 };
 
 struct braid_qp_params {
@@ -70,11 +89,25 @@ struct braid_qp_params {
 	const struct braid_rings *receive_cq; /* NULL if cq takes the receive CQEs too */
 	uint32_t flags; /* BRAID_QP_* */
 	uint64_t nonce; /* zero for a random one */
+	const struct braid_pd *pd; /* NULL for the default */
+	/* The remaining fields are for verbs QPs. */
+	enum braid_qp_type type;
+	const struct braid_rings *srq; /* or NULL */
+	struct braid_event_target events;
+};
+
+struct braid_srq_params {
+	const struct braid_pd *pd;
+	uint32_t depth;
+	struct braid_event_target events;
 };
 
 /* The choices that an MR may make besides its range and its access flags. */
 struct braid_mr_options {
-	bool zero_based; /* operations address the MR by offset */
+	const struct braid_pd *pd; /* NULL for the default */
+	bool has_iova;
+	/* Operations use this address for the first byte: zero, or one with its offset in a page. */
+	uint64_t iova;
 	bool has_chosen_key;
 	uint64_t chosen_key; /* see struct braid_reg_mr */
 };
@@ -108,7 +141,13 @@ struct braid_backend {
 	 */
 	void (*fork_child)(struct braid_device *device);
 
-	int (*create_cq)(struct braid_device *device, uint32_t depth, struct braid_rings *cq,
+	int (*alloc_pd)(struct braid_device *device, struct braid_pd *pd);
+	/* The PD must have no QP, SRQ or MR left. */
+	void (*dealloc_pd)(struct braid_device *device, struct braid_pd *pd);
+
+	/* If events is NULL, the CQ's events go to interrupt_fd. */
+	int (*create_cq)(struct braid_device *device, uint32_t depth,
+			 const struct braid_event_target *events, struct braid_rings *cq,
 			 struct braid_error *error);
 	void (*destroy_cq)(struct braid_device *device, struct braid_rings *cq);
 
@@ -116,9 +155,15 @@ struct braid_backend {
 			 struct braid_rings *qp, struct braid_address *address,
 			 struct braid_error *error);
 	void (*destroy_qp)(struct braid_device *device, struct braid_rings *qp);
+	int (*modify_qp)(struct braid_device *device, struct braid_rings *qp,
+			 const struct braid_qp_attr *attr);
+
+	int (*create_srq)(struct braid_device *device, const struct braid_srq_params *params,
+			  struct braid_rings *srq, struct braid_error *error);
+	void (*destroy_srq)(struct braid_device *device, struct braid_rings *srq);
 
 	/*
-	 * Registers an MR, whose IOVA is its virtual address. access is a mask of BRAID_ACCESS_*.
+	 * Registers an MR, whose IOVA is by default its address. access is a mask of BRAID_ACCESS_*.
 	 * options may be NULL. Fails with -ENOMEM beyond pin_limit, with -ENOSPC if the NIC's MR
 	 * table is full, with -EFAULT if the pages cannot be pinned for that access, and with -EEXIST
 	 * if the chosen key is in use.
@@ -130,8 +175,9 @@ struct braid_backend {
 	 * same offset within a page as offset has. The MR stays valid after fd is closed. NULL on a
 	 * back end that pins nothing.
 	 */
-	int (*reg_dmabuf_mr)(struct braid_device *device, int fd, uint64_t offset, size_t length,
-			     uint64_t address, uint32_t access, struct braid_mr *mr);
+	int (*reg_dmabuf_mr)(struct braid_device *device, const struct braid_pd *pd, int fd,
+			     uint64_t offset, size_t length, uint64_t address, uint32_t access,
+			     struct braid_mr *mr);
 	void (*dereg_mr)(struct braid_device *device, struct braid_mr *mr);
 
 	int (*read_counters)(struct braid_device *device, uint64_t counters[BRAID_COUNTER_COUNT]);
@@ -187,5 +233,13 @@ static inline bool device_progress(struct braid_device *device, bool (*poll_cq)(
  * fails and says why.
  */
 int braid_uverbs_list(struct braid_device_info *infos, size_t max, struct braid_error *error);
+
+/*
+ * Opens a PCI NIC for verbs, on a descriptor of its device node that stays the caller's. The device
+ * has neither a default PD nor an interrupt_fd. The caller must close *async_fd, which is the
+ * ucontext's asynchronous event file. name is for error messages.
+ */
+int braid_uverbs_attach(int fd, const char *name, struct braid_device **device, int *async_fd,
+			struct braid_error *error);
 
 #endif

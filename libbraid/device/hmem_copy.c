@@ -19,7 +19,7 @@ static int hmem_copy_open(struct hmem_copy *hmem_copy, struct braid_error *error
 		.timeout_ms = BRAID_MAX_TIMEOUT_MS,
 	};
 	struct braid_device *device = hmem_copy->mr_cache->device;
-	int err = cq_ring_create(&hmem_copy->cq, device, DEPTH, error);
+	int err = cq_ring_create(&hmem_copy->cq, device, DEPTH, NULL, error);
 
 	if (err)
 		return err;

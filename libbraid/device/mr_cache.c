@@ -155,8 +155,8 @@ int mr_get_dmabuf(struct mr_cache *mr_cache, int fd, uint64_t offset, size_t len
 	if (!device->backend->reg_dmabuf_mr)
 		return -EOPNOTSUPP;
 	do
-		err = device->backend->reg_dmabuf_mr(device, fd, offset, length, address, access,
-						     &mr);
+		err = device->backend->reg_dmabuf_mr(device, NULL, fd, offset, length, address,
+						     access, &mr);
 	while (evict_for_retry(err));
 	if (!err)
 		*ref = (struct mr_ref){ .handle = mr };

@@ -3,9 +3,9 @@
 #include "libbraid/device/ring.h"
 
 int cq_ring_create(struct cq_ring *cq, struct braid_device *device, uint32_t depth,
-		   struct braid_error *error)
+		   const struct braid_event_target *events, struct braid_error *error)
 {
-	int err = device->backend->create_cq(device, depth, &cq->rings, error);
+	int err = device->backend->create_cq(device, depth, events, &cq->rings, error);
 
 	if (err)
 		return err;

@@ -37,7 +37,7 @@ struct qp_ring {
 };
 
 int cq_ring_create(struct cq_ring *cq, struct braid_device *device, uint32_t depth,
-		   struct braid_error *error);
+		   const struct braid_event_target *events, struct braid_error *error);
 void cq_ring_destroy(struct cq_ring *cq, struct braid_device *device);
 /* Sets the QP number of a destroyed QP's unread CQEs to zero, because its number may be reused. */
 void cq_ring_disown(struct cq_ring *cq, uint32_t qp);

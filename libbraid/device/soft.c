@@ -101,7 +101,8 @@ static void destroy_queue(struct braid_device *device, enum braid_admin_opcode o
 		munmap(rings->memory, rings->size);
 }
 
-static int soft_create_cq(struct braid_device *device, uint32_t depth, struct braid_rings *cq,
+static int soft_create_cq(struct braid_device *device, uint32_t depth,
+			  const struct braid_event_target *events, struct braid_rings *cq,
 			  struct braid_error *error)
 {
 	struct braid_command command = { .bytes = { 0 } };
@@ -174,8 +175,10 @@ static int soft_reg_mr(struct braid_device *device, const void *start, size_t le
 		.length = htole64(length),
 		.access = htole32(access),
 	};
-	if (options && options->zero_based)
+	if (options && options->has_iova) {
 		command.reg_mr.flags |= htole32(BRAID_MR_IOVA);
+		command.reg_mr.iova = htole64(options->iova);
+	}
 	if (options && options->has_chosen_key) {
 		command.reg_mr.flags |= htole32(BRAID_MR_CHOSEN_KEY);
 		command.reg_mr.chosen_key = htole64(options->chosen_key);

@@ -273,7 +273,8 @@ static void uverbs_destroy_cq(struct braid_device *device, struct braid_rings *c
 	unmap_rings(to_uverbs(device), cq);
 }
 
-static int uverbs_create_cq(struct braid_device *device, uint32_t depth, struct braid_rings *cq,
+static int uverbs_create_cq(struct braid_device *device, uint32_t depth,
+			    const struct braid_event_target *events, struct braid_rings *cq,
 			    struct braid_error *error)
 {
 	struct uverbs *uverbs = to_uverbs(device);
@@ -422,7 +423,9 @@ static int uverbs_reg_mr(struct braid_device *device, const void *start, size_t 
 		.hca_va = (uintptr_t)start,
 		.pd_handle = uverbs->pd,
 		.access_flags = verbs_access(access) |
-				(options && options->zero_based ? IB_UVERBS_ACCESS_ZERO_BASED : 0),
+				(options && options->has_iova && !options->iova ?
+					 IB_UVERBS_ACCESS_ZERO_BASED :
+					 0),
 	};
 	struct braid_abi_mr_request request = { 0 };
 	struct ib_uverbs_reg_mr_resp response;
@@ -446,8 +449,9 @@ static int uverbs_reg_mr(struct braid_device *device, const void *start, size_t 
 	return 0;
 }
 
-static int uverbs_reg_dmabuf_mr(struct braid_device *device, int fd, uint64_t offset, size_t length,
-				uint64_t address, uint32_t access, struct braid_mr *mr)
+static int uverbs_reg_dmabuf_mr(struct braid_device *device, const struct braid_pd *pd, int fd,
+				uint64_t offset, size_t length, uint64_t address, uint32_t access,
+				struct braid_mr *mr)
 {
 	struct uverbs *uverbs = to_uverbs(device);
 	uint32_t flags = verbs_access(access), lkey, rkey;

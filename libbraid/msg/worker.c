@@ -64,7 +64,7 @@ int msg_worker_open(const struct braid_device_info *info, const char *faults,
 	err = info->backend->open(info, faults, &worker->device, error);
 	if (err)
 		goto free_worker;
-	err = cq_ring_create(&worker->cq, worker->device, CQ_DEPTH, error);
+	err = cq_ring_create(&worker->cq, worker->device, CQ_DEPTH, NULL, error);
 	if (err)
 		goto close_device;
 	if (!hash_init(&worker->mr_counters) || !mr_cache_init(&worker->mr_cache, worker->device)) {

@@ -28,6 +28,8 @@ struct braid_nic_config {
 	void *(*map)(void *host, uint64_t address, size_t length, bool write);
 	/* Called when an armed CQ has a new CQE. */
 	void (*interrupt)(void *host, uint32_t cq);
+	/* Reports an asynchronous event of the verbs QP or the SRQ that has this number. */
+	void (*event)(void *host, enum braid_event event, uint32_t number);
 	uint64_t (*random)(void *host);
 	const struct braid_cipher *cipher; /* NULL for plaintext; it must outlive the NIC */
 

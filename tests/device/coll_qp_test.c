@@ -45,7 +45,7 @@ static struct node *node_open(void)
 	assert_int_equal(
 		fake_device_info.backend->open(&fake_device_info, NULL, &node->device, NULL), 0);
 	assert_true(mr_cache_init(&node->mr_cache, node->device));
-	assert_int_equal(cq_ring_create(&node->cq, node->device, 256, NULL), 0);
+	assert_int_equal(cq_ring_create(&node->cq, node->device, 256, NULL, NULL), 0);
 	config.mr_cache = &node->mr_cache;
 	config.cq = &node->cq;
 	assert_int_equal(coll_qp_open(&node->qp, &config, NULL), 0);

@@ -97,7 +97,8 @@ static void fake_close(struct braid_device *device)
 	free(nic_of(device));
 }
 
-static int fake_create_cq(struct braid_device *device, uint32_t depth, struct braid_rings *cq,
+static int fake_create_cq(struct braid_device *device, uint32_t depth,
+			  const struct braid_event_target *events, struct braid_rings *cq,
 			  struct braid_error *error)
 {
 	nic_of(device)->cq_depth = depth;

@@ -48,7 +48,7 @@ static void open_node(struct node *node, const char *faults)
 
 	assert_int_equal(braid_soft_list("lo", &info, 1, &error), 1);
 	assert_int_equal(soft->open(&info, faults, &node->device, &error), 0);
-	assert_int_equal(soft->create_cq(node->device, DEPTH, &node->cq, &error), 0);
+	assert_int_equal(soft->create_cq(node->device, DEPTH, NULL, &node->cq, &error), 0);
 	assert_int_equal(soft->create_qp(node->device, &params, &node->qp, &node->address, &error),
 			 0);
 	assert_int_equal(soft->reg_mr(node->device, node->slots, sizeof(node->slots),

@@ -107,7 +107,7 @@ TEST(mmap_beyond_the_locked_memory_limit_fails_with_enomem)
 	ASSERT_EQUAL(mlockall(MCL_FUTURE), 0);
 	ASSERT_EQUAL(setrlimit(RLIMIT_MEMLOCK, &none), 0);
 	ASSERT_EQUAL(setuid(NOBODY), 0);
-	ASSERT_EQUAL(backend->create_cq(device, DEPTH, &cq, &why), -ENOMEM);
+	ASSERT_EQUAL(backend->create_cq(device, DEPTH, NULL, &cq, &why), -ENOMEM);
 	ASSERT(strstr(why.text, "map a completion queue"));
 }
 
@@ -119,8 +119,8 @@ TEST(bad_queue_sizes_are_refused)
 	open_queues();
 	deep.send_depth = 2 * BRAID_MAX_SEND_DEPTH;
 	no_timeout.timeout_ms = 0;
-	ASSERT_EQUAL(backend->create_cq(device, 3, &rings, &why), -EINVAL);
-	ASSERT_EQUAL(backend->create_cq(device, 1U << 31, &rings, &why), -EINVAL);
+	ASSERT_EQUAL(backend->create_cq(device, 3, NULL, &rings, &why), -EINVAL);
+	ASSERT_EQUAL(backend->create_cq(device, 1U << 31, NULL, &rings, &why), -EINVAL);
 	ASSERT_EQUAL(backend->create_qp(device, &deep, &rings, &address, &why), -EINVAL);
 	ASSERT_EQUAL(backend->create_qp(device, &no_timeout, &rings, &address, &why), -EINVAL);
 }
@@ -213,7 +213,7 @@ TEST(qp_takes_verbs_keys_order_a_nonce_and_a_second_cq)
 
 	open_queues();
 	backend->destroy_qp(device, &qp);
-	ASSERT_EQUAL(backend->create_cq(device, DEPTH, &receive_cq, &why), 0);
+	ASSERT_EQUAL(backend->create_cq(device, DEPTH, NULL, &receive_cq, &why), 0);
 	params.receive_cq = &receive_cq;
 	params.nonce = 42;
 	params.flags = 0x8000;
@@ -311,7 +311,7 @@ TEST(process_outlives_the_device)
 	*device->doorbell = htole32(qp.number);
 	memset(qp.memory, 0xff, qp.size);
 	ASSERT(!memcmp(cq.memory + BRAID_RING_OFFSET, &before, sizeof(before)));
-	ASSERT_EQUAL(backend->create_cq(device, DEPTH, &rings, &why), -EIO);
+	ASSERT_EQUAL(backend->create_cq(device, DEPTH, NULL, &rings, &why), -EIO);
 	ASSERT(strstr(why.text, "reset"));
 	backend->dereg_mr(device, &mr);
 	close_queues();

@@ -465,7 +465,7 @@ TEST(dmabuf_is_source_and_target_after_its_descriptor_is_closed)
 	struct braid_mr mr;
 
 	start();
-	ASSERT_EQUAL(backend->reg_dmabuf_mr(device, dmabuf, offset, length, (uintptr_t)iova,
+	ASSERT_EQUAL(backend->reg_dmabuf_mr(device, NULL, dmabuf, offset, length, (uintptr_t)iova,
 					    BRAID_ACCESS_ALL, &mr),
 		     0);
 	ASSERT(!mr.mr_valid);
@@ -488,8 +488,8 @@ TEST(dmabuf_that_does_not_fit_its_description_is_refused)
 	struct braid_mr mr;
 
 	start();
-	ASSERT_EQUAL(backend->reg_dmabuf_mr(device, -1, 0, SIZE, 0, 0, &mr), -EBADF);
-	ASSERT_EQUAL(backend->reg_dmabuf_mr(device, file, 0, SIZE, 0, 0, &mr), -EINVAL);
-	ASSERT_EQUAL(backend->reg_dmabuf_mr(device, dmabuf, 0, SIZE + 1, 0, 0, &mr), -EINVAL);
-	ASSERT_EQUAL(backend->reg_dmabuf_mr(device, dmabuf, 0, PAGE, 1, 0, &mr), -EINVAL);
+	ASSERT_EQUAL(backend->reg_dmabuf_mr(device, NULL, -1, 0, SIZE, 0, 0, &mr), -EBADF);
+	ASSERT_EQUAL(backend->reg_dmabuf_mr(device, NULL, file, 0, SIZE, 0, 0, &mr), -EINVAL);
+	ASSERT_EQUAL(backend->reg_dmabuf_mr(device, NULL, dmabuf, 0, SIZE + 1, 0, 0, &mr), -EINVAL);
+	ASSERT_EQUAL(backend->reg_dmabuf_mr(device, NULL, dmabuf, 0, PAGE, 1, 0, &mr), -EINVAL);
 }

@@ -41,7 +41,7 @@ TEST(child_can_neither_use_nor_harm_its_parents_ucontext)
 	child = new_child();
 	if (!child) {
 		ASSERT_EQUAL(backend->reg_mr(device, memory, PAGE, 0, NULL, &other), -EACCES);
-		ASSERT_EQUAL(backend->create_cq(device, DEPTH, &rings, &why), -EACCES);
+		ASSERT_EQUAL(backend->create_cq(device, DEPTH, NULL, &rings, &why), -EACCES);
 		ASSERT_EQUAL(backend->create_qp(device, &qp_params, &rings, &address, &why),
 			     -EACCES);
 		ASSERT_EQUAL(backend->read_counters(device, counters), -EACCES);
@@ -188,7 +188,7 @@ static _Noreturn void make_objects_until_killed(const void *memory)
 	for (;;) {
 		struct braid_mr mr;
 
-		backend->create_cq(device, DEPTH, &cq, &why);
+		backend->create_cq(device, DEPTH, NULL, &cq, &why);
 		backend->create_qp(device, &qp_params, &qp, &address, &why);
 		backend->reg_mr(device, memory, PAGE, 0, NULL, &mr);
 	}

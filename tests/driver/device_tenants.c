@@ -129,7 +129,7 @@ TEST(one_user_leaves_a_quarter_of_the_qps)
 
 	become(GREEDY);
 	greedy = open_ucontext();
-	ASSERT_EQUAL(backend->create_cq(greedy, 1, &greedy_cq, &why), 0);
+	ASSERT_EQUAL(backend->create_cq(greedy, 1, NULL, &greedy_cq, &why), 0);
 	for (; !backend->create_qp(greedy, &params, &next, &address, &why); count++)
 		last = next;
 	ASSERT_EQUAL(count, BRAID_MAX_QPS * 3 / 4);
@@ -157,7 +157,7 @@ TEST(rdma_cgroup_limits_ucontexts_and_objects)
 	mr = new_mr(memory, PAGE);
 	ASSERT_EQUAL(backend->open(&info, NULL, &other, &why), -EAGAIN);
 	ASSERT(strstr(why.text, "rdma.max"));
-	ASSERT_EQUAL(backend->create_cq(device, DEPTH, &rings, &why), -EAGAIN);
+	ASSERT_EQUAL(backend->create_cq(device, DEPTH, NULL, &rings, &why), -EAGAIN);
 	ASSERT_EQUAL(backend->create_qp(device, &qp_params, &rings, &address, &why), -EAGAIN);
 	ASSERT_EQUAL(backend->reg_mr(device, memory, PAGE, 0, NULL, &more), -ENOSPC);
 	ASSERT_EQUAL(write_to_self(memory, mr.key, memory + 1, mr.key, 1), 0);

@@ -126,7 +126,7 @@ static int open_ucontext(void)
 
 static int make_cq(void)
 {
-	return backend->create_cq(device, DEPTH, &cq, &why);
+	return backend->create_cq(device, DEPTH, NULL, &cq, &why);
 }
 
 static int make_qp(void)
@@ -238,7 +238,7 @@ TEST(register_mr)
 
 static int reg_dmabuf_mr(void)
 {
-	return backend->reg_dmabuf_mr(device, dmabuf, 0, MR_SIZE, (uintptr_t)memory,
+	return backend->reg_dmabuf_mr(device, NULL, dmabuf, 0, MR_SIZE, (uintptr_t)memory,
 				      BRAID_ACCESS_ALL, &mr);
 }
 

@@ -30,7 +30,7 @@ void open_queues(void)
 	posted = 0;
 	find_nic();
 	if (backend->open(&info, NULL, &device, &why) ||
-	    backend->create_cq(device, DEPTH, &cq, &why) ||
+	    backend->create_cq(device, DEPTH, NULL, &cq, &why) ||
 	    backend->create_qp(device, &qp_params, &qp, &address, &why))
 		fail("%s", why.text);
 }

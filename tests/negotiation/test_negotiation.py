@@ -31,7 +31,8 @@ def longer(struct, size):
 
 
 EDITS = [
-    ("uapi/braid_types.h", "BRAID_FEATURES_SUPPORTED 0U", "BRAID_FEATURES_SUPPORTED 0x4U"),
+    ("uapi/braid_types.h", "BRAID_FEATURES_SUPPORTED BRAID_FEATURE_VERBS",
+     "BRAID_FEATURES_SUPPORTED (BRAID_FEATURE_VERBS | 0x4U)"),
     ("nic/transport/transport.c", "return transport->cipher ? BRAID_ADDRESS_ENCRYPTED : 0;",
      "return (transport->cipher ? BRAID_ADDRESS_ENCRYPTED : 0) | 0x2;"),
     ("nic/transport/packet.c", "\tif (type != WIRE_PACKET_DATA)\n",

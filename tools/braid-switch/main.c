@@ -207,7 +207,7 @@ static int open_nic(struct server *server, const struct switch_options *options,
 	info.ip = local.ip;
 	info.port = local.port;
 	return braid_soft_backend.open(&info, options->faults, &server->device, error) ?:
-		       cq_ring_create(&server->cq, server->device, BRAID_MAX_CQ_DEPTH, error);
+		       cq_ring_create(&server->cq, server->device, BRAID_MAX_CQ_DEPTH, NULL, error);
 }
 
 /* The program exits if this fails, so there is no clean-up on the error paths. */

@@ -86,7 +86,7 @@ static int set_up(struct pinger *self, struct braid_error *error)
 						.timeout_ms = TIMEOUT_MS };
 	int err = open_nic(self, error);
 
-	err = err ?: cq_ring_create(&self->cq, self->device, DEPTH, error);
+	err = err ?: cq_ring_create(&self->cq, self->device, DEPTH, NULL, error);
 	err = err ?: qp_ring_create(&self->qp, self->device, &params, error);
 	if (err)
 		return err;
