@@ -19,6 +19,8 @@ PACKAGES = (
     # Fabric and MPI
     "libfabric-dev", "libfabric-bin", "openmpi-bin", "libopenmpi-dev", "rdma-core",
     "python3", "python3-mpi4py", "hpcc", "libjemalloc2",
+    # Verbs
+    "libibverbs-dev", "ibverbs-utils", "perftest", "python3-pyverbs", "ucx-utils",
     # Running and debugging a guest
     "busybox-static", "kmod", "mount", "netbase", "passwd", "iproute2", "pciutils", "procps",
     "strace", "gdb", "elfutils", "openssh-client", "openssh-server", "virtiofsd", "xz-utils",
@@ -43,6 +45,7 @@ _OPTIONS = (
     "--architectures=amd64",
     "--format=tar",
     "--dpkgopt=path-exclude=/usr/share/doc/*",
+    "--dpkgopt=path-include=/usr/share/doc/rdma-core/tests/*",
     "--dpkgopt=path-exclude=/usr/share/locale/*",
     *(f"--customize-hook={hook}" for hook in _HOOKS),
     SUITE,
