@@ -7,6 +7,11 @@ O ?= build
 PREFIX ?= /usr/local
 LIBDIR ?= $(PREFIX)/lib
 MPI_LIBDIR ?= $(LIBDIR)
+# libibverbs reads only /etc/libibverbs.d, which an installation in a private prefix leaves alone.
+SYSCONFDIR ?= $(if $(filter /usr /usr/local,$(PREFIX)),,$(PREFIX))/etc
+# The system's libibverbs, at the path that it has where Braid runs.
+LIBIBVERBS ?= $(abspath $(or $(filter /%,$(shell $(CC) -print-file-name=libibverbs.so.1)), \
+	/usr/lib/$(shell $(CC) -print-multiarch)/libibverbs.so.1))
 KDIR ?= /lib/modules/$(shell uname -r)/build
 CFLAGS ?= -O2 -g
 # Unless CFLAGS is given, the provider is built with link-time optimisation, because function calls
@@ -29,8 +34,11 @@ LIBBRAID_OBJECTS := $(call objects,util/*.c nic/*/*.c collective/*.c collective/
 LIBBRAID := $(O)/obj/libbraid.a
 NIC_LIBS := -lnettle -ldl
 PROVIDER := $(call objects,provider/libfabric/*.c)
-PLUG_IN := $(patsubst %.o,%$(if $(WHOLE_PROGRAM),.whole).o,$(PROVIDER) \
+with_libbraid = $(patsubst %.o,%$(if $(WHOLE_PROGRAM),.whole).o,$(1) \
 	$(filter-out $(O)/obj/collective/switch/%,$(LIBBRAID_OBJECTS)))
+PLUG_IN := $(call with_libbraid,$(PROVIDER))
+VERBS := $(call with_libbraid,$(call objects,provider/verbs/*.c))
+FRONT := $(call objects,provider/verbs/front/*.c)
 SWITCH := $(call objects,tools/braid-switch/*.c)
 CONTROL := $(call objects,tools/braidctl/*.c)
 RUNNER := $(call objects,tools/braid-run/*.c)
@@ -39,11 +47,20 @@ SIMULATOR := $(call objects,tools/braid-sim/*.c)
 BENCHMARKS := $(call objects,benchmarks/*.c)
 MAN1 := qemu-device/braid-nic.1 tools/braid-sim/braid-sim.1 tools/braid-switch/braid-switch.1 \
 	tools/braid-run/braid-run.1 tools/braidctl/braidctl.1
+MAN7 := $(wildcard provider/*/*.7)
 PROGRAMS := $(addprefix $(O)/bin/,braid-nic braid-run braid-sim braid-switch braidctl)
+
+VERBS_SONAME := libbraid-verbs.so.1
+VERBS_ABIS := $(shell sed -n '/define KNOWN_ABIS/s/[^0-9 ]//gp' provider/verbs/rdma_core.c)
+# These are relative to the library directory. libibverbs loads a provider by the name with its ABI.
+VERBS_FILES := $(VERBS_SONAME) braid/verbs/libbraid-front.so braid/verbs/libibverbs.so.1
+VERBS_LINKS := libbraid-verbs.so braid/verbs/libibverbs.so \
+	$(VERBS_ABIS:%=libibverbs/libbraid-rdmav%.so)
+VERBS_LIBRARIES := $(addprefix $(O)/lib/,$(VERBS_FILES) $(VERBS_LINKS))
 
 # The packages that braid-cluster needs on a Debian or Ubuntu host.
 CLUSTER_PACKAGES := python3 bubblewrap mmdebstrap gpg uidmap debian-archive-keyring
-BUILD_PACKAGES := gcc libc6-dev libfabric-dev libjson-c-dev libnl-3-dev libpci-dev \
+BUILD_PACKAGES := gcc libc6-dev libfabric-dev libibverbs-dev libjson-c-dev libnl-3-dev libpci-dev \
 	libseccomp-dev libsystemd-dev nettle-dev pkgconf \
 	$(if $(filter x86_64,$(shell uname -m)),libipsec-mb-dev)
 BENCH_PACKAGES := $(BUILD_PACKAGES) libcmocka-dev libisal-dev libssl-dev openmpi-bin libopenmpi-dev \
@@ -62,7 +79,9 @@ COMPONENT_INCLUDES := $(if $(OPEN_MPI),$(addprefix -isystem ,$(shell $(MPICC) --
 COMPONENT := $(if $(OPEN_MPI),$(shell $(MPICC) -I. $(COMPONENT_INCLUDES) -M \
 	provider/mpi/open_mpi/hook.c > /dev/null 2>&1 && echo $(O)/lib/$(COMPONENT_DIR)/mca_hook_braid.so))
 
-all: $(O)/lib/libfabric/libbraid-fi.so $(PROGRAMS) $(MPI_LIBRARY) component
+all: $(O)/lib/libfabric/libbraid-fi.so $(PROGRAMS) $(MPI_LIBRARY) component verbs
+
+verbs: $(VERBS_LIBRARIES)
 
 component: $(COMPONENT)
 
@@ -90,11 +109,45 @@ $(O)/lib/libfabric/libbraid-fi.so: $(PLUG_IN)
 	$(CC) -shared -pthread -Wl,-z,nodelete $(CFLAGS) $(WHOLE_PROGRAM) \
 		$(LDFLAGS) -o $@ $^ -lfabric $(NIC_LIBS)
 
+$(O)/lib/$(VERBS_SONAME): $(VERBS)
+	@mkdir -p $(@D)
+	$(CC) -shared -pthread -Wl,-z,nodelete,-soname,$(@F) $(CFLAGS) $(WHOLE_PROGRAM) \
+		$(LDFLAGS) -o $@ $^ -libverbs $(NIC_LIBS)
+
+$(O)/lib/libbraid-verbs.so: | $(O)/lib/$(VERBS_SONAME)
+	ln -sf $(VERBS_SONAME) $@
+
+$(O)/lib/libibverbs/libbraid-rdmav%.so: | $(O)/lib/$(VERBS_SONAME)
+	@mkdir -p $(@D)
+	ln -sf ../$(VERBS_SONAME) $@
+
+$(FRONT) $(O)/tidy/provider/verbs/front/%.ok: BRAID_CFLAGS += -DBRAID_VERBS_SONAME='"$(VERBS_SONAME)"'
+$(O)/lib/braid/verbs/libbraid-front.so: $(FRONT) provider/verbs/front/front.map
+	@mkdir -p $(@D)
+	$(CC) -shared -pthread -Wl,-z,nodelete,-soname,$(@F) $(CFLAGS) $(LDFLAGS) -o $@ $(FRONT) \
+		-Wl,--version-script=$(filter %.map,$^) -ldl
+
+# This library has no code. It depends on the front and then on the system's libibverbs, whose path
+# it takes from the soname of an empty library. The loader requires it to define each version that a
+# program asks of libibverbs, so it also defines those of releases to come.
+$(O)/lib/braid/verbs/libibverbs.so.1: $(O)/lib/braid/verbs/libbraid-front.so
+	{ seq -f 'IBVERBS_1.%g {};' 0 63; seq -f 'IBVERBS_PRIVATE_%g {};' 15 127; } \
+		> $(O)/obj/libibverbs.map
+	$(CC) -shared -Wl,-soname,$(LIBIBVERBS) $(LDFLAGS) -o $(O)/obj/libibverbs.so -x c /dev/null
+	$(CC) -shared -Wl,-soname,$(@F),-rpath,'$$ORIGIN',--version-script=$(O)/obj/libibverbs.map \
+		$(LDFLAGS) -o $@ -Wl,--no-as-needed $< $(O)/obj/libibverbs.so
+
+# NCCL opens this name first.
+$(O)/lib/braid/verbs/libibverbs.so: | $(O)/lib/braid/verbs/libibverbs.so.1
+	ln -sf libibverbs.so.1 $@
+
 $(O)/bin/braid-nic: $(QEMU_DEVICE) $(LIBBRAID)
 	@mkdir -p $(@D)
 	$(CC) -pthread $(CFLAGS) $(LDFLAGS) -o $@ $^ -ljson-c -lseccomp -lsystemd $(NIC_LIBS)
 
-$(O)/bin/braid-run: $(RUNNER) $(LIBBRAID)
+$(O)/obj/tools/braid-run/verbs.o $(O)/tidy/tools/braid-run/verbs.ok: \
+	BRAID_CFLAGS += -DBRAID_SYSTEM_LIBIBVERBS='"$(LIBIBVERBS)"'
+$(O)/bin/braid-run: $(RUNNER) $(LIBBRAID) | $(VERBS_LIBRARIES)
 $(O)/bin/braid-sim: $(SIMULATOR) $(LIBBRAID)
 $(O)/bin/braid-run $(O)/bin/braid-sim:
 	@mkdir -p $(@D)
@@ -145,7 +198,8 @@ SOURCE := LICENSE LICENSES Makefile collective kernel libbraid nic provider qemu
 SHARE := $(PREFIX)/share/braid
 # A path under DESTDIR, quoted in case it has spaces. Quoting stops the shell from expanding a
 # leading ~, so that is done here.
-staged = '$(subst <,,$(subst <~/,$(HOME)/,<$(DESTDIR)$(1)))'
+expanded = '$(subst <,,$(subst <~/,$(HOME)/,<$(1)))'
+staged = $(call expanded,$(DESTDIR)$(1))
 
 install: install-stack
 	rm -rf $(call staged,$(SHARE)/src)
@@ -163,14 +217,25 @@ install-stack: all
 	install -D -m 644 -t $(call staged,$(SHARE)) tools/wireshark/braid.lua
 	install -D -m 644 -t $(call staged,$(PREFIX)/include/rdma) provider/libfabric/fi_ext_braid.h
 	install -D -m 644 -t $(call staged,$(PREFIX)/share/man/man1) $(MAN1)
-	install -D -m 644 -t $(call staged,$(PREFIX)/share/man/man7) provider/libfabric/fi_braid.7
+	install -D -m 644 -t $(call staged,$(PREFIX)/share/man/man7) $(MAN7)
+	install -D -m 644 -t $(call staged,$(PREFIX)/include/infiniband) provider/verbs/braiddv.h
+	install -d $(foreach name,libibverbs braid/verbs,$(call staged,$(LIBDIR)/$(name))) \
+		$(call staged,$(SYSCONFDIR)/libibverbs.d)
+	for name in $(VERBS_FILES); do install $(O)/lib/$$name $(call staged,$(LIBDIR))/$$name || exit; done
+	for name in $(VERBS_LINKS); do cp -Pf $(O)/lib/$$name $(call staged,$(LIBDIR))/$$name || exit; done
+	echo driver $(call expanded,$(LIBDIR))/libibverbs/libbraid | \
+		install -m 644 /dev/stdin $(call staged,$(SYSCONFDIR)/libibverbs.d/braid.driver)
 
 uninstall:
-	rm -rf $(call staged,$(SHARE)) $(call staged,$(LIBDIR)/braid/openmpi-)*
+	rm -rf $(call staged,$(SHARE)) $(call staged,$(LIBDIR)/braid/openmpi-)* \
+		$(call staged,$(LIBDIR)/braid/verbs)
 	rm -f $(call staged,$(LIBDIR)/libfabric/libbraid-fi.so) \
 		$(call staged,$(MPI_LIBDIR)/libbraid-mpi.so) \
 		$(call staged,$(PREFIX)/include/rdma/fi_ext_braid.h) \
-		$(call staged,$(PREFIX)/share/man/man7/fi_braid.7) \
+		$(call staged,$(PREFIX)/include/infiniband/braiddv.h) \
+		$(call staged,$(SYSCONFDIR)/libibverbs.d/braid.driver) \
+		$(foreach name,$(VERBS_FILES) $(VERBS_LINKS),$(call staged,$(LIBDIR)/$(name))) \
+		$(foreach name,$(notdir $(MAN7)),$(call staged,$(PREFIX)/share/man/man7/$(name))) \
 		$(foreach name,$(notdir $(PROGRAMS)) braid-cluster,$(call staged,$(PREFIX)/bin/$(name)) \
 			$(call staged,$(PREFIX)/share/man/man1/$(name).1))
 
@@ -214,12 +279,12 @@ bench: bench-speed
 clean:
 	rm -rf $(O)
 
-.PHONY: all component module install install-stack uninstall deb demo soft network-programs \
+.PHONY: all component verbs module install install-stack uninstall deb demo soft network-programs \
 	bench clean
 .SECONDARY: $(BENCHMARKS)
 
 # These are optional, because an installed or packaged copy of the source lacks them.
 -include benchmarks/speed/speed.mk tests/tests.mk
 
--include $(patsubst %.o,%.d,$(sort $(LIBBRAID_OBJECTS) $(PROVIDER) $(PLUG_IN) $(QEMU_DEVICE) \
-	$(SIMULATOR) $(SWITCH) $(CONTROL) $(RUNNER) $(BENCHMARKS)))
+-include $(patsubst %.o,%.d,$(sort $(LIBBRAID_OBJECTS) $(PROVIDER) $(PLUG_IN) $(VERBS) $(FRONT) \
+	$(QEMU_DEVICE) $(SIMULATOR) $(SWITCH) $(CONTROL) $(RUNNER) $(BENCHMARKS)))

@@ -81,17 +81,24 @@ bool braid_info_value(const char *text, const char *key, char *value, size_t siz
 	return snprintf(value, size, "%.*s", (int)strcspn(start, "\"\n"), start) < (int)size;
 }
 
+bool braid_find_program(const char *name, char path[PATH_MAX])
+{
+	char found[PATH_MAX];
+
+	if (!strchr(name, '/') && search(getenv("PATH"), name, X_OK, found))
+		name = found;
+	return strchr(name, '/') && realpath(name, path);
+}
+
 void braid_identify_mpi(const char *launcher, struct braid_mpi *mpi)
 {
-	char found[PATH_MAX], directory[PATH_MAX], *text;
+	char directory[PATH_MAX], *text;
 	int major = 0, minor = 0, patch = 0;
 	const char *name;
 	bool is_mpich;
 
 	*mpi = (struct braid_mpi){ .kind = BRAID_MPI_UNKNOWN };
-	if (!strchr(launcher, '/') && search(getenv("PATH"), launcher, X_OK, found))
-		launcher = found;
-	if (!strchr(launcher, '/') || !realpath(launcher, directory))
+	if (!braid_find_program(launcher, directory))
 		return;
 	/* Debian puts both MPIs in /usr/bin, so only the launcher's real name tells them apart. */
 	name = cut_name(directory);

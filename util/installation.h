@@ -41,6 +41,9 @@ char *braid_mpi_info(const struct braid_mpi *mpi, const char *option, const char
 /* Copies the rest of the line after the first key in text, which may be NULL. */
 bool braid_info_value(const char *text, const char *key, char *value, size_t size);
 
+/* Gives the real path of a program, which is named by a path or is on the PATH. */
+bool braid_find_program(const char *name, char path[PATH_MAX]);
+
 /* These give the directory that holds a file, or return false. This one searches FI_PROVIDER_PATH. */
 bool braid_find_chosen_provider(char directory[PATH_MAX]);
 /*

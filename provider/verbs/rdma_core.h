@@ -68,10 +68,17 @@ struct rdma_core_qp {
 
 /* Makes ibv_qp_to_qp_ex() accept the QP. */
 void rdma_core_set_extended(struct rdma_core_qp *qp);
+/* Tells ibv_dereg_mr() that the MR's address is an offset, with no fork protection to undo. */
+void rdma_core_set_dmabuf(struct rdma_core_mr *mr);
+
+/* Returns braid_soft0, or NULL if this libibverbs was refused. */
+struct ibv_device *rdma_core_soft_device(void);
+/* Takes the reference that ibv_free_device_list() drops. */
+void rdma_core_hold_device(struct ibv_device *device);
 
 /*
- * Allocates a context with private_size zeroed bytes for the provider. cmd_fd is negative for the
- * soft NIC. Returns NULL and sets errno on failure.
+ * Allocates a context with private_size zeroed bytes for the provider, aligned as by malloc().
+ * cmd_fd is -1 for the soft NIC. On failure this closes cmd_fd, sets errno and returns NULL.
  */
 struct ibv_context *rdma_core_alloc_context(struct ibv_device *device, int cmd_fd,
 					    const struct rdma_core_ops *ops, size_t private_size);

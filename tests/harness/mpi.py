@@ -62,11 +62,13 @@ def build_suite(tmp_path_factory, *compiler):
 
 
 def build_prefix(tmp_path_factory, *enter):
-    """Every MPI gets the same braid-run and provider, but the component needs its own mpicc."""
+    """Every MPI gets the same braid-run and providers, but the component needs its own mpicc."""
     prefix = tmp_path_factory.mktemp("prefix")
-    for name in "bin/braid-run", "lib/libfabric/libbraid-fi.so":
-        (prefix / name).parent.mkdir(parents=True)
+    for name in "bin/braid-run", "lib/libfabric/libbraid-fi.so", "lib/libbraid-verbs.so.1":
+        (prefix / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(build.installed() / name, prefix / name)
+    shutil.copytree(build.installed() / "lib/braid/verbs", prefix / "lib/braid/verbs",
+                    symlinks=True)
     build.run(*enter, "make", "--silent", f"--directory={build.ROOT}", f"O={prefix}",
               "CPPFLAGS=-Werror", "component", directory=prefix).check()
     return prefix

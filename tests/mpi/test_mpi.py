@@ -110,7 +110,7 @@ def test_windows_and_requests_are_right_across_hosts(hosts, mpi, namespaces_work
 def test_open_mpi_without_braids_component_is_right_too(hosts, open_mpi_without_headers,
                                                         namespaces_work, check_suite):
     host, mpi = hosts[0], open_mpi_without_headers
-    assert not list(mpi.prefix.glob("lib/braid/*"))
+    assert not list(mpi.prefix.glob("lib/braid/openmpi-*"))
     shutil.copy(mpi.suite, host.directory)
     result = launch(host, mpi, [TWO_HOSTS, *mpi.launch_line(*ALL_GROUPS)], FI_BRAID_SHM="",
                     OMPI_SUITE_UNDER_OB1=1)

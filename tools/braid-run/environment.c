@@ -3,6 +3,7 @@
 
 #include <err.h>
 #include <stdarg.h>
+#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -58,17 +59,38 @@ void select_network(const char *name, const char *value)
 		      getenv(name), value);
 }
 
-void append_item(const char *name, char separator, const char *item)
+static void add_item(const char *name, char separator, const char *item, bool first)
 {
 	const char *list = getenv(name) ?: "";
 	char *items = format_text("%c%s%c", separator, list, separator);
 	char *wanted = format_text("%c%s%c", separator, item, separator);
-	char *longer = format_text("%s%c%s", list, separator, item);
+	char *longer = format_text("%s%c%s", first ? item : list, separator, first ? list : item);
 
 	set_variable(name, !*list ? item : strstr(items, wanted) ? list : longer);
 	free(items);
 	free(wanted);
 	free(longer);
+}
+
+void append_item(const char *name, char separator, const char *item)
+{
+	add_item(name, separator, item, false);
+}
+
+void prepend_item(const char *name, char separator, const char *item)
+{
+	add_item(name, separator, item, true);
+}
+
+void preload(const char *directory, const char *library)
+{
+	char *path = format_text("%s/%s", directory, library);
+
+	/* LD_PRELOAD cannot hold a space, but the library search path can. */
+	if (strchr(path, ' '))
+		append_item("LD_LIBRARY_PATH", ':', directory);
+	append_item("LD_PRELOAD", ':', strchr(path, ' ') ? library : path);
+	free(path);
 }
 
 void keep_variables(const char *prefix)

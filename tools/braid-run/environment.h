@@ -14,8 +14,11 @@ void set_variable(const char *name, const char *value);
 void set_default(const char *name, const char *value);
 /* Does the same for a variable that selects the network, and warns if the user's value differs. */
 void select_network(const char *name, const char *value);
-/* Appends an item to a list, unless the list has it. */
+/* These add an item to a list, unless the list has it. */
 void append_item(const char *name, char separator, const char *item);
+void prepend_item(const char *name, char separator, const char *item);
+/* Adds a library in the directory to LD_PRELOAD. */
+void preload(const char *directory, const char *library);
 /* Remembers the user's variables whose names begin with prefix, and changes none of them. */
 void keep_variables(const char *prefix);
 

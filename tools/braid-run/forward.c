@@ -16,7 +16,13 @@ static bool starts_with(const char *text, const char *start)
 	return !strncmp(text, start, strlen(start));
 }
 
-/* Adds libfabric's and the dynamic loader's variables, as in "A;B=x=y;". The caller frees it. */
+/* Returns whether the variable is for the ranks' libraries, other than MPI and libfabric. */
+static bool is_for_libraries(const char *name)
+{
+	return starts_with(name, "LD_") || starts_with(name, "NCCL_") || starts_with(name, "ASAN_");
+}
+
+/* Adds the variables of libfabric and those libraries, as in "A;B=x=y;". The caller frees it. */
 static char *extend_env_list(const char *start, char separator)
 {
 	char *list = format_text("%s", start);
@@ -25,7 +31,7 @@ static char *extend_env_list(const char *start, char separator)
 		const char *value = getenv(*name) ?: "";
 		char *shorter = list;
 
-		if (!starts_with(*name, "FI_") && !starts_with(*name, "LD_"))
+		if (!starts_with(*name, "FI_") && !is_for_libraries(*name))
 			continue;
 		/* Given only a name, Open MPI takes a value that contains = for another assignment. */
 		if (!strchr(value, '='))
@@ -84,7 +90,7 @@ void forward_by_open_mpi(const struct braid_mpi *mpi, const char *info, char **c
 	set_default(patterns, "OMPI_*,OPAL_*");
 	append_item(patterns, ',', "FI_*");
 	for (size_t i = 0; variable_names()[i]; i++) {
-		if (starts_with(variable_names()[i], "LD_"))
+		if (is_for_libraries(variable_names()[i]))
 			append_item(patterns, ',', variable_names()[i]);
 	}
 }

@@ -16,6 +16,7 @@
 #include "tools/braid-run/environment.h"
 #include "tools/braid-run/forward.h"
 #include "tools/braid-run/open_mpi.h"
+#include "tools/braid-run/verbs.h"
 
 #define EXIT_CANNOT_RUN 126
 #define EXIT_NOT_FOUND 127
@@ -23,8 +24,8 @@
 
 static const char help[] =
 	"Usage: braid-run [OPTION]... [--] COMMAND [ARGUMENT]...\n"
-	"Run COMMAND (mpirun, mpiexec, srun or any program) so that MPI and libfabric\n"
-	"use Braid on every node.\n"
+	"Run COMMAND (mpirun, mpiexec, srun or any program) so that MPI, libfabric and\n"
+	"verbs use Braid on every node.\n"
 	"\n"
 	"  --switch HOST:PORT  offload collectives to this braid-switch\n"
 	"  --faults SPEC       inject faults into the soft NIC's packets, for example\n"
@@ -131,12 +132,8 @@ static void preload_offload_library(const struct braid_mpi *mpi, bool required)
 		      " was built for this MPI (install Braid with MPICC set to its mpicc)");
 		if (required)
 			exit(EXIT_REFUSED);
-	} else if (strchr(path, ' ')) {
-		/* LD_PRELOAD cannot hold a space, but the library search path can. */
-		append_item("LD_LIBRARY_PATH", ':', directory);
-		append_item("LD_PRELOAD", ':', OFFLOAD_LIBRARY);
 	} else {
-		append_item("LD_PRELOAD", ':', path);
+		preload(directory, OFFLOAD_LIBRARY);
 	}
 	free(path);
 }
@@ -181,6 +178,7 @@ static void configure(const struct options *options)
 		configure_mpich();
 	if (options->offload && mpi.kind != BRAID_MPI_UNKNOWN)
 		preload_offload_library(&mpi, is_launcher);
+	configure_verbs(options->command);
 	if (mpi.kind == BRAID_OPEN_MPI || !is_launcher)
 		forward_by_open_mpi(&mpi, info, options->command);
 	free(info);

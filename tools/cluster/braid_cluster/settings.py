@@ -40,7 +40,7 @@ def _mpi_settings() -> tuple[dict[str, str], dict[str, str]]:
         name, _, value = assignment.partition("=")
         if name.startswith(_MCA_PREFIX):
             parameters[name.removeprefix(_MCA_PREFIX)] = value
-        else:
+        elif name != "LD_LIBRARY_PATH":  # The stock libibverbs serves the PCI device.
             variables[name] = value
     return variables, parameters
 
