@@ -45,7 +45,7 @@ _OPTIONS = (
     "--architectures=amd64",
     "--format=tar",
     "--dpkgopt=path-exclude=/usr/share/doc/*",
-    "--dpkgopt=path-include=/usr/share/doc/rdma-core/tests/*",
+    "--dpkgopt=path-include=/usr/share/doc/rdma-core*",
     "--dpkgopt=path-exclude=/usr/share/locale/*",
     *(f"--customize-hook={hook}" for hook in _HOOKS),
     SUITE,
