@@ -17,6 +17,7 @@
 #include <string.h>
 
 #include "util/base.h"
+#include "provider/verbs/front/ucx.h"
 #include "provider/verbs/soft_verbs.h"
 
 #define EXPORT __attribute__((visibility("default")))
@@ -78,6 +79,13 @@ static bool is_soft(const struct ibv_context *context)
 	return context->device == soft_device;
 }
 
+static bool is_in_library(const void *address, const char *prefix)
+{
+	Dl_info info;
+
+	return dladdr(address, &info) && !strncmp(basename(info.dli_fname), prefix, strlen(prefix));
+}
+
 /*
  * Some libraries open every device as they start, and can use none that the kernel lacks. Opening a
  * soft NIC would cost each libfabric job time and a UDP port. libibverbs itself lists devices for
@@ -89,12 +97,9 @@ static bool needs_kernel_device(const void *caller)
 		"libfabric.so", "librdmacm.so",	 "libibverbs.so",
 		"libefa-fi.so", "libpsm3-fi.so", "libverbs-fi.so"
 	};
-	Dl_info info;
 
-	if (!dladdr(caller, &info))
-		return false;
 	for (size_t i = 0; i < ARRAY_SIZE(libraries); i++) {
-		if (!strncmp(basename(info.dli_fname), libraries[i], strlen(libraries[i])))
+		if (is_in_library(caller, libraries[i]))
 			return true;
 	}
 	return false;
@@ -113,19 +118,22 @@ static bool find_soft_device(void)
 }
 
 /* The soft NIC goes first, because that is the device which programs take by default. */
-EXPORT struct ibv_device **ibv_get_device_list(int *count)
+EXPORT struct ibv_device **ibv_get_device_list(int *num_devices)
 {
+	const void *caller = __builtin_return_address(0);
 	struct ibv_device **real, **list;
 	int real_count = 0;
 
-	if (count)
-		*count = 0;
+	if (num_devices)
+		*num_devices = 0;
 	if (!real_library()) {
 		errno = ENOSYS;
 		return NULL;
 	}
-	if (needs_kernel_device(__builtin_return_address(0)) || !find_soft_device())
-		return REAL(ibv_get_device_list)(count);
+	if (needs_kernel_device(caller) || !find_soft_device())
+		return REAL(ibv_get_device_list)(num_devices);
+	if (is_in_library(caller, "libuct_ib"))
+		ucx_supply_device_node(caller, soft_device->dev_name);
 
 	/* This fails if the kernel has no RDMA. */
 	real = REAL(ibv_get_device_list)(&real_count);
@@ -140,8 +148,8 @@ EXPORT struct ibv_device **ibv_get_device_list(int *count)
 	list[0] = soft_device;
 	list[real_count + 1] = NULL;
 	provider->hold_device(soft_device);
-	if (count)
-		*count = real_count + 1;
+	if (num_devices)
+		*num_devices = real_count + 1;
 	return list;
 }
 
