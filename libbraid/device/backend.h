@@ -67,7 +67,7 @@ struct braid_event_target {
 	 * a soft NIC, the writer of an event_pipe. If it is negative, the events are dropped.
 	 */
 	int fd;
-	uint64_t cookie; /* names the queue in its events */
+	uint64_t cookie; /* names the queue in its events; never zero */
 };
 
 /* The memory of a CQ, QP or SRQ, which the back end shares with the NIC. See braid_queue.h. */

@@ -7,6 +7,7 @@
 
 #include <endian.h>
 #include <errno.h>
+#include <rdma/ib_user_verbs.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 
@@ -20,11 +21,12 @@
 #define WRITE_ACCESS \
 	(BRAID_ACCESS_LOCAL_WRITE | BRAID_ACCESS_REMOTE_WRITE | BRAID_ACCESS_REMOTE_ATOMIC)
 
-/* The NIC has no other user, so every object uses protection domain 0 and doorbell page 0. */
+/* The NIC has no other user, so every QP uses doorbell page 0. The default PD is number 0. */
 struct soft_device {
 	struct braid_device device;
 	struct soft_progress progress;
 	int maps_fd;
+	uint32_t last_pd;
 };
 
 static struct soft_device *soft_of(struct braid_device *device)
@@ -35,6 +37,14 @@ static struct soft_device *soft_of(struct braid_device *device)
 static struct soft_progress *progress_of(struct braid_device *device)
 {
 	return &soft_of(device)->progress;
+}
+
+static void soft_pause(struct braid_device *device, bool paused)
+{
+	if (paused)
+		pthread_mutex_lock(&progress_of(device)->lock);
+	else
+		pthread_mutex_unlock(&progress_of(device)->lock);
 }
 
 static int execute(struct braid_device *device, enum braid_admin_opcode opcode,
@@ -93,12 +103,47 @@ static int queue_error(struct braid_error *error, int err, const char *kind)
 	return braid_fail(error, err, "cannot create a %s on the soft NIC: %s", kind, why);
 }
 
+static void set_event_target(struct braid_device *device, struct event_source *source,
+			     const struct braid_event_target *target)
+{
+	soft_pause(device, true);
+	*source = (struct event_source){ .target = target ? *target :
+							    (struct braid_event_target){ 0 } };
+	soft_pause(device, false);
+}
+
 /* If the NIC refuses to destroy the queue, it may still write to the rings, so they stay mapped. */
 static void destroy_queue(struct braid_device *device, enum braid_admin_opcode opcode,
-			  struct braid_rings *rings)
+			  struct braid_rings *rings, struct event_source *events)
 {
-	if (!destroy(device, opcode, rings->number) || *device->gone)
+	int err = destroy(device, opcode, rings->number);
+
+	if (!err || *device->gone)
 		munmap(rings->memory, rings->size);
+	if (err)
+		return;
+	soft_pause(device, true);
+	rings->events_read =
+		event_source_withdraw(events, opcode == BRAID_ADMIN_DESTROY_CQ ?
+						      sizeof(struct ib_uverbs_comp_event_desc) :
+						      sizeof(struct ib_uverbs_async_event_desc));
+	soft_pause(device, false);
+}
+
+/* A number is reused only after 2^32 others, and a PD with no objects left has no state. */
+static int soft_alloc_pd(struct braid_device *device, struct braid_pd *pd)
+{
+	pd->handle = ++soft_of(device)->last_pd;
+	return 0;
+}
+
+static void soft_dealloc_pd(struct braid_device *device, struct braid_pd *pd)
+{
+}
+
+static __le32 pd_number(const struct braid_pd *pd)
+{
+	return htole32(pd ? pd->handle : 0);
 }
 
 static int soft_create_cq(struct braid_device *device, uint32_t depth,
@@ -116,12 +161,14 @@ static int soft_create_cq(struct braid_device *device, uint32_t depth,
 	if (err)
 		return queue_error(error, err, "completion queue");
 	cq->number = le64toh(response.handle);
+	set_event_target(device, &progress_of(device)->cq_events[cq->number], events);
 	return 0;
 }
 
 static void soft_destroy_cq(struct braid_device *device, struct braid_rings *cq)
 {
-	destroy_queue(device, BRAID_ADMIN_DESTROY_CQ, cq);
+	destroy_queue(device, BRAID_ADMIN_DESTROY_CQ, cq,
+		      &progress_of(device)->cq_events[cq->number]);
 }
 
 static int soft_create_qp(struct braid_device *device, const struct braid_qp_params *params,
@@ -141,9 +188,15 @@ static int soft_create_qp(struct braid_device *device, const struct braid_qp_par
 		.flags = htole32(params->flags),
 		.nonce = htole64(params->nonce),
 		.timeout_ms = htole32(params->timeout_ms),
+		.pd = pd_number(params->pd),
+		.type = htole32(params->type),
+		.srq = htole32(params->srq ? params->srq->number : 0),
 	};
 	*qp = (struct braid_rings){
-		.size = braid_qp_memory_size(params->send_depth, params->receive_depth),
+		.size = params->type ?
+				braid_verbs_qp_memory_size(params->send_depth,
+							   params->receive_depth) :
+				braid_qp_memory_size(params->send_depth, params->receive_depth),
 	};
 	err = create_queue(device, BRAID_ADMIN_CREATE_QP, &command, &command.create_qp.memory, qp,
 			   &response);
@@ -151,12 +204,49 @@ static int soft_create_qp(struct braid_device *device, const struct braid_qp_par
 		return queue_error(error, err, "queue pair");
 	*address = response.address;
 	qp->number = le16toh(address->qp);
+	set_event_target(device, &progress_of(device)->qp_events[qp->number], &params->events);
 	return 0;
 }
 
 static void soft_destroy_qp(struct braid_device *device, struct braid_rings *qp)
 {
-	destroy_queue(device, BRAID_ADMIN_DESTROY_QP, qp);
+	destroy_queue(device, BRAID_ADMIN_DESTROY_QP, qp,
+		      &progress_of(device)->qp_events[qp->number]);
+}
+
+static int soft_modify_qp(struct braid_device *device, struct braid_rings *qp,
+			  const struct braid_qp_attr *attr)
+{
+	struct braid_command command = { .bytes = { 0 } };
+	struct braid_response response;
+
+	command.modify_qp = (struct braid_modify_qp){ .qp = htole32(qp->number), .attr = *attr };
+	return execute(device, BRAID_ADMIN_MODIFY_QP, &command, &response);
+}
+
+static int soft_create_srq(struct braid_device *device, const struct braid_srq_params *params,
+			   struct braid_rings *srq, struct braid_error *error)
+{
+	struct braid_command command = { .bytes = { 0 } };
+	struct braid_response response;
+	int err;
+
+	command.create_srq.depth = htole32(params->depth);
+	command.create_srq.pd = pd_number(params->pd);
+	*srq = (struct braid_rings){ .size = braid_srq_memory_size(params->depth) };
+	err = create_queue(device, BRAID_ADMIN_CREATE_SRQ, &command, &command.create_srq.memory,
+			   srq, &response);
+	if (err)
+		return queue_error(error, err, "shared receive queue");
+	srq->number = le64toh(response.handle);
+	set_event_target(device, &progress_of(device)->srq_events[srq->number], &params->events);
+	return 0;
+}
+
+static void soft_destroy_srq(struct braid_device *device, struct braid_rings *srq)
+{
+	destroy_queue(device, BRAID_ADMIN_DESTROY_SRQ, srq,
+		      &progress_of(device)->srq_events[srq->number]);
 }
 
 static int soft_reg_mr(struct braid_device *device, const void *start, size_t length,
@@ -174,6 +264,7 @@ static int soft_reg_mr(struct braid_device *device, const void *start, size_t le
 		.start = htole64((uintptr_t)start),
 		.length = htole64(length),
 		.access = htole32(access),
+		.pd = pd_number(options ? options->pd : NULL),
 	};
 	if (options && options->has_iova) {
 		command.reg_mr.flags |= htole32(BRAID_MR_IOVA);
@@ -232,14 +323,6 @@ static bool soft_poll(struct braid_device *device)
 	return likely(!*device->gone) && soft_progress_poll(progress_of(device));
 }
 
-static void soft_pause(struct braid_device *device, bool paused)
-{
-	if (paused)
-		pthread_mutex_lock(&progress_of(device)->lock);
-	else
-		pthread_mutex_unlock(&progress_of(device)->lock);
-}
-
 static void soft_start_async_progress(struct braid_device *device)
 {
 	soft_progress_start_async(progress_of(device));
@@ -291,8 +374,7 @@ static int soft_open(const struct braid_device_info *info, const char *faults,
 	soft->maps_fd = memory_maps_open();
 	*device = &soft->device;
 	braid_log(BRAID_LOG_INFO, "opened %s on UDP port %u, %s", info->name,
-		  braid_udp_as_link(soft->progress.loop.link)->local.port,
-		  cipher ? "encrypted" : "not encrypted");
+		  braid_soft_address(*device).port, cipher ? "encrypted" : "not encrypted");
 	return 0;
 }
 
@@ -319,6 +401,11 @@ static void soft_fork_child(struct braid_device *device)
 	close_fd(&soft_of(device)->maps_fd);
 }
 
+struct braid_sockaddr braid_soft_address(struct braid_device *device)
+{
+	return braid_udp_as_link(progress_of(device)->loop.link)->local;
+}
+
 int braid_soft_check_faults(const char *faults, struct braid_error *error)
 {
 	struct braid_fault_spec spec;
@@ -332,10 +419,15 @@ const struct braid_backend braid_soft_backend = {
 	.linger = soft_linger,
 	.fork_lock = soft_fork_lock,
 	.fork_child = soft_fork_child,
+	.alloc_pd = soft_alloc_pd,
+	.dealloc_pd = soft_dealloc_pd,
 	.create_cq = soft_create_cq,
 	.destroy_cq = soft_destroy_cq,
 	.create_qp = soft_create_qp,
 	.destroy_qp = soft_destroy_qp,
+	.modify_qp = soft_modify_qp,
+	.create_srq = soft_create_srq,
+	.destroy_srq = soft_destroy_srq,
 	.reg_mr = soft_reg_mr,
 	.dereg_mr = soft_dereg_mr,
 	.read_counters = soft_read_counters,

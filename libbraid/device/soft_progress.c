@@ -277,7 +277,19 @@ static void interrupt(void *context, uint32_t cq)
 {
 	struct soft_progress *progress = context;
 
-	eventfd_write(progress->interrupt_fd, 1);
+	if (progress->cq_events[cq].target.cookie)
+		event_source_write_cq_event(&progress->cq_events[cq]);
+	else
+		eventfd_write(progress->interrupt_fd, 1);
+}
+
+static void report_event(void *context, enum braid_event event, uint32_t number)
+{
+	struct soft_progress *progress = context;
+	struct event_source *sources = event == BRAID_EVENT_SRQ_LIMIT ? progress->srq_events :
+									progress->qp_events;
+
+	event_source_write_async_event(&sources[number], event);
 }
 
 int soft_progress_start(struct soft_progress *progress, const struct braid_udp_config *config,
@@ -286,6 +298,7 @@ int soft_progress_start(struct soft_progress *progress, const struct braid_udp_c
 	struct braid_nic_config nic = {
 		.host = progress,
 		.interrupt = interrupt,
+		.event = report_event,
 		.random = braid_random,
 		.cipher = cipher,
 	};

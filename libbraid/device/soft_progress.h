@@ -11,6 +11,7 @@
 #include <stdatomic.h>
 
 #include "nic/host/host_loop.h"
+#include "libbraid/device/event_pipe.h"
 
 struct soft_progress {
 	/* Whoever holds this lock runs the NIC. It protects the fields down to the blank line. */
@@ -20,6 +21,10 @@ struct soft_progress {
 	bool just_received; /* the last poll received packets */
 	bool thread_waiting; /* the progress thread sleeps on the socket, and has not been woken */
 	uint64_t wake_at; /* when the sleeping progress thread will wake by itself */
+	/* These are indexed by queue number. A CQ whose cookie is zero signals interrupt_fd. */
+	struct event_source cq_events[BRAID_MAX_CQS];
+	struct event_source qp_events[BRAID_MAX_QPS];
+	struct event_source srq_events[BRAID_MAX_SRQS];
 
 	/* Only the application uses these three, and its calls are serialised. */
 	unsigned int burst; /* doorbells since the last poll; it saturates */

@@ -10,6 +10,9 @@ static const size_t command_sizes[] = {
 	[BRAID_ADMIN_REG_MR] = sizeof(struct braid_reg_mr),
 	[BRAID_ADMIN_DEREG_MR] = sizeof(__le64),
 	[BRAID_ADMIN_READ_PEERS] = sizeof(__le64),
+	[BRAID_ADMIN_MODIFY_QP] = sizeof(struct braid_modify_qp),
+	[BRAID_ADMIN_CREATE_SRQ] = sizeof(struct braid_create_srq),
+	[BRAID_ADMIN_DESTROY_SRQ] = sizeof(__le64),
 };
 
 /* Unused bytes must be zero, so that a later version can give them a meaning. */
@@ -88,6 +91,14 @@ static enum braid_status execute(struct braid_nic *nic, const struct braid_comma
 	case BRAID_ADMIN_READ_PEERS:
 		read_peers(nic, le64toh(command->first_peer), response->peers);
 		return BRAID_STATUS_OK;
+	case BRAID_ADMIN_MODIFY_QP:
+		return verbs_qp_modify(nic, &command->modify_qp);
+	case BRAID_ADMIN_CREATE_SRQ:
+		status = srq_create(nic, &command->create_srq, &number);
+		response->handle = htole64(number);
+		return status;
+	case BRAID_ADMIN_DESTROY_SRQ:
+		return srq_destroy(nic, le64toh(command->handle));
 	default:
 		return BRAID_STATUS_INVALID;
 	}

@@ -107,6 +107,7 @@ bool cq_write(struct cq *cq, struct qp *qp, struct braid_cqe *cqe)
 	/* The flags hold the phase bit, which publishes the CQE, so they are stored last. */
 	memcpy(slot, cqe, offsetof(struct braid_cqe, flags));
 	__atomic_store_n(&slot->flags, cqe->flags, __ATOMIC_RELEASE);
+	cq->solicited |= cqe->status;
 	if (list_empty(&cq->notify_entry))
 		list_append(&qp->nic->notify_list, &cq->notify_entry);
 	return true;
@@ -120,6 +121,20 @@ void cq_complete_wqe(struct cq *cq, struct list *entry)
 		timer_reduce(&cq->nic->timers, &cq->retry, cq->nic->now + RETRY_INTERVAL);
 }
 
+/* Returns whether the consumer has armed the CQ for its new CQEs, and if so disarms it. */
+static bool disarm(struct cq *cq)
+{
+	const struct braid_nic_config *config = &cq->nic->config;
+	uint32_t armed, solicited_only;
+
+	if (!dma_load32(config, CONTROL(cq, armed), &armed) || armed == cq->armed ||
+	    !dma_load32(config, CONTROL(cq, solicited_only), &solicited_only) ||
+	    (solicited_only && !cq->solicited))
+		return false;
+	cq->armed = armed;
+	return true;
+}
+
 void cq_notify_all(struct braid_nic *nic)
 {
 	if (list_empty(&nic->notify_list))
@@ -130,13 +145,11 @@ void cq_notify_all(struct braid_nic *nic)
 	 */
 	__atomic_thread_fence(__ATOMIC_SEQ_CST);
 	list_for_each(struct cq, cq, &nic->notify_list, notify_entry) {
-		uint32_t armed;
-
 		list_remove(&cq->notify_entry);
-		if (dma_load32(&nic->config, CONTROL(cq, armed), &armed) && armed != cq->armed) {
-			cq->armed = armed;
+		if (disarm(cq)) {
 			nic_count(nic, interrupts)++;
 			nic->config.interrupt(nic->config.host, cq->number);
 		}
+		cq->solicited = false;
 	}
 }

@@ -30,6 +30,7 @@ struct cq {
 	uint32_t consumed; /* the consumer's index, as last read from host memory */
 	uint32_t reserved; /* CQEs reserved for operations in progress */
 	uint32_t armed; /* the consumer's arm counter at the last interrupt */
+	bool solicited; /* one of its new CQEs is of a solicited receive or of a failure */
 	struct list notify_entry;
 	struct list waiting; /* completed WQEs that wait for room in the ring */
 	struct timer retry;
@@ -48,6 +49,53 @@ struct nic_tenant {
 	uint32_t mw_count;
 };
 
+/* An RQE of a verbs QP that has left its ring. */
+struct rqe {
+	struct list entry;
+	struct braid_verbs_rqe posted; /* a private copy */
+};
+
+/* A verbs QP's own receive queue, or an SRQ. */
+struct rq {
+	uint64_t ring; /* the DMA address of the first RQE */
+	uint32_t depth;
+	uint32_t consumed;
+	uint32_t pd;
+	struct list returned; /* the RQEs of aborted operations, which come before the ring's */
+	uint32_t returned_count;
+	/* The remaining fields are zero except in an SRQ. */
+	uint32_t number;
+	uint32_t users;
+	uint32_t fired; /* the consumer's arm counter at the last limit event */
+};
+
+/* What only a verbs QP has. */
+struct verbs_qp {
+	enum braid_qp_state state;
+	struct timer flush;
+
+	struct list outstanding; /* WQEs that are not yet passed to the CQ, oldest first */
+	struct list messages; /* RC: the transport's sequence of requests */
+	uint32_t responses_awaited; /* by reads and atomics, for which a fence waits */
+	uint32_t sq_psn;
+	uint8_t rnr_retry;
+	bool has_failed_wqe; /* one of the outstanding WQEs has failed, so no more are started */
+	bool notify_drained;
+
+	struct braid_address peer; /* RC: zero until it is connected */
+	struct rq *rq;
+	struct rq own_rq;
+	struct list claimed; /* the RQEs of the incoming operations in progress, oldest first */
+	struct list responses; /* RC: the transport's sequence of responses */
+	uint32_t rq_psn;
+	uint32_t qkey;
+	uint32_t access;
+	uint64_t rnr_delay;
+	uint64_t not_ready_since, not_ready_at; /* the first and last of a run of RNR NAKs, or 0 */
+	bool established; /* a request has arrived since the QP entered RTR */
+	bool last_wqe_reached;
+};
+
 struct qp {
 	struct braid_nic *nic;
 	struct nic_tenant *tenant;
@@ -57,6 +105,7 @@ struct qp {
 	uint64_t nonce; /* tells this QP from earlier ones with the same number */
 	uint64_t job_key; /* only QPs with the same key can communicate */
 	uint64_t timeout;
+	enum braid_qp_type type;
 	uint32_t flags; /* BRAID_QP_* */
 	uint32_t pd;
 	uint32_t doorbell_page;
@@ -81,6 +130,7 @@ struct qp {
 	struct list spare_rqes; /* rx_ops that hold an RQE whose send was rejected or aborted */
 	struct list rx_ops; /* incoming operations in progress */
 	struct list responses;
+	struct verbs_qp verbs;
 	/* With BRAID_QP_ANY_RQE, a stack of up to receive_depth RQEs that have left the ring. */
 	uint32_t stacked;
 	struct braid_rqe stack[];
@@ -96,7 +146,10 @@ struct braid_nic {
 	struct mr_table mrs;
 	struct cq *cqs[BRAID_MAX_CQS];
 	struct qp *qps[BRAID_MAX_QPS];
-	uint32_t last_cq, last_qp; /* numbers are allocated cyclically, to delay their reuse */
+	struct rq *srqs[BRAID_MAX_SRQS];
+	/* Numbers are allocated cyclically, to delay their reuse. */
+	uint32_t last_cq, last_qp, last_srq;
+	uint32_t srq_count;
 
 	struct nic_tenant tenants[BRAID_TENANTS];
 	struct list active; /* the tenants that have an active QP */
@@ -113,7 +166,8 @@ struct braid_nic {
 	uint64_t hash_seed;
 
 	/* The pools need no limits, because the quotas and the transport bound their objects. */
-	struct pool wqe_pool, rx_op_pool, response_pool, mw_pool;
+	struct pool wqe_pool, rx_op_pool, response_pool, mw_pool, rqe_pool;
+	struct pool datagram_pool; /* for rx_op.datagram */
 };
 
 /* An outgoing transport message with the source of its payload. WQEs and responses embed one. */
@@ -146,9 +200,36 @@ struct wqe {
 
 	/* Set while the WQE of an ordered QP waits for its own completion or for an earlier one's. */
 	struct wqe_sequence *sequence;
-	struct list sequence_entry;
+	struct list sequence_entry; /* in that sequence, or in verbs_qp.outstanding */
 	bool completed;
 };
+
+/*
+ * An incoming operation, from admission until it finishes. Reads and keep-alives are handled
+ * entirely at admission, so their handle is NULL.
+ */
+struct rx_op {
+	struct qp *qp; /* NULL once the QP has dropped the operation */
+	struct list qp_entry;
+	struct braid_sender sender;
+	struct braid_operation operation; /* from the first frame to arrive */
+	struct sge target;
+
+	struct braid_rqe buffer; /* on a plain QP, the RQE that a send has taken */
+	bool buffer_failed;
+	struct rqe *rqe; /* on an RC or SRD QP, the RQE that the operation has taken */
+	uint8_t *datagram; /* on a UD QP, the GRH and the payload until all of it has arrived */
+};
+
+static inline bool consumes_cqe(const struct braid_operation *operation)
+{
+	return operation->type == WIRE_SEND || operation->type == WIRE_WRITE_IMMEDIATE;
+}
+
+static inline bool is_verbs(const struct qp *qp)
+{
+	return unlikely(qp->type != BRAID_QPT_PLAIN);
+}
 
 /* Describes a buffer that a WQE of the QP, or a peer's operation on it, names by this key. */
 static inline struct sge qp_sge(const struct qp *qp, uint64_t key, uint64_t address,
@@ -157,10 +238,10 @@ static inline struct sge qp_sge(const struct qp *qp, uint64_t key, uint64_t addr
 	const struct mr_table *mrs = &qp->nic->mrs;
 
 	if (unlikely(qp->flags & BRAID_QP_VERBS_KEYS))
-		key = mr_table_resolve_verbs_key(mrs, key);
+		key = mr_table_resolve_verbs_key(mrs, is_verbs(qp) ? (uint32_t)key : key);
 	else if (unlikely(mrs->chosen_keys.count))
 		key = mr_table_resolve_chosen_key(mrs, qp->pd, key);
-	return (struct sge){ key, address, qp->pd, access };
+	return (struct sge){ .key = key, .address = address, .pd = qp->pd, .access = access };
 }
 
 #define nic_count(nic, name) ((nic)->counters[BRAID_COUNTER_##name])
@@ -199,6 +280,15 @@ enum braid_status qp_create(struct braid_nic *nic, const struct braid_create_qp 
 enum braid_status qp_destroy(struct braid_nic *nic, uint64_t number);
 /* Stops a QP whose rings are unreachable. Operations that have already started continue. */
 void qp_halt(struct qp *qp);
+/* Stores a field of the QP's control block, or halts the QP. */
+#define qp_store_control(qp, field, value) \
+	qp_store(qp, (qp)->memory + offsetof(struct braid_qp_control, field), value)
+void qp_store(struct qp *qp, uint64_t address, uint32_t value);
+/*
+ * Returns the entry with this count of the ring at this DMA address if it is posted, or else NULL.
+ * The entry is still in host memory, so the caller must copy it before validating it.
+ */
+const void *qp_peek_ring(struct qp *qp, uint64_t ring, uint32_t depth, uint32_t count, size_t size);
 /* Starts polling the QP's send queue. */
 void qp_activate(struct qp *qp);
 /* Starts up to one quantum of the tenant's posted SQEs. Returns whether it started any. */
@@ -215,6 +305,12 @@ bool wqe_start(struct qp *qp, const struct braid_sqe *posted);
 /* Hands a prepared WQE to the transport, or completes it if that has no room. */
 void wqe_submit(struct wqe *wqe);
 void wqe_complete(struct wqe *wqe, enum braid_status status);
+/* Detaches the WQE from the transport, from its timer and from any response. */
+void wqe_cancel(struct wqe *wqe);
+/* Frees a completed WQE, and lets the QP start another. */
+void wqe_retire(struct wqe *wqe);
+/* Checks the WQE, and builds its message. */
+enum braid_status wqe_prepare(struct wqe *wqe);
 /* Writes CQEs for the WQEs on cq->waiting, until the CQ is full. */
 void wqes_write_cqes(struct cq *cq);
 /* Writes a CQE that warns of a silent peer. Returns false if the CQ is full. */
@@ -242,6 +338,51 @@ void wqe_sequence_complete(struct wqe *wqe);
 /* Takes a WQE out of its sequence, because its QP is being destroyed. */
 void wqe_sequence_drop(struct wqe *wqe);
 
+/* verbs_qp.c */
+/* Sets up a new verbs QP. srq may be NULL. */
+void verbs_qp_init(struct qp *qp, struct rq *srq);
+/* Undoes that, after the QP's operations have been dropped. */
+void verbs_qp_destroy(struct qp *qp);
+enum braid_status verbs_qp_modify(struct braid_nic *nic, const struct braid_modify_qp *command);
+/* Moves the QP to SQE or ERR. It is flushed later, so any callback of the transport may do this. */
+void verbs_qp_fail(struct qp *qp, enum braid_qp_state state);
+/* Flushes the RQEs that were posted in the error state. */
+void verbs_qp_doorbell(struct qp *qp);
+/* Called when the QP has no outstanding WQE left. */
+void verbs_qp_drained(struct qp *qp);
+void verbs_qp_event(const struct qp *qp, enum braid_event event);
+
+/* verbs_requester.c */
+/* Returns whether the QP's state and any fence let it start an SQE with these flags. */
+bool verbs_may_start(const struct qp *qp, uint8_t flags);
+void verbs_wqe_start(struct wqe *wqe);
+void verbs_wqe_complete(struct wqe *wqe);
+/* Cancels the outstanding WQEs, and completes them with BRAID_STATUS_FLUSHED. */
+void verbs_wqes_flush(struct qp *qp);
+
+/* verbs_responder.c, which wraps the functions of responder.c for a verbs QP */
+enum transport_status verbs_admit(struct qp *qp, const struct braid_sender *sender,
+				  const struct braid_operation *operation, struct rx_op **admitted);
+enum transport_status verbs_place(struct rx_op *op, uint64_t offset, const void *bytes,
+				  size_t length);
+bool verbs_finish(struct rx_op *op, bool complete);
+/* Completes the RQEs of the QP's own receive queue as flushed. Returns false if the CQ is full. */
+bool verbs_rqes_flush(struct qp *qp);
+
+/* rq.c */
+void rq_init(struct rq *rq, uint64_t ring, uint32_t depth, uint32_t pd);
+/* Forgets the RQEs that have left the ring, and starts again at the ring's first. */
+void rq_reset(struct braid_nic *nic, struct rq *rq);
+/* Moves the next RQE to the end of the QP's claimed list. Returns NULL if none is posted. */
+struct rqe *rq_claim(struct qp *qp);
+/* Makes a claimed RQE the next one of its queue again. */
+void rq_return(struct qp *qp, struct rqe *rqe);
+/* Frees a claimed RQE, whose CQE has been written. */
+void rq_release(struct qp *qp, struct rqe *rqe);
+enum braid_status srq_create(struct braid_nic *nic, const struct braid_create_srq *command,
+			     uint32_t *number);
+enum braid_status srq_destroy(struct braid_nic *nic, uint64_t number);
+
 /* mw.c */
 extern const size_t mw_size;
 enum braid_status mw_bind(struct qp *qp, const struct braid_sqe *sqe);
@@ -253,7 +394,14 @@ bool mw_translate(const struct qp *qp, uint64_t key, struct sge *sge, uint64_t l
 void mws_drop(struct qp *qp);
 
 /* responder.c, which implements the transport's callbacks for incoming operations */
-extern const size_t rx_op_size;
+/* These two do for a QP of any type what is common to all, and take no plain QP's send. */
+enum transport_status responder_admit(struct qp *qp, const struct braid_sender *sender,
+				      const struct braid_operation *operation,
+				      struct rx_op **admitted);
+enum transport_status responder_place(struct rx_op *op, uint64_t offset, const void *bytes,
+				      size_t length);
+/* Returns a new rx_op, with a CQE reserved if it needs one, or NULL if there is no room. */
+struct rx_op *rx_op_alloc(struct qp *qp, const struct braid_operation *operation);
 enum transport_status rx_op_admit(void *user, const struct braid_sender *sender,
 				  const struct braid_operation *operation, void **handle);
 enum transport_status rx_op_place(void *user, void *handle, uint64_t offset, const void *bytes,

@@ -219,8 +219,49 @@ static const struct mr *check_access(const struct mr_table *mrs, const struct sg
 	return mr;
 }
 
+/*
+ * Returns the entry of a scatter list that holds the byte at *offset. Makes *offset relative to that
+ * entry, and shortens *length to end within it. Beyond the list's end, the result names no MR.
+ */
+static struct sge list_entry_at(const struct mr_table *mrs, const struct sge *sge, uint64_t *offset,
+				size_t *length)
+{
+	for (uint32_t i = 0; i < sge->num_sge; i++) {
+		const struct braid_sge *entry = &sge->list[i];
+
+		if (*offset < le32toh(entry->length)) {
+			*length = min_u64(*length, le32toh(entry->length) - *offset);
+			return (struct sge){
+				.key = mr_table_resolve_verbs_key(mrs, le32toh(entry->key)),
+				.address = le64toh(entry->address),
+				.pd = sge->pd,
+				.access = sge->access,
+			};
+		}
+		*offset -= le32toh(entry->length);
+	}
+	return (struct sge){ 0 };
+}
+
+static never_inline bool list_is_allowed(const struct mr_table *mrs, const struct sge *sge,
+					 uint64_t length)
+{
+	for (size_t at = 0, step; at < length; at += step) {
+		uint64_t offset = at;
+		struct sge entry;
+
+		step = length - at;
+		entry = list_entry_at(mrs, sge, &offset, &step);
+		if (!check_access(mrs, &entry, offset + step))
+			return false;
+	}
+	return true;
+}
+
 bool sge_is_allowed(const struct mr_table *mrs, const struct sge *sge, uint64_t length)
 {
+	if (unlikely(sge->num_sge))
+		return list_is_allowed(mrs, sge, length);
 	return !length || check_access(mrs, sge, length);
 }
 
@@ -268,8 +309,14 @@ static void *translate(const struct braid_nic_config *config, const struct mr *m
 void *sge_map_start(const struct mr_table *mrs, const struct sge *sge, uint64_t offset,
 		    size_t *length, bool write)
 {
-	const struct mr *mr = check_access(mrs, sge, offset + *length);
+	const struct mr *mr;
+	struct sge entry;
 
+	if (unlikely(sge->num_sge)) {
+		entry = list_entry_at(mrs, sge, &offset, length);
+		sge = &entry;
+	}
+	mr = check_access(mrs, sge, offset + *length);
 	return mr ? translate(mrs->config, mr, sge->address + offset, length, write) : NULL;
 }
 
@@ -308,16 +355,11 @@ enum direction {
 static bool copy(const struct mr_table *mrs, const struct sge *sge, uint64_t offset, uint8_t *bytes,
 		 size_t length, enum direction direction)
 {
-	const struct mr *mr = check_access(mrs, sge, offset + length);
-
-	if (!mr)
-		return false;
 	for (size_t at = 0, step; at < length; at += step) {
 		uint8_t *host;
 
 		step = length - at;
-		host = translate(mrs->config, mr, sge->address + offset + at, &step,
-				 direction != FROM_HOST);
+		host = sge_map_start(mrs, sge, offset + at, &step, direction != FROM_HOST);
 		if (!host)
 			return false;
 		if (direction == FROM_HOST)

@@ -25,6 +25,9 @@ struct sge {
 	uint64_t address;
 	uint32_t pd;
 	uint32_t access; /* the BRAID_ACCESS_* flags that the operation needs */
+	/* If num_sge is not zero, the buffer is this scatter list, and key and address are unused. */
+	const struct braid_sge *list;
+	uint32_t num_sge;
 };
 
 /* Takes a zeroed table. Returns false if memory is short. */

@@ -4,6 +4,9 @@
 
 #include "nic/core/internal.h"
 
+/* The most UD datagrams that may be partly received at once. Further ones get RNR NAKs. */
+#define MAX_DATAGRAMS 16384
+
 void sender_address(const struct braid_sender *sender, uint16_t qp, uint64_t nonce,
 		    struct braid_address *address)
 {
@@ -95,6 +98,8 @@ static void nic_free(struct braid_nic *nic)
 	pool_destroy(&nic->rx_op_pool);
 	pool_destroy(&nic->response_pool);
 	pool_destroy(&nic->mw_pool);
+	pool_destroy(&nic->rqe_pool);
+	pool_destroy(&nic->datagram_pool);
 	hash_free(&nic->sequences);
 	hash_free(&nic->mws);
 	mr_table_destroy(&nic->mrs);
@@ -114,9 +119,12 @@ struct braid_nic *braid_nic_create(const struct braid_nic_config *config)
 	/* A restarted QP with a chosen nonce must not take a response to its predecessor. */
 	nic->last_request_id = config->random(config->host) >> 24;
 	nic->wqe_pool = (struct pool){ .size = sizeof(struct wqe), .available = SIZE_MAX };
-	nic->rx_op_pool = (struct pool){ .size = rx_op_size, .available = SIZE_MAX };
+	nic->rx_op_pool = (struct pool){ .size = sizeof(struct rx_op), .available = SIZE_MAX };
 	nic->response_pool = (struct pool){ .size = response_size, .available = SIZE_MAX };
 	nic->mw_pool = (struct pool){ .size = mw_size, .available = SIZE_MAX };
+	nic->rqe_pool = (struct pool){ .size = sizeof(struct rqe), .available = SIZE_MAX };
+	nic->datagram_pool = (struct pool){ .size = BRAID_GRH_SIZE + BRAID_MAX_DATAGRAM,
+					    .available = MAX_DATAGRAMS };
 	for (size_t i = 0; i < ARRAY_SIZE(nic->tenants); i++) {
 		list_init(&nic->tenants[i].active_entry);
 		list_init(&nic->tenants[i].active);
@@ -141,6 +149,8 @@ void braid_nic_reset(struct braid_nic *nic)
 {
 	for (uint32_t number = 1; number < BRAID_MAX_QPS; number++)
 		qp_destroy(nic, number);
+	for (uint32_t number = 1; number < BRAID_MAX_SRQS; number++)
+		srq_destroy(nic, number);
 	for (uint32_t number = 1; number < BRAID_MAX_CQS; number++)
 		cq_destroy(nic, number);
 	mr_table_clear(&nic->mrs);
@@ -156,8 +166,11 @@ void braid_nic_destroy(struct braid_nic *nic)
 void braid_nic_doorbell(struct braid_nic *nic, uint32_t page, uint32_t qp)
 {
 	nic_count(nic, doorbells)++;
-	if (qp < BRAID_MAX_QPS && nic->qps[qp] && nic->qps[qp]->doorbell_page == page)
-		qp_activate(nic->qps[qp]);
+	if (qp >= BRAID_MAX_QPS || !nic->qps[qp] || nic->qps[qp]->doorbell_page != page)
+		return;
+	qp_activate(nic->qps[qp]);
+	if (is_verbs(nic->qps[qp]))
+		verbs_qp_doorbell(nic->qps[qp]);
 }
 
 void braid_nic_receive(struct braid_nic *nic, const struct braid_rx_meta *meta, const void *packet,

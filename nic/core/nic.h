@@ -28,7 +28,10 @@ struct braid_nic_config {
 	void *(*map)(void *host, uint64_t address, size_t length, bool write);
 	/* Called when an armed CQ has a new CQE. */
 	void (*interrupt)(void *host, uint32_t cq);
-	/* Reports an asynchronous event of the verbs QP or the SRQ that has this number. */
+	/*
+	 * Reports an asynchronous event of the verbs QP or the SRQ that has this number. If it is
+	 * NULL, the NIC has no verbs QPs.
+	 */
 	void (*event)(void *host, enum braid_event event, uint32_t number);
 	uint64_t (*random)(void *host);
 	const struct braid_cipher *cipher; /* NULL for plaintext; it must outlive the NIC */
@@ -44,7 +47,7 @@ struct braid_nic_config {
 struct braid_nic *braid_nic_create(const struct braid_nic_config *config);
 void braid_nic_destroy(struct braid_nic *nic);
 
-/* Destroys every QP, CQ and MR, without touching host memory. */
+/* Destroys every QP, SRQ, CQ and MR, without touching host memory. */
 void braid_nic_reset(struct braid_nic *nic);
 
 /*

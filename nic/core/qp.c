@@ -19,17 +19,29 @@ static_assert(BRAID_DOORBELL_PAGES == BRAID_TENANTS, "each doorbell page is a te
  */
 #define RETRY_INTERVAL (10 * MSEC)
 
-#define CONTROL(qp, field) ((qp)->memory + offsetof(struct braid_qp_control, field))
-
-static bool is_valid(struct braid_nic *nic, const struct qp *qp)
+static bool has_valid_rings(const struct qp *qp, bool has_srq)
 {
-	return qp->send_cq && qp->receive_cq && !(qp->flags & ~BRAID_QP_FLAGS) &&
-	       qp->doorbell_page < BRAID_DOORBELL_PAGES && is_power_of_two(qp->send_depth) &&
-	       qp->send_depth <= BRAID_MAX_SEND_DEPTH && is_power_of_two(qp->receive_depth) &&
-	       qp->receive_depth <= BRAID_MAX_RECEIVE_DEPTH && qp->timeout &&
-	       qp->timeout <= BRAID_MAX_TIMEOUT_MS * MSEC &&
-	       dma_ring_usable(&nic->config, qp->memory,
+	if (!is_power_of_two(qp->send_depth) || qp->send_depth > BRAID_MAX_SEND_DEPTH ||
+	    qp->receive_depth > BRAID_MAX_RECEIVE_DEPTH ||
+	    (has_srq ? qp->receive_depth : !is_power_of_two(qp->receive_depth)))
+		return false;
+	return dma_ring_usable(
+		&qp->nic->config, qp->memory,
+		is_verbs(qp) ? braid_verbs_qp_memory_size(qp->send_depth, qp->receive_depth) :
 			       braid_qp_memory_size(qp->send_depth, qp->receive_depth));
+}
+
+static bool is_valid(const struct qp *qp, const struct braid_create_qp *command,
+		     const struct rq *srq)
+{
+	if (is_verbs(qp) && (le32toh(command->type) >= BRAID_QP_TYPES || !qp->nic->config.event ||
+			     command->job_key || command->flags || command->nonce))
+		return false;
+	if (command->srq && (!srq || !is_verbs(qp)))
+		return false;
+	return qp->send_cq && qp->receive_cq && !(qp->flags & ~BRAID_QP_FLAGS) &&
+	       qp->doorbell_page < BRAID_DOORBELL_PAGES && qp->timeout &&
+	       qp->timeout <= BRAID_MAX_TIMEOUT_MS * MSEC && has_valid_rings(qp, srq);
 }
 
 static void qp_retry(struct timer *timer)
@@ -49,6 +61,7 @@ enum braid_status qp_create(struct braid_nic *nic, const struct braid_create_qp 
 		.nic = nic,
 		.send_cq = find_cq(nic, command->send_cq),
 		.receive_cq = find_cq(nic, command->receive_cq),
+		.type = le32toh(command->type),
 		.flags = le32toh(command->flags),
 		.memory = le64toh(command->memory),
 		.job_key = le64toh(command->job_key),
@@ -58,10 +71,12 @@ enum braid_status qp_create(struct braid_nic *nic, const struct braid_create_qp 
 		.send_depth = le32toh(command->send_depth),
 		.receive_depth = le32toh(command->receive_depth),
 	};
+	struct rq *srq = le32toh(command->srq) < BRAID_MAX_SRQS ? nic->srqs[le32toh(command->srq)] :
+								  NULL;
 	struct qp *qp;
 	size_t size = sizeof(*qp);
 
-	if (!is_valid(nic, &candidate))
+	if (!is_valid(&candidate, command, srq))
 		return BRAID_STATUS_INVALID;
 	if (candidate.flags & BRAID_QP_ANY_RQE)
 		size += candidate.receive_depth * sizeof(*qp->stack);
@@ -83,6 +98,8 @@ enum braid_status qp_create(struct braid_nic *nic, const struct braid_create_qp 
 	list_init(&qp->spare_rqes);
 	list_init(&qp->rx_ops);
 	list_init(&qp->responses);
+	if (is_verbs(qp))
+		verbs_qp_init(qp, srq);
 	qp->send_cq->users++;
 	qp->receive_cq->users++;
 	nic->qps[qp->number] = qp;
@@ -108,6 +125,8 @@ enum braid_status qp_destroy(struct braid_nic *nic, uint64_t number)
 	responses_drop(qp);
 	rx_ops_drop(qp);
 	mws_drop(qp);
+	if (is_verbs(qp))
+		verbs_qp_destroy(qp);
 	qp_deactivate(qp);
 	timer_cancel(&nic->timers, &qp->retry);
 	qp->send_cq->users--;
@@ -120,11 +139,14 @@ enum braid_status qp_destroy(struct braid_nic *nic, uint64_t number)
 
 void qp_halt(struct qp *qp)
 {
+	if (is_verbs(qp) && !qp->halted)
+		verbs_qp_event(qp, BRAID_EVENT_QP_FATAL);
 	qp->halted = true;
-	dma_store32(&qp->nic->config, CONTROL(qp, status), BRAID_STATUS_LOCAL_ACCESS);
+	dma_store32(&qp->nic->config, qp->memory + offsetof(struct braid_qp_control, status),
+		    BRAID_STATUS_LOCAL_ACCESS);
 }
 
-static void store_control(struct qp *qp, uint64_t address, uint32_t value)
+void qp_store(struct qp *qp, uint64_t address, uint32_t value)
 {
 	if (!dma_store32(&qp->nic->config, address, value))
 		qp_halt(qp);
@@ -134,19 +156,13 @@ static_assert(BRAID_SQE_PHASE == BRAID_RQE_PHASE && offsetof(struct braid_sqe, f
 		      offsetof(struct braid_rqe, flags) == 0,
 	      "one function reads both rings");
 
-/*
- * Returns the ring entry with this index if its phase bit shows that it is posted, or else NULL.
- * The entry is still in host memory, so the caller must copy it before validating it.
- */
-static const void *peek_ring(struct qp *qp, uint32_t ring, uint32_t depth, uint32_t count,
-			     size_t size)
+const void *qp_peek_ring(struct qp *qp, uint64_t ring, uint32_t depth, uint32_t count, size_t size)
 {
 	const uint8_t *flags;
 
 	if (qp->halted)
 		return NULL;
-	flags = dma_map(&qp->nic->config, qp->memory + ring + (count & (depth - 1)) * size, size,
-			false);
+	flags = dma_map(&qp->nic->config, ring + (count & (depth - 1)) * size, size, false);
 	if (!flags) {
 		qp_halt(qp);
 		return NULL;
@@ -160,9 +176,12 @@ static const void *peek_ring(struct qp *qp, uint32_t ring, uint32_t depth, uint3
 /* Returns NULL if no SQE is posted, or if the QP may not have another WQE. */
 static const struct braid_sqe *next_sqe(struct qp *qp)
 {
-	const struct braid_sqe *sqe = peek_ring(qp, BRAID_RING_OFFSET, qp->send_depth,
-						qp->send_consumed, sizeof(*sqe));
+	const struct braid_sqe *sqe = qp_peek_ring(qp, qp->memory + BRAID_RING_OFFSET,
+						   qp->send_depth, qp->send_consumed, sizeof(*sqe));
 
+	if (sqe && is_verbs(qp) &&
+	    !verbs_may_start(qp, __atomic_load_n(&sqe->flags, __ATOMIC_RELAXED)))
+		return NULL;
 	if (!sqe || wqe_has_room(qp))
 		return sqe;
 	/* A QP at its own limit needs no timer, because its next completion reactivates it. */
@@ -173,8 +192,8 @@ static const struct braid_sqe *next_sqe(struct qp *qp)
 
 static bool read_rqe(struct qp *qp, struct braid_rqe *rqe)
 {
-	const void *slot = peek_ring(qp, braid_receive_ring_offset(qp->send_depth),
-				     qp->receive_depth, qp->receive_consumed, sizeof(*rqe));
+	const void *slot = qp_peek_ring(qp, qp->memory + braid_receive_ring_offset(qp->send_depth),
+					qp->receive_depth, qp->receive_consumed, sizeof(*rqe));
 
 	if (!slot)
 		return false;
@@ -199,7 +218,7 @@ bool qp_take_rqe(struct qp *qp, struct braid_rqe *rqe)
 static void set_polling(struct qp *qp, enum braid_polling polling)
 {
 	if (qp->nic->config.polls)
-		store_control(qp, CONTROL(qp, polling), polling);
+		qp_store_control(qp, polling, polling);
 }
 
 void qp_activate(struct qp *qp)
@@ -253,7 +272,7 @@ static unsigned int qp_poll(struct qp *qp, unsigned int budget)
 		started++;
 	}
 	if (started) {
-		store_control(qp, CONTROL(qp, send_consumed), qp->send_consumed);
+		qp_store_control(qp, send_consumed, qp->send_consumed);
 		qp->active_at = nic->now;
 	}
 	if (!sqe && (!nic->config.polls || nic->now - qp->active_at > POLL_TIME) &&

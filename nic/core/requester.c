@@ -55,13 +55,16 @@ static enum braid_status cqe_status(enum transport_status status)
 		return BRAID_STATUS_REMOTE_NO_KEY;
 	case TRANSPORT_WRONG_KEY:
 		return BRAID_STATUS_WRONG_KEY;
+	case TRANSPORT_RNR_EXCEEDED:
+		return BRAID_STATUS_RNR_EXCEEDED;
+	case TRANSPORT_BAD_RQE:
+		return BRAID_STATUS_REMOTE_OPERATION;
 	default:
 		return BRAID_STATUS_REMOTE_INVALID;
 	}
 }
 
-/* Detaches the WQE from the transport, from its timer and from any response. */
-static void wqe_cancel(struct wqe *wqe)
+void wqe_cancel(struct wqe *wqe)
 {
 	struct braid_nic *nic = wqe->op.qp->nic;
 
@@ -100,6 +103,13 @@ static void wqe_free(struct wqe *wqe)
 		pool_free(&wqe->op.qp->nic->wqe_pool, wqe);
 }
 
+void wqe_retire(struct wqe *wqe)
+{
+	if (!wqe_has_room(wqe->op.qp))
+		qp_activate(wqe->op.qp);
+	wqe_free(wqe);
+}
+
 void wqes_drop(struct qp *qp)
 {
 	list_for_each(struct wqe, wqe, &qp->wqes, op.qp_entry) {
@@ -123,9 +133,7 @@ void wqes_write_cqes(struct cq *cq)
 					      .wr_id = wqe->sqe.wr_id,
 					      .status = wqe->status,
 					      .flags = BRAID_CQE_SEND_QUEUE });
-		if (!wqe_has_room(qp))
-			qp_activate(qp);
-		wqe_free(wqe);
+		wqe_retire(wqe);
 	}
 }
 
@@ -172,7 +180,9 @@ void wqe_complete(struct wqe *wqe, enum braid_status status)
 	wqe_update_counters(wqe, status);
 	wqe_cancel(wqe);
 	wqe->status = status;
-	if (wqe->sequence)
+	if (is_verbs(wqe->op.qp))
+		verbs_wqe_complete(wqe);
+	else if (wqe->sequence)
 		wqe_sequence_complete(wqe);
 	else
 		cq_complete_wqe(wqe->op.qp->send_cq, &wqe->cq_entry);
@@ -285,31 +295,40 @@ static void wqe_build_message(struct wqe *wqe)
 	message->sequence = NULL;
 
 	wqe->op.source = qp_sge(qp, le64toh(sqe->local_key), le64toh(sqe->local_address), 0);
+	wqe->op.source.list = (const struct braid_sge *)sqe->data;
+	wqe->op.source.num_sge = sqe->num_sge;
 	wqe->op.inline_data = sqe->flags & BRAID_SQE_INLINE ? sqe->data : NULL;
 }
 
-static bool is_well_formed(const struct braid_sqe *sqe)
+/* verbs_requester.c has already checked what differs on a verbs QP. */
+static bool is_well_formed(const struct wqe *wqe)
 {
+	const struct braid_sqe *sqe = &wqe->sqe;
 	uint64_t length = le64toh(sqe->length);
 
-	if (!sqe->opcode || sqe->opcode > BRAID_OP_LOCAL_INV || sqe->reserved ||
-	    sqe->flags & ~(BRAID_SQE_PHASE | BRAID_SQE_INLINE | BRAID_SQE_DELAY_ACK |
-			   BRAID_SQE_UNCOUNTED))
+	if (!sqe->opcode || sqe->opcode > BRAID_OP_LOCAL_INV || sqe->reserved)
 		return false;
 	if (sqe->flags & BRAID_SQE_INLINE &&
 	    (length > BRAID_MAX_INLINE || sqe->opcode == BRAID_OP_READ))
+		return false;
+	if (is_verbs(wqe->op.qp))
+		return true;
+	if (sqe->num_sge || sqe->flags & ~(BRAID_SQE_PHASE | BRAID_SQE_INLINE |
+					   BRAID_SQE_DELAY_ACK | BRAID_SQE_UNCOUNTED))
 		return false;
 	if (sqe->opcode == BRAID_OP_KEEPALIVE)
 		return !length;
 	return sqe->opcode != BRAID_OP_SEND || length <= BRAID_MAX_SEND;
 }
 
-static enum braid_status wqe_prepare(struct wqe *wqe)
+enum braid_status wqe_prepare(struct wqe *wqe)
 {
 	const struct braid_message *message = &wqe->op.message;
 	struct braid_nic *nic = wqe->op.qp->nic;
 	struct braid_link *link = nic->config.link;
 
+	if (!is_well_formed(wqe))
+		return BRAID_STATUS_INVALID;
 	if (wqe->sqe.destination.version != BRAID_WIRE_VERSION)
 		return BRAID_STATUS_WRONG_VERSION;
 	if (wqe->sqe.destination.features & BRAID_ADDRESS_REQUIRED_MASK)
@@ -336,8 +355,7 @@ bool wqe_has_room(const struct qp *qp)
 
 static void start_remote(struct wqe *wqe)
 {
-	enum braid_status status = is_well_formed(&wqe->sqe) ? wqe_prepare(wqe) :
-							       BRAID_STATUS_INVALID;
+	enum braid_status status = wqe_prepare(wqe);
 
 	if (wqe->op.qp->flags & BRAID_QP_ORDERED && wqe->sqe.opcode != BRAID_OP_KEEPALIVE)
 		wqe_sequence_post(wqe, status);
@@ -402,9 +420,11 @@ bool wqe_start(struct qp *qp, const struct braid_sqe *posted)
 	wqe->counts_as_keepalive = wqe->sqe.opcode == BRAID_OP_KEEPALIVE && keepalive_has_room(qp);
 	wqe_charge(wqe, 1);
 
-	if (wqe->sqe.opcode < ARRAY_SIZE(wire_types))
+	if (is_verbs(qp))
+		verbs_wqe_start(wqe);
+	else if (wqe->sqe.opcode < ARRAY_SIZE(wire_types))
 		start_remote(wqe);
-	else if (is_well_formed(&wqe->sqe))
+	else if (is_well_formed(wqe))
 		start_local(wqe);
 	else
 		wqe_complete(wqe, BRAID_STATUS_INVALID);

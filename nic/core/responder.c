@@ -6,29 +6,7 @@
 #include "nic/core/internal.h"
 #include "uapi/braid_atomic.h"
 
-/*
- * An incoming operation, from admission until it finishes. Reads and keep-alives are handled
- * entirely at admission, so their handle is NULL.
- */
-struct rx_op {
-	struct qp *qp; /* NULL once the QP has been destroyed */
-	struct list qp_entry;
-	struct braid_sender sender;
-	struct braid_operation operation; /* from the first frame to arrive */
-	struct sge target;
-
-	struct braid_rqe buffer; /* the RQE that a send has taken */
-	bool buffer_failed;
-};
-
 static_assert(2 * BRAID_MAX_ATOMIC <= BRAID_MAX_UNDIVIDED, "an atomic is placed in one call");
-
-const size_t rx_op_size = sizeof(struct rx_op);
-
-static bool needs_cqe(const struct rx_op *op)
-{
-	return op->operation.type == WIRE_SEND || op->operation.type == WIRE_WRITE_IMMEDIATE;
-}
 
 /* Returns an rx_op that holds the next RQE, or NULL if none is posted or memory is short. */
 static struct rx_op *take_rqe(struct qp *qp)
@@ -43,6 +21,7 @@ static struct rx_op *take_rqe(struct qp *qp)
 	if (!op)
 		return NULL;
 	op->buffer_failed = false;
+	op->datagram = NULL;
 	if (qp_take_rqe(qp, &op->buffer))
 		return op;
 	pool_free(&qp->nic->rx_op_pool, op);
@@ -70,31 +49,39 @@ static enum transport_status admit_send(struct qp *qp, const struct braid_operat
 	return TRANSPORT_OK;
 }
 
+struct rx_op *rx_op_alloc(struct qp *qp, const struct braid_operation *operation)
+{
+	struct rx_op *op = pool_alloc(&qp->nic->rx_op_pool);
+
+	if (!op)
+		return NULL;
+	op->buffer_failed = false;
+	op->datagram = NULL;
+	if (!consumes_cqe(operation) || cq_reserve_for_peer(qp->receive_cq, qp))
+		return op;
+	pool_free(&qp->nic->rx_op_pool, op);
+	return NULL;
+}
+
+static enum transport_status admit_if_room(struct qp *qp, const struct braid_operation *operation,
+					   struct rx_op **admitted)
+{
+	*admitted = rx_op_alloc(qp, operation);
+	return *admitted ? TRANSPORT_OK : TRANSPORT_RNR;
+}
+
 static enum transport_status admit_write(struct qp *qp, const struct braid_operation *write,
 					 struct rx_op **admitted)
 {
 	struct sge target = qp_sge(qp, write->key, write->address, BRAID_ACCESS_REMOTE_WRITE);
-	struct rx_op *op;
 
 	if (!sge_is_allowed(&qp->nic->mrs, &target, write->total))
 		return TRANSPORT_NO_ACCESS;
-	op = pool_alloc(&qp->nic->rx_op_pool);
-	if (!op)
+	*admitted = rx_op_alloc(qp, write);
+	if (!*admitted)
 		return TRANSPORT_RNR;
-	if (write->type == WIRE_WRITE_IMMEDIATE && !cq_reserve_for_peer(qp->receive_cq, qp)) {
-		pool_free(&qp->nic->rx_op_pool, op);
-		return TRANSPORT_RNR;
-	}
-	op->target = target;
-	*admitted = op;
+	(*admitted)->target = target;
 	return TRANSPORT_OK;
-}
-
-/* Admits an operation that needs neither an RQE nor a CQE. */
-static enum transport_status admit_unreserved(struct qp *qp, struct rx_op **admitted)
-{
-	*admitted = pool_alloc(&qp->nic->rx_op_pool);
-	return *admitted ? TRANSPORT_OK : TRANSPORT_RNR;
 }
 
 static enum transport_status admit_response(struct qp *qp, const struct braid_sender *sender,
@@ -103,7 +90,7 @@ static enum transport_status admit_response(struct qp *qp, const struct braid_se
 {
 	enum transport_status status = wqe_admit_response(qp, sender, response);
 
-	return status == TRANSPORT_OK ? admit_unreserved(qp, admitted) : status;
+	return status == TRANSPORT_OK ? admit_if_room(qp, response, admitted) : status;
 }
 
 /* A QP that is shut down lets outstanding reads and atomics finish, in both directions. */
@@ -120,12 +107,13 @@ static bool targets_suspended_mr(const struct qp *qp, const struct braid_operati
 	       mr_table_is_suspended(&qp->nic->mrs, qp_sge(qp, operation->key, 0, 0).key);
 }
 
-static enum transport_status admit(struct qp *qp, const struct braid_sender *sender,
-				   const struct braid_operation *operation, struct rx_op **admitted)
+enum transport_status responder_admit(struct qp *qp, const struct braid_sender *sender,
+				      const struct braid_operation *operation,
+				      struct rx_op **admitted)
 {
+	if (targets_suspended_mr(qp, operation))
+		return TRANSPORT_RNR;
 	switch (operation->type) {
-	case WIRE_SEND:
-		return admit_send(qp, operation, admitted);
 	case WIRE_WRITE:
 	case WIRE_WRITE_IMMEDIATE:
 		return admit_write(qp, operation, admitted);
@@ -136,7 +124,8 @@ static enum transport_status admit(struct qp *qp, const struct braid_sender *sen
 					  respond_to_read(qp, sender, operation);
 	case WIRE_ATOMIC:
 		/* An atomic is a single frame, and is checked and executed when that is placed. */
-		return operation->total ? admit_unreserved(qp, admitted) : TRANSPORT_INVALID;
+		return operation->total ? admit_if_room(qp, operation, admitted) :
+					  TRANSPORT_INVALID;
 	case WIRE_KEEPALIVE:
 		if (operation->total)
 			return TRANSPORT_INVALID;
@@ -159,14 +148,16 @@ enum transport_status rx_op_admit(void *user, const struct braid_sender *sender,
 
 	if (!qp || qp->nonce != operation->target_nonce || qp->halted)
 		return TRANSPORT_NO_QP;
-	if (qp->job_key != operation->job_key)
-		return TRANSPORT_WRONG_JOB;
-	if (is_closed_to(qp, operation))
-		return TRANSPORT_CLOSED;
-	if (targets_suspended_mr(qp, operation))
-		return TRANSPORT_RNR;
-
-	status = admit(qp, sender, operation, &op);
+	if (is_verbs(qp))
+		status = verbs_admit(qp, sender, operation, &op);
+	else if (qp->job_key != operation->job_key)
+		status = TRANSPORT_WRONG_JOB;
+	else if (is_closed_to(qp, operation))
+		status = TRANSPORT_CLOSED;
+	else if (operation->type == WIRE_SEND)
+		status = admit_send(qp, operation, &op);
+	else
+		status = responder_admit(qp, sender, operation, &op);
 	if (op) {
 		op->qp = qp;
 		op->sender = *sender;
@@ -177,31 +168,37 @@ enum transport_status rx_op_admit(void *user, const struct braid_sender *sender,
 	return status;
 }
 
-enum transport_status rx_op_place(void *user, void *handle, uint64_t offset, const void *bytes,
-				  size_t length)
+enum transport_status responder_place(struct rx_op *op, uint64_t offset, const void *bytes,
+				      size_t length)
 {
-	const struct mr_table *mrs = &((struct braid_nic *)user)->mrs;
-	struct rx_op *op = handle;
-	const struct sge *target = &op->target;
-
-	if (!op->qp)
-		return TRANSPORT_NO_QP;
-	if (is_closed_to(op->qp, &op->operation))
-		return TRANSPORT_CLOSED;
 	if (op->operation.type == WIRE_RESPONSE)
 		return wqe_place_response(op->qp, op->operation.argument[0], offset, bytes, length);
 	if (op->operation.type == WIRE_ATOMIC)
 		return length == op->operation.total ?
 			       respond_to_atomic(op->qp, &op->sender, &op->operation, bytes) :
 			       TRANSPORT_INVALID;
-	if (op->operation.type == WIRE_SEND) {
-		/* A bad RQE is the receiver's fault, so RNR lets the sender try the next RQE. */
-		op->buffer_failed = !sge_write(mrs, target, offset, bytes, length);
-		return op->buffer_failed ? TRANSPORT_RNR : TRANSPORT_OK;
-	}
-	if (sge_place(mrs, target, op->operation.total, offset, bytes, length))
+	if (sge_place(&op->qp->nic->mrs, &op->target, op->operation.total, offset, bytes, length))
 		return TRANSPORT_OK;
 	return TRANSPORT_NO_ACCESS;
+}
+
+enum transport_status rx_op_place(void *user, void *handle, uint64_t offset, const void *bytes,
+				  size_t length)
+{
+	const struct mr_table *mrs = &((struct braid_nic *)user)->mrs;
+	struct rx_op *op = handle;
+
+	if (!op->qp)
+		return TRANSPORT_NO_QP;
+	if (is_closed_to(op->qp, &op->operation))
+		return TRANSPORT_CLOSED;
+	if (is_verbs(op->qp))
+		return verbs_place(op, offset, bytes, length);
+	if (op->operation.type != WIRE_SEND)
+		return responder_place(op, offset, bytes, length);
+	/* A bad RQE is the receiver's fault, so RNR lets the sender try the next RQE. */
+	op->buffer_failed = !sge_write(mrs, &op->target, offset, bytes, length);
+	return op->buffer_failed ? TRANSPORT_RNR : TRANSPORT_OK;
 }
 
 /* The target of a write or an atomic may be read at any time, so it takes only verified bytes. */
@@ -211,7 +208,7 @@ void *rx_op_map_target(void *user, void *handle, uint64_t offset, size_t *length
 	const struct rx_op *op = handle;
 	const struct sge *target = NULL;
 
-	if (!op->qp || is_closed_to(op->qp, &op->operation))
+	if (!op->qp || is_closed_to(op->qp, &op->operation) || op->datagram)
 		return NULL;
 	if (op->operation.type == WIRE_SEND)
 		target = &op->target;
@@ -243,33 +240,41 @@ static bool write_receive_cqe(const struct rx_op *op)
 	return cq_write(op->qp->receive_cq, op->qp, &cqe);
 }
 
+static void rx_op_free(struct braid_nic *nic, struct rx_op *op)
+{
+	if (unlikely(op->datagram))
+		pool_free(&nic->datagram_pool, op->datagram);
+	pool_free(&nic->rx_op_pool, op);
+}
+
 bool rx_op_finish(void *user, void *handle, bool complete)
 {
 	struct rx_op *op = handle;
 	struct qp *qp = op ? op->qp : NULL;
-	struct braid_nic *nic = user;
 	bool reported = true;
 
 	if (!qp) {
 		if (op)
-			pool_free(&nic->rx_op_pool, op);
+			rx_op_free(user, op);
 		return true;
 	}
 	list_remove(&op->qp_entry);
-	/* An aborted send has no CQE, and leaves its RQE for the next send. */
-	if (op->operation.type == WIRE_SEND && !complete && !op->buffer_failed) {
-		cq_unreserve(qp->receive_cq);
-		list_prepend(&qp->spare_rqes, &op->qp_entry);
-		return true;
-	}
-
-	if (op->operation.type == WIRE_WRITE_IMMEDIATE && !complete)
-		cq_unreserve(qp->receive_cq);
-	else if (needs_cqe(op))
+	if (op->operation.type == WIRE_RESPONSE) {
+		if (complete)
+			wqe_response_done(qp, op->operation.argument[0], op->operation.argument[1]);
+	} else if (is_verbs(qp)) {
+		reported = verbs_finish(op, complete);
+	} else if (consumes_cqe(&op->operation) && (complete || op->buffer_failed)) {
 		reported = write_receive_cqe(op);
-	else if (op->operation.type == WIRE_RESPONSE && complete)
-		wqe_response_done(qp, op->operation.argument[0], op->operation.argument[1]);
-	pool_free(&nic->rx_op_pool, op);
+	} else if (consumes_cqe(&op->operation)) {
+		cq_unreserve(qp->receive_cq);
+		/* An aborted send has no CQE, and leaves its RQE for the next send. */
+		if (op->operation.type == WIRE_SEND) {
+			list_prepend(&qp->spare_rqes, &op->qp_entry);
+			return true;
+		}
+	}
+	rx_op_free(user, op);
 	return reported;
 }
 
@@ -280,8 +285,9 @@ bool rx_op_finish(void *user, void *handle, bool complete)
 void rx_ops_drop(struct qp *qp)
 {
 	list_for_each(struct rx_op, op, &qp->rx_ops, qp_entry) {
-		if (needs_cqe(op))
+		if (consumes_cqe(&op->operation))
 			cq_unreserve(qp->receive_cq);
+		list_remove(&op->qp_entry);
 		op->qp = NULL;
 	}
 	list_for_each(struct rx_op, spare, &qp->spare_rqes, qp_entry)

@@ -94,6 +94,18 @@ static void response_done(struct tx_op *op, enum transport_status status)
 }
 
 /*
+ * An RC QP's reads may overlap in the requester's memory, so its responses arrive in order. A
+ * sequence needs one timeout and a compression context of its own, which the job key gives it.
+ */
+static void order_response(struct qp *qp, const struct braid_sender *sender,
+			   struct braid_message *message)
+{
+	message->sequence = &qp->verbs.responses;
+	message->timeout = sender->timeout;
+	message->operation.job_key = 1;
+}
+
+/*
  * Creates and submits a response, or returns NULL if there is no room. The transport reads no
  * payload until it next runs, so the caller can still set the source.
  */
@@ -128,6 +140,8 @@ static struct response *response_create(struct qp *qp, const struct braid_sender
 		.qp = qp,
 		.done = response_done,
 	};
+	if (qp->type == BRAID_QPT_RC)
+		order_response(qp, sender, &response->op.message);
 	list_append(&qp->responses, &response->op.qp_entry);
 	hash_insert(&nic->responses, &response->node, hash_request(qp, sender, request));
 	qp->tenant->response_count++;

@@ -160,6 +160,10 @@ enum transport_status {
 	TRANSPORT_NO_KEY = 15, /* the packet is encrypted, and its receiver has no key */
 	TRANSPORT_WRONG_KEY = 16, /* the receiver has no key with that key_id */
 
+	/* Only verbs QPs send these. */
+	TRANSPORT_RNR_EXCEEDED = 17, /* no receive was posted within the sender's RNR retries */
+	TRANSPORT_BAD_RQE = 18, /* the receive buffer cannot be written */
+
 	TRANSPORT_UNREADABLE = 256, /* the map() callback failed */
 	TRANSPORT_NEVER_ANSWERED, /* a timeout, with no ACK ever received on the flow */
 	TRANSPORT_STOPPED_ANSWERING, /* a timeout, after earlier ACKs */
@@ -219,6 +223,12 @@ enum wire_type {
 	WIRE_ATOMIC = 8, /* arguments: request ID (zero unless it fetches), BRAID_ATOMIC() */
 	WIRE_WITHDRAW = 9, /* replaces a frame that exceeds the path MTU; see resegment.c */
 };
+
+/* Between verbs QPs, an operation's key has the rkey in its low half, and these in its high half. */
+#define WIRE_VERBS_PSN_SHIFT 32 /* 24 bits that number an RC QP's operations */
+#define WIRE_VERBS_RNR_RETRY_SHIFT 56 /* 3 bits */
+#define WIRE_VERBS_SOLICITED (1ULL << 59)
+#define WIRE_VERBS_IMMEDIATE (1ULL << 60) /* a send's first argument is immediate data */
 
 /*
  * A compression context: what all frames between two QPs have in common. As in ROHC, frames define

@@ -61,8 +61,13 @@ void hosts_start_with_cipher(const char *faults, const struct braid_cipher *ciph
 		host->memory = calloc(1, HOST_MEMORY);
 		host->used = BRAID_PAGE_SIZE;
 		network_attach(&network, &host->port, 1472, faults);
-		host->nic = braid_nic_create(&(struct braid_nic_config){
-			host->port.link, host, map, interrupt, get_random, cipher, .polls = true });
+		host->nic = braid_nic_create(&(struct braid_nic_config){ .link = host->port.link,
+									 .host = host,
+									 .map = map,
+									 .interrupt = interrupt,
+									 .random = get_random,
+									 .cipher = cipher,
+									 .polls = true });
 	}
 }
 
