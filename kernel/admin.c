@@ -17,8 +17,8 @@ static unsigned int admin_timeout = 600;
 module_param(admin_timeout, uint, 0644);
 MODULE_PARM_DESC(admin_timeout, "Seconds of silence after which a NIC is dead (default 600)");
 
-/* A query is on the heap, because its command outlives a caller that is killed. */
-struct query {
+/* A call is on the heap, because its command outlives a caller that is killed. */
+struct call {
 	struct braid_admin_cmd cmd;
 	struct braid_response response;
 };
@@ -189,29 +189,38 @@ int braid_admin_cmd_errno(const struct braid_admin_cmd *cmd)
 	}
 }
 
-static void free_query(struct braid_admin_cmd *cmd)
+static void free_call(struct braid_admin_cmd *cmd)
 {
-	kfree(container_of(cmd, struct query, cmd));
+	kfree(container_of(cmd, struct call, cmd));
+}
+
+int braid_admin_call(struct braid_admin *admin, const struct braid_command *command,
+		     struct braid_response *response)
+{
+	struct call *call = kzalloc(sizeof(*call), GFP_KERNEL);
+	int err;
+
+	if (!call)
+		return -ENOMEM;
+	call->cmd.command = *command;
+	call->cmd.response = &call->response;
+	err = braid_admin_exec(admin, &call->cmd, free_call);
+	if (err)
+		return err;
+	if (response)
+		*response = call->response;
+	err = braid_admin_cmd_errno(&call->cmd);
+	kfree(call);
+	return err;
 }
 
 int braid_admin_query(struct braid_admin *admin, enum braid_admin_opcode opcode, u64 argument,
 		      struct braid_response *response)
 {
-	struct query *query = kzalloc(sizeof(*query), GFP_KERNEL);
-	int err;
+	struct braid_command command = { .opcode = cpu_to_le32(opcode) };
 
-	if (!query)
-		return -ENOMEM;
-	query->cmd.command.opcode = cpu_to_le32(opcode);
-	query->cmd.command.first_peer = cpu_to_le64(argument);
-	query->cmd.response = &query->response;
-	err = braid_admin_exec(admin, &query->cmd, free_query);
-	if (err)
-		return err;
-	*response = query->response;
-	err = braid_admin_cmd_errno(&query->cmd);
-	kfree(query);
-	return err;
+	command.first_peer = cpu_to_le64(argument);
+	return braid_admin_call(admin, &command, response);
 }
 
 static bool is_drained(struct braid_admin *admin, u64 serial)

@@ -108,7 +108,10 @@ int braid_admin_exec(struct braid_admin *admin, struct braid_admin_cmd *cmd,
 /* Translates the status of a completed command into 0 or a negative errno. */
 int braid_admin_cmd_errno(const struct braid_admin_cmd *cmd);
 
-/* Executes a command that has at most one argument and creates no object. */
+/* Executes a command that creates no object. response may be NULL. */
+int braid_admin_call(struct braid_admin *admin, const struct braid_command *command,
+		     struct braid_response *response);
+/* The same, for a command that has at most one argument. */
 int braid_admin_query(struct braid_admin *admin, enum braid_admin_opcode opcode, u64 argument,
 		      struct braid_response *response);
 

@@ -28,6 +28,10 @@ struct braid_dev {
 	 * from being freed.
 	 */
 	struct xarray cqs;
+	/* These two hold struct braid_queue, and are indexed and locked in the same way. */
+	struct xarray qps;
+	struct xarray srqs;
+	bool removing; /* set once the RDMA core is about to tell processes of the removal */
 	struct ida pds;
 	struct braid_quotas quotas;
 	struct dentry *debugfs;
@@ -47,13 +51,14 @@ struct braid_mmap_entry {
 struct braid_ucontext {
 	struct ib_ucontext ib;
 	struct braid_uid_usage *usage; /* the quota that it is charged to */
+	u32 features; /* those that the process, the driver and the NIC share */
 	u32 doorbell_page;
 	struct braid_mmap_entry status; /* holds a struct braid_abi_status */
 	struct mutex mmap_entries_lock; /* keeps an entry alive while mmap() maps it */
 	struct xarray mmap_entries; /* indexed by pgoff */
 	struct mmu_interval_notifier owner; /* on the mm that opened this ucontext */
-	spinlock_t qps_lock; /* protects qps and each QP's entry */
-	struct list_head qps; /* the QPs that have not yet been destroyed in the NIC */
+	spinlock_t queues_lock; /* protects queues, each queue's entry and each QP's attr */
+	struct list_head queues; /* the QPs and SRQs that exist in the NIC, newest first */
 };
 
 struct braid_pd {
@@ -67,12 +72,27 @@ struct braid_cq {
 	struct braid_ring *ring;
 };
 
+/* What QPs and SRQs have in common: they raise events, and they end with their owner. */
+struct braid_queue {
+	struct braid_ucontext *ucontext;
+	struct list_head entry; /* in ucontext->queues; empty once destroyed in the NIC */
+	struct braid_ring *ring; /* valid only while the queue is in that list */
+	struct xarray *table; /* dev->qps or dev->srqs */
+	/* Called from the interrupt handler. */
+	void (*on_event)(struct braid_queue *queue, enum ib_event_type type);
+};
+
 struct braid_qp {
 	struct ib_qp ib;
-	struct braid_ucontext *ucontext;
-	struct list_head entry; /* in ucontext->qps; empty once destroyed in the NIC */
-	struct braid_ring *ring; /* valid only while the QP is in that list */
+	struct braid_queue queue;
+	enum braid_qp_type type;
 	struct ib_qp_cap cap;
+	struct braid_qp_attr attr; /* the last that the NIC accepted */
+};
+
+struct braid_srq {
+	struct ib_srq ib;
+	struct braid_queue queue;
 };
 
 #define to_dev(device) container_of(device, struct braid_dev, ib)
@@ -80,7 +100,13 @@ struct braid_qp {
 #define to_pd(ibpd) container_of(ibpd, struct braid_pd, ib)
 #define to_cq(ibcq) container_of(ibcq, struct braid_cq, ib)
 #define to_qp(ibqp) container_of(ibqp, struct braid_qp, ib)
+#define to_srq(ibsrq) container_of(ibsrq, struct braid_srq, ib)
 #define udata_to_ucontext(udata) rdma_udata_to_drv_context(udata, struct braid_ucontext, ib)
+
+static inline bool braid_has_verbs(const struct braid_dev *dev)
+{
+	return dev->hw.features & BRAID_FEATURE_VERBS;
+}
 
 /* owner.c */
 int braid_owner_bind(struct braid_ucontext *ucontext);
@@ -110,18 +136,29 @@ int braid_alloc_pd(struct ib_pd *ibpd, struct ib_udata *udata);
 int braid_dealloc_pd(struct ib_pd *ibpd, struct ib_udata *udata);
 
 /* cq.c */
-irqreturn_t braid_completion_interrupt(int irq, void *data);
+void braid_dispatch_cq_events(struct braid_dev *dev);
 void braid_notify_all_cqs(struct braid_dev *dev);
 int braid_create_cq(struct ib_cq *ibcq, const struct ib_cq_init_attr *attr,
 		    BRAID_CREATE_CQ_ATTRS *attrs);
 int braid_destroy_cq(struct ib_cq *ibcq, struct ib_udata *udata);
 
+/* queue.c */
+int braid_queue_publish(struct braid_queue *queue, struct ib_udata *udata, void *reply, size_t size,
+			struct braid_abi_mapping *mapping);
+int braid_queue_destroy(struct braid_queue *queue, struct ib_udata *udata);
+void braid_destroy_owner_queues(struct braid_ucontext *ucontext);
+void braid_dispatch_async_events(struct braid_dev *dev);
+
 /* qp.c */
 int braid_create_qp(struct ib_qp *ibqp, struct ib_qp_init_attr *attr, struct ib_udata *udata);
+int braid_modify_qp(struct ib_qp *ibqp, const struct braid_qp_attr *attr);
 int braid_query_qp(struct ib_qp *ibqp, struct ib_qp_attr *attr, int mask,
 		   struct ib_qp_init_attr *init_attr);
 int braid_destroy_qp(struct ib_qp *ibqp, struct ib_udata *udata);
-void braid_destroy_owner_qps(struct braid_ucontext *ucontext);
+
+/* srq.c */
+int braid_create_srq(struct ib_srq *ibsrq, struct ib_srq_init_attr *attr, struct ib_udata *udata);
+int braid_destroy_srq(struct ib_srq *ibsrq, struct ib_udata *udata);
 
 /* mr.c */
 u64 braid_mr_key(struct ib_mr *ibmr);

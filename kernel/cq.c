@@ -1,14 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-/* CQs, and the interrupt that turns their events into completion-channel events. */
-#include <linux/interrupt.h>
-
+/* CQs, and their completion-channel events. */
 #include "ring.h"
 #include "uapi/braid_queue.h"
 
 /* All CQs share one vector. The NIC sets a CQ's byte in cq_events before it interrupts. */
-irqreturn_t braid_completion_interrupt(int irq, void *data)
+void braid_dispatch_cq_events(struct braid_dev *dev)
 {
-	struct braid_dev *dev = data;
 	u8 *events = dev->admin.area->cq_events;
 	struct braid_cq *cq;
 	unsigned long number;
@@ -22,7 +19,6 @@ irqreturn_t braid_completion_interrupt(int irq, void *data)
 		cq->ib.comp_handler(&cq->ib, cq->ib.cq_context);
 	}
 	xa_unlock(&dev->cqs);
-	return IRQ_HANDLED;
 }
 
 /* Sends every CQ an event, armed or not, so that sleeping processes learn that the NIC is gone. */

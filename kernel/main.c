@@ -5,6 +5,7 @@
  * NULL.
  */
 #include <linux/debugfs.h>
+#include <linux/interrupt.h>
 #include <linux/module.h>
 
 #include "braid.h"
@@ -17,6 +18,13 @@ static void braid_on_dead(struct braid_admin *admin)
 
 	braid_ucontexts_mark_gone(dev);
 	braid_notify_all_cqs(dev);
+}
+
+static irqreturn_t braid_completion_interrupt(int irq, void *data)
+{
+	braid_dispatch_cq_events(data);
+	braid_dispatch_async_events(data);
+	return IRQ_HANDLED;
 }
 
 static int start_device(struct braid_dev *dev)
@@ -54,6 +62,7 @@ static void stop_device(struct braid_dev *dev)
 {
 	struct pci_dev *pdev = dev->hw.pdev;
 
+	WRITE_ONCE(dev->removing, true);
 	/* Halt first, or unregistering could wait for a verb that is waiting for the NIC. */
 	braid_admin_halt(&dev->admin);
 	debugfs_remove_recursive(dev->debugfs);
@@ -63,21 +72,29 @@ static void stop_device(struct braid_dev *dev)
 	pci_free_irq_vectors(pdev);
 }
 
+/*
+ * xa_init_flags() puts all the xarrays of one source file in one lockdep class. Those that the
+ * interrupt handler locks need a class of their own.
+ */
+static void init_irq_xarray(struct xarray *xarray)
+{
+	static struct lock_class_key irq_class;
+
+	xa_init_flags(xarray, XA_FLAGS_LOCK_IRQ);
+	lockdep_set_class(&xarray->xa_lock, &irq_class);
+}
+
 static int braid_probe(struct pci_dev *pdev, const struct pci_device_id *id)
 {
-	/*
-	 * xa_init_flags() puts all the xarrays of one source file in one lockdep class. Only
-	 * dev->cqs is locked in an interrupt handler, so it needs a class of its own.
-	 */
-	static struct lock_class_key cqs_class;
 	struct braid_dev *dev = ib_alloc_device(braid_dev, ib);
 	int err;
 
 	if (!dev)
 		return -ENOMEM;
 	xa_init_flags(&dev->ucontexts, XA_FLAGS_ALLOC);
-	xa_init_flags(&dev->cqs, XA_FLAGS_LOCK_IRQ);
-	lockdep_set_class(&dev->cqs.xa_lock, &cqs_class);
+	init_irq_xarray(&dev->cqs);
+	init_irq_xarray(&dev->qps);
+	init_irq_xarray(&dev->srqs);
 	ida_init(&dev->pds);
 	braid_quotas_init(&dev->quotas);
 
@@ -108,6 +125,8 @@ static void braid_remove(struct pci_dev *pdev)
 	braid_hw_close(&dev->hw);
 	xa_destroy(&dev->ucontexts);
 	xa_destroy(&dev->cqs);
+	xa_destroy(&dev->qps);
+	xa_destroy(&dev->srqs);
 	ida_destroy(&dev->pds);
 	ib_dealloc_device(&dev->ib);
 }

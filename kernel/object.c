@@ -22,6 +22,8 @@ static int charge(struct braid_object *object, const struct braid_command *comma
 		resource = BRAID_RES_CQ;
 	else if (opcode == BRAID_ADMIN_CREATE_QP)
 		resource = BRAID_RES_QP;
+	else if (opcode == BRAID_ADMIN_CREATE_SRQ)
+		resource = BRAID_RES_SRQ;
 	return braid_quota_charge(&dev->quotas, resource, &object->usage);
 }
 
@@ -40,8 +42,8 @@ static void destroy_done(struct braid_admin_cmd *cmd)
 		return;
 	}
 	/*
-	 * The NIC may refuse once to destroy a CQ, as busy, if a killed caller abandoned the
-	 * creation of a QP on that CQ. The QP's destroy command has been queued by now, so a retry
+	 * The NIC may refuse once to destroy a CQ or SRQ, as busy, if a killed caller abandoned
+	 * the creation of a QP on it. The QP's destroy command has been queued by now, so a retry
 	 * succeeds. Any other refusal is fatal, and the reposted command then stays queued until a
 	 * reset flushes it.
 	 */
@@ -74,6 +76,8 @@ static int finish_create(struct create_cmd *create)
 		prepare_destroy(object, BRAID_ADMIN_DESTROY_CQ, le64_to_cpu(response->handle));
 	else if (opcode == BRAID_ADMIN_CREATE_QP)
 		prepare_destroy(object, BRAID_ADMIN_DESTROY_QP, le16_to_cpu(response->address.qp));
+	else if (opcode == BRAID_ADMIN_CREATE_SRQ)
+		prepare_destroy(object, BRAID_ADMIN_DESTROY_SRQ, le64_to_cpu(response->handle));
 	else
 		prepare_destroy(object, BRAID_ADMIN_DEREG_MR, le64_to_cpu(response->mr.key));
 	kfree(create);

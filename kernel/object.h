@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause */
 /*
- * Creates and destroys a CQ, QP or MR in the NIC. The memory that such an object lets the NIC
+ * Creates and destroys a CQ, QP, SRQ or MR in the NIC. The memory that such an object lets the NIC
  * access is freed only after the NIC has confirmed the object's destruction, or is quiesced. A
  * timeout alone frees nothing.
  */
@@ -15,7 +15,7 @@ struct braid_object {
 	void (*release)(struct braid_object *object);
 	struct braid_uid_usage *usage; /* the quota that it is charged to */
 	const struct mm_struct *owner; /* the creator's mm; compared, never dereferenced */
-	u64 handle; /* a CQ or QP number, or an MR's key */
+	u64 handle; /* a queue's number, or an MR's key */
 	struct braid_admin_cmd destroy; /* preallocated, so that destroying cannot fail */
 	bool was_busy; /* the NIC has refused the destroy command once */
 };

@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 /*
  * Ties a ucontext to its owner, the address space that opened it. Only the owner may use the
- * ucontext, and its QPs are destroyed when the owner exits or execs. The uverbs file cannot serve
- * for either purpose, because a child may inherit it and keep it open long after the owner has
- * gone.
+ * ucontext, and its QPs and SRQs are destroyed when the owner exits or execs. The uverbs file
+ * cannot serve for either purpose, because a child may inherit it and keep it open long after the
+ * owner has gone.
  */
 #include <linux/sched.h>
 
@@ -13,7 +13,7 @@ static bool braid_owner_invalidate(struct mmu_interval_notifier *notifier,
 				   const struct mmu_notifier_range *range, unsigned long sequence)
 {
 	if (range->event == MMU_NOTIFY_RELEASE)
-		braid_destroy_owner_qps(container_of(notifier, struct braid_ucontext, owner));
+		braid_destroy_owner_queues(container_of(notifier, struct braid_ucontext, owner));
 	return true;
 }
 

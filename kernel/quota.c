@@ -25,7 +25,7 @@ struct braid_uid_usage {
 static const u32 totals[BRAID_RES_COUNT] = {
 	[BRAID_RES_UCONTEXT] = BRAID_DOORBELL_PAGES, [BRAID_RES_PD] = BRAID_MAX_PDS,
 	[BRAID_RES_CQ] = BRAID_MAX_CQS - 1,	     [BRAID_RES_QP] = BRAID_MAX_QPS - 1,
-	[BRAID_RES_MR] = BRAID_MAX_MRS - 1,
+	[BRAID_RES_SRQ] = BRAID_MAX_SRQS - 1,	     [BRAID_RES_MR] = BRAID_MAX_MRS - 1,
 };
 
 void braid_quotas_init(struct braid_quotas *quotas)

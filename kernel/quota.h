@@ -14,6 +14,7 @@ enum braid_resource {
 	BRAID_RES_PD,
 	BRAID_RES_CQ,
 	BRAID_RES_QP,
+	BRAID_RES_SRQ,
 	BRAID_RES_MR,
 	BRAID_RES_COUNT
 };

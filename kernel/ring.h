@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause */
 /*
- * The ring memory of a CQ or QP, which the NIC and the process share. It is allocated apart from
- * the ib_cq or ib_qp, because the RDMA core frees those before the NIC has confirmed their
+ * The ring memory of a CQ, QP or SRQ, which the NIC and the process share. It is allocated apart from
+ * the RDMA core's objects, because the core frees those before the NIC has confirmed their
  * destruction.
  */
 #ifndef BRAID_RING_H

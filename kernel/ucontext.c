@@ -104,6 +104,7 @@ int braid_mmap(struct ib_ucontext *ibucontext, struct vm_area_struct *vma)
 
 void braid_ucontexts_mark_gone(struct braid_dev *dev)
 {
+	struct ib_event fatal = { .device = &dev->ib, .event = IB_EVENT_DEVICE_FATAL };
 	struct braid_ucontext *ucontext;
 	unsigned long page;
 
@@ -113,6 +114,12 @@ void braid_ucontexts_mark_gone(struct braid_dev *dev)
 
 		WRITE_ONCE(status->gone, cpu_to_le32(1));
 	}
+	/*
+	 * Only a registered device may dispatch events, and a ucontext keeps it registered. On
+	 * removal the RDMA core sends this event itself.
+	 */
+	if (!xa_empty(&dev->ucontexts) && !READ_ONCE(dev->removing))
+		ib_dispatch_event(&fatal);
 	xa_unlock(&dev->ucontexts);
 }
 
@@ -188,11 +195,12 @@ int braid_alloc_ucontext(struct ib_ucontext *ibucontext, struct ib_udata *udata)
 	err = read_ucontext_request(dev, udata, &request);
 	if (err)
 		return err;
-	reply.features = request.features_supported & dev->hw.features;
+	ucontext->features = request.features_supported & dev->hw.features;
+	reply.features = ucontext->features;
 	mutex_init(&ucontext->mmap_entries_lock);
 	xa_init_flags(&ucontext->mmap_entries, XA_FLAGS_ALLOC);
-	spin_lock_init(&ucontext->qps_lock);
-	INIT_LIST_HEAD(&ucontext->qps);
+	spin_lock_init(&ucontext->queues_lock);
+	INIT_LIST_HEAD(&ucontext->queues);
 	err = init_ucontext(dev, ucontext);
 	if (err)
 		return err;

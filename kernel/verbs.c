@@ -1,12 +1,33 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 /* The device as the RDMA core sees it: its attributes, its counters and its table of verbs. */
 #include <linux/module.h>
+#include <rdma/ib_mad.h>
 
 #include "braid.h"
-#include "uapi/braid_queue.h"
+#include "uapi/braid_gid.h"
 
 #define UVERBS_MODULE_NAME braid
 #include <rdma/uverbs_named_ioctl.h>
+
+/* The NIC has no limit on the reads and atomics of one QP, but verbs programs expect one. */
+#define MAX_RD_ATOMIC 128
+
+static void add_verbs_attributes(struct ib_device_attr *attr)
+{
+	attr->device_cap_flags = IB_DEVICE_RC_RNR_NAK_GEN | IB_DEVICE_SYS_IMAGE_GUID;
+	attr->max_send_sge = BRAID_MAX_SGES;
+	attr->max_recv_sge = BRAID_MAX_SGES;
+	attr->max_sge_rd = BRAID_MAX_SGES;
+	attr->max_qp_rd_atom = MAX_RD_ATOMIC;
+	attr->max_qp_init_rd_atom = MAX_RD_ATOMIC;
+	attr->max_res_rd_atom = MAX_RD_ATOMIC * attr->max_qp;
+	attr->atomic_cap = IB_ATOMIC_GLOB;
+	attr->max_ah = INT_MAX; /* they exist only in the process */
+	attr->max_srq = BRAID_MAX_SRQS - 1;
+	attr->max_srq_wr = BRAID_MAX_RECEIVE_DEPTH;
+	attr->max_srq_sge = BRAID_MAX_SGES;
+	attr->max_pkeys = 1;
+}
 
 static int braid_query_device(struct ib_device *device, struct ib_device_attr *attr,
 			      struct ib_udata *udata)
@@ -27,17 +48,21 @@ static int braid_query_device(struct ib_device *device, struct ib_device_attr *a
 		.max_send_sge = 1,
 		.max_recv_sge = 1,
 	};
+	if (braid_has_verbs(to_dev(device)))
+		add_verbs_attributes(attr);
 	return 0;
 }
 
 static int braid_query_port(struct ib_device *device, u32 port, struct ib_port_attr *attr)
 {
 	bool alive = braid_admin_alive(&to_dev(device)->admin);
+	bool verbs = braid_has_verbs(to_dev(device));
 
 	attr->state = alive ? IB_PORT_ACTIVE : IB_PORT_DOWN;
 	attr->phys_state = alive ? IB_PORT_PHYS_STATE_LINK_UP : IB_PORT_PHYS_STATE_DISABLED;
 	attr->gid_tbl_len = 1;
-	attr->max_msg_sz = BRAID_MAX_SEND;
+	attr->pkey_tbl_len = verbs ? 1 : 0;
+	attr->max_msg_sz = verbs ? BRAID_MAX_VERBS_MESSAGE : BRAID_MAX_SEND;
 	/* A UDP link has no IB MTU, speed or width, but sysfs cannot show a port without them. */
 	attr->max_mtu = IB_MTU_4096;
 	attr->active_mtu = IB_MTU_4096;
@@ -46,18 +71,40 @@ static int braid_query_port(struct ib_device *device, u32 port, struct ib_port_a
 	return 0;
 }
 
+/*
+ * The port names no protocol, so the RDMA core takes its GID from the driver and not from a netdev,
+ * and starts neither MAD agents nor a connection manager on it.
+ */
 static int braid_get_port_immutable(struct ib_device *device, u32 port,
 				    struct ib_port_immutable *immutable)
 {
 	immutable->gid_tbl_len = 1;
+	if (braid_has_verbs(to_dev(device))) {
+		immutable->pkey_tbl_len = 1;
+		immutable->core_cap_flags = RDMA_CORE_CAP_IB_GRH_REQUIRED;
+	}
 	return 0;
 }
 
-/* As on RoCE v2, the GID is the IP address. */
 static int braid_query_gid(struct ib_device *device, u32 port, int index, union ib_gid *gid)
 {
-	memcpy(gid->raw, to_dev(device)->address.ip, sizeof(gid->raw));
+	const struct braid_address *address = &to_dev(device)->address;
+
+	braid_make_gid(address->ip, le16_to_cpu(address->port), gid->raw);
 	return 0;
+}
+
+static int braid_query_pkey(struct ib_device *device, u32 port, u16 index, u16 *pkey)
+{
+	if (index)
+		return -EINVAL;
+	*pkey = IB_DEFAULT_PKEY_FULL;
+	return 0;
+}
+
+static enum rdma_link_layer braid_get_link_layer(struct ib_device *device, u32 port)
+{
+	return IB_LINK_LAYER_ETHERNET;
 }
 
 /*
@@ -135,9 +182,28 @@ DECLARE_UVERBS_NAMED_METHOD(BRAID_METHOD_QUERY_MR,
 
 ADD_UVERBS_METHODS(mr_methods, UVERBS_OBJECT_MR, &UVERBS_METHOD(BRAID_METHOD_QUERY_MR));
 
+static int UVERBS_HANDLER(BRAID_METHOD_MODIFY_QP)(struct uverbs_attr_bundle *attrs)
+{
+	struct ib_qp *ibqp = uverbs_attr_get_obj(attrs, BRAID_ATTR_MODIFY_QP_HANDLE);
+	struct braid_qp_attr attr;
+	int err = uverbs_copy_from_or_zero(&attr, attrs, BRAID_ATTR_MODIFY_QP_ATTR);
+
+	return err ?: braid_modify_qp(ibqp, &attr);
+}
+
+DECLARE_UVERBS_NAMED_METHOD(
+	BRAID_METHOD_MODIFY_QP,
+	UVERBS_ATTR_IDR(BRAID_ATTR_MODIFY_QP_HANDLE, UVERBS_OBJECT_QP, UVERBS_ACCESS_READ,
+			UA_MANDATORY),
+	UVERBS_ATTR_PTR_IN(BRAID_ATTR_MODIFY_QP_ATTR,
+			   UVERBS_ATTR_STRUCT(struct braid_qp_attr, notify_drained), UA_MANDATORY));
+
+ADD_UVERBS_METHODS(qp_methods, UVERBS_OBJECT_QP, &UVERBS_METHOD(BRAID_METHOD_MODIFY_QP));
+
 static const struct uapi_definition driver_methods[] = {
 	UAPI_DEF_CHAIN_OBJ_TREE(UVERBS_OBJECT_DEVICE, &device_methods),
 	UAPI_DEF_CHAIN_OBJ_TREE(UVERBS_OBJECT_MR, &mr_methods),
+	UAPI_DEF_CHAIN_OBJ_TREE(UVERBS_OBJECT_QP, &qp_methods),
 	{},
 };
 
@@ -199,6 +265,30 @@ static const struct ib_device_ops device_ops = {
 	INIT_RDMA_OBJ_SIZE(ib_qp, braid_qp, ib),
 };
 
+/* With no verb to post or poll, the device stays hidden from the kernel's own RDMA clients. */
+static const struct ib_device_ops verbs_ops = {
+	.query_pkey = braid_query_pkey,
+	.get_link_layer = braid_get_link_layer,
+	.create_srq = braid_create_srq,
+	.destroy_srq = braid_destroy_srq,
+
+	INIT_RDMA_OBJ_SIZE(ib_srq, braid_srq, ib),
+};
+
+static void enable_verbs(struct braid_dev *dev)
+{
+	u16 port = le16_to_cpu(dev->address.port);
+	union ib_gid gid;
+
+	dev->ib.node_type = RDMA_NODE_IB_CA;
+	ib_set_device_ops(&dev->ib, &verbs_ops);
+	if (!braid_make_gid(dev->address.ip, port, gid.raw))
+		pci_notice(
+			dev->hw.pdev,
+			"verbs programs cannot reach UDP port %u over IPv6: give braid-nic a port of %u or higher\n",
+			port, BRAID_GID_FIRST_PORT);
+}
+
 /* The GUID is the low 48 bits of the IP address and then the UDP port, which tell NICs apart. */
 static __be64 make_guid(const struct braid_address *address)
 {
@@ -227,5 +317,7 @@ int braid_register_device(struct braid_dev *dev)
 	dev->ib.driver_def = driver_methods;
 	strscpy(dev->ib.node_desc, "Braid RDMA NIC", sizeof(dev->ib.node_desc));
 	ib_set_device_ops(&dev->ib, &device_ops);
+	if (braid_has_verbs(dev))
+		enable_verbs(dev);
 	return ib_register_device(&dev->ib, "braid%d", parent);
 }

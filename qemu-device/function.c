@@ -37,16 +37,36 @@ static void *map_memory(void *host, uint64_t address, size_t length, bool write)
 	return memory;
 }
 
+static bool set_flag(struct function *function, uint64_t address)
+{
+	uint8_t *flag = map_memory(function, address, 1, true);
+
+	if (flag)
+		__atomic_store_n(flag, 1, __ATOMIC_RELEASE);
+	return flag;
+}
+
 /* All CQs share one vector, so a byte for each CQ tells the driver which ones have events. */
 static void notify_cq(void *host, uint32_t cq)
 {
 	struct function *function = host;
-	uint8_t *event = map_memory(function, ADMIN_ADDRESS(function, cq_events, cq), 1, true);
 
-	if (!event)
-		return;
-	__atomic_store_n(event, 1, __ATOMIC_RELEASE);
-	raise_vector(function, BRAID_VECTOR_COMPLETION);
+	if (set_flag(function, ADMIN_ADDRESS(function, cq_events, cq)))
+		raise_vector(function, BRAID_VECTOR_COMPLETION);
+}
+
+/* The admin area of a driver that has not enabled verbs has no room for events. */
+static void raise_event(void *host, enum braid_event event, uint32_t number)
+{
+	struct function *function = host;
+	uint64_t events = event == BRAID_EVENT_SRQ_LIMIT ?
+				  ADMIN_ADDRESS(function, srq_events, number) :
+				  ADMIN_ADDRESS(function, qp_events, number);
+	uint64_t summary = function->admin_area + offsetof(struct braid_admin_area, async_pending);
+
+	if (function->features & BRAID_FEATURE_VERBS && set_flag(function, events + event) &&
+	    set_flag(function, summary))
+		raise_vector(function, BRAID_VECTOR_COMPLETION);
 }
 
 /* Puts the device in the failed state. The interrupt saves a waiting driver from timing out. */
@@ -136,6 +156,13 @@ static bool check_features(struct function *function)
 	return false;
 }
 
+static size_t admin_area_size(const struct function *function)
+{
+	if (function->features & BRAID_FEATURE_VERBS)
+		return sizeof(struct braid_admin_area);
+	return offsetof(struct braid_admin_area, async_pending);
+}
+
 static void start(struct function *function)
 {
 	uint64_t area = (uint64_t)function->admin_high << 32 | function->admin_low;
@@ -151,7 +178,7 @@ static void start(struct function *function)
 		fail(function, "the admin queue is not page aligned");
 		return;
 	}
-	for (size_t at = 0; at < sizeof(struct braid_admin_area); at += BRAID_PAGE_SIZE) {
+	for (size_t at = 0; at < admin_area_size(function); at += BRAID_PAGE_SIZE) {
 		if (!map_admin(function, area + at, 1, true))
 			return;
 	}
@@ -193,7 +220,6 @@ uint32_t function_read_register(const struct function *function, size_t offset)
 		return function->admin_low;
 	case BRAID_REG_ADMIN_HIGH:
 		return function->admin_high;
-	/* NOLINTNEXTLINE(bugprone-branch-clone): the masks are equal until a feature is defined. */
 	case BRAID_REG_FEATURES_OFFERED:
 		return BRAID_FEATURES_SUPPORTED;
 	case BRAID_REG_FEATURES_REQUIRED:
@@ -288,6 +314,7 @@ bool function_init(struct function *function, struct braid_link *link,
 		.host = function,
 		.map = map_memory,
 		.interrupt = notify_cq,
+		.event = raise_event,
 		.random = braid_random,
 		.cipher = cipher,
 		.polls = true,

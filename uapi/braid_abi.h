@@ -9,13 +9,16 @@
  * its reply to fit. A method for which no request is listed takes one that is all zero.
  *
  * An MR's lkey and rkey are both its verbs key, and BRAID_METHOD_QUERY_MR gives its 64-bit key.
- * IB_UVERBS_ACCESS_ZERO_BASED makes its addresses start at zero. A dma-buf's IOVA must have the same
- * offset within a page as its first byte, and its fd may be closed once it is registered.
+ * IB_UVERBS_ACCESS_ZERO_BASED makes its addresses start at zero. Any other IOVA must have the same
+ * offset within a page as the first byte. A dma-buf's fd may be closed once it is registered.
+ *
+ * Verbs QPs and SRQs need a ucontext that has BRAID_FEATURE_VERBS. Their events, and
+ * IB_EVENT_DEVICE_FATAL, arrive through the RDMA core's asynchronous event files.
  *
  * A call fails with:
  * - EPROTO if the caller has another BRAID_ABI_VERSION;
  * - EOPNOTSUPP if it asks for a feature, flag or field that the driver or the NIC lacks;
- * - EINVAL if a size, depth or timeout is out of range;
+ * - EINVAL if a size, depth or timeout is out of range, or a QP cannot make the transition;
  * - EEXIST if another MR of the PD has the chosen key;
  * - ENOSPC at the NIC's limit for that object, or at the user's quota;
  * - EAGAIN at the rdma cgroup's limit;
@@ -92,22 +95,33 @@ struct braid_abi_cq_reply {
 static_assert(sizeof(struct braid_abi_cq_reply) == 24, "user ABI");
 
 /*
- * The request of QP_CREATE. The QP type must be IB_QPT_DRIVER. The depths are the standard
- * max_send_wr and max_recv_wr, and struct braid_create_qp explains the fields here.
+ * The request of QP_CREATE. The depths are the standard max_send_wr and max_recv_wr, and struct
+ * braid_create_qp explains the fields here. The standard QP number of a verbs QP is its braid_qpn().
  */
 struct braid_abi_qp_request {
 	__aligned_u64 job_key;
 	__u32 timeout_ms;
 	__u32 flags;
 	__aligned_u64 nonce;
+	/* The standard type must agree: IB_QPT_RC, IB_QPT_UD, or IB_QPT_DRIVER for the others. */
+	__u32 type;
+	__u32 reserved;
 };
-static_assert(sizeof(struct braid_abi_qp_request) == 24, "user ABI");
+static_assert(sizeof(struct braid_abi_qp_request) == 32, "user ABI");
 
 struct braid_abi_qp_reply {
 	struct braid_abi_mapping rings;
 	struct braid_address address;
 };
 static_assert(sizeof(struct braid_abi_qp_reply) == 48, "user ABI");
+
+/* The reply to SRQ_CREATE. The SRQ's type must be basic, and its depth is the standard max_wr. */
+struct braid_abi_srq_reply {
+	struct braid_abi_mapping rings;
+	__u32 number; /* the SRQ number */
+	__u32 reserved;
+};
+static_assert(sizeof(struct braid_abi_srq_reply) == 24, "user ABI");
 
 #define BRAID_ABI_MR_CHOSEN_KEY 0x1
 
@@ -127,6 +141,19 @@ enum braid_abi_mr_method {
 enum braid_abi_query_mr_attribute {
 	BRAID_ATTR_QUERY_MR_HANDLE = 1U << UVERBS_ID_NS_SHIFT,
 	BRAID_ATTR_QUERY_MR_KEY, /* output: a __u64 */
+};
+
+/*
+ * The driver's methods on UVERBS_OBJECT_QP. The standard command to modify a QP is not supported,
+ * because it has no place for a UDP port or a timeout in milliseconds.
+ */
+enum braid_abi_qp_method {
+	BRAID_METHOD_MODIFY_QP = 1U << UVERBS_ID_NS_SHIFT,
+};
+
+enum braid_abi_modify_qp_attribute {
+	BRAID_ATTR_MODIFY_QP_HANDLE = 1U << UVERBS_ID_NS_SHIFT,
+	BRAID_ATTR_MODIFY_QP_ATTR, /* a struct braid_qp_attr, which zeroes may follow */
 };
 
 /* The driver's methods on UVERBS_OBJECT_DEVICE. */

@@ -245,6 +245,13 @@ static_assert(sizeof(struct braid_response) == 512, "device ABI");
 
 #define BRAID_RUNNING_MASK 0x3fffffffU
 
+/* The asynchronous events of one QP or SRQ. Each has a byte, so that neither side needs atomics. */
+union braid_pending_events {
+	__u8 raised[8]; /* indexed by enum braid_event */
+	__u64 any;
+};
+static_assert(BRAID_EVENTS <= sizeof(union braid_pending_events), "device ABI");
+
 /*
  * The memory that the driver and the NIC share for admin commands. Command n and its response are
  * both in slot n % BRAID_ADMIN_DEPTH. Commands have no phase bit, since the admin doorbell counts
@@ -265,7 +272,17 @@ struct braid_admin_area {
 	 */
 	__le32 running;
 	__u8 reserved[60];
+	/*
+	 * The area ends here unless BRAID_FEATURE_VERBS is enabled. The NIC stores 1 in an event's
+	 * byte, then in async_pending, and then raises BRAID_VECTOR_COMPLETION. The driver clears
+	 * them in the opposite order, before it notifies the consumer. An event that is raised
+	 * again before that is reported once.
+	 */
+	__u8 async_pending;
+	__u8 reserved2[63];
+	union braid_pending_events qp_events[BRAID_MAX_QPS];
+	union braid_pending_events srq_events[BRAID_MAX_SRQS];
 };
-static_assert(sizeof(struct braid_admin_area) == 42048, "device ABI");
+static_assert(sizeof(struct braid_admin_area) == 58496, "device ABI");
 
 #endif

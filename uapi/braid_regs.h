@@ -67,7 +67,7 @@ enum braid_vector {
 	 * each admin doorbell.
 	 */
 	BRAID_VECTOR_ADMIN,
-	BRAID_VECTOR_COMPLETION, /* a byte of braid_admin_area.cq_events was set */
+	BRAID_VECTOR_COMPLETION, /* cq_events or async_pending was set in the admin area */
 	BRAID_VECTORS
 };
 

@@ -1,14 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 /*
- * The PCI back end. It creates and destroys braid.ko's verbs objects (ucontext, PD, CQ, QP and MR)
- * with the kernel's uverbs ioctls, without libibverbs.
+ * The PCI back end. It creates and destroys braid.ko's verbs objects with the kernel's uverbs ioctls,
+ * without libibverbs. This file has the ucontext and PDs.
  */
 #include "libbraid/device/uverbs.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/capability.h>
-#include <rdma/ib_user_ioctl_verbs.h>
 #include <rdma/ib_user_verbs.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -20,32 +19,10 @@
 
 #include "util/log.h"
 #include "util/system.h"
-#include "libbraid/device/uverbs_call.h"
-#include "uapi/braid_abi.h"
+#include "libbraid/device/uverbs_device.h"
 
 /* The fixed inode number of the initial user namespace (PROC_USER_INIT_INO). */
 #define INITIAL_USER_NAMESPACE 0xeffffffdU
-
-#define IN(id, variable) braid_uverbs_in(id, &(variable), sizeof(variable))
-#define OUT(id, variable) braid_uverbs_out(id, &(variable), sizeof(variable))
-#define CALL(uverbs, object, method, attributes) \
-	braid_uverbs_call((uverbs)->fd, object, method, attributes, ARRAY_SIZE(attributes))
-
-struct uverbs {
-	struct braid_device device;
-	struct braid_device_info info;
-	int fd;
-	int channel; /* the completion channel */
-	uint32_t pd;
-	struct braid_abi_context_reply context;
-	void *doorbell;
-	struct braid_abi_status *status;
-};
-
-static struct uverbs *to_uverbs(struct braid_device *device)
-{
-	return container_of(device, struct uverbs, device);
-}
 
 static const char *explain(int err)
 {
@@ -68,12 +45,12 @@ static const char *explain(int err)
 	}
 }
 
-static int cannot(struct uverbs *uverbs, const char *what, int err, struct braid_error *error)
+int uverbs_cannot(struct uverbs *uverbs, const char *what, int err, struct braid_error *error)
 {
 	return braid_fail(error, err, "%s: cannot %s: %s", uverbs->info.name, what, explain(err));
 }
 
-static int map(struct uverbs *uverbs, const struct braid_abi_mapping *mapping, int protection,
+int uverbs_map(struct uverbs *uverbs, const struct braid_abi_mapping *mapping, int protection,
 	       void **memory)
 {
 	void *address = mmap(NULL, mapping->size, protection, MAP_SHARED, uverbs->fd,
@@ -109,12 +86,12 @@ static uint64_t pin_limit(void)
 	return limit.rlim_cur;
 }
 
-static int create_context(struct uverbs *uverbs)
+static int create_context(struct uverbs *uverbs, uint32_t features_required)
 {
 	struct braid_abi_context_request request = {
 		.abi_version = BRAID_ABI_VERSION,
 		.features_supported = BRAID_FEATURES_SUPPORTED,
-		.features_required = BRAID_FEATURES_REQUIRED,
+		.features_required = BRAID_FEATURES_REQUIRED | features_required,
 	};
 	struct ib_uverbs_attr attributes[] = {
 		IN(UVERBS_ATTR_UHW_IN, request),
@@ -123,9 +100,10 @@ static int create_context(struct uverbs *uverbs)
 	int err = CALL(uverbs, UVERBS_OBJECT_DEVICE, UVERBS_METHOD_GET_CONTEXT, attributes);
 
 	if (!err)
-		err = map(uverbs, &uverbs->context.doorbell, PROT_WRITE, &uverbs->doorbell);
+		err = uverbs_map(uverbs, &uverbs->context.doorbell, PROT_WRITE, &uverbs->doorbell);
 	if (!err)
-		err = map(uverbs, &uverbs->context.status, PROT_READ, (void **)&uverbs->status);
+		err = uverbs_map(uverbs, &uverbs->context.status, PROT_READ,
+				 (void **)&uverbs->status);
 	return err;
 }
 
@@ -133,7 +111,7 @@ static int create_context(struct uverbs *uverbs)
  * PDs, completion channels and MRs have no ioctl method for creation, so they are created with the
  * older write() commands, through UVERBS_METHOD_INVOKE_WRITE.
  */
-static int create_pd(struct uverbs *uverbs)
+static int uverbs_alloc_pd(struct braid_device *device, struct braid_pd *pd)
 {
 	struct ib_uverbs_alloc_pd command = { 0 };
 	struct ib_uverbs_alloc_pd_resp response;
@@ -142,10 +120,20 @@ static int create_pd(struct uverbs *uverbs)
 		IN(UVERBS_ATTR_CORE_IN, command),
 		OUT(UVERBS_ATTR_CORE_OUT, response),
 	};
-	int err = CALL(uverbs, UVERBS_OBJECT_DEVICE, UVERBS_METHOD_INVOKE_WRITE, attributes);
+	int err = CALL(to_uverbs(device), UVERBS_OBJECT_DEVICE, UVERBS_METHOD_INVOKE_WRITE,
+		       attributes);
 
-	uverbs->pd = response.pd_handle;
+	pd->handle = response.pd_handle;
 	return err;
+}
+
+static void uverbs_dealloc_pd(struct braid_device *device, struct braid_pd *pd)
+{
+	struct ib_uverbs_attr attributes[] = {
+		braid_uverbs_handle(UVERBS_ATTR_DESTROY_PD_HANDLE, pd->handle),
+	};
+
+	CALL(to_uverbs(device), UVERBS_OBJECT_PD, UVERBS_METHOD_PD_DESTROY, attributes);
 }
 
 /* The RDMA core opens the channel's descriptor with O_CLOEXEC. */
@@ -166,6 +154,27 @@ static int create_channel(struct uverbs *uverbs)
 	return fcntl(uverbs->channel, F_SETFL, O_NONBLOCK) ? -errno : 0;
 }
 
+static int create_async_file(struct uverbs *uverbs, int *fd)
+{
+	struct ib_uverbs_attr attributes[] = {
+		braid_uverbs_handle(UVERBS_ATTR_ASYNC_EVENT_ALLOC_FD_HANDLE, 0),
+	};
+	int err = CALL(uverbs, UVERBS_OBJECT_ASYNC_EVENT, UVERBS_METHOD_ASYNC_EVENT_ALLOC,
+		       attributes);
+
+	if (!err)
+		*fd = (int)attributes[0].data;
+	return err;
+}
+
+static void close_fds(struct uverbs *uverbs)
+{
+	close_fd(&uverbs->channel);
+	if (uverbs->owns_fd)
+		close_fd(&uverbs->fd);
+	uverbs->fd = -1;
+}
+
 static void uverbs_close(struct braid_device *device)
 {
 	struct uverbs *uverbs = to_uverbs(device);
@@ -174,8 +183,7 @@ static void uverbs_close(struct braid_device *device)
 		munmap(uverbs->status, uverbs->context.status.size);
 	if (uverbs->doorbell)
 		munmap(uverbs->doorbell, uverbs->context.doorbell.size);
-	close_fd(&uverbs->channel);
-	close_fd(&uverbs->fd);
+	close_fds(uverbs);
 	free(uverbs);
 }
 
@@ -184,15 +192,14 @@ static void uverbs_fork_child(struct braid_device *device)
 	static const __le32 gone = 1;
 	struct uverbs *uverbs = to_uverbs(device);
 
-	close_fd(&uverbs->channel);
-	close_fd(&uverbs->fd);
+	close_fds(uverbs);
 	/* The mappings were not inherited, and the child may since have used their addresses. */
 	uverbs->status = NULL;
 	uverbs->doorbell = NULL;
 	device->gone = &gone;
 }
 
-static int attach(struct uverbs *uverbs, struct braid_error *error)
+static int open_node(struct uverbs *uverbs, struct braid_error *error)
 {
 	char path[sizeof(BRAID_UVERBS_NODES) + sizeof(uverbs->info.node)];
 	int err;
@@ -201,16 +208,28 @@ static int attach(struct uverbs *uverbs, struct braid_error *error)
 	uverbs->fd = open(path, O_RDWR | O_CLOEXEC);
 	if (uverbs->fd < 0)
 		return braid_uverbs_node_error(&uverbs->info, errno, error);
-	err = create_context(uverbs);
+	err = create_context(uverbs, 0);
 	if (err)
-		return cannot(uverbs, "open a context", err, error);
-	err = create_pd(uverbs);
+		return uverbs_cannot(uverbs, "open a context", err, error);
+	err = uverbs_alloc_pd(&uverbs->device, &uverbs->pd);
 	if (err)
-		return cannot(uverbs, "make a protection domain", err, error);
+		return uverbs_cannot(uverbs, "make a protection domain", err, error);
 	err = create_channel(uverbs);
 	if (err)
-		return cannot(uverbs, "make a completion channel", err, error);
+		return uverbs_cannot(uverbs, "make a completion channel", err, error);
 	return 0;
+}
+
+static struct braid_device *finish_opening(struct uverbs *uverbs)
+{
+	uverbs->device = (struct braid_device){
+		.backend = &braid_uverbs_backend,
+		.doorbell = uverbs->doorbell,
+		.gone = &uverbs->status->gone,
+		.interrupt_fd = uverbs->channel,
+		.pin_limit = pin_limit(),
+	};
+	return &uverbs->device;
 }
 
 static int uverbs_open(const struct braid_device_info *info, const char *faults,
@@ -229,246 +248,49 @@ static int uverbs_open(const struct braid_device_info *info, const char *faults,
 		return braid_fail(error, -ENOMEM, "%s: cannot open it: out of memory", info->name);
 	uverbs->info = *info;
 	uverbs->channel = -1;
-	err = attach(uverbs, error);
+	uverbs->owns_fd = true;
+	err = open_node(uverbs, error);
 	if (err) {
 		uverbs_close(&uverbs->device);
 		return err;
 	}
-	uverbs->device = (struct braid_device){
-		.backend = &braid_uverbs_backend,
-		.doorbell = uverbs->doorbell,
-		.gone = &uverbs->status->gone,
-		.interrupt_fd = uverbs->channel,
-		.pin_limit = pin_limit(),
-	};
-	*device = &uverbs->device;
+	*device = finish_opening(uverbs);
 	braid_log(BRAID_LOG_INFO, "opened %s at PCI %s, as %s", info->name, info->pci.slot,
 		  info->node);
 	return 0;
 }
 
-static int map_rings(struct uverbs *uverbs, const struct braid_abi_mapping *mapping,
-		     struct braid_rings *rings)
+static int open_for_verbs(struct uverbs *uverbs, int *async_fd, struct braid_error *error)
 {
-	rings->size = mapping->size;
-	return map(uverbs, mapping, PROT_READ | PROT_WRITE, &rings->memory);
-}
-
-static void unmap_rings(struct uverbs *uverbs, struct braid_rings *rings)
-{
-	if (rings->memory && uverbs->fd >= 0)
-		munmap(rings->memory, rings->size);
-}
-
-/* Destroying can fail only after the device's removal, which has destroyed every object. */
-static void uverbs_destroy_cq(struct braid_device *device, struct braid_rings *cq)
-{
-	struct ib_uverbs_destroy_cq_resp response;
-	struct ib_uverbs_attr attributes[] = {
-		braid_uverbs_handle(UVERBS_ATTR_DESTROY_CQ_HANDLE, cq->handle),
-		OUT(UVERBS_ATTR_DESTROY_CQ_RESP, response),
-	};
-
-	CALL(to_uverbs(device), UVERBS_OBJECT_CQ, UVERBS_METHOD_CQ_DESTROY, attributes);
-	unmap_rings(to_uverbs(device), cq);
-}
-
-static int uverbs_create_cq(struct braid_device *device, uint32_t depth,
-			    const struct braid_event_target *events, struct braid_rings *cq,
-			    struct braid_error *error)
-{
-	struct uverbs *uverbs = to_uverbs(device);
-	uint32_t vector = 0, granted_depth;
-	struct braid_abi_cq_reply reply;
-	struct ib_uverbs_attr attributes[] = {
-		braid_uverbs_handle(UVERBS_ATTR_CREATE_CQ_HANDLE, 0),
-		IN(UVERBS_ATTR_CREATE_CQ_CQE, depth),
-		IN(UVERBS_ATTR_CREATE_CQ_COMP_VECTOR, vector),
-		braid_uverbs_handle(UVERBS_ATTR_CREATE_CQ_COMP_CHANNEL, uverbs->channel),
-		braid_uverbs_constant(UVERBS_ATTR_CREATE_CQ_USER_HANDLE, 0),
-		OUT(UVERBS_ATTR_CREATE_CQ_RESP_CQE, granted_depth),
-		OUT(UVERBS_ATTR_UHW_OUT, reply),
-	};
-	int err = CALL(uverbs, UVERBS_OBJECT_CQ, UVERBS_METHOD_CQ_CREATE, attributes);
+	int err = create_context(uverbs, BRAID_FEATURE_VERBS);
 
 	if (err)
-		return cannot(uverbs, "make a completion queue", err, error);
-	*cq = (struct braid_rings){ .number = reply.number, .handle = attributes[0].data };
-	err = map_rings(uverbs, &reply.rings, cq);
-	if (err) {
-		uverbs_destroy_cq(device, cq);
-		return cannot(uverbs, "map a completion queue", err, error);
-	}
+		return uverbs_cannot(uverbs, "open a context for verbs", err, error);
+	err = create_async_file(uverbs, async_fd);
+	if (err)
+		return uverbs_cannot(uverbs, "make an asynchronous event file", err, error);
 	return 0;
 }
 
-static void uverbs_destroy_qp(struct braid_device *device, struct braid_rings *qp)
+int braid_uverbs_attach(int fd, const char *name, struct braid_device **device, int *async_fd,
+			struct braid_error *error)
 {
-	struct ib_uverbs_destroy_qp_resp response;
-	struct ib_uverbs_attr attributes[] = {
-		braid_uverbs_handle(UVERBS_ATTR_DESTROY_QP_HANDLE, qp->handle),
-		OUT(UVERBS_ATTR_DESTROY_QP_RESP, response),
-	};
-
-	CALL(to_uverbs(device), UVERBS_OBJECT_QP, UVERBS_METHOD_QP_DESTROY, attributes);
-	unmap_rings(to_uverbs(device), qp);
-}
-
-static int uverbs_create_qp(struct braid_device *device, const struct braid_qp_params *params,
-			    struct braid_rings *qp, struct braid_address *address,
-			    struct braid_error *error)
-{
-	struct uverbs *uverbs = to_uverbs(device);
-	struct ib_uverbs_qp_cap granted, wanted = {
-		.max_send_wr = params->send_depth,
-		.max_recv_wr = params->receive_depth,
-	};
-	struct braid_abi_qp_request request = {
-		.job_key = params->job_key,
-		.timeout_ms = params->timeout_ms,
-		.flags = params->flags,
-		.nonce = params->nonce,
-	};
-	struct braid_abi_qp_reply reply;
-	uint32_t number;
-	struct ib_uverbs_attr attributes[] = {
-		braid_uverbs_handle(UVERBS_ATTR_CREATE_QP_HANDLE, 0),
-		braid_uverbs_handle(UVERBS_ATTR_CREATE_QP_PD_HANDLE, uverbs->pd),
-		braid_uverbs_handle(UVERBS_ATTR_CREATE_QP_SEND_CQ_HANDLE, params->cq->handle),
-		braid_uverbs_handle(UVERBS_ATTR_CREATE_QP_RECV_CQ_HANDLE,
-				    (params->receive_cq ?: params->cq)->handle),
-		braid_uverbs_constant(UVERBS_ATTR_CREATE_QP_USER_HANDLE, 0),
-		braid_uverbs_constant(UVERBS_ATTR_CREATE_QP_TYPE, IB_UVERBS_QPT_DRIVER),
-		IN(UVERBS_ATTR_CREATE_QP_CAP, wanted),
-		IN(UVERBS_ATTR_UHW_IN, request),
-		OUT(UVERBS_ATTR_CREATE_QP_RESP_CAP, granted),
-		OUT(UVERBS_ATTR_CREATE_QP_RESP_QP_NUM, number),
-		OUT(UVERBS_ATTR_UHW_OUT, reply),
-	};
-	int err = CALL(uverbs, UVERBS_OBJECT_QP, UVERBS_METHOD_QP_CREATE, attributes);
-
-	if (err)
-		return cannot(uverbs, "make a queue pair", err, error);
-	*qp = (struct braid_rings){ .number = number, .handle = attributes[0].data };
-	err = map_rings(uverbs, &reply.rings, qp);
-	if (err) {
-		uverbs_destroy_qp(device, qp);
-		return cannot(uverbs, "map a queue pair", err, error);
-	}
-	*address = reply.address;
-	return 0;
-}
-
-/* The RDMA core requires local write access on any MR that allows remote writes or atomics. */
-static uint32_t verbs_access(uint32_t access)
-{
-	uint32_t writes = BRAID_ACCESS_LOCAL_WRITE | BRAID_ACCESS_REMOTE_WRITE |
-			  BRAID_ACCESS_REMOTE_ATOMIC;
-
-	return (access & writes ? IB_UVERBS_ACCESS_LOCAL_WRITE : 0) |
-	       (access & BRAID_ACCESS_REMOTE_READ ? IB_UVERBS_ACCESS_REMOTE_READ : 0) |
-	       (access & BRAID_ACCESS_REMOTE_WRITE ? IB_UVERBS_ACCESS_REMOTE_WRITE : 0) |
-	       (access & BRAID_ACCESS_REMOTE_ATOMIC ? IB_UVERBS_ACCESS_REMOTE_ATOMIC : 0);
-}
-
-/* Maps the kernel's errors to those that braid_backend.reg_mr promises. */
-static int mr_error(int err)
-{
-	switch (err) {
-	case -EPERM: /* a locked-memory limit of zero */
-		return -ENOMEM;
-	case -EAGAIN: /* the rdma cgroup's limit */
-		return -ENOSPC;
-	case -EOPNOTSUPP: /* pages that cannot be pinned long-term, such as DAX */
-		return -EFAULT;
-	default:
-		return err;
-	}
-}
-
-static void uverbs_dereg_mr(struct braid_device *device, struct braid_mr *mr)
-{
-	struct ib_uverbs_attr attributes[] = {
-		braid_uverbs_handle(UVERBS_ATTR_DESTROY_MR_HANDLE, mr->handle),
-	};
-
-	CALL(to_uverbs(device), UVERBS_OBJECT_MR, UVERBS_METHOD_MR_DESTROY, attributes);
-}
-
-/* Describes a new MR, with its 64-bit key. If that cannot be had, the MR is deregistered. */
-static int query_mr(struct uverbs *uverbs, uint32_t handle, uint32_t verbs_key, struct braid_mr *mr)
-{
-	struct braid_mr created = { .verbs_key = verbs_key, .handle = handle };
-	struct ib_uverbs_attr attributes[] = {
-		braid_uverbs_handle(BRAID_ATTR_QUERY_MR_HANDLE, handle),
-		OUT(BRAID_ATTR_QUERY_MR_KEY, created.key),
-	};
-	int err = CALL(uverbs, UVERBS_OBJECT_MR, BRAID_METHOD_QUERY_MR, attributes);
-
-	if (err)
-		uverbs_dereg_mr(&uverbs->device, &created);
-	else
-		*mr = created;
-	return err;
-}
-
-static int uverbs_reg_mr(struct braid_device *device, const void *start, size_t length,
-			 uint32_t access, const struct braid_mr_options *options,
-			 struct braid_mr *mr)
-{
-	struct uverbs *uverbs = to_uverbs(device);
-	struct ib_uverbs_reg_mr command = {
-		.start = (uintptr_t)start,
-		.length = length,
-		.hca_va = (uintptr_t)start,
-		.pd_handle = uverbs->pd,
-		.access_flags = verbs_access(access) |
-				(options && options->has_iova && !options->iova ?
-					 IB_UVERBS_ACCESS_ZERO_BASED :
-					 0),
-	};
-	struct braid_abi_mr_request request = { 0 };
-	struct ib_uverbs_reg_mr_resp response;
-	struct ib_uverbs_attr attributes[] = {
-		braid_uverbs_constant(UVERBS_ATTR_WRITE_CMD, IB_USER_VERBS_CMD_REG_MR),
-		IN(UVERBS_ATTR_CORE_IN, command),
-		OUT(UVERBS_ATTR_CORE_OUT, response),
-		IN(UVERBS_ATTR_UHW_IN, request),
-	};
+	struct uverbs *uverbs = calloc(1, sizeof(*uverbs));
 	int err;
 
-	if (options && options->has_chosen_key)
-		request = (struct braid_abi_mr_request){ .comp_mask = BRAID_ABI_MR_CHOSEN_KEY,
-							 .chosen_key = options->chosen_key };
-	err = CALL(uverbs, UVERBS_OBJECT_DEVICE, UVERBS_METHOD_INVOKE_WRITE, attributes);
-	if (!err)
-		err = query_mr(uverbs, response.mr_handle, response.rkey, mr);
-	if (err)
-		return mr_error(err);
-	mr->mr_valid = &uverbs->status->mr_valid[mr->key & BRAID_KEY_INDEX_MASK];
+	if (!uverbs)
+		return braid_fail(error, -ENOMEM, "%s: cannot open it: out of memory", name);
+	snprintf(uverbs->info.name, sizeof(uverbs->info.name), "%s", name);
+	uverbs->fd = fd;
+	uverbs->channel = -1;
+	uverbs->pd.handle = UINT32_MAX; /* the kernel refuses it, whereas zero may be a real PD */
+	err = open_for_verbs(uverbs, async_fd, error);
+	if (err) {
+		uverbs_close(&uverbs->device);
+		return err;
+	}
+	*device = finish_opening(uverbs);
 	return 0;
-}
-
-static int uverbs_reg_dmabuf_mr(struct braid_device *device, const struct braid_pd *pd, int fd,
-				uint64_t offset, size_t length, uint64_t address, uint32_t access,
-				struct braid_mr *mr)
-{
-	struct uverbs *uverbs = to_uverbs(device);
-	uint32_t flags = verbs_access(access), lkey, rkey;
-	struct ib_uverbs_attr attributes[] = {
-		braid_uverbs_handle(UVERBS_ATTR_REG_DMABUF_MR_HANDLE, 0),
-		braid_uverbs_handle(UVERBS_ATTR_REG_DMABUF_MR_PD_HANDLE, uverbs->pd),
-		braid_uverbs_constant(UVERBS_ATTR_REG_DMABUF_MR_OFFSET, offset),
-		braid_uverbs_constant(UVERBS_ATTR_REG_DMABUF_MR_LENGTH, length),
-		braid_uverbs_constant(UVERBS_ATTR_REG_DMABUF_MR_IOVA, address),
-		IN(UVERBS_ATTR_REG_DMABUF_MR_FD, fd),
-		IN(UVERBS_ATTR_REG_DMABUF_MR_ACCESS_FLAGS, flags),
-		OUT(UVERBS_ATTR_REG_DMABUF_MR_RESP_LKEY, lkey),
-		OUT(UVERBS_ATTR_REG_DMABUF_MR_RESP_RKEY, rkey),
-	};
-	int err = CALL(uverbs, UVERBS_OBJECT_MR, UVERBS_METHOD_REG_DMABUF_MR, attributes);
-
-	return mr_error(err ?: query_mr(uverbs, attributes[0].data, rkey, mr));
 }
 
 static int uverbs_read_counters(struct braid_device *device, uint64_t counters[BRAID_COUNTER_COUNT])
@@ -487,10 +309,15 @@ const struct braid_backend braid_uverbs_backend = {
 	.open = uverbs_open,
 	.close = uverbs_close,
 	.fork_child = uverbs_fork_child,
+	.alloc_pd = uverbs_alloc_pd,
+	.dealloc_pd = uverbs_dealloc_pd,
 	.create_cq = uverbs_create_cq,
 	.destroy_cq = uverbs_destroy_cq,
 	.create_qp = uverbs_create_qp,
 	.destroy_qp = uverbs_destroy_qp,
+	.modify_qp = uverbs_modify_qp,
+	.create_srq = uverbs_create_srq,
+	.destroy_srq = uverbs_destroy_srq,
 	.reg_mr = uverbs_reg_mr,
 	.reg_dmabuf_mr = uverbs_reg_dmabuf_mr,
 	.dereg_mr = uverbs_dereg_mr,

@@ -44,10 +44,14 @@ struct ib_uverbs_attr braid_uverbs_handle(uint16_t id, uint32_t handle)
 	return attribute(id, 0, handle);
 }
 
+static bool is_omitted(const struct ib_uverbs_attr *attr)
+{
+	return !attr->flags;
+}
+
 int braid_uverbs_call(int fd, uint16_t object, uint16_t method, struct ib_uverbs_attr *attributes,
 		      size_t count)
 {
-	size_t size = count * sizeof(*attributes);
 	union {
 		struct ib_uverbs_ioctl_hdr header;
 		char buffer[sizeof(struct ib_uverbs_ioctl_hdr) +
@@ -56,15 +60,18 @@ int braid_uverbs_call(int fd, uint16_t object, uint16_t method, struct ib_uverbs
 
 	assert(count <= BRAID_UVERBS_MAX_ATTRIBUTES);
 	call.header = (struct ib_uverbs_ioctl_hdr){
-		.length = sizeof(call.header) + size,
 		.object_id = object,
 		.method_id = method,
-		.num_attrs = count,
 		.driver_id = RDMA_DRIVER_UNKNOWN,
 	};
-	memcpy(call.header.attrs, attributes, size);
+	for (size_t i = 0; i < count; i++)
+		if (!is_omitted(&attributes[i]))
+			call.header.attrs[call.header.num_attrs++] = attributes[i];
+	call.header.length = sizeof(call.header) + call.header.num_attrs * sizeof(*attributes);
 	if (ioctl(fd, RDMA_VERBS_IOCTL, &call))
 		return -errno;
-	memcpy(attributes, call.header.attrs, size);
+	for (size_t i = 0, sent = 0; i < count; i++)
+		if (!is_omitted(&attributes[i]))
+			attributes[i] = call.header.attrs[sent++];
 	return 0;
 }

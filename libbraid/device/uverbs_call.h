@@ -8,7 +8,10 @@
 
 #include "util/base.h"
 
-#define BRAID_UVERBS_MAX_ATTRIBUTES 12
+#define BRAID_UVERBS_MAX_ATTRIBUTES 16
+
+/* Stands for an optional attribute that the call leaves out. */
+#define BRAID_UVERBS_OMITTED ((struct ib_uverbs_attr){ 0 })
 
 /* Up to 8 bytes are copied into the attribute. Longer data must stay valid until the call. */
 struct ib_uverbs_attr braid_uverbs_in(uint16_t id, const void *data, uint16_t size);

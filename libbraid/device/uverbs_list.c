@@ -12,6 +12,7 @@
 #include <unistd.h>
 
 #include "uapi/braid_abi.h"
+#include "uapi/braid_gid.h"
 #include "uapi/braid_regs.h"
 
 #define PCI_DEVICES "/sys/bus/pci/devices"
@@ -91,15 +92,19 @@ static int check_driver(const char *slot, struct braid_error *error)
 			  slot, slot);
 }
 
-/* The driver reports the NIC's IP address as GID 0. */
+/* GID 0 holds the NIC's IP address. */
 static bool read_ip(const char *slot, struct braid_ip *ip)
 {
 	char name[64], file[128], line[INET6_ADDRSTRLEN];
+	uint8_t gid[16];
 
 	if (!find_child(slot, "infiniband", name, sizeof(name)))
 		return false;
 	snprintf(file, sizeof(file), "infiniband/%s/ports/1/gids/0", name);
-	return read_line(slot, file, line, sizeof(line)) && inet_pton(AF_INET6, line, ip) == 1;
+	if (!read_line(slot, file, line, sizeof(line)) || inet_pton(AF_INET6, line, gid) != 1)
+		return false;
+	braid_gid_to_ip(gid, ip->bytes);
+	return true;
 }
 
 int braid_uverbs_node_error(const struct braid_device_info *info, int cause,

@@ -187,7 +187,9 @@ TEST(longer_request_and_unknown_features_are_refused_only_if_they_matter)
 
 TEST(mr_has_a_chosen_key_and_offsets_if_it_asks)
 {
-	const struct braid_mr_options options = { true, true, 77 };
+	const struct braid_mr_options options = { .has_iova = true,
+						  .has_chosen_key = true,
+						  .chosen_key = 77 };
 	uint8_t *memory = new_memory(PAGE, PROT_READ | PROT_WRITE);
 	struct braid_mr whole, part, second;
 

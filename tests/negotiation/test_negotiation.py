@@ -39,8 +39,9 @@ EDITS = [
      f"{OPTION}\tif (type != WIRE_PACKET_DATA)\n"),
     ("nic/transport/flow.h", "+ sizeof(struct wire_data);", "+ sizeof(struct wire_data) + 7;"),
     longer("braid_abi_context_request", 16), longer("braid_abi_context_reply", 40),
-    longer("braid_abi_cq_reply", 24), longer("braid_abi_qp_request", 24),
-    longer("braid_abi_qp_reply", 48), longer("braid_abi_mr_request", 16),
+    longer("braid_abi_cq_reply", 24), longer("braid_abi_qp_request", 32),
+    longer("braid_abi_qp_reply", 48), longer("braid_abi_srq_reply", 24),
+    longer("braid_abi_mr_request", 16),
 ]
 
 
@@ -99,8 +100,8 @@ def test_each_provider_driver_and_nic_with_each_other(later, cluster, tmp_path):
         on_this_nic = guest.run(*arguments, "again", program, CASE[1], timeout=300)
     finally:
         shell(guest, "rmmod braid || true; modprobe braid")
-    assert on_later_nic.check().stdout.split() == ["0x0", "0x4"]
-    assert on_this_nic.check().stdout.split() == ["0x0", "0x0"]
+    assert on_later_nic.check().stdout.split() == ["0x1", "0x5"]
+    assert on_this_nic.check().stdout.split() == ["0x1", "0x1"]
 
 
 WITH_A_NIC_THAT_REQUIRES_MORE = """
