@@ -2,6 +2,9 @@
 #include "libbraid/device/describe.h"
 
 #include <endian.h>
+#include <inttypes.h>
+#include <limits.h>
+#include <stdio.h>
 
 const char *device_status_text(int status)
 {
@@ -60,4 +63,20 @@ void device_describe(struct braid_device *device, struct json *json)
 		device_describe_peer(&peers[i % BRAID_PEERS_PER_RESPONSE], json);
 	}
 	json_close(json, ']');
+}
+
+void device_print_counters(const uint64_t counters[BRAID_COUNTER_COUNT], const char *const *names,
+			   const uint64_t *values, size_t count)
+{
+	char text[PIPE_BUF];
+	size_t used = 0;
+
+	for (size_t i = 0; i < BRAID_COUNTER_COUNT + count && used < sizeof(text); i++) {
+		bool is_nics = i < BRAID_COUNTER_COUNT;
+
+		used += snprintf(text + used, sizeof(text) - used, "braid: %s=%" PRIu64 "\n",
+				 is_nics ? braid_counter_names[i] : names[i - BRAID_COUNTER_COUNT],
+				 is_nics ? counters[i] : values[i - BRAID_COUNTER_COUNT]);
+	}
+	fputs(text, stderr);
 }

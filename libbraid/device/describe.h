@@ -10,6 +10,13 @@ extern const char *const braid_counter_names[BRAID_COUNTER_COUNT];
 
 const char *device_status_text(int status);
 
+/*
+ * Prints the NIC's counters for FI_BRAID_STATS, and then count others. All lines go out in one
+ * write, so that the ranks of a job do not mix their output.
+ */
+void device_print_counters(const uint64_t counters[BRAID_COUNTER_COUNT], const char *const *names,
+			   const uint64_t *values, size_t count);
+
 /* Adds "counters" and "peers" to the open JSON object. Adds nothing for a shared (PCI) NIC. */
 void device_describe(struct braid_device *device, struct json *json);
 void device_describe_peer(const struct braid_peer *peer, struct json *json);

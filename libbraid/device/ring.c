@@ -95,7 +95,7 @@ void cq_ring_arm(struct cq_ring *cq, struct braid_device *device)
 	if (__atomic_load_n(device->gone, __ATOMIC_RELAXED))
 		return;
 	__atomic_store_n(&cq->control->armed, htole32(le32toh(cq->control->armed) + 1),
-			 __ATOMIC_RELAXED);
+			 __ATOMIC_RELEASE);
 	device_fence();
 	if (device->backend->start_async_progress)
 		device->backend->start_async_progress(device);
@@ -121,4 +121,18 @@ void qp_ring_doorbell(struct qp_ring *qp, bool more_may_follow)
 	qp->send_notified = qp->send_posted;
 	if (polling != BRAID_POLLING_NOW && qp_ring_consumed(qp) != qp->send_posted)
 		*device->doorbell = htole32(qp->rings.number);
+}
+
+bool qp_ring_receives_need_doorbell(const struct qp_ring *qp)
+{
+	device_fence();
+	return le32toh(__atomic_load_n(&qp->control->state, __ATOMIC_RELAXED)) == BRAID_QPS_ERR;
+}
+
+void device_doorbell(struct braid_device *device, uint32_t qp)
+{
+	if (device->doorbell)
+		*device->doorbell = htole32(qp);
+	else
+		device->backend->doorbell(device, qp, false);
 }

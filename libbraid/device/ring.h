@@ -48,6 +48,10 @@ int qp_ring_create(struct qp_ring *qp, struct braid_device *device,
 		   const struct braid_qp_params *params, struct braid_error *error);
 void qp_ring_destroy(struct qp_ring *qp);
 void qp_ring_doorbell(struct qp_ring *qp, bool more_may_follow);
+/* Call this after posting RQEs to a verbs QP. If it is true, only a doorbell gets them flushed. */
+bool qp_ring_receives_need_doorbell(const struct qp_ring *qp);
+/* Rings a QP's doorbell, whatever has been posted. */
+void device_doorbell(struct braid_device *device, uint32_t qp);
 
 /* In a forked child, these replace the parent's rings with empty ones that no NIC serves. */
 void cq_ring_fork_child(struct cq_ring *cq);

@@ -113,6 +113,7 @@ static int read_timeout(struct settings *settings, struct braid_error *error)
 	settings->timeout_ms = BRAID_DEFAULT_TIMEOUT_MS;
 	if (get_text("TIMEOUT", text, sizeof(text), error))
 		return -EINVAL;
+	settings->timeout_is_set = *text;
 	if (*text && !braid_parse_timeout(text, &settings->timeout_ms))
 		return braid_fail(error, -EINVAL,
 				  "FI_BRAID_TIMEOUT=%s: not a time from 1 ms to 12 hours "

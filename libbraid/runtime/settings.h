@@ -13,6 +13,7 @@ struct settings {
 	char capture[1024]; /* FI_BRAID_PCAP */
 	struct braid_subnets allowed;
 	uint32_t timeout_ms;
+	bool timeout_is_set;
 	bool stats;
 	bool hmem;
 	bool buffered_sends;
