@@ -494,6 +494,14 @@ void coll_member_receive(struct coll_member *member, const struct braid_address 
 	coll_group_progress(group);
 }
 
+bool coll_member_waits(const struct coll_member *member)
+{
+	list_for_each(struct coll_group, group, &member->groups, entry)
+		if (is_waiting(group))
+			return true;
+	return false;
+}
+
 void coll_member_note_silence(struct coll_member *member, const struct braid_address *peer)
 {
 	if (same_address(peer, &member->to_switch))

@@ -74,6 +74,8 @@ void coll_member_receive(struct coll_member *member, const struct braid_address 
 
 /* Reports a BRAID_CQE_SILENCE: the NIC's warning that a peer has stopped responding. */
 void coll_member_note_silence(struct coll_member *member, const struct braid_address *peer);
+/* Returns whether a join or a call is in progress. A keep-alive may outlast the last of them. */
+bool coll_member_waits(const struct coll_member *member);
 
 /*
  * Whether a closing endpoint should linger so that an END can reach the switch. It does not linger

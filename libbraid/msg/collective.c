@@ -45,6 +45,8 @@ static void receive(void *owner, const struct braid_address *from, const void *m
 static void warn_of_silence(void *owner, const struct braid_address *peer)
 {
 	coll_member_note_silence(owner, peer);
+	if (!coll_member_waits(owner))
+		return;
 	braid_warn("a collective waits for %s, which has been silent for %d s (is it stopped, or "
 		   "cut off by a link or a firewall?); it fails after FI_BRAID_TIMEOUT",
 		   msg_host_text(peer), BRAID_SILENCE_WARNING_MS / 1000);
@@ -256,9 +258,15 @@ int msg_collective(struct msg_endpoint *endpoint, const struct msg_collective *c
 {
 	const struct coll_plan *plan = &collective->plan;
 	struct msg_worker *worker = endpoint->worker;
-	int err = endpoint->refusing ? -ENODEV : coll_may_call(collective->group);
-	struct msg_call *call = err ? NULL : pool_alloc(&worker->calls);
+	uint64_t now = braid_now();
+	struct msg_call *call;
+	int err;
 
+	/* A report of silence from the time since the last call must not be taken for this call's. */
+	if (now - endpoint->member->core.active_at >= BRAID_SILENCE_WARNING_MS * MSEC)
+		msg_worker_progress(worker);
+	err = endpoint->refusing ? -ENODEV : coll_may_call(collective->group);
+	call = err ? NULL : pool_alloc(&worker->calls);
 	if (!call)
 		return err ?: worker->calls.available ? -ENOMEM : -EAGAIN;
 	*call = (struct msg_call){
@@ -274,7 +282,7 @@ int msg_collective(struct msg_endpoint *endpoint, const struct msg_collective *c
 	call->done.length = plan->count * plan->input_size;
 	list_append(&endpoint->member->calls, &call->done.entry);
 	call->call.unregistered = !plan->is_eager && !register_buffers(call, collective->rank);
-	coll_start(collective->group, &call->call, braid_now());
+	coll_start(collective->group, &call->call, now);
 	flush(endpoint);
 	return 0;
 }

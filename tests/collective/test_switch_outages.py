@@ -46,8 +46,9 @@ def pause(processes, seconds):
 @pytest.mark.parametrize("paused", ["job", "rank", "switch"])
 def test_paused_job_continues_with_exact_sums(hosts, start_switch, paused, seconds):
     switch = start_switch()
-    idle, busy = (Job(name, hosts[0], [switch] * RANKS)
-                  for name in ("idle_job_continues", "busy_job_continues"))
+    # The idle job starts last, so that the pause finds its last call's keep-alive still posted.
+    busy, idle = (Job(name, hosts[0], [switch] * RANKS)
+                  for name in ("busy_job_continues", "idle_job_continues"))
     pause({"job": idle.ranks + busy.ranks, "rank": [idle.ranks[1], busy.ranks[1]],
            "switch": [switch.process]}[paused], seconds)
     warnings = busy.finish()
