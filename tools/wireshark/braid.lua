@@ -12,7 +12,8 @@ local TYPES = { "send", "write", "write with immediate", "read", "response", "pr
     "atomic", "withdraw" }
 local STATUSES = { [0] = "accepted", "not ready", "gone", "wrong job", "no access", "too long",
     "invalid", "aborted", "large packets lost", "closed", "withdrawn", "buffered", "too early",
-    "unsupported", "key required", "no key", "wrong key" }
+    "unsupported", "key required", "no key", "wrong key", "RNR retries exceeded",
+    "bad receive buffer" }
 local PACKET_TYPES = { [0] = "data", "end", "ack", "retry", "reject" }
 local REPORT_KINDS = { "marked", "trimmed" }
 local HEX, VARINT = "hex", "varint"
