@@ -193,7 +193,8 @@ struct braid_backend {
 	 *
 	 * poll() receives, runs timers and transmits. If it returns true, it has received packets
 	 * and has deferred transmission, and the caller must ring the doorbell, with a qp of zero
-	 * if it has posted nothing. Use device_progress(), which follows this rule.
+	 * if it has posted nothing. device_progress() follows this rule. A caller that can post its
+	 * replies only later sets more_may_follow, so that they may carry the ACKs.
 	 */
 	void (*doorbell)(struct braid_device *device, uint32_t qp, bool more_may_follow);
 	bool (*poll)(struct braid_device *device);

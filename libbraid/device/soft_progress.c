@@ -28,7 +28,7 @@
  */
 #define REPOLL_INTERVAL (10 * USEC)
 
-/* The application has sent a burst since the progress thread last checked. */
+/* The application has sent a burst, or an answer, since the progress thread last checked. */
 #define BATCH_WANTED 0x1
 /* The progress thread checks every BATCHING_PERIOD, so doorbells may be deferred. */
 #define BATCH_ALLOWED 0x2
@@ -163,6 +163,7 @@ bool soft_progress_poll(struct soft_progress *progress)
 	bool received;
 
 	progress->burst = 0;
+	progress->may_answer = false;
 	/* Set the flag before locking, or a busy progress thread would keep retaking the lock. */
 	atomic_store_explicit(&progress->polled, true, memory_order_relaxed);
 	pthread_mutex_lock(&progress->lock);
@@ -184,15 +185,20 @@ void soft_progress_start_async(struct soft_progress *progress)
 	pthread_mutex_unlock(&progress->lock);
 }
 
-/* A doorbell that follows a poll begins no burst yet, and so is never deferred. */
-static bool may_defer(struct soft_progress *progress)
+/*
+ * A doorbell that follows a poll begins no burst yet, and so is never deferred. The ACKs that a poll
+ * leaves behind are deferred for as long as the application answers what its polls receive.
+ */
+static bool may_defer(struct soft_progress *progress, uint32_t qp)
 {
 	unsigned int batch_flags = atomic_load(&progress->batch_flags);
 
 	assert_locked(&progress->lock);
-	if (progress->burst >= MIN_BURST && !(batch_flags & BATCH_WANTED))
+	if (qp && (progress->burst >= MIN_BURST || progress->may_answer) &&
+	    !(batch_flags & BATCH_WANTED))
 		batch_flags = atomic_fetch_or(&progress->batch_flags, BATCH_WANTED);
-	return progress->burst > 1 && batch_flags & BATCH_ALLOWED &&
+	progress->may_answer = !qp;
+	return (!qp || progress->burst > 1) && batch_flags & BATCH_ALLOWED &&
 	       ++progress->deferred < MAX_DEFERRED_DOORBELLS;
 }
 
@@ -203,7 +209,7 @@ void soft_progress_doorbell(struct soft_progress *progress, uint32_t qp, bool mo
 		braid_nic_doorbell(progress->loop.nic, 0, qp);
 	progress->idle_at = 0;
 	progress->burst += qp && progress->burst < MIN_BURST;
-	if (!more_may_follow || !may_defer(progress)) {
+	if (!more_may_follow || !may_defer(progress, qp)) {
 		progress->loop.now = braid_now();
 		transmit(progress);
 	}

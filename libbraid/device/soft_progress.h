@@ -26,8 +26,9 @@ struct soft_progress {
 	struct event_source qp_events[BRAID_MAX_QPS];
 	struct event_source srq_events[BRAID_MAX_SRQS];
 
-	/* Only the application uses these three, and its calls are serialised. */
+	/* Only the application uses these four, and its calls are serialised. */
 	unsigned int burst; /* doorbells since the last poll; it saturates */
+	bool may_answer; /* the last call ended a poll that gave the application completions */
 	struct spin spin;
 	uint64_t idle_at; /* when the last call began, if that was a poll with no work; or zero */
 

@@ -118,8 +118,8 @@ bool reassembly_place_unchecked(struct rx_flow *rx_flow, const struct rx_frame *
 	const struct wire_frame *fragment = &frame->wire;
 	const struct reassembly *op;
 
-	if ((fragment->flags & (WIRE_FRAGMENT | WIRE_ORDERED)) != WIRE_FRAGMENT ||
-	    fragment->slot >= rx_flow->slots || !transport->callbacks->map_target)
+	if (!(fragment->flags & WIRE_FRAGMENT) || fragment->slot >= rx_flow->slots ||
+	    !transport->callbacks->map_target)
 		return false;
 	op = &rx_flow->reassembly[fragment->slot];
 	if (!is_open(op) || op->first_psn != fragment->first_psn || is_whole(frame) ||

@@ -133,23 +133,27 @@ static int read_cqes(struct braid_cq *cq, int room, struct ibv_wc *wcs, bool *is
 	return count;
 }
 
-/* The application replies only after ibv_poll_cq() has returned, so nothing is posted here. */
-static bool post_nothing(void *unused)
-{
-	return false;
-}
-
 /*
- * An application that has armed a CQ may go to sleep after any poll, so it leaves the soft NIC to
- * the progress thread, which takes milliseconds to notice that polling has stopped.
+ * Runs the soft NIC, and then does as read_cqes(). An application that has armed a CQ may go to sleep
+ * after any poll, so it leaves the NIC to the progress thread, which would take milliseconds to
+ * notice that polling has stopped.
  */
-static void run_soft_nic(struct braid_context *context)
+static int run_soft_nic(struct braid_cq *cq, int room, struct ibv_wc *wcs, bool *is_idle)
 {
+	struct braid_context *context = to_context(cq->ibv.context);
+	struct braid_device *device = context->device;
+	bool transmit_deferred;
+	int count;
+
 	if (atomic_load_explicit(&context->armed_cqs, memory_order_relaxed))
-		return;
+		return 0;
 	pthread_mutex_lock(&context->lock);
-	device_progress(context->device, post_nothing, NULL);
+	transmit_deferred = device->backend->poll(device);
+	count = read_cqes(cq, room, wcs, is_idle);
+	if (transmit_deferred)
+		device->backend->doorbell(device, 0, count > 0);
 	pthread_mutex_unlock(&context->lock);
+	return count;
 }
 
 /*
@@ -182,10 +186,8 @@ int braid_poll_cq(struct ibv_cq *ibv, int room, struct ibv_wc *wcs)
 	count = read_cqes(cq, room, wcs, &is_idle);
 	if (!is_soft(context))
 		return count;
-	if (!count) {
-		run_soft_nic(context);
-		count = read_cqes(cq, room, wcs, &is_idle);
-	}
+	if (!count)
+		count = run_soft_nic(cq, room, wcs, &is_idle);
 	if (is_idle)
 		hand_over_if_written_to(context);
 	return count;
