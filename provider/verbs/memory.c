@@ -120,6 +120,7 @@ struct ibv_mr *braid_reg_dmabuf_mr(struct ibv_pd *pd, uint64_t offset, size_t le
 	mr = begin_registration(pd, length, access);
 	if (!mr)
 		return NULL;
+	rdma_core_set_dmabuf(&mr->core);
 	return end_registration(pd, mr,
 				device->backend->reg_dmabuf_mr(device, &to_pd(pd)->pd, fd, offset,
 							       length, iova, braid_access(access),

@@ -73,6 +73,7 @@ static struct {
 	void (*set_ops)(void *start, void *const table[MAX_OPS]);
 	void (*uninit_context)(void *start);
 	size_t context_size;
+	size_t qp_mask_word; /* the place of verbs_qp.comp_mask, in 32-bit words */
 	/* The index in the library's table of each member of struct rdma_core_ops. */
 	uintptr_t slots[sizeof(struct rdma_core_ops) / sizeof(void *)];
 	bool is_known;
@@ -110,10 +111,9 @@ void rdma_core_free_context(struct ibv_context *context)
 	free((char *)(context + 1) - CONTEXT_ROOM);
 }
 
-/* This is verbs_qp.comp_mask. */
 void rdma_core_set_extended(struct rdma_core_qp *qp)
 {
-	*(uint32_t *)qp->reserved |= QP_IS_EXTENDED;
+	((uint32_t *)qp)[library.qp_mask_word] |= QP_IS_EXTENDED;
 }
 
 /* This is verbs_mr.mr_type. */
@@ -229,7 +229,7 @@ static bool read_slots(const struct verbs_context *probe)
  * The order of the table changes even within one IBVERBS_PRIVATE_N. The library copies most entries
  * to public fields of the context, so a scratch context that is given 1, 2, 3 and so on shows it.
  */
-static bool probe_layout(void)
+static bool probe_context(void)
 {
 	void **start = library.alloc_context(&soft_device.ibv, -1, CONTEXT_ROOM, 0,
 					     DRIVER_ID_UNKNOWN);
@@ -252,6 +252,20 @@ static bool probe_layout(void)
 	library.uninit_context(start);
 	free(start);
 	return understood;
+}
+
+/* The private fields follow struct ibv_qp_ex, which grows with each new kind of work request. */
+static bool probe_qp(void)
+{
+	struct rdma_core_qp qp = { 0 };
+
+	for (size_t i = 0; i < sizeof(qp) / sizeof(uint32_t); i++) {
+		library.qp_mask_word = i;
+		rdma_core_set_extended(&qp);
+		if (ibv_qp_to_qp_ex(&qp.ibv))
+			return true;
+	}
+	return false;
 }
 
 /* The real name of the file ends with rdma-core's release, as in libibverbs.so.1.14.44.0. */
@@ -283,7 +297,7 @@ __attribute__((constructor)) static void register_driver(void)
 	library.set_ops = dlsym(RTLD_DEFAULT, "verbs_set_ops");
 	library.uninit_context = dlsym(RTLD_DEFAULT, "verbs_uninit_context");
 	library.is_known = add_driver && library.alloc_context && library.set_ops &&
-			   library.uninit_context && probe_layout();
+			   library.uninit_context && probe_context() && probe_qp();
 	if (library.is_known)
 		add_driver(&driver);
 	else

@@ -63,7 +63,7 @@ struct rdma_core_qp {
 		struct ibv_qp ibv;
 		struct ibv_qp_ex ex;
 	};
-	uint64_t reserved[4];
+	uint64_t reserved[16]; /* a later libibverbs also has a longer struct ibv_qp_ex */
 };
 
 /* Makes ibv_qp_to_qp_ex() accept the QP. */
