@@ -16,7 +16,7 @@ MIB = 1 << 20
 PROGRAMS = ["braid-cluster", "braid-nic", "braid-run", "braid-sim", "braid-switch", "braidctl"]
 PACKAGES = ["braid-dkms", "braid-mpi", "braid-provider", "braid-tools"]
 LIBRARIES = ("libfabric-dev,libjson-c-dev,libnl-3-dev,libpci-dev,libseccomp-dev,libsystemd-dev,"
-             "nettle-dev,libc6-dev")
+             "nettle-dev,libc6-dev,libibverbs-dev")
 
 pytestmark = pytest.mark.deadline(2 * build.SET_UP_TIMEOUT)
 
@@ -36,6 +36,16 @@ def test_install_honours_destdir_and_uninstall_removes_only_its_files(tmp_path):
                             .check().stdout)
     build.make_plain("uninstall", *place).check()
     assert files_in(tmp_path) == [prefix / "bin/another"]
+
+
+@pytest.mark.parametrize("prefix, etc", [("/usr/local", "etc"), ("/opt/braid", "opt/braid/etc")])
+def test_driver_file_names_the_verbs_provider(tmp_path, prefix, etc):
+    build.make_plain("install-stack", f"DESTDIR={tmp_path}", f"PREFIX={prefix}").check()
+    keyword, path = (tmp_path / etc / "libibverbs.d/braid.driver").read_text().split()
+    assert keyword == "driver"
+    assert Path(f"{tmp_path}{path}-rdmav34.so").samefile(
+        f"{tmp_path}{prefix}/lib/libbraid-verbs.so.1")
+    assert Path(f"{tmp_path}{prefix}/include/infiniband/braiddv.h").exists()
 
 
 def test_programs_and_packages_have_the_same_version():
@@ -197,6 +207,8 @@ def test_packaged_braid_cluster_needs_no_checkout(unpacked, guest_root, tmp_path
 INSTALL_AND_PURGE = """
     rmmod braid
     rm /usr/lib/x86_64-linux-gnu/libfabric /etc/modprobe.d/braid.conf
+    rm /usr/lib/x86_64-linux-gnu/libbraid-verbs.so* /etc/libibverbs.d/braid.driver
+    rm /usr/include/infiniband/braiddv.h
     rm /etc/openmpi/openmpi-mca-params*.conf
     umount /usr/lib/braid
     unset FI_PROVIDER_PATH
@@ -214,6 +226,8 @@ INSTALL_AND_PURGE = """
     modprobe "$(cat /sys/bus/pci/devices/0000:01:00.0/modalias)"
     modinfo --field=filename braid
     braidctl doctor
+    ibv_devinfo -d braid0
+    FI_BRAID_DEVICE=soft braid-run ibv_devinfo -d braid_soft0
     FI_BRAID_STATS=1 FI_BRAID_SHM=0 braid-run mpirun -np 2 ./app
 
     rmmod braid
@@ -252,7 +266,8 @@ def test_user_space_cross_compiles_for_arm64(tmp_path):
                f"-idirafter {root}/usr/include/aarch64-linux-gnu",
                f"LDFLAGS=--sysroot={root} " + " ".join(
                    f"-L{place} -Wl,-rpath-link={place}" for place in libraries)).check()
-    for name in "lib/libfabric/libbraid-fi.so", *(f"bin/{program}" for program in PROGRAMS[1:]):
+    for name in ("lib/libfabric/libbraid-fi.so", "lib/libbraid-verbs.so",
+                 *(f"bin/{program}" for program in PROGRAMS[1:])):
         assert "AArch64" in build.run("readelf", "--file-header", output / name).check().stdout
 
 
