@@ -26,6 +26,11 @@ static void interrupt(void *context, uint32_t cq)
 	((struct host *)context)->interrupts++;
 }
 
+static void note_event(void *context, enum braid_event event, uint32_t number)
+{
+	((struct host *)context)->events++;
+}
+
 static uint64_t get_random(void *context)
 {
 	return seeded_random(&random_state);
@@ -61,13 +66,16 @@ void hosts_start_with_cipher(const char *faults, const struct braid_cipher *ciph
 		host->memory = calloc(1, HOST_MEMORY);
 		host->used = BRAID_PAGE_SIZE;
 		network_attach(&network, &host->port, 1472, faults);
-		host->nic = braid_nic_create(&(struct braid_nic_config){ .link = host->port.link,
-									 .host = host,
-									 .map = map,
-									 .interrupt = interrupt,
-									 .random = get_random,
-									 .cipher = cipher,
-									 .polls = true });
+		host->nic = braid_nic_create(&(struct braid_nic_config){
+			.link = host->port.link,
+			.host = host,
+			.map = map,
+			.interrupt = interrupt,
+			.event = note_event,
+			.random = get_random,
+			.cipher = cipher,
+			.polls = true,
+		});
 	}
 }
 
@@ -142,7 +150,9 @@ struct queue queue_create_from(struct host *host, uint32_t tenant, uint32_t cq_d
 	struct queue queue = {
 		.host = host,
 		.tenant = tenant,
-		.memory = allocate(host, braid_qp_memory_size(RING_DEPTH, RING_DEPTH)),
+		.memory = allocate(
+			host, command.type ? braid_verbs_qp_memory_size(RING_DEPTH, RING_DEPTH) :
+					     braid_qp_memory_size(RING_DEPTH, RING_DEPTH)),
 		.cq_memory = allocate(host, braid_cq_memory_size(cq_depth)),
 		.cq_depth = cq_depth,
 	};
@@ -153,6 +163,7 @@ struct queue queue_create_from(struct host *host, uint32_t tenant, uint32_t cq_d
 		.job_key = command.job_key,
 		.flags = command.flags,
 		.nonce = command.nonce,
+		.type = command.type,
 		.send_depth = htole32(RING_DEPTH),
 		.receive_depth = htole32(RING_DEPTH),
 		.pd = htole32(tenant),

@@ -22,6 +22,7 @@ struct host {
 	uint64_t used;
 	uint64_t hole; /* the address of one page that the NIC cannot map */
 	unsigned int interrupts;
+	unsigned int events;
 };
 
 /* A QP with a CQ of its own. */
@@ -63,7 +64,7 @@ uint64_t host_counter(struct host *host, enum braid_counter counter);
 struct queue queue_create(struct host *host, uint32_t cq_depth, uint64_t job_key);
 struct queue queue_create_for_tenant(struct host *host, uint32_t tenant, uint32_t cq_depth,
 				     uint64_t job_key);
-/* Takes the flags, the nonce, the job key and any receive_cq from the command, and fills in the rest. */
+/* Takes the type, the flags, the nonce, the job key and any receive_cq from the command, and fills in the rest. */
 struct queue queue_create_from(struct host *host, uint32_t tenant, uint32_t cq_depth,
 			       struct braid_create_qp command);
 /* Posts an SQE, and rings the doorbell unless the NIC is polling. */
