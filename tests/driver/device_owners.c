@@ -186,9 +186,19 @@ enum exit_mode {
 static _Noreturn void make_objects_until_killed(const void *memory)
 {
 	for (;;) {
+		const struct braid_srq_params shared = { .depth = DEPTH, .events.fd = -1 };
+		const struct braid_qp_attr attr = { .state = BRAID_QPS_ERR };
+		struct braid_qp_params params = qp_params;
+		struct braid_rings srq = { 0 };
 		struct braid_mr mr;
 
+		params.type = BRAID_QPT_RC;
+		params.srq = &srq;
+		params.events.fd = -1;
 		backend->create_cq(device, DEPTH, NULL, &cq, &why);
+		backend->create_srq(device, &shared, &srq, &why);
+		backend->create_qp(device, &params, &qp, &address, &why);
+		backend->modify_qp(device, &qp, &attr);
 		backend->create_qp(device, &qp_params, &qp, &address, &why);
 		backend->reg_mr(device, memory, PAGE, 0, NULL, &mr);
 	}

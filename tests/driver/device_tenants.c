@@ -142,6 +142,26 @@ TEST(one_user_leaves_a_quarter_of_the_qps)
 	backend->close(greedy);
 }
 
+TEST(one_user_leaves_a_quarter_of_the_srqs)
+{
+	const struct braid_srq_params params = { .depth = 1, .events.fd = -1 };
+	struct braid_rings last, next;
+	struct braid_device *greedy;
+	int count = 0;
+
+	become(GREEDY);
+	greedy = open_ucontext();
+	for (; !backend->create_srq(greedy, &params, &next, &why); count++)
+		last = next;
+	ASSERT_EQUAL(count, BRAID_MAX_SRQS * 3 / 4);
+	backend->destroy_srq(greedy, &last);
+	ASSERT_EQUAL(backend->create_srq(greedy, &params, &last, &why), 0);
+
+	become(MODEST);
+	ASSERT_EQUAL(backend->create_srq(open_ucontext(), &params, &next, &why), 0);
+	backend->close(greedy);
+}
+
 /*
  * test_isolation.py sets the cgroup's limits to one ucontext and four objects: a PD, a CQ, a QP and
  * an MR.

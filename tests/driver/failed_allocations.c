@@ -15,7 +15,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "tests/harness/bare_device.h"
+#include "tests/harness/bare_verbs.h"
 #include "tests/harness/pages.h"
 #include "tests/harness/pattern.h"
 #include "tests/harness/test.h"
@@ -211,6 +211,112 @@ static void check_no_qp(int err)
 TEST(create_qp)
 {
 	sweep(&(struct call){ prepare_qp, make_qp, check_no_qp, use_qp });
+}
+
+static void prepare_attach(void)
+{
+	node_fd = open_node();
+	force_new_page_table();
+}
+
+static int attach(void)
+{
+	return braid_uverbs_attach(node_fd, info.name, &device, &async_fd, &why);
+}
+
+/* A descriptor can have only one ucontext, so the next attempt needs another. */
+static void check_not_attached(int err)
+{
+	check_no_ucontext(err);
+	close(node_fd);
+	node_fd = open_node();
+}
+
+static void prepare_srq(void)
+{
+	attach_for_verbs();
+	force_new_page_table();
+}
+
+static int make_srq(void)
+{
+	const struct braid_srq_params params = srq_params();
+
+	return backend->create_srq(device, &params, &srq, &why);
+}
+
+static int make_verbs_qp(void)
+{
+	const struct braid_qp_params params = verbs_params(BRAID_QPT_RC, &srq);
+
+	return backend->create_qp(device, &params, &qp, &address, &why);
+}
+
+static int fail_verbs_qp(void)
+{
+	return move_qp(&qp, BRAID_QPS_ERR, &address);
+}
+
+static void use_failed_qp(void)
+{
+	expect_event(IBV_EVENT_QP_LAST_WQE_REACHED, QP_COOKIE);
+	backend->destroy_qp(device, &qp);
+	backend->destroy_srq(device, &srq);
+	backend->destroy_cq(device, &cq);
+}
+
+static void use_verbs_qp(void)
+{
+	connect_qp(&qp, BRAID_QPS_RTS, &address);
+	ASSERT_EQUAL(write_to_self(NULL, 0, NULL, 0, 0), 0);
+	ASSERT_EQUAL(fail_verbs_qp(), 0);
+	use_failed_qp();
+}
+
+static void use_srq(void)
+{
+	ASSERT_EQUAL(make_verbs_qp(), 0);
+	use_verbs_qp();
+}
+
+static void use_attached(void)
+{
+	ASSERT_EQUAL(backend->alloc_pd(device, &pd) ?: make_cq() ?: make_srq(), 0);
+	use_srq();
+}
+
+TEST(attach_ucontext)
+{
+	sweep(&(struct call){ prepare_attach, attach, check_not_attached, use_attached });
+}
+
+TEST(create_srq)
+{
+	sweep(&(struct call){ prepare_srq, make_srq, check_no_qp, use_srq });
+}
+
+static void prepare_verbs_qp(void)
+{
+	attach_for_verbs();
+	ASSERT_EQUAL(make_srq(), 0);
+	force_new_page_table();
+}
+
+TEST(create_verbs_qp)
+{
+	sweep(&(struct call){ prepare_verbs_qp, make_verbs_qp, check_no_qp, use_verbs_qp });
+}
+
+static void check_still_in_rts(int err)
+{
+	assert_nothing_leaked(err, 1, 1);
+	ASSERT_EQUAL(write_to_self(NULL, 0, NULL, 0, 0), 0);
+}
+
+TEST(modify_qp)
+{
+	sweep(&(struct call){ open_verbs_queues, fail_verbs_qp, check_still_in_rts,
+			      use_failed_qp });
 }
 
 /* All pages but the last are touched, so that pinning has exactly one page to allocate. */

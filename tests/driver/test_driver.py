@@ -48,13 +48,15 @@ def run_named_case(guest, name, meanwhile=None):
 
 
 @contextlib.contextmanager
-def woken_waiter(guest):
-    """Checks that a process asleep in the provider wakes when the block takes the NIC away."""
+def woken_waiter(guest, verbs_case="sleeper_gets_the_fatal_event"):
+    """Checks that libfabric and verbs processes learn of it when the block takes the NIC away."""
     waiter = guest.start(guest.program("lost_device_waiter"), "waiter_learns_that_the_nic_is_gone")
-    until(guest, "[ -e asleep ]")
+    verbs_waiter = guest.start(guest.program("verbs_waiter"), verbs_case)
+    until(guest, "[ -e asleep ] && [ -e attached ]")
     yield
     shell(guest, "touch over")
     waiter.wait().check()
+    verbs_waiter.wait().check()
 
 
 @each_case_of("device_basics")
@@ -71,6 +73,11 @@ def test_mrs(guest, fabric, case):
 
 @each_case_of("device_owners")
 def test_owners(guest, case):
+    run_case(case, guest)
+
+
+@each_case_of("device_verbs", without=["qps_of_each_type_exist"])
+def test_verbs_queues(guest, case):
     run_case(case, guest)
 
 
@@ -109,6 +116,20 @@ def test_the_usual_tools_show_the_device(guest, slot):
     assert run_named_case(guest, "nic_is_listed").stdout.startswith(f"braid0 {slot} 127.")
 
 
+def test_the_device_is_a_channel_adapter_and_rdma_shows_its_verbs_qps(guest):
+    (result,) = run_case(("device_verbs", "qps_of_each_type_exist"), guest, env={
+        "MEANWHILE": "rdma -j -dd res show qp > qp && rdma -j res show srq > srq"})
+    qps = {qp["type"]: qp for qp in json.loads((guest.directory / "qp").read_text())}
+    rc, ud = qps.pop("RC"), qps.pop("UD")
+    assert (rc["state"], rc["lqpn"], rc["rqpn"]) == ("RTS", int(result.stdout), int(result.stdout))
+    assert ud["state"] == "INIT"
+    assert [srd["state"] for srd in qps.values()] == ["ERR"]
+    (srq,) = json.loads((guest.directory / "srq").read_text())
+    assert srq["comm"] == "device_verbs"
+    assert shell(guest, "cd /sys/class/infiniband/braid0; cat node_type ports/1/link_layer "
+                        "ports/1/pkeys/*").splitlines() == ["1: CA", "Ethernet", "0xffff"]
+
+
 @pytest.mark.parametrize("remove, restore", [
     pytest.param(f"echo $slot > {DRIVER}/unbind", f"echo $slot > {DRIVER}/bind", id="unbind"),
     pytest.param("rmmod braid", "modprobe braid", id="rmmod"),
@@ -117,7 +138,7 @@ def test_the_usual_tools_show_the_device(guest, slot):
 ])
 def test_device_goes_while_mapped_and_comes_back(guest, slot, remove, restore):
     try:
-        with woken_waiter(guest):
+        with woken_waiter(guest, "busy_process_gets_the_fatal_event_once"):
             run_named_case(guest, "process_outlives_the_device", f"slot={slot}; {remove}")
     finally:
         shell(guest, restore.replace("$slot", slot))
