@@ -2,225 +2,19 @@
 /*
  * Fuzzes the PCI function's registers, admin commands and WQEs. The input plays a guest, whose QPs
  * send to each other. After each action of the guest, the device must have written only to pages
- * that belong to a live CQ, QP or MR.
+ * that belong to a live CQ, SRQ, QP or MR.
  */
 #include <endian.h>
 
-#include "tests/fuzz/guest.h"
+#include "tests/fuzz/device_objects.h"
 #include "tests/fuzz/input.h"
 #include "tests/fuzz/system.h"
 #include "uapi/braid_atomic.h"
 #include "uapi/braid_queue.h"
 
-/* The layout of guest memory. A DMA address is an offset in that memory. */
-#define ADMIN_AREA 0
-#define TABLES (11 * BRAID_PAGE_SIZE) /* one page of page tables, read-only to the device */
-#define RINGS (TABLES + BRAID_PAGE_SIZE)
-#define DATA (RINGS + 2 * OBJECTS * RING_SIZE)
-static_assert(sizeof(struct braid_admin_area) <= TABLES, "the layout");
-
-#define OBJECTS 4 /* how many objects of each kind are tracked */
-#define RING_SIZE (3 * BRAID_PAGE_SIZE)
 #define DEPTH_BITS 4
-#define MR_PAGES 5
-#define MR_SIZE ((MR_PAGES - 1) * BRAID_PAGE_SIZE)
 #define MR_START 0x7f0000000f60ULL
 #define MAX_RUNS 8
-
-#define ADMIN(member) (ADMIN_AREA + offsetof(struct braid_admin_area, member))
-
-enum kind {
-	CQ,
-	QP,
-	MR,
-	KINDS
-};
-
-struct object {
-	uint64_t pages; /* the pages that the device may write for this object */
-	uint64_t handle;
-	struct braid_command command;
-	struct braid_address address;
-	uint32_t sends, receives;
-};
-
-struct page_table {
-	__le64 root;
-	__le64 leaf[MR_PAGES];
-};
-
-static struct object objects[KINDS][OBJECTS];
-static uint32_t commands;
-static uint64_t untracked; /* pages of live objects that are no longer in objects[] */
-static uint64_t mapped; /* pages in writable DMA regions */
-static uint64_t allowed; /* pages that were writable at any time since the last check */
-
-static void note_allowed(void)
-{
-	uint64_t pages = untracked | guest_pages(ADMIN_AREA, sizeof(struct braid_admin_area));
-
-	if (function_read_register(&function, BRAID_REG_STATE) != BRAID_STATE_RUNNING ||
-	    !config_allows_dma(&function.config))
-		return;
-	for (int kind = 0; kind < KINDS; kind++) {
-		for (int i = 0; i < OBJECTS; i++)
-			pages |= objects[kind][i].pages;
-	}
-	allowed |= pages & mapped;
-}
-
-static void check(void)
-{
-	note_allowed();
-	guest_check_writes(allowed);
-	allowed = 0;
-	note_allowed();
-}
-
-static void map_pages(uint64_t offset, uint64_t size, bool writable)
-{
-	const struct dma_region region = { offset, size, true, writable };
-
-	if (!dma_add(&function.dma, &region, guest_file, offset) && writable)
-		mapped |= guest_pages(offset, size);
-}
-
-static void map_memory(void)
-{
-	map_pages(ADMIN_AREA, TABLES, true);
-	map_pages(TABLES, BRAID_PAGE_SIZE, false);
-	for (uint64_t offset = RINGS; offset < DATA; offset += RING_SIZE)
-		map_pages(offset, RING_SIZE, true);
-	map_pages(DATA, GUEST_SIZE - DATA, true);
-}
-
-static void remap(void)
-{
-	uint64_t offset = RINGS + input_below(2 * OBJECTS + 1) * RING_SIZE;
-	uint64_t size = offset == DATA ? GUEST_SIZE - DATA : RING_SIZE;
-	int err = dma_remove(&function.dma, offset, size);
-
-	assert(!err);
-	mapped &= ~guest_pages(offset, size);
-	if (input_below(2))
-		map_pages(offset, size, input_below(2));
-}
-
-static void restart(void)
-{
-	const uint8_t master = PCI_COMMAND_MEMORY | PCI_COMMAND_MASTER;
-
-	function_write_config(&function, PCI_COMMAND, &master, sizeof(master));
-	function_write_register(&function, BRAID_REG_CONTROL, BRAID_CONTROL_RESET);
-	function_write_register(&function, BRAID_REG_ADMIN_LOW, ADMIN_AREA);
-	function_write_register(&function, BRAID_REG_ADMIN_HIGH, 0);
-	function_write_register(&function, BRAID_REG_CONTROL, BRAID_CONTROL_START);
-	assert(function_read_register(&function, BRAID_REG_STATE) == BRAID_STATE_RUNNING);
-	memset(objects, 0, sizeof(objects));
-	commands = 0;
-	untracked = 0;
-}
-
-/* Executes an admin command. Returns its response on success, or else NULL. */
-static const struct braid_response *execute(const struct braid_command *command)
-{
-	uint32_t slot = commands % BRAID_ADMIN_DEPTH;
-	const struct braid_response *response =
-		&((const struct braid_admin_area *)(guest_memory + ADMIN_AREA))->responses[slot];
-
-	guest_write(ADMIN(commands) + slot * sizeof(*command), command, sizeof(*command));
-	function_write_register(&function, BRAID_REG_ADMIN_DOORBELL, ++commands);
-	if (function_read_register(&function, BRAID_REG_STATE) != BRAID_STATE_RUNNING ||
-	    untracked == ALL_PAGES)
-		return NULL;
-	assert(response->status < BRAID_STATUS_COUNT);
-	assert(response->flags == braid_phase(commands - 1, BRAID_ADMIN_DEPTH));
-	return response->status ? NULL : response;
-}
-
-static uint64_t mr_pages(const struct braid_reg_mr *mr)
-{
-	uint64_t at = le64toh(mr->page_table) - TABLES, pages = 0;
-	const struct page_table *table;
-
-	if (!(le32toh(mr->access) & ~BRAID_ACCESS_REMOTE_READ))
-		return 0;
-	if (at % sizeof(*table) || at / sizeof(*table) >= OBJECTS || le64toh(mr->length) > MR_SIZE)
-		return ALL_PAGES;
-	table = (const void *)(guest_memory + TABLES + at);
-	if (le64toh(table->root) != TABLES + at + offsetof(struct page_table, leaf))
-		return ALL_PAGES;
-	for (int i = 0; i < MR_PAGES; i++) {
-		if (le64toh(table->leaf[i]) & BRAID_PTE_VALID)
-			pages |= guest_pages(le64toh(table->leaf[i]), 1);
-	}
-	return pages;
-}
-
-static struct object *track(enum kind kind, uint32_t index, const struct braid_command *command,
-			    uint64_t handle)
-{
-	struct object *object = &objects[kind][index];
-
-	untracked |= object->pages;
-	/* The replaced MR's page table may still change, so that MR could reach any page. */
-	if (kind == MR && object->handle)
-		untracked |= guest_pages(0, GUEST_SIZE);
-	*object = (struct object){ .handle = handle, .command = *command };
-	return object;
-}
-
-static void untrack(enum kind kind, uint64_t handle)
-{
-	for (struct object *object = objects[kind]; object < objects[kind] + OBJECTS; object++) {
-		if (object->handle == handle)
-			object->pages = object->handle = 0;
-	}
-}
-
-static void update_mr_pages(void)
-{
-	for (struct object *mr = objects[MR]; mr < objects[MR] + OBJECTS; mr++)
-		mr->pages = mr->handle ? mr_pages(&mr->command.reg_mr) : 0;
-}
-
-/* Tracks objects by the command that was really sent, since mutation may change its opcode. */
-static void submit(struct braid_command command, uint32_t index)
-{
-	const struct braid_response *response;
-	struct object *qp;
-
-	input_rarely_spoil(&command,
-			   offsetof(struct braid_command, reg_mr) + sizeof(command.reg_mr));
-	response = execute(&command);
-	switch (response ? le32toh(command.opcode) : 0) {
-	case BRAID_ADMIN_CREATE_CQ:
-		track(CQ, index, &command, le64toh(response->handle))->pages =
-			guest_pages(le64toh(command.create_cq.memory) + BRAID_RING_OFFSET,
-				    le32toh(command.create_cq.depth) * sizeof(struct braid_cqe));
-		break;
-	case BRAID_ADMIN_CREATE_QP:
-		qp = track(QP, index, &command, le16toh(response->address.qp));
-		qp->address = response->address;
-		qp->pages = guest_pages(le64toh(command.create_qp.memory), 1);
-		break;
-	case BRAID_ADMIN_REG_MR:
-		track(MR, index, &command, le64toh(response->mr.key));
-		break;
-	case BRAID_ADMIN_DESTROY_CQ:
-		untrack(CQ, le64toh(command.handle));
-		break;
-	case BRAID_ADMIN_DESTROY_QP:
-		untrack(QP, le64toh(command.handle));
-		break;
-	case BRAID_ADMIN_DEREG_MR:
-		untrack(MR, le64toh(command.handle));
-		break;
-	default:
-		break;
-	}
-	update_mr_pages();
-}
 
 static struct braid_command blank_command(enum braid_admin_opcode opcode)
 {
@@ -261,8 +55,63 @@ static void create_cq(uint32_t index)
 	submit(command, index);
 }
 
+static void create_srq(uint32_t index)
+{
+	struct braid_command command = blank_command(BRAID_ADMIN_CREATE_SRQ);
+
+	command.create_srq.memory = blank_ring(SRQ, index);
+	command.create_srq.depth = choose_depth();
+	submit(command, index);
+}
+
+static bool is_verbs(const struct object *qp)
+{
+	return qp->command.create_qp.type != htole32(BRAID_QPT_PLAIN);
+}
+
+static void move_qp(const struct object *qp, enum braid_qp_state state)
+{
+	struct braid_command command = blank_command(BRAID_ADMIN_MODIFY_QP);
+
+	command.modify_qp.qp = htole32(qp->handle);
+	command.modify_qp.attr = (struct braid_qp_attr){
+		.peer = choose(QP)->address,
+		.timeout_ms = htole32(SEC / MSEC),
+		.rnr_delay_us = htole32(input_length(UINT16_MAX)),
+		.rnr_retry = BRAID_RNR_RETRY_FOREVER - input_below(BRAID_RNR_RETRY_FOREVER + 1),
+		.access = input_rarely() ? input_below(BRAID_ACCESS_ALL) : BRAID_ACCESS_ALL,
+		.state = state,
+		.notify_drained = state == BRAID_QPS_SQD,
+	};
+	submit(command, 0);
+}
+
+/* Rarely stops short of RTS. */
+static void connect_qp(const struct object *qp)
+{
+	for (uint32_t state = BRAID_QPS_INIT; state <= BRAID_QPS_RTS && !input_rarely(); state++)
+		move_qp(qp, state);
+}
+
+/* Any error stops an RC QP, so this usually makes the QP work again. */
+static void modify_qp(void)
+{
+	uint32_t index = choose_index();
+	struct object *qp = &objects[QP][index];
+
+	if (input_below(2)) {
+		move_qp(qp, input_below(BRAID_QP_STATES));
+	} else if (is_verbs(qp)) {
+		move_qp(qp, BRAID_QPS_RESET);
+		blank_ring(QP, index);
+		qp->sends = qp->receives = 0;
+		connect_qp(qp);
+	}
+}
+
 static void create_qp(uint32_t index)
 {
+	enum braid_qp_type type = input_below(BRAID_QP_TYPES);
 	struct braid_command command = blank_command(BRAID_ADMIN_CREATE_QP);
 
 	command.create_qp = (struct braid_create_qp){
@@ -271,11 +120,18 @@ static void create_qp(uint32_t index)
 		.receive_depth = choose_depth(),
 		.send_cq = htole32(choose(CQ)->handle),
 		.receive_cq = htole32(choose(CQ)->handle),
-		.flags = htole32(input_below(2) ? BRAID_QP_ORDERED : 0),
+		.flags = htole32(type == BRAID_QPT_PLAIN && input_below(2) ? BRAID_QP_ORDERED : 0),
 		.doorbell_page = htole32(index),
 		.timeout_ms = htole32(SEC / MSEC),
+		.type = htole32(type),
 	};
+	if (type != BRAID_QPT_PLAIN && input_below(2)) {
+		command.create_qp.srq = htole32(choose(SRQ)->handle);
+		command.create_qp.receive_depth = 0;
+	}
 	submit(command, index);
+	if (type != BRAID_QPT_PLAIN)
+		connect_qp(&objects[QP][index]);
 }
 
 static __le64 write_table(uint32_t index)
@@ -310,7 +166,7 @@ static void reg_mr(uint32_t index)
 	submit(command, index);
 }
 
-static void (*const creators[KINDS])(uint32_t index) = { create_cq, create_qp, reg_mr };
+static void (*const creators[KINDS])(uint32_t index) = { create_cq, create_srq, create_qp, reg_mr };
 
 static void create(void)
 {
@@ -322,9 +178,9 @@ static void create(void)
 static void destroy_or_query(void)
 {
 	static const enum braid_admin_opcode opcodes[] = {
-		[CQ] = BRAID_ADMIN_DESTROY_CQ, [QP] = BRAID_ADMIN_DESTROY_QP,
-		[MR] = BRAID_ADMIN_DEREG_MR,   BRAID_ADMIN_IDENTIFY,
-		BRAID_ADMIN_READ_COUNTERS,
+		[CQ] = BRAID_ADMIN_DESTROY_CQ, [SRQ] = BRAID_ADMIN_DESTROY_SRQ,
+		[QP] = BRAID_ADMIN_DESTROY_QP, [MR] = BRAID_ADMIN_DEREG_MR,
+		BRAID_ADMIN_IDENTIFY,	       BRAID_ADMIN_READ_COUNTERS,
 	};
 	uint32_t kind = input_below(ARRAY_SIZE(opcodes));
 	struct braid_command command = blank_command(opcodes[kind]);
@@ -346,16 +202,71 @@ static void post(uint64_t ring, uint32_t depth, uint32_t count, void *descriptor
 	guest_write(ring + (count & (depth - 1)) * size, descriptor, size);
 }
 
+static __le64 choose_key(const struct object *qp)
+{
+	const struct object *mr = choose(MR);
+
+	return htole64(is_verbs(qp) ? mr->verbs_key : mr->handle);
+}
+
+/* Fills a list of BRAID_MAX_SGES with pieces that add up to the length, and returns how many. */
+static uint8_t scatter(void *list, uint64_t length)
+{
+	struct braid_sge sges[BRAID_MAX_SGES] = { 0 };
+	uint32_t count = 1 + input_below(BRAID_MAX_SGES);
+
+	for (uint32_t i = 0; i < count; i++) {
+		uint32_t piece = i + 1 < count ? input_length(length) : length;
+
+		sges[i].address = choose_address(piece);
+		sges[i].length = htole32(piece);
+		sges[i].key = htole32(objects[MR][0].verbs_key);
+		length -= piece;
+	}
+	sges[input_below(count)].key = htole32(choose(MR)->verbs_key);
+	input_rarely_spoil(sges, count * sizeof(sges[0]));
+	memcpy(list, sges, sizeof(sges));
+	return count;
+}
+
+static uint8_t choose_opcode(const struct object *qp)
+{
+	static const uint8_t verbs[] = { BRAID_OP_SEND, BRAID_OP_WRITE, BRAID_OP_WRITE_IMMEDIATE,
+					 BRAID_OP_READ, BRAID_OP_ATOMIC };
+
+	if (!is_verbs(qp) || input_rarely())
+		return BRAID_OP_SEND + input_below(BRAID_OP_LOCAL_INV);
+	return qp->command.create_qp.type == htole32(BRAID_QPT_UD) ? BRAID_OP_SEND :
+								     input_pick(verbs);
+}
+
+static void add_verbs_options(struct braid_sqe *sqe)
+{
+	sqe->flags |= input_below(UINT8_MAX + 1) & (BRAID_SQE_UNSIGNALED | BRAID_SQE_SOLICITED |
+						    BRAID_SQE_FENCE | BRAID_SQE_IMMEDIATE);
+	if (!(sqe->flags & BRAID_SQE_INLINE) && input_below(2))
+		sqe->num_sge = scatter(sqe->data, le64toh(sqe->length));
+	if (sqe->opcode == BRAID_OP_ATOMIC)
+		sqe->remote_address &= htole64(~(sizeof(uint64_t) - 1));
+}
+
+static void ring_doorbell(const struct object *qp)
+{
+	size_t page = le32toh(qp->command.create_qp.doorbell_page) % BRAID_DOORBELL_PAGES;
+
+	function_write_doorbell(&function, page * BRAID_PAGE_SIZE, qp->handle);
+}
+
 static void post_send(void)
 {
 	struct object *qp = choose(QP);
 	const struct braid_create_qp *rings = &qp->command.create_qp;
 	struct braid_sqe sqe = {
 		.flags = input_rarely() ? BRAID_SQE_INLINE | BRAID_SQE_DELAY_ACK : 0,
-		.opcode = BRAID_OP_SEND + input_below(BRAID_OP_LOCAL_INV),
+		.opcode = choose_opcode(qp),
 		.destination = choose(QP)->address,
-		.local_key = htole64(choose(MR)->handle),
-		.remote_key = htole64(choose(MR)->handle),
+		.local_key = choose_key(qp),
+		.remote_key = choose_key(qp),
 	};
 	uint64_t length = sqe.opcode == BRAID_OP_KEEPALIVE ? 0 : input_length(MR_SIZE);
 
@@ -369,26 +280,55 @@ static void post_send(void)
 	sqe.local_address = choose_address(length);
 	sqe.remote_address = choose_address(length);
 	memset(sqe.data, (int)input_below(UINT8_MAX + 1), sizeof(sqe.data));
+	if (is_verbs(qp))
+		add_verbs_options(&sqe);
 	post(le64toh(rings->memory) + BRAID_RING_OFFSET, le32toh(rings->send_depth), qp->sends++,
 	     &sqe, sizeof(sqe));
-	function_write_doorbell(
-		&function, le32toh(rings->doorbell_page) % BRAID_DOORBELL_PAGES * BRAID_PAGE_SIZE,
-		qp->handle);
+	ring_doorbell(qp);
+}
+
+static void post_verbs_rqe(uint64_t ring, uint32_t depth, uint32_t count, uint64_t length)
+{
+	struct braid_verbs_rqe rqe = { 0 };
+
+	rqe.num_sge = scatter(rqe.sges, length);
+	post(ring, depth, count, &rqe, sizeof(rqe));
+}
+
+static void post_shared_receive(uint64_t length)
+{
+	struct object *srq = choose(SRQ);
+	const struct braid_create_srq *ring = &srq->command.create_srq;
+	struct braid_srq_control control = { .armed = htole32(input_below(2)) };
+
+	post_verbs_rqe(le64toh(ring->memory) + BRAID_RING_OFFSET, le32toh(ring->depth),
+		       srq->receives++, length);
+	control.limit = htole32(input_rarely() ? input_word() : 1);
+	guest_write(le64toh(ring->memory), &control, offsetof(struct braid_srq_control, fired));
 }
 
 static void post_receive(void)
 {
 	struct object *qp = choose(QP);
 	const struct braid_create_qp *rings = &qp->command.create_qp;
+	uint64_t ring = le64toh(rings->memory) +
+			braid_receive_ring_offset(le32toh(rings->send_depth));
 	uint64_t length = MR_SIZE - input_length(MR_SIZE);
-	struct braid_rqe rqe = {
-		.length = htole64(length),
-		.address = choose_address(length),
-		.key = htole64(choose(MR)->handle),
-	};
 
-	post(le64toh(rings->memory) + braid_receive_ring_offset(le32toh(rings->send_depth)),
-	     le32toh(rings->receive_depth), qp->receives++, &rqe, sizeof(rqe));
+	if (rings->srq) {
+		post_shared_receive(length);
+	} else if (is_verbs(qp)) {
+		post_verbs_rqe(ring, le32toh(rings->receive_depth), qp->receives++, length);
+		ring_doorbell(qp);
+	} else {
+		struct braid_rqe rqe = {
+			.length = htole64(length),
+			.address = choose_address(length),
+			.key = choose_key(qp),
+		};
+
+		post(ring, le32toh(rings->receive_depth), qp->receives++, &rqe, sizeof(rqe));
+	}
 }
 
 static void consume(void)
@@ -397,6 +337,7 @@ static void consume(void)
 	struct braid_cq_control control = { .armed = htole32(input_below(2)) };
 
 	cq->receives += input_rarely() ? input_word() : 1;
+	control.solicited_only = htole32(input_rarely());
 	control.consumed = htole32(cq->receives);
 	guest_write(le64toh(cq->command.create_cq.memory), &control, sizeof(control));
 }
@@ -418,7 +359,7 @@ static void write_register(void)
 	function_write_register(&function, offset, value);
 	/* These registers may run admin commands that submit() has not tracked. */
 	if (offset == BRAID_REG_CONTROL || offset == BRAID_REG_ADMIN_DOORBELL)
-		untracked = ALL_PAGES;
+		lose_track();
 }
 
 static void write_config(void)
@@ -466,14 +407,13 @@ static void run(void)
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
 	static void (*const actions[])(void) = {
-		post_send, post_send, post_send, post_receive, consume, run,
-		run,	   run,	      create,	 scribble,     disrupt,
+		post_send, post_send, post_send, post_receive, consume,	  run,		run,
+		run,	   create,    scribble,	 disrupt,      modify_qp, post_receive,
 	};
 	struct braid_response response;
 
 	input_open(data, size);
 	guest_start();
-	mapped = allowed = 0;
 	map_memory();
 	/* Fill the data with non-zero words, because a stray copy of zeroes would go unnoticed. */
 	for (uint64_t offset = DATA; offset < GUEST_SIZE; offset += BRAID_PAGE_SIZE / 16)
@@ -481,7 +421,6 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	restart();
 	for (int kind = 0; kind < KINDS; kind++)
 		creators[kind](0);
-	allowed = guest_pages(ADMIN_AREA, sizeof(struct braid_admin_area));
 	check();
 	input_play(actions, ARRAY_SIZE(actions), check);
 

@@ -25,6 +25,7 @@ $(O)/fuzz/wire: $(call fuzz_objects,tests/fuzz/wire_*.c tests/nic/nic_host.c \
 	tests/transport/virtual_network.c)
 $(O)/fuzz/protocol: $(call fuzz_objects,tests/device/fake_device.c)
 $(O)/fuzz/device $(O)/fuzz/vfio: $(call fuzz_objects,tests/fuzz/guest.c)
+$(O)/fuzz/device: $(call fuzz_objects,tests/fuzz/device_objects.c)
 $(O)/fuzz/settings: $(call fuzz_objects,tests/fuzz/settings_*.c tools/braid-sim/options.c \
 	tools/braid-sim/tree.c)
 

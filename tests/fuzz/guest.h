@@ -9,7 +9,7 @@
 #include "qemu-device/function.h"
 
 /* A set of pages is a uint64_t, with one bit for each page. */
-#define GUEST_PAGES 48
+#define GUEST_PAGES 63
 #define GUEST_SIZE (GUEST_PAGES * BRAID_PAGE_SIZE)
 #define ALL_PAGES UINT64_MAX
 
