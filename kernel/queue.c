@@ -27,7 +27,7 @@ static void dispatch_table(struct braid_dev *dev, struct xarray *table)
 
 	xa_lock(table);
 	xa_for_each(table, number, queue) {
-		/* One load keeps an error from being seen after the LAST_WQE_REACHED that it caused. */
+		/* With one load, no error is seen after the LAST_WQE_REACHED that it caused. */
 		union braid_pending_events seen = { .any = READ_ONCE(pending[number].any) };
 
 		for (int event = 0; event < BRAID_EVENTS; event++) {

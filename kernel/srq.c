@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-/* SRQs. A process posts to one, and sets its limit, through the memory that it shares with the NIC. */
+/* SRQs. A process posts to one, and sets its limit, in memory that it shares with the NIC. */
 #include "ring.h"
 
 static void srq_event(struct braid_queue *queue, enum ib_event_type type)

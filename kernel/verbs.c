@@ -21,7 +21,7 @@ static void add_verbs_attributes(struct ib_device_attr *attr)
 	attr->max_qp_rd_atom = MAX_RD_ATOMIC;
 	attr->max_qp_init_rd_atom = MAX_RD_ATOMIC;
 	attr->max_res_rd_atom = MAX_RD_ATOMIC * attr->max_qp;
-	attr->atomic_cap = IB_ATOMIC_GLOB;
+	attr->atomic_cap = IB_ATOMIC_HCA;
 	attr->max_ah = INT_MAX; /* they exist only in the process */
 	attr->max_srq = BRAID_MAX_SRQS - 1;
 	attr->max_srq_wr = BRAID_MAX_RECEIVE_DEPTH;

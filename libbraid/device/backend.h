@@ -64,7 +64,8 @@ struct braid_pd {
 struct braid_event_target {
 	/*
 	 * On a PCI NIC, a completion channel or an asynchronous event file of the same ucontext. On
-	 * a soft NIC, the writer of an event_pipe. If it is negative, the events are dropped.
+	 * a soft NIC, the writer of an event_pipe. If it is negative, the events are dropped,
+	 * though the kernel gives a QP's or an SRQ's to the asynchronous event file if one exists.
 	 */
 	int fd;
 	uint64_t cookie; /* names the queue in its events; never zero */
