@@ -18,9 +18,11 @@ PAGE = 4096
 REGS, DOORBELLS = 0, 2
 VERSION, STATE, CONTROL, ADMIN_LOW, ADMIN_HIGH, ADMIN_DOORBELL = 0x00, 0x04, 0x08, 0x10, 0x14, 0x18
 FEATURES_OFFERED, FEATURES_ENABLED = 0x20, 0x28
+FEATURE_VERBS = 0x1
 RESET, RUNNING, FAILED = 0, 1, 2
 DO_RESET, DO_START = 1, 2
 IDENTIFY, READ_COUNTERS, CREATE_CQ, CREATE_QP, CREATE_REGION = 1, 2, 3, 5, 7
+MODIFY_QP, CREATE_SRQ = 10, 11
 ADMIN_VECTOR, COMPLETION_VECTOR = 0, 1
 PCI_COMMAND, MEMORY_AND_MASTER = 4, 0x6
 ADMIN_DEPTH = 64
@@ -30,12 +32,14 @@ BASE = 1 << 32
 MEMORY_SIZE = 64 * PAGE
 RESPONSES, CQ_EVENTS, CQ, QP, PAGE_TABLE = 2 * PAGE, 10 * PAGE, 16 * PAGE, 32 * PAGE, 40 * PAGE
 RUNNING_WORD, RUNNING_MASK = CQ_EVENTS + 1024, 0x3fffffff
+ASYNC_PENDING, QP_EVENTS, SRQ = RUNNING_WORD + 64, RUNNING_WORD + 128, 24 * PAGE
 
 _COUNTERS = re.findall(r"^\tX\((\w+)\)", (ROOT / "uapi/braid_admin.h").read_text(), re.MULTILINE)
 _WRITE = 2
 _PHASE, _INLINE = 1, 2
 _ALL_ACCESS = 0xf
 _DEPTH = 16
+_RC, _ERR = 1, 6
 
 
 class Driver:
@@ -104,10 +108,13 @@ class Driver:
     def counters(self):
         return dict(zip(_COUNTERS, struct.unpack("<63Q", self.execute(READ_COUNTERS))))
 
+    def _create_ring(self, opcode, offset):
+        response = self.execute(opcode, struct.pack("<QI", BASE + offset, _DEPTH))
+        return struct.unpack_from("<Q", response)[0]
+
     def create_queues(self, doorbell_page=0):
         """Creates an armed CQ and a QP on it, and returns the QP's address."""
-        self._cq, = struct.unpack_from(
-            "<Q", self.execute(CREATE_CQ, struct.pack("<QI", BASE + CQ, _DEPTH)))
+        self._cq = self._create_ring(CREATE_CQ, CQ)
         address = self.execute(CREATE_QP, struct.pack(
             "<QQ7I", BASE + QP, 0, _DEPTH, _DEPTH, self._cq, 1, doorbell_page, 20000,
             self._cq))[:32]
@@ -115,6 +122,14 @@ class Driver:
         self._doorbell = doorbell_page * PAGE
         struct.pack_into("<I", self.memory, CQ + 4, 1)
         return address
+
+    def fail_qp_on_srq(self):
+        """Moves a new RC QP on a new SRQ to the error state, and returns its number."""
+        cq, srq = self._create_ring(CREATE_CQ, CQ), self._create_ring(CREATE_SRQ, SRQ)
+        qp, = struct.unpack_from("<20xH", self.execute(CREATE_QP, struct.pack(
+            "<QQ8IQII", BASE + QP, 0, _DEPTH, 0, cq, 0, 0, 20000, cq, 0, 0, _RC, srq)))
+        self.execute(MODIFY_QP, struct.pack("<I4x54xB", qp, _ERR))
+        return qp
 
     def create_mr(self, page):
         """Registers the page at that DMA address as an MR at address zero. Returns the key."""

@@ -23,6 +23,7 @@ from harness.vfio_user import CONFIG_REGION
 
 STATUS_INVALID, STATUS_UNREACHABLE, STATUS_REMOTE_GONE, STATUS_REMOTE_ACCESS = 1, 5, 9, 11
 EXPRESS_CAPABILITY, MSIX_CAPABILITY = 0x10, 0x11
+EVENT_LAST_WQE_REACHED = 5
 
 
 class Server:
@@ -683,3 +684,27 @@ def test_driver_that_enables_a_feature_that_is_not_offered_is_refused(server):
     driver.client.write(REGS, pci.FEATURES_ENABLED, 0x8000)
     assert driver.start() == FAILED
     assert "unknown features 0x8000 (upgrade braid-nic)" in server.log()
+
+
+def test_event_is_flagged_in_the_admin_area_and_interrupts(server):
+    driver = server.driver()
+    driver.share_memory()
+    driver.client.write(REGS, pci.FEATURES_ENABLED, pci.FEATURE_VERBS)
+    assert driver.start() == RUNNING
+    qp = driver.fail_qp_on_srq()
+    driver.await_interrupt(pci.COMPLETION_VECTOR)
+    assert [at for at in range(pci.ASYNC_PENDING, pci.CQ) if driver.memory[at]] == [
+        pci.ASYNC_PENDING, pci.QP_EVENTS + 8 * qp + EVENT_LAST_WQE_REACHED]
+
+
+def test_no_event_is_written_past_the_admin_area_of_a_driver_without_verbs(driver):
+    driver.fail_qp_on_srq()
+    assert not any(driver.memory[pci.ASYNC_PENDING:pci.CQ])
+
+
+@pytest.mark.parametrize("features, state", [(0, RUNNING), (pci.FEATURE_VERBS, FAILED)])
+def test_only_verbs_need_the_longer_admin_area(server, features, state):
+    driver = server.driver()
+    driver.client.map(BASE, 11 * PAGE, driver.file)
+    driver.client.write(REGS, pci.FEATURES_ENABLED, features)
+    assert driver.start() == state
