@@ -4,7 +4,8 @@
 TEST_PACKAGES := $(BUILD_PACKAGES) libfabric-bin libcmocka-dev tshark lua-check \
 	openmpi-bin libopenmpi-dev python3-pytest flake8 mypy clang-format clang-tidy shellcheck \
 	groff-base strace iproute2 nftables autoconf automake libtool clang libclang-rt-dev llvm \
-	gfortran libisal-dev libssl-dev python3-cryptography slurmctld slurmd slurm-client procps $(CLUSTER_PACKAGES)
+	gfortran libisal-dev libssl-dev python3-cryptography slurmctld slurmd slurm-client procps \
+	ibverbs-utils perftest python3-pyverbs $(CLUSTER_PACKAGES)
 LONG_TEST_PACKAGES := hpcc lammps libcoarrays-openmpi-dev
 
 # Debian's own Python, which sees the packages above whatever else is on the PATH.
@@ -36,7 +37,7 @@ test-packages:
 TEST_SOURCES := $(filter-out tests/fuzz/% tests/mpi/%,$(wildcard tests/*/*.c))
 TEST_OBJECTS := $(call objects,$(TEST_SOURCES))
 TEST_SHARED := $(filter $(TEST_OBJECTS),$(patsubst %.h,$(O)/obj/%.o,$(wildcard tests/*/*.h)))
-HARNESS := $(filter $(O)/obj/tests/harness/%,$(TEST_SHARED))
+HARNESS := $(filter $(O)/obj/tests/harness/% $(O)/obj/tests/verbs/%,$(TEST_SHARED))
 # These replace parts of the C library, so they stay out of the archive.
 LINK_SHARED := $(filter $(O)/obj/tests/link/%,$(TEST_SHARED))
 
@@ -48,9 +49,12 @@ $(O)/tests/programs.a: $(HARNESS)
 $(O)/tests/unit/link_test $(O)/tests/unit/link_paths_test: $(LINK_SHARED)
 $(O)/tests/unit/simulator_test: $(filter-out %/main.o,$(SIMULATOR))
 $(O)/tests/programs/confined: $(O)/obj/qemu-device/seccomp.o
+$(O)/tests/programs/srd_datagrams: $(O)/lib/$(VERBS_SONAME)
+$(O)/tests/programs/srd_datagrams: private LDLIBS = $(O)/lib/$(VERBS_SONAME) \
+	-Wl,-rpath,'$$ORIGIN/../../lib'
 
 LINK_TEST = $(CC) -pthread $(CFLAGS) $(LDFLAGS) -o $@ $(filter %.o,$^) $(filter %.a,$^) \
-	-Wl,--as-needed -lfabric -lcmocka -lseccomp -lm $(NIC_LIBS)
+	$(LDLIBS) -Wl,--as-needed -lfabric -libverbs -lcmocka -lseccomp -lm $(NIC_LIBS)
 test_object = $(filter %/$(1).o,$(TEST_OBJECTS))
 
 .SECONDEXPANSION:

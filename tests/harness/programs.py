@@ -85,10 +85,10 @@ class DrivenCase:
         self._oob_directory = Path(tempfile.mkdtemp(dir=directory))
         self._ranks = {}
 
-    def start(self, rank, machine, **options):
+    def start(self, rank, machine, prefix=(), **options):
         program, name = self._case
-        self._ranks[rank] = machine.start(machine.program(program), name, rank, self._oob_directory,
-                                          **{**self._options, **options})
+        self._ranks[rank] = machine.start(*prefix, machine.program(program), name, rank,
+                                          self._oob_directory, **{**self._options, **options})
         return self._ranks[rank]
 
     def expect(self, rank, event):
