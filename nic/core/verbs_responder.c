@@ -113,15 +113,25 @@ bool verbs_rqes_flush(struct qp *qp)
 	return false;
 }
 
-/* Takes the status of a request that no CQE reports. An RC QP does not survive a bad one. */
-static enum transport_status fail_if_bad(struct qp *qp, enum transport_status status)
+static bool is_misaligned_atomic(const struct braid_operation *operation)
+{
+	return operation->type == WIRE_ATOMIC && operation->address % sizeof(__u64);
+}
+
+/*
+ * Takes the status of a request that no CQE reports. An RC QP does not survive a bad one.
+ * InfiniBand NAKs a misaligned atomic as an invalid request, but raises an access error for it.
+ */
+static enum transport_status fail_if_bad(struct qp *qp, const struct braid_operation *request,
+					 enum transport_status status)
 {
 	if (qp->type != BRAID_QPT_RC ||
 	    (status != TRANSPORT_NO_ACCESS && status != TRANSPORT_INVALID))
 		return status;
 	verbs_qp_fail(qp, BRAID_QPS_ERR);
-	verbs_qp_event(qp, status == TRANSPORT_INVALID ? BRAID_EVENT_QP_REQ_ERR :
-							 BRAID_EVENT_QP_ACCESS_ERR);
+	verbs_qp_event(qp, status == TRANSPORT_INVALID && !is_misaligned_atomic(request) ?
+				   BRAID_EVENT_QP_REQ_ERR :
+				   BRAID_EVENT_QP_ACCESS_ERR);
 	return status;
 }
 
@@ -199,7 +209,7 @@ static bool is_permitted(const struct qp *qp, const struct braid_operation *oper
 	case WIRE_READ:
 		return access & BRAID_ACCESS_REMOTE_READ;
 	case WIRE_ATOMIC:
-		return access & BRAID_ACCESS_REMOTE_ATOMIC && !(operation->address % sizeof(__u64));
+		return access & BRAID_ACCESS_REMOTE_ATOMIC && !is_misaligned_atomic(operation);
 	default:
 		return false;
 	}
@@ -256,7 +266,7 @@ enum transport_status verbs_admit(struct qp *qp, const struct braid_sender *send
 	if (qp->verbs.state < BRAID_QPS_RTR)
 		return not_ready(qp, qp->type == BRAID_QPT_UD ? 0 : sender->timeout,
 				 TRANSPORT_NO_QP);
-	return fail_if_bad(qp, admit_request(qp, sender, operation, admitted));
+	return fail_if_bad(qp, operation, admit_request(qp, sender, operation, admitted));
 }
 
 enum transport_status verbs_place(struct rx_op *op, uint64_t offset, const void *bytes,
@@ -269,7 +279,7 @@ enum transport_status verbs_place(struct rx_op *op, uint64_t offset, const void 
 	if (op->operation.type == WIRE_RESPONSE)
 		return responder_place(op, offset, bytes, length);
 	if (op->operation.type != WIRE_SEND)
-		return fail_if_bad(qp, responder_place(op, offset, bytes, length));
+		return fail_if_bad(qp, &op->operation, responder_place(op, offset, bytes, length));
 	if (op->datagram)
 		memcpy(op->datagram + BRAID_GRH_SIZE + offset, bytes, length);
 	else
