@@ -8,6 +8,7 @@
 
 #include <dlfcn.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <limits.h>
 #include <stdatomic.h>
 #include <stdio.h>
@@ -98,6 +99,9 @@ struct ibv_context *rdma_core_alloc_context(struct ibv_device *device, int cmd_f
 	if (!memory)
 		return NULL;
 	context = (struct ibv_context *)(memory + CONTEXT_ROOM) - 1;
+	/* Programs duplicate cmd_fd for ibv_import_device(). No I/O works on this stand-in. */
+	if (cmd_fd < 0)
+		context->cmd_fd = open("/", O_PATH | O_CLOEXEC);
 	/* A null entry keeps the library's default, which fails with EOPNOTSUPP. */
 	for (size_t i = 0; i < ARRAY_SIZE(library.slots); i++)
 		table[library.slots[i]] = ((void *const *)ops)[i];

@@ -175,6 +175,7 @@ TEST(features_that_are_not_offered_are_not_advertised_and_not_supported)
 	struct ibv_xrcd_init_attr xrcd = {
 		.comp_mask = IBV_XRCD_INIT_ATTR_FD | IBV_XRCD_INIT_ATTR_OFLAGS, .fd = -1
 	};
+	struct ibv_parent_domain_init_attr parent = { .pd = hca->pd };
 	union ibv_gid group = { .raw = { 0xff, 0x0e } };
 
 	ASSERT(!(hca->limits.device_cap_flags &
@@ -183,6 +184,8 @@ TEST(features_that_are_not_offered_are_not_advertised_and_not_supported)
 	ASSERT(!hca->limits.max_mw && !hca->limits.max_mcast_grp);
 
 	ASSERT_REFUSED(ibv_alloc_mw(hca->pd, IBV_MW_TYPE_1), EOPNOTSUPP);
+	ASSERT_REFUSED(ibv_alloc_parent_domain(hca->context, &parent), EOPNOTSUPP);
+	ASSERT_REFUSED(ibv_import_device(hca->context->cmd_fd), EOPNOTSUPP);
 	ASSERT_REFUSED(ibv_open_xrcd(hca->context, &xrcd), EOPNOTSUPP);
 	ASSERT_REFUSED(ibv_reg_mr(hca->pd, side->buffer, PAGE, IBV_ACCESS_ON_DEMAND), EOPNOTSUPP);
 	ASSERT_EQUAL(ibv_attach_mcast(side->qp, &group, 0), EOPNOTSUPP);

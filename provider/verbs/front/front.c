@@ -10,6 +10,7 @@
  */
 #include <dlfcn.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdio.h>
@@ -220,6 +221,17 @@ EXPORT int ibv_query_pkey(struct ibv_context *context, uint8_t port, int index, 
 		return -1;
 	*pkey = htobe16(DEFAULT_PKEY);
 	return 0;
+}
+
+/* A soft context's cmd_fd is the only kind that is open with O_PATH. */
+EXPORT struct ibv_context *ibv_import_device(int cmd_fd)
+{
+	int flags = fcntl(cmd_fd, F_GETFL);
+
+	if (flags < 0 || !(flags & O_PATH))
+		return REAL(ibv_import_device)(cmd_fd);
+	errno = EOPNOTSUPP;
+	return NULL;
 }
 
 EXPORT struct ibv_comp_channel *ibv_create_comp_channel(struct ibv_context *context)
