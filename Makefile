@@ -64,7 +64,7 @@ BUILD_PACKAGES := gcc libc6-dev libfabric-dev libibverbs-dev libjson-c-dev libnl
 	libseccomp-dev libsystemd-dev nettle-dev pkgconf \
 	$(if $(filter x86_64,$(shell uname -m)),libipsec-mb-dev)
 BENCH_PACKAGES := $(BUILD_PACKAGES) libcmocka-dev libisal-dev libssl-dev openmpi-bin libopenmpi-dev \
-	iproute2 nftables $(CLUSTER_PACKAGES)
+	iproute2 nftables perftest $(CLUSTER_PACKAGES)
 
 NETLINK_INCLUDES ?= -isystem /usr/include/libnl3
 MPI_INCLUDES = $(addprefix -isystem ,$(shell mpicc --showme:incdirs))

@@ -12,7 +12,7 @@ from functools import partial
 from pathlib import Path
 
 from ..options import positive
-from . import local, pci, plot, soft, tables
+from . import local, pci, plot, soft, tables, verbs
 from .scenario import Failed, Scenario
 
 SCENARIOS: dict[str, Callable[[Path, Path], AbstractContextManager[Scenario]]] = {
@@ -38,6 +38,8 @@ SCENARIOS: dict[str, Callable[[Path, Path], AbstractContextManager[Scenario]]] =
     "switch": soft.switched,
     "pci": pci.between_guests,
     "pci-mpi": pci.under_mpi,
+    "verbs": verbs.beside_libfabric,
+    "pci-verbs": verbs.between_guests,
 }
 
 
