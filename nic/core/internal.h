@@ -73,6 +73,8 @@ struct rq {
 struct verbs_qp {
 	enum braid_qp_state state;
 	struct timer flush;
+	struct timer retries_end; /* RC: see awaits_retries() */
+	uint64_t retries_end_at; /* or 0 */
 
 	struct list outstanding; /* WQEs that are not yet passed to the CQ, oldest first */
 	struct list messages; /* RC: the transport's sequence of requests */
@@ -358,6 +360,7 @@ bool verbs_may_start(const struct qp *qp, uint8_t flags);
 void verbs_wqe_start(struct wqe *wqe);
 void verbs_wqe_complete(struct wqe *wqe);
 /* Cancels the outstanding WQEs, and completes them with BRAID_STATUS_FLUSHED. */
+void verbs_retries_end(struct timer *timer);
 void verbs_wqes_flush(struct qp *qp);
 
 /* verbs_responder.c, which wraps the functions of responder.c for a verbs QP */

@@ -92,6 +92,7 @@ void verbs_qp_init(struct qp *qp, struct rq *srq)
 	rq_init(&verbs->own_rq, qp->memory + braid_receive_ring_offset(qp->send_depth),
 		qp->receive_depth, qp->pd);
 	timer_init(&verbs->flush, flush);
+	timer_init(&verbs->retries_end, verbs_retries_end);
 	list_init(&verbs->outstanding);
 	list_init(&verbs->messages);
 	list_init(&verbs->claimed);
@@ -105,6 +106,7 @@ void verbs_qp_destroy(struct qp *qp)
 	struct verbs_qp *verbs = &qp->verbs;
 
 	timer_cancel(&qp->nic->timers, &verbs->flush);
+	timer_cancel(&qp->nic->timers, &verbs->retries_end);
 	return_claimed_rqes(qp);
 	rq_reset(qp->nic, &verbs->own_rq);
 	if (verbs->rq != &verbs->own_rq)

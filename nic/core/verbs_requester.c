@@ -9,6 +9,9 @@
 /* In a Q_Key of a WQE, this bit stands for the QP's own Q_Key. */
 #define CONTROLLED_QKEY 0x80000000U
 
+/* About what hardware spends on retries, with the usual timeout of 14 and retry count of 7. */
+#define RETRY_TIME (500 * MSEC)
+
 static bool is_flushing(const struct qp *qp)
 {
 	return qp->verbs.state == BRAID_QPS_SQE || qp->verbs.state == BRAID_QPS_ERR;
@@ -113,18 +116,40 @@ static void pass_to_cq(struct wqe *wqe)
 		cq_complete_wqe(wqe->op.qp->send_cq, &wqe->cq_entry);
 }
 
+/*
+ * Hardware learns that a peer is gone only when its retries run out. Programs that end with surplus
+ * sends in flight, such as ibv_srq_pingpong, rely on finishing before that failure appears.
+ */
+static bool awaits_retries(struct qp *qp, const struct wqe *wqe)
+{
+	struct verbs_qp *verbs = &qp->verbs;
+
+	if (wqe->status != BRAID_STATUS_REMOTE_GONE && wqe->status != BRAID_STATUS_REMOTE_ABORTED)
+		return false;
+	if (!verbs->retries_end_at) {
+		verbs->retries_end_at = qp->nic->now + RETRY_TIME;
+		timer_set(&qp->nic->timers, &verbs->retries_end, verbs->retries_end_at);
+	}
+	return qp->nic->now < verbs->retries_end_at;
+}
+
 static void complete_in_order(struct qp *qp)
 {
 	struct wqe *wqe;
 
 	while (!is_flushing(qp) &&
 	       (wqe = list_first(&qp->verbs.outstanding, struct wqe, sequence_entry)) &&
-	       wqe->completed) {
+	       wqe->completed && !awaits_retries(qp, wqe)) {
 		/* Whoever sees the CQE of a failure must find the QP in its new state. */
 		if (wqe->status != BRAID_STATUS_OK)
 			verbs_qp_fail(qp, qp->type == BRAID_QPT_RC ? BRAID_QPS_ERR : BRAID_QPS_SQE);
 		pass_to_cq(wqe);
 	}
+}
+
+void verbs_retries_end(struct timer *timer)
+{
+	complete_in_order(container_of(timer, struct qp, verbs.retries_end));
 }
 
 static bool is_local_error(enum braid_status status)

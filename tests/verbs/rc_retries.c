@@ -129,6 +129,18 @@ TEST(destroyed_peer_exceeds_the_retry_count)
 	expect_exceeded(a, IBV_WR_SEND, IBV_WC_RETRY_EXC_ERR);
 }
 
+/* Hardware takes this long with a timeout of 12, and programs use the time to finish. */
+TEST(destroyed_peer_is_not_reported_before_hardware_would)
+{
+	uint64_t began;
+
+	open_pair(&a, &b);
+	release(b->qp);
+	began = braid_now();
+	run_wr(a, make_wr(a, IBV_WR_SEND, 0, SMALL), IBV_WC_RETRY_EXC_ERR);
+	ASSERT(braid_now() - began >= 8 * (4096ULL << 12));
+}
+
 TEST(peer_in_the_error_state_exceeds_the_retry_count)
 {
 	open_pair(&a, &b);
