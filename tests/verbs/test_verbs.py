@@ -8,7 +8,7 @@ import pytest
 from harness.cluster import MULTI_NIC_FABRIC
 from harness.kernels import need_udmabuf
 from harness.programs import NIC_PER_ENDPOINT, assert_crossed_link, cases_of, each_case, run_case
-from verbs.launch import FAULTS, sanitized_verbs
+from verbs.launch import FAULTS, LONG_ON_PCI, sanitized_verbs
 
 WITH_FAULTS = pytest.mark.fabric(**{**vars(MULTI_NIC_FABRIC), "faults": FAULTS})
 
@@ -22,8 +22,10 @@ TRAFFIC = [case for program in ("rc_transfers", "rc_errors", "rc_retries", "qp_s
 ORDERED = ("sends_arrive_in_order", "later_writes_reads_and_sends_see_earlier_writes")
 
 
-def run(case, machine, prefix=(), **options):
-    return run_case(case, machine, prefix=[*sanitized_verbs(machine), *prefix], **options)[0]
+def run(case, machine, prefix=(), **env):
+    """Guests set FI_BRAID_TIMEOUT, which would lengthen the QPs' own timeouts."""
+    return run_case(case, machine, prefix=[*sanitized_verbs(machine), *prefix],
+                    env={"FI_BRAID_TIMEOUT": None, **env})[0]
 
 
 @NIC_PER_ENDPOINT
@@ -48,7 +50,7 @@ def test_dmabuf_mr_on_pci(cluster, fabric):
 
 def calls_on_the_data_path(machine):
     result = run(("verbs_pci", "marked_data_path"), machine, ["strace", "--follow-forks"],
-                 env={"LSAN_OPTIONS": "detect_leaks=0"})  # LeakSanitizer needs ptrace
+                 LSAN_OPTIONS="detect_leaks=0")  # LeakSanitizer needs ptrace
     assert assert_crossed_link(machine)["receives"] >= 200
     _, marked, _ = re.split(r"^.*getppid\(.*\n", result.stderr, flags=re.MULTILINE)
     return marked.splitlines()
@@ -64,9 +66,16 @@ def test_negative_control_sees_the_soft_nics_system_calls(hosts):
 
 
 @WITH_FAULTS
-@each_case(TRAFFIC)
-def test_with_faults(backend, case):
+@each_case([("rc_transfers", name) for name in ORDERED])
+def test_order_survives_loss_and_reordering(backend, case):
     run(case, backend[0])
     traffic = assert_crossed_link(backend[0])
-    if case[1] in ORDERED:
-        assert traffic["packets_resent"] > 0 and traffic["frames_buffered"] > 0, traffic
+    assert traffic["packets_resent"] > 0 and traffic["frames_buffered"] > 0, traffic
+
+
+@WITH_FAULTS
+@each_case([case for case in TRAFFIC if case[1] not in ORDERED])
+@LONG_ON_PCI
+def test_with_faults(backend, case):
+    run(case, backend[0])
+    assert_crossed_link(backend[0])

@@ -7,7 +7,7 @@ import pytest
 
 from harness.pingpong import free_port
 from harness.programs import assert_crossed_link
-from verbs.launch import FAULTS, device_of, installed_verbs
+from verbs.launch import FAULTS, LONG_ON_PCI, device_of, installed_verbs
 
 ITERATIONS = 300
 
@@ -16,7 +16,7 @@ PINGPONGS = [f"ibv_{kind}_pingpong -g 0 -c{mode}"
 # -F keeps perftest from judging the CPU's frequency.
 PERFTESTS = [f"ib_{operation}_{measure} -F"
              for operation in ("send", "write", "read", "atomic") for measure in ("lat", "bw")]
-VARIANTS = ["ibv_rc_pingpong -g 0 -c -N", "ib_send_lat -F -e", "ib_send_lat -F -c UD",
+VARIANTS = ["ibv_rc_pingpong -g 0 -c -N", "ib_read_lat -F -e", "ib_send_lat -F -c UD",
             "ib_send_bw -F --use-srq -q 4", "ib_write_bw -F -b -l 10 -Q 10",
             "ib_atomic_bw -F -A CMP_AND_SWAP"]
 
@@ -59,5 +59,6 @@ def test_clean(backend, command):
 
 @pytest.mark.fabric(faults=FAULTS)
 @each_command
+@LONG_ON_PCI
 def test_with_faults(backend, command):
     check(backend, command)
