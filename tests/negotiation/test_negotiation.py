@@ -126,6 +126,30 @@ def test_required_feature_is_refused_by_name(cluster, tmp_path, tmp_path_factory
     assert "the required features 0x4 are missing: upgrade braid.ko" in output
 
 
+WITH_A_NIC_THAT_LACKS_VERBS = """
+    rmmod braid; insmod this/braid.ko
+    until [ -e /dev/infiniband/uverbs0 ]; do sleep 0.1; done
+    cat /sys/class/infiniband/braid0/features /sys/class/infiniband/braid0/node_type
+    FI_PROVIDER_PATH=$PWD/this/lib/libfabric FI_BRAID_SHM=0 "$0" "$1" >&2
+    "$2" freed_pd_is_refused 2>&1 || dmesg"""
+
+
+@pytest.mark.long
+@pytest.mark.deadline(build.SET_UP_TIMEOUT)
+def test_nic_without_verbs_serves_libfabric_and_refuses_verbs(cluster, tmp_path, tmp_path_factory):
+    source = copy_source(tmp_path_factory.mktemp("lacks"), [
+        ("uapi/braid_types.h", "FEATURES_SUPPORTED BRAID_FEATURE_VERBS", "FEATURES_SUPPORTED 0U")])
+    rma, verbs = (shutil.copy(cluster[0].program(name), tmp_path)
+                  for name in (CASE[0], "device_verbs"))
+    shell(cluster[0], "cp -RL /usr/lib/braid this")
+    output = build.run(source / "tools/braid-cluster", "run", "-n", "1", "--", "sh", "-ec",
+                       WITH_A_NIC_THAT_LACKS_VERBS, rma, CASE[1], verbs,
+                       directory=tmp_path).check().stdout
+    assert output.startswith("0x0\n7: unspecified\n")
+    assert "braid0: cannot open a context for verbs: " in output
+    assert "requires features 0x1 that are missing: upgrade braid.ko and braid-nic" in output
+
+
 def test_switch_names_a_peer_of_version_1(start_switch):
     switch = start_switch()
     (data,), = dissect(build.ROOT / "tests/debugging/wire-version-1.pcap", "udp.payload")[0]
