@@ -339,6 +339,12 @@ void wqe_sequence_post(struct wqe *wqe, enum braid_status status);
 void wqe_sequence_complete(struct wqe *wqe);
 /* Takes a WQE out of its sequence, because its QP is being destroyed. */
 void wqe_sequence_drop(struct wqe *wqe);
+/*
+ * These put a UD WQE's message in order with the others to its destination, and take it out once the
+ * transport has let go of it. The first returns false if memory is short.
+ */
+bool wqe_sequence_join(struct wqe *wqe);
+void wqe_sequence_leave(struct wqe *wqe);
 
 /* verbs_qp.c */
 /* Sets up a new verbs QP. srq may be NULL. */

@@ -69,6 +69,8 @@ void wqe_cancel(struct wqe *wqe)
 	struct braid_nic *nic = wqe->op.qp->nic;
 
 	braid_transport_cancel(&wqe->op.message);
+	if (wqe->sequence && wqe->op.qp->type == BRAID_QPT_UD)
+		wqe_sequence_leave(wqe);
 	timer_cancel(&nic->timers, &wqe->keepalive);
 	if (wqe->request_id) {
 		hash_remove(&nic->awaiting_response, &wqe->node);

@@ -104,7 +104,11 @@ void verbs_wqe_start(struct wqe *wqe)
 		return;
 	}
 	add_verbs_header(wqe);
-	wqe_submit(wqe);
+	/* UD promises no order, but programs such as UCX take a datagram out of turn for a loss. */
+	if (qp->type == BRAID_QPT_UD && !wqe_sequence_join(wqe))
+		wqe_complete(wqe, BRAID_STATUS_NO_RESOURCES);
+	else
+		wqe_submit(wqe);
 }
 
 static void pass_to_cq(struct wqe *wqe)

@@ -21,6 +21,7 @@ struct wqe_sequence {
 	 * of the response, so a later operation could otherwise change what the read returns.
 	 */
 	const struct wqe *read;
+	unsigned int datagrams; /* the UD WQEs that use only the list of messages */
 	bool advancing; /* advance() is running, and will notice any new completion */
 };
 
@@ -47,7 +48,8 @@ static struct wqe_sequence *get_sequence(struct qp *qp, const struct braid_addre
 
 static void free_if_empty(struct wqe_sequence *sequence)
 {
-	if (!list_empty(&sequence->submitted) || !list_empty(&sequence->waiting))
+	if (!list_empty(&sequence->submitted) || !list_empty(&sequence->waiting) ||
+	    sequence->datagrams)
 		return;
 	hash_remove(&sequence->qp->nic->sequences, &sequence->node);
 	free(sequence);
@@ -140,4 +142,25 @@ void wqe_sequence_drop(struct wqe *wqe)
 
 	leave(wqe);
 	free_if_empty(sequence);
+}
+
+bool wqe_sequence_join(struct wqe *wqe)
+{
+	struct braid_address key = wqe->sqe.destination;
+
+	/* A sequence has one job key. All UD QPs have the same nonce, so its place is free. */
+	key.nonce = htole64(wqe->op.message.operation.job_key);
+	wqe->sequence = get_sequence(wqe->op.qp, &key);
+	if (!wqe->sequence)
+		return false;
+	wqe->sequence->datagrams++;
+	wqe->op.message.sequence = &wqe->sequence->messages;
+	return true;
+}
+
+void wqe_sequence_leave(struct wqe *wqe)
+{
+	wqe->sequence->datagrams--;
+	free_if_empty(wqe->sequence);
+	wqe->sequence = NULL;
 }

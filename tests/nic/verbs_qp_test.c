@@ -214,11 +214,9 @@ static void rc_executes_nothing_after_a_wqe_that_fails_midway(void **state)
 	assert_true(failures);
 }
 
-static void ud_completes_receives_in_order_however_the_packets_arrive(void **state)
+static void ud_delivers_to_one_peer_in_order_however_the_packets_arrive(void **state)
 {
 	struct buffer receives[OPERATIONS];
-	bool seen[OPERATIONS] = { false };
-	unsigned int overtaken = 0;
 
 	start(BRAID_QPT_UD, 1);
 	for (unsigned int i = 0; i < OPERATIONS; i++) {
@@ -235,16 +233,13 @@ static void ud_completes_receives_in_order_however_the_packets_arrive(void **sta
 		uint64_t seed = number;
 
 		assert_int_equal(le32toh(cqe.wr_id), i);
-		assert_true(number < OPERATIONS && !seen[number]);
-		seen[number] = true;
-		overtaken += number != i;
+		assert_int_equal(number, i);
 		for (uint64_t at = BRAID_GRH_SIZE; at < le64toh(cqe.length); at++)
 			assert_int_equal(*buffer_byte(&receives[i], at),
 					 (uint8_t)seeded_random(&seed));
 	}
 	for (unsigned int i = 0; i < OPERATIONS; i++)
 		expect(&a, i, BRAID_STATUS_OK);
-	assert_true(overtaken);
 	hosts_stop();
 }
 
@@ -278,7 +273,7 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(rc_executes_in_order_through_loss_and_rnr),
 		cmocka_unit_test(rc_executes_nothing_after_a_wqe_that_fails_midway),
-		cmocka_unit_test(ud_completes_receives_in_order_however_the_packets_arrive),
+		cmocka_unit_test(ud_delivers_to_one_peer_in_order_however_the_packets_arrive),
 		cmocka_unit_test(gid_and_qpn_name_every_port),
 	};
 
