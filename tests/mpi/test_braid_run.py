@@ -154,7 +154,7 @@ def test_job_fails_on_a_node_that_lacks_the_component(host, open_mpi_5):
 
 def test_component_refuses_another_release(host, open_mpi_4, open_mpi_5):
     build_app(host.directory, "all_pairs.c", *open_mpi_5.enter, "mpicc")
-    shutil.copy(next(open_mpi_4.prefix.glob("lib/braid/openmpi-*/*.so")), host.directory / "other.so")
+    shutil.copy(next(open_mpi_4.prefix.glob("lib/braid/*/mca_*.so")), host.directory / "other.so")
     script = "cp other.so braid/lib/braid/openmpi-*/*.so && mpirun -np 1 ./app 1"
     result = launch(host, open_mpi_5, [BRAID_RUN, "sh", "-c", script])
     assert result.status and "but braid-run chose for 4.1" in result.stderr, result
