@@ -49,10 +49,11 @@ def test_dmabuf_mr_on_pci(cluster, fabric):
 
 
 def calls_on_the_data_path(machine):
-    result = run(("verbs_pci", "marked_data_path"), machine, ["strace", "--follow-forks"],
-                 LSAN_OPTIONS="detect_leaks=0")  # LeakSanitizer needs ptrace
+    trace = machine.directory / "trace"
+    run(("verbs_pci", "marked_data_path"), machine, ["strace", "--follow-forks", "--output", trace],
+        LSAN_OPTIONS="detect_leaks=0")  # LeakSanitizer needs ptrace
     assert assert_crossed_link(machine)["receives"] >= 200
-    _, marked, _ = re.split(r"^.*getppid\(.*\n", result.stderr, flags=re.MULTILINE)
+    _, marked, _ = re.split(r"^.*getppid\(.*\n", trace.read_text(), flags=re.MULTILINE)
     return marked.splitlines()
 
 
