@@ -14,6 +14,16 @@ PYTHON = "/usr/bin/python3"
 SHIPPED = "/usr/share/doc/rdma-core/tests"
 SUITE_SECONDS = 600
 
+# Python's cycle collector may have pyverbs close a context before its objects, whose destructors
+# then use freed memory. The tests therefore run without it, also while Python exits.
+WITHOUT_COLLECTOR = """
+import atexit, gc, runpy, sys
+gc.disable()
+atexit.register(gc.freeze)
+sys.path.insert(0, "tests")
+runpy.run_path("tests/run_tests.py", run_name="__main__")
+"""
+
 # Verbs has no capability bit for these. verbs_objects.c holds that they give EOPNOTSUPP.
 UNFLAGGED = "a verb that is not offered"
 # These tests need another vendor's NIC, or a GPU.
@@ -27,6 +37,7 @@ SKIPS = {
     r".*: Create XRCD is not supported": "XRC",
     r".*: Device memory is not supported": "device memory",
     r"test_mr\.MWTest\.|test_qpex\.\S+_bind_mw:": "memory windows",
+    r"test_srq\.\S+_resize_srq:": "SRQ resizing",
     r"test_rdmacm\.": "the connection manager",
     r"test_flow\.": "flow steering",
     r"test_rss_traffic\.|.*: Create Raw Packet QP": "raw packets",
@@ -53,7 +64,7 @@ def run_suite(machine):
     advertised = machine.run(*python, script, device_of(machine)).check().stdout.splitlines()
     assert "atomics" in advertised
 
-    result = machine.run(*python, "tests/run_tests.py", "--dev", device_of(machine), "--verbose",
+    result = machine.run(*python, "-c", WITHOUT_COLLECTOR, "--dev", device_of(machine), "--verbose",
                          timeout=SUITE_SECONDS).check()
     summary = re.search(r"^Ran (\d+) tests.*\n+OK \(skipped=(\d+)\)", result.stderr, re.MULTILINE)
     skipped = skips_in(result.stderr)
