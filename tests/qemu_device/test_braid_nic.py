@@ -226,6 +226,11 @@ def test_nics_listen_on_the_lower_half_of_their_range(serve):
     assert len(ports) == 2 and ports <= set(range(61000, 61010))
 
 
+def test_default_port_leaves_the_verbs_gid_a_plain_ip_address(serve):
+    servers = [serve(path=name) for name in "abcdefgh"]
+    assert min(int(server.banner.rpartition(":")[2]) for server in servers) >= 0xc000
+
+
 def test_plain_words_ask_for_the_defaults(serve):
     driver = serve("--faults", "none", "--ports", "any", "--mtu", "auto", "--pcap", "none",
                    "--allow", "any", "--paths", "all").running_driver()
