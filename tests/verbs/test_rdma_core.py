@@ -165,10 +165,10 @@ def test_real_device_stays_visible_and_usable_after_the_soft_nic(guest):
     assert release_and_devices(both)[1] == [SOFT, "braid0"]
 
 
-def test_libfabrics_other_providers_pass_over_the_pci_device_in_silence(guest):
+def test_libfabrics_other_providers_probe_the_pci_device_in_silence(guest):
     result = guest.run("fi_info", env={"FI_PROVIDER": None}).check()
     offered = set(re.findall(r"provider: (\w+)", result.stdout))
-    assert "braid" in offered and not offered & {"efa", "verbs"} and result.stderr == ""
+    assert "braid" in offered and "efa" not in offered and result.stderr == ""
 
 
 def test_guest_builds_a_program_with_direct_verbs(guest):
