@@ -151,7 +151,7 @@ $(O)/bin/braid-run: $(RUNNER) $(LIBBRAID) | $(VERBS_LIBRARIES)
 $(O)/bin/braid-sim: $(SIMULATOR) $(LIBBRAID)
 $(O)/bin/braid-run $(O)/bin/braid-sim:
 	@mkdir -p $(@D)
-	$(CC) -pthread $(CFLAGS) $(LDFLAGS) -o $@ $^
+	$(CC) -pthread $(CFLAGS) $(LDFLAGS) -o $@ $^ -ldl
 
 $(O)/bin/braid-switch: $(SWITCH) $(LIBBRAID)
 	@mkdir -p $(@D)

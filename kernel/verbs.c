@@ -9,18 +9,15 @@
 #define UVERBS_MODULE_NAME braid
 #include <rdma/uverbs_named_ioctl.h>
 
-/* The NIC has no limit on the reads and atomics of one QP, but verbs programs expect one. */
-#define MAX_RD_ATOMIC 128
-
 static void add_verbs_attributes(struct ib_device_attr *attr)
 {
 	attr->device_cap_flags = IB_DEVICE_RC_RNR_NAK_GEN | IB_DEVICE_SYS_IMAGE_GUID;
 	attr->max_send_sge = BRAID_MAX_SGES;
 	attr->max_recv_sge = BRAID_MAX_SGES;
 	attr->max_sge_rd = BRAID_MAX_SGES;
-	attr->max_qp_rd_atom = MAX_RD_ATOMIC;
-	attr->max_qp_init_rd_atom = MAX_RD_ATOMIC;
-	attr->max_res_rd_atom = MAX_RD_ATOMIC * attr->max_qp;
+	attr->max_qp_rd_atom = BRAID_MAX_RD_ATOMIC;
+	attr->max_qp_init_rd_atom = BRAID_MAX_RD_ATOMIC;
+	attr->max_res_rd_atom = BRAID_MAX_RD_ATOMIC * attr->max_qp;
 	attr->atomic_cap = IB_ATOMIC_HCA;
 	attr->max_ah = INT_MAX; /* they exist only in the process */
 	attr->max_srq = BRAID_MAX_SRQS - 1;

@@ -7,7 +7,6 @@
 #include <systemd/sd-daemon.h>
 #include <unistd.h>
 
-#include "uapi/braid_gid.h"
 #include "util/command.h"
 #include "util/system.h"
 #include "nic/host/keyring.h"
@@ -17,9 +16,6 @@
 #include "qemu-device/options.h"
 #include "qemu-device/report.h"
 #include "qemu-device/seccomp.h"
-
-/* Even with half of the ports taken, this many random ones are never all in use. */
-#define PORT_TRIES 64
 
 static void print_banner(const char *path, struct braid_udp_link *link)
 {
@@ -71,33 +67,13 @@ static int serve(struct function *function, struct braid_udp_link *link,
 	return err;
 }
 
-/*
- * Only a high port leaves the verbs GID a plain IP address. Programs such as perftest refuse a peer
- * whose GID is of another kind than their own.
- */
-static int open_link(const struct braid_udp_config *config, struct braid_udp_link **link,
-		     struct braid_error *error)
-{
-	int tries = config->local.port || config->ports.first ? 0 : PORT_TRIES;
-	struct braid_udp_config high = *config;
-	int err = -EADDRINUSE;
-
-	while (tries-- && err == -EADDRINUSE) {
-		high.local.port = BRAID_GID_FIRST_PORT + 1 +
-				  braid_random(NULL) % (UINT16_MAX - BRAID_GID_FIRST_PORT - 1);
-		err = braid_udp_open(&high, link, error);
-	}
-	/* An error must describe the address that the user gave. */
-	return err ? braid_udp_open(config, link, error) : 0;
-}
-
 static int run(const struct options *options, int close_helper, struct braid_error *error)
 {
 	static struct function function;
 	const struct braid_cipher *cipher;
 	struct braid_udp_link *link;
 	int err = keyring_get(options->key_file, &cipher, error) ?:
-			  open_link(&options->link, &link, error);
+			  braid_udp_open(&options->link, &link, error);
 
 	if (err)
 		return err;

@@ -14,6 +14,7 @@
 
 #define BRAID_GID_FIRST_PORT 0xc000U
 #define BRAID_GID_PORT_BYTE 9
+#define BRAID_MAX_QPN 0xffffffU
 #define BRAID_QPN_QP_BITS 10
 #define BRAID_QPN_PORT_BITS 14
 

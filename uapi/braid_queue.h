@@ -12,9 +12,9 @@
 
 #include "braid_types.h"
 
-#define BRAID_MAX_SEND_DEPTH 1024
+#define BRAID_MAX_SEND_DEPTH 4096
 #define BRAID_MAX_RECEIVE_DEPTH 4096
-#define BRAID_MAX_CQ_DEPTH 4096
+#define BRAID_MAX_CQ_DEPTH 32768 /* the next would exceed what Linux allocates contiguously */
 
 /* The most outstanding WQEs of one QP. At this limit the NIC stops reading the send queue. */
 #define BRAID_MAX_OPERATIONS 4096
@@ -194,7 +194,7 @@ struct braid_qp_control {
 };
 static_assert(sizeof(struct braid_qp_control) == 64, "device ABI");
 
-/* The control block at the start of a CQ's memory. Only the consumer writes it. */
+/* The control block at the start of a CQ's memory. The NIC writes only `fired`. */
 struct braid_cq_control {
 	/*
 	 * How many CQEs have been read. The NIC never overruns the CQ: while it is full, peers get
@@ -209,7 +209,8 @@ struct braid_cq_control {
 	__le32 armed;
 	/* If not zero, only the CQE of a solicited receive or of a failure causes the interrupt. */
 	__le32 solicited_only;
-	__u8 reserved[52];
+	__le32 fired; /* with BRAID_FEATURE_VERBS, the value of `armed` at the last interrupt */
+	__u8 reserved[48];
 };
 static_assert(sizeof(struct braid_cq_control) == 64, "device ABI");
 

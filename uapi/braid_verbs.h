@@ -50,6 +50,9 @@ enum braid_qp_state {
 #define BRAID_MAX_VERBS_MESSAGE (1U << 31)
 #define BRAID_MAX_DATAGRAM 4096
 #define BRAID_GRH_SIZE 40
+#define BRAID_GRH_NEXT_HEADER 0x1b
+/* The NIC needs no resources for each read or atomic, so this only has to fit verbs' attribute. */
+#define BRAID_MAX_RD_ATOMIC 128
 #define BRAID_PSN_MASK 0xffffffU
 #define BRAID_RNR_RETRY_FOREVER 7
 
@@ -116,7 +119,7 @@ struct braid_qp_attr {
 	__le32 rq_psn; /* read on the way to RTR */
 	__le32 sq_psn; /* read on the way from RTR to RTS */
 	__le32 qkey; /* UD and SRD: a SQE's argument[1] must equal its destination's */
-	__le32 timeout_ms; /* as in struct braid_create_qp; read on the way from RTR to RTS */
+	__le32 timeout_ms; /* as in struct braid_create_qp; read from RTR to RTS, or SQD to SQD */
 	__le32 rnr_delay_us; /* RC: how long each of the peer's RNR retries lasts */
 	__u8 rnr_retry; /* RC: up to BRAID_RNR_RETRY_FOREVER */
 	__u8 access; /* RC: the BRAID_ACCESS_REMOTE_* operations that the peer may use */

@@ -38,9 +38,8 @@ static const char *cut_name(char *path)
 	return slash + 1;
 }
 
-char *braid_mpi_info(const struct braid_mpi *mpi, const char *option, const char *second_option)
+char *braid_program_output(const char *const *argv)
 {
-	const char *argv[] = { mpi->info_program, option, second_option, NULL };
 	posix_spawn_file_actions_t actions;
 	char *text = NULL;
 	size_t size = 0;
@@ -68,6 +67,12 @@ char *braid_mpi_info(const struct braid_mpi *mpi, const char *option, const char
 	if (!err)
 		waitpid(child, NULL, 0);
 	return text;
+}
+
+char *braid_mpi_info(const struct braid_mpi *mpi, const char *option, const char *second_option)
+{
+	return braid_program_output(
+		(const char *[]){ mpi->info_program, option, second_option, NULL });
 }
 
 bool braid_info_value(const char *text, const char *key, char *value, size_t size)

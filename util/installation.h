@@ -35,7 +35,9 @@ static inline const char *braid_mpi_name(const struct braid_mpi *mpi)
 /* Returns NULL if the MPI's version and device can use Braid, or else the cause and the remedy. */
 const char *braid_mpi_unsupported(const struct braid_mpi *mpi);
 
-/* Runs the MPI's info_program. Returns its output, which the caller frees, or NULL. */
+/* Runs the program whose path is argv[0]. Returns its output, which the caller frees, or NULL. */
+char *braid_program_output(const char *const *argv);
+/* Does that with the MPI's info_program. */
 char *braid_mpi_info(const struct braid_mpi *mpi, const char *option, const char *second_option);
 
 /* Copies the rest of the line after the first key in text, which may be NULL. */

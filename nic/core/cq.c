@@ -132,6 +132,7 @@ static bool disarm(struct cq *cq)
 	    (solicited_only && !cq->solicited))
 		return false;
 	cq->armed = armed;
+	dma_store32(config, CONTROL(cq, fired), armed);
 	return true;
 }
 

@@ -63,6 +63,7 @@ struct rq {
 	uint32_t pd;
 	struct list returned; /* the RQEs of aborted operations, which come before the ring's */
 	uint32_t returned_count;
+	uint32_t held; /* the returned and the claimed RQEs, which never exceed the depth */
 	/* The remaining fields are zero except in an SRQ. */
 	uint32_t number;
 	uint32_t users;
@@ -375,6 +376,9 @@ enum transport_status verbs_admit(struct qp *qp, const struct braid_sender *send
 enum transport_status verbs_place(struct rx_op *op, uint64_t offset, const void *bytes,
 				  size_t length);
 bool verbs_finish(struct rx_op *op, bool complete);
+/* Takes and returns the status of a request that no CQE reports. A bad one fails an RC QP. */
+enum transport_status verbs_fail_if_bad(struct qp *qp, const struct braid_operation *request,
+					enum transport_status status);
 /* Completes the RQEs of the QP's own receive queue as flushed. Returns false if the CQ is full. */
 bool verbs_rqes_flush(struct qp *qp);
 

@@ -4,6 +4,7 @@
 
 #include "nic/core/dma.h"
 #include "nic/core/internal.h"
+#include "uapi/braid_gid.h"
 #include "uapi/braid_regs.h"
 
 static_assert(BRAID_DOORBELL_PAGES == BRAID_TENANTS, "each doorbell page is a tenant");
@@ -54,6 +55,21 @@ static struct cq *find_cq(struct braid_nic *nic, __le32 number)
 	return le32toh(number) < BRAID_MAX_CQS ? nic->cqs[le32toh(number)] : NULL;
 }
 
+/* Returns zero if no number is free. InfiniBand reserves the QPNs 1 and 0xffffff. */
+static uint16_t allocate_number(struct braid_nic *nic, const struct qp *qp)
+{
+	for (int tries = 1; tries < BRAID_MAX_QPS; tries++) {
+		uint32_t qpn;
+
+		nic->last_qp = nic->last_qp % (BRAID_MAX_QPS - 1) + 1;
+		qpn = braid_qpn(nic->config.link->local.port, nic->last_qp);
+		if (!nic->qps[nic->last_qp] &&
+		    !(is_verbs(qp) && (qpn == 1 || qpn == BRAID_MAX_QPN)))
+			return (uint16_t)nic->last_qp;
+	}
+	return 0;
+}
+
 enum braid_status qp_create(struct braid_nic *nic, const struct braid_create_qp *command,
 			    struct braid_address *address)
 {
@@ -80,15 +96,12 @@ enum braid_status qp_create(struct braid_nic *nic, const struct braid_create_qp 
 		return BRAID_STATUS_INVALID;
 	if (candidate.flags & BRAID_QP_ANY_RQE)
 		size += candidate.receive_depth * sizeof(*qp->stack);
-	qp = nic_count(nic, live_qps) < BRAID_MAX_QPS - 1 ? malloc(size) : NULL;
+	candidate.number = allocate_number(nic, &candidate);
+	qp = candidate.number ? malloc(size) : NULL;
 	if (!qp)
 		return BRAID_STATUS_NO_RESOURCES;
 
-	do
-		nic->last_qp = nic->last_qp % (BRAID_MAX_QPS - 1) + 1;
-	while (nic->qps[nic->last_qp]);
 	*qp = candidate;
-	qp->number = (uint16_t)nic->last_qp;
 	qp->nonce = le64toh(command->nonce) ?: nic->config.random(nic->config.host);
 	qp->tenant = &nic->tenants[qp->doorbell_page];
 	timer_init(&qp->retry, qp_retry);

@@ -86,6 +86,7 @@ static void response_done(struct tx_op *op, enum transport_status status)
 		operation->total = 0;
 		operation->argument[1] = status == TRANSPORT_UNREADABLE ? TRANSPORT_NO_ACCESS :
 									  TRANSPORT_LARGE_LOST;
+		verbs_fail_if_bad(qp, operation, operation->argument[1]);
 		if (tx_op_submit(op))
 			return;
 	}

@@ -46,7 +46,8 @@ static void check_srq_limit(struct qp *qp)
 
 static struct rqe *read_rqe(struct qp *qp)
 {
-	const void *slot = peek(qp, 0);
+	struct rq *rq = qp->verbs.rq;
+	const void *slot = rq->held < rq->depth ? peek(qp, 0) : NULL;
 	struct rqe *rqe = slot ? pool_alloc(&qp->nic->rqe_pool) : NULL;
 
 	if (!rqe)
@@ -54,11 +55,11 @@ static struct rqe *read_rqe(struct qp *qp)
 	dma_snapshot(&rqe->posted, slot, sizeof(rqe->posted));
 	rqe->posted.num_sge = min_u64(rqe->posted.num_sge, BRAID_MAX_SGES);
 	list_init(&rqe->entry);
-	qp->verbs.rq->consumed++;
+	rq->consumed++;
+	rq->held++;
 	return rqe;
 }
 
-/* Each claimed RQE has a CQE reserved, so the depth of the QP's CQ bounds their number. */
 struct rqe *rq_claim(struct qp *qp)
 {
 	struct rq *rq = qp->verbs.rq;
@@ -85,6 +86,7 @@ void rq_return(struct qp *qp, struct rqe *rqe)
 
 void rq_release(struct qp *qp, struct rqe *rqe)
 {
+	qp->verbs.rq->held--;
 	list_remove(&rqe->entry);
 	pool_free(&qp->nic->rqe_pool, rqe);
 }

@@ -126,14 +126,22 @@ static void reset(struct qp *qp)
 	qp_store_control(qp, send_consumed, 0);
 }
 
+static bool takes_timeout(const struct qp *qp, const struct braid_qp_attr *attr)
+{
+	return (qp->verbs.state == BRAID_QPS_RTR && attr->state == BRAID_QPS_RTS) ||
+	       (qp->verbs.state == BRAID_QPS_SQD && attr->state == BRAID_QPS_SQD);
+}
+
 static bool is_valid(const struct qp *qp, const struct braid_qp_attr *attr)
 {
 	uint32_t timeout_ms = le32toh(attr->timeout_ms);
 
 	if (attr->state >= BRAID_QP_STATES || !(entered_from[attr->state] & 1U << qp->verbs.state))
 		return false;
-	if (attr->state == BRAID_QPS_RTS && qp->verbs.state == BRAID_QPS_RTR &&
-	    (!timeout_ms || timeout_ms > BRAID_MAX_TIMEOUT_MS))
+	/* All the messages of a sequence must have one timeout. */
+	if (takes_timeout(qp, attr) &&
+	    (!timeout_ms || timeout_ms > BRAID_MAX_TIMEOUT_MS ||
+	     (timeout_ms * MSEC != qp->timeout && !list_empty(&qp->verbs.outstanding))))
 		return false;
 	return attr->rnr_retry <= BRAID_RNR_RETRY_FOREVER && !(attr->access & ~BRAID_ACCESS_ALL) &&
 	       attr->notify_drained <= 1;
@@ -150,10 +158,11 @@ static void set_attributes(struct qp *qp, const struct braid_qp_attr *attr)
 		verbs->not_ready_at = 0;
 	} else if (attr->state == BRAID_QPS_RTS && verbs->state == BRAID_QPS_RTR) {
 		verbs->sq_psn = le32toh(attr->sq_psn);
-		qp->timeout = le32toh(attr->timeout_ms) * MSEC;
 	} else if (attr->state == BRAID_QPS_SQD && verbs->state == BRAID_QPS_RTS) {
 		verbs->notify_drained = attr->notify_drained;
 	}
+	if (takes_timeout(qp, attr))
+		qp->timeout = le32toh(attr->timeout_ms) * MSEC;
 	verbs->qkey = le32toh(attr->qkey);
 	verbs->rnr_delay = le32toh(attr->rnr_delay_us) * USEC;
 	verbs->rnr_retry = attr->rnr_retry;

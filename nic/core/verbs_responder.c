@@ -20,7 +20,6 @@
 #define RNR_RUN_GAP SEC
 
 #define GRH_VERSION 6
-#define GRH_NEXT_HEADER 0x1b
 #define GRH_HOP_LIMIT 64
 /* A GRH's length also covers the BTH, the DETH and the ICRC of an InfiniBand packet. */
 #define UD_HEADERS_LENGTH 24
@@ -118,14 +117,11 @@ static bool is_misaligned_atomic(const struct braid_operation *operation)
 	return operation->type == WIRE_ATOMIC && operation->address % sizeof(__u64);
 }
 
-/*
- * Takes the status of a request that no CQE reports. An RC QP does not survive a bad one.
- * InfiniBand NAKs a misaligned atomic as an invalid request, but raises an access error for it.
- */
-static enum transport_status fail_if_bad(struct qp *qp, const struct braid_operation *request,
-					 enum transport_status status)
+/* InfiniBand NAKs a misaligned atomic as an invalid request, but raises an access error for it. */
+enum transport_status verbs_fail_if_bad(struct qp *qp, const struct braid_operation *request,
+					enum transport_status status)
 {
-	if (qp->type != BRAID_QPT_RC ||
+	if (qp->type != BRAID_QPT_RC || qp->verbs.state == BRAID_QPS_ERR ||
 	    (status != TRANSPORT_NO_ACCESS && status != TRANSPORT_INVALID))
 		return status;
 	verbs_qp_fail(qp, BRAID_QPS_ERR);
@@ -167,7 +163,6 @@ static enum transport_status admit_send(struct qp *qp, const struct braid_operat
 		return status == BRAID_STATUS_LOCAL_LENGTH ? TRANSPORT_TOO_LONG : TRANSPORT_BAD_RQE;
 	}
 	op->target = rqe_buffer(qp, rqe);
-	op->rqe = rqe;
 	*admitted = op;
 	return TRANSPORT_OK;
 }
@@ -177,18 +172,18 @@ static enum transport_status admit_with_rqe(struct qp *qp, const struct braid_se
 					    struct rx_op **admitted)
 {
 	struct rqe *rqe = rq_claim(qp);
-	enum transport_status status;
+	enum transport_status status = TRANSPORT_RNR;
 
-	if (!rqe)
-		return not_ready(qp, rnr_limit(qp, operation), TRANSPORT_RNR_EXCEEDED);
-	qp->verbs.not_ready_at = 0;
-	if (operation->type == WIRE_SEND)
-		return admit_send(qp, operation, rqe, admitted);
-	status = responder_admit(qp, sender, operation, admitted);
+	if (rqe && operation->type == WIRE_SEND)
+		status = admit_send(qp, operation, rqe, admitted);
+	else if (rqe && (status = responder_admit(qp, sender, operation, admitted)))
+		rq_return(qp, rqe);
 	if (status == TRANSPORT_OK)
 		(*admitted)->rqe = rqe;
-	else
-		rq_return(qp, rqe);
+	/* A UD sender completes in order, so a full CQ here would hold up its other peers too. */
+	if (!rqe || (status == TRANSPORT_RNR && qp->type == BRAID_QPT_UD))
+		return not_ready(qp, rnr_limit(qp, operation), TRANSPORT_RNR_EXCEEDED);
+	qp->verbs.not_ready_at = 0;
 	return status;
 }
 
@@ -266,7 +261,7 @@ enum transport_status verbs_admit(struct qp *qp, const struct braid_sender *send
 	if (qp->verbs.state < BRAID_QPS_RTR)
 		return not_ready(qp, qp->type == BRAID_QPT_UD ? 0 : sender->timeout,
 				 TRANSPORT_NO_QP);
-	return fail_if_bad(qp, operation, admit_request(qp, sender, operation, admitted));
+	return verbs_fail_if_bad(qp, operation, admit_request(qp, sender, operation, admitted));
 }
 
 enum transport_status verbs_place(struct rx_op *op, uint64_t offset, const void *bytes,
@@ -279,7 +274,8 @@ enum transport_status verbs_place(struct rx_op *op, uint64_t offset, const void 
 	if (op->operation.type == WIRE_RESPONSE)
 		return responder_place(op, offset, bytes, length);
 	if (op->operation.type != WIRE_SEND)
-		return fail_if_bad(qp, &op->operation, responder_place(op, offset, bytes, length));
+		return verbs_fail_if_bad(qp, &op->operation,
+					 responder_place(op, offset, bytes, length));
 	if (op->datagram)
 		memcpy(op->datagram + BRAID_GRH_SIZE + offset, bytes, length);
 	else
@@ -317,7 +313,7 @@ static bool deliver_datagram(const struct rx_op *op)
 	struct grh grh = {
 		.version_tclass_flow = htobe32((uint32_t)GRH_VERSION << 28),
 		.payload_length = htobe16(UD_HEADERS_LENGTH + op->operation.total),
-		.next_header = GRH_NEXT_HEADER,
+		.next_header = BRAID_GRH_NEXT_HEADER,
 		.hop_limit = GRH_HOP_LIMIT,
 	};
 

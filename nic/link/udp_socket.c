@@ -6,11 +6,14 @@
 
 #include "nic/link/guard.h"
 #include "nic/link/udp.h"
+#include "uapi/braid_gid.h"
 
 /* The kernel caps this at net.core.rmem_max or wmem_max, and allocates only what is used. */
 #define REQUESTED_BUFFER_SIZE (256 * MIB)
 /* A port that the kernel finds free may still have the marker of a process that is exiting. */
 #define FREE_PORT_TRIES 8
+/* Two in five of Linux's usual ephemeral ports are high enough, so this many all but never miss. */
+#define HIGH_PORT_TRIES 48
 
 static int set_option(int fd, int level, int name, int value)
 {
@@ -64,12 +67,29 @@ unsigned int udp_source_ports(struct braid_ports range)
 		       BRAID_MAX_PATHS - 1);
 }
 
+/*
+ * Lets the kernel choose the port, and asks again while it is one that a verbs GID cannot leave out.
+ * The last choice stands, since net.ipv4.ip_local_port_range may have no other.
+ */
+static int open_any_port(struct braid_sockaddr *local)
+{
+	for (int tries = 1;; tries++) {
+		int fd;
+
+		local->port = 0;
+		fd = open_bound(local, REQUESTED_BUFFER_SIZE, false);
+		if (fd < 0 || local->port >= BRAID_GID_FIRST_PORT || tries == HIGH_PORT_TRIES)
+			return fd;
+		close(fd);
+	}
+}
+
 static int open_listener(struct braid_sockaddr *local, uint16_t port, int *marker)
 {
 	int fd, marked;
 
 	local->port = port;
-	fd = open_bound(local, REQUESTED_BUFFER_SIZE, false);
+	fd = port ? open_bound(local, REQUESTED_BUFFER_SIZE, false) : open_any_port(local);
 	if (fd < 0)
 		return fd;
 	marked = guard_open_marker(local);

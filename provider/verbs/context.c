@@ -13,9 +13,6 @@
 #include "provider/verbs/objects.h"
 #include "uapi/braid_gid.h"
 
-/* Even with half of the ports taken, this many random ones are never all in use. */
-#define PORT_TRIES 64
-
 int braid_report(int err, const struct braid_error *error)
 {
 	braid_warn("%s", error->text);
@@ -65,60 +62,31 @@ bool braid_find_soft_nic(__be64 *guid)
 	return true;
 }
 
-static bool make_soft_gid(struct braid_device *device, union ibv_gid *gid)
-{
-	struct braid_sockaddr local = braid_soft_address(device);
-
-	return braid_make_gid(local.ip.bytes, local.port, gid->raw);
-}
-
 void braid_query_soft_gid(struct ibv_context *context, union ibv_gid *gid)
 {
-	make_soft_gid(to_context(context)->device, gid);
+	struct braid_sockaddr local = braid_soft_address(to_context(context)->device);
+
+	braid_make_gid(local.ip.bytes, local.port, gid->raw);
 }
 
-/*
- * Unless FI_BRAID_PORTS says otherwise, the port is one that makes the GID the IP address itself.
- * It is random, so that a restarted process is unlikely to have its predecessor's QPNs. The first
- * and the last are left out, because they would give the special QPNs 1 and 0xffffff.
- */
-static int open_soft_nic(struct settings *settings, struct braid_device **device,
-			 struct braid_error *error)
+static int open_soft(struct ibv_context *ibv, const struct settings *settings,
+		     struct braid_error *error)
 {
 	const char *faults = *settings->faults ? settings->faults : NULL;
-	struct braid_device_info *info = settings->devices;
-	int err = -EADDRINUSE;
+	struct braid_context *context = to_context(ibv);
+	int err;
 
 	if (!selects_soft_nic(settings))
 		return braid_fail(error, -ENODEV, "FI_BRAID_DEVICE selects no soft NIC");
-	if (info->ports.first)
-		return info->backend->open(info, faults, device, error);
-	for (int i = 0; i < PORT_TRIES && err == -EADDRINUSE; i++) {
-		info->port = BRAID_GID_FIRST_PORT + 1 +
-			     braid_random(NULL) % (UINT16_MAX - BRAID_GID_FIRST_PORT - 1);
-		err = info->backend->open(info, faults, device, error);
-	}
-	return err;
-}
-
-static int open_soft(struct ibv_context *ibv, struct settings *settings, struct braid_error *error)
-{
-	struct braid_context *context = to_context(ibv);
-	int err = open_soft_nic(settings, &context->device, error);
-	union ibv_gid gid;
-
+	err = braid_soft_backend.open(settings->devices, faults, &context->device, error);
 	if (err)
 		return err;
-	if (!make_soft_gid(context->device, &gid))
-		err = braid_fail(error, -EINVAL,
-				 "FI_BRAID_PORTS: over IPv6, verbs need ports from %u up",
-				 BRAID_GID_FIRST_PORT);
-	else if ((err = event_pipe_open(&ibv->async_fd, &context->event_fd)))
-		braid_fail(error, err, "cannot open a pipe for events through /proc/self/fd: %s",
-			   strerror(-err));
-	if (err)
-		context->device->backend->close(context->device);
-	return err;
+	err = event_pipe_open(&ibv->async_fd, &context->event_fd);
+	if (!err)
+		return 0;
+	braid_soft_backend.close(context->device);
+	return braid_fail(error, err, "cannot open a pipe for events through /proc/self/fd: %s",
+			  strerror(-err));
 }
 
 static int open_pci(struct ibv_context *ibv, struct braid_error *error)

@@ -67,6 +67,12 @@ int braid_destroy_cq(struct ibv_cq *ibv)
 	return 0;
 }
 
+static bool awaits_event(const struct braid_cq *cq)
+{
+	return __atomic_load_n(&cq->ring.control->fired, __ATOMIC_RELAXED) !=
+	       cq->ring.control->armed;
+}
+
 int braid_req_notify_cq(struct ibv_cq *ibv, int solicited_only)
 {
 	struct braid_context *context = to_context(ibv->context);
@@ -80,7 +86,7 @@ int braid_req_notify_cq(struct ibv_cq *ibv, int solicited_only)
 		pthread_mutex_lock(&context->lock);
 	pthread_mutex_lock(&cq->lock);
 	/* A request for any completion stands until its event, whatever is requested meanwhile. */
-	if (!solicited_only || !cq->armed)
+	if (!solicited_only || !awaits_event(cq))
 		__atomic_store_n(&cq->ring.control->solicited_only, htole32(!!solicited_only),
 				 __ATOMIC_RELAXED);
 	set_armed(cq, true);
@@ -96,6 +102,6 @@ void braid_cq_event(struct ibv_cq *ibv)
 	struct braid_cq *cq = to_cq(ibv);
 
 	pthread_mutex_lock(&cq->lock);
-	set_armed(cq, false);
+	set_armed(cq, !is_gone(to_context(ibv->context)) && awaits_event(cq));
 	pthread_mutex_unlock(&cq->lock);
 }

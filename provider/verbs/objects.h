@@ -17,8 +17,6 @@
 #include "provider/verbs/wr_table.h"
 
 #define BRAID_PORT 1
-/* The NIC needs no resources for each read or atomic, so this only has to fit the attribute. */
-#define BRAID_MAX_RD_ATOMIC 128
 
 struct braid_context {
 	/* Serialises the calls of the back end, and protects the objects' counts of users. */
@@ -32,6 +30,7 @@ struct braid_context {
 	bool print_stats;
 	bool locked_for_fork;
 	atomic_uint armed_cqs; /* how many CQs may be about to wake a sleeping thread */
+	atomic_uint waiting_posters; /* threads that need the lock to ring a soft NIC's doorbell */
 	uint64_t bytes_received; /* the NIC's counter, when the last write completed */
 	struct braid_qp *qps[BRAID_MAX_QPS]; /* by the NIC's QP number */
 };
@@ -118,6 +117,16 @@ static inline bool is_gone(const struct braid_context *context)
 	return unlikely(*context->device->gone);
 }
 
+/*
+ * A program may expect its last sends to leave though it never waits for them. This sends what a soft
+ * NIC has held back, before a QP loses its WQEs. The caller holds the context's lock.
+ */
+static inline void braid_transmit_deferred(struct braid_context *context)
+{
+	if (is_soft(context))
+		device_doorbell(context->device, 0);
+}
+
 /* Sets errno and returns NULL, as the verbs that create objects do when they fail. */
 static inline void *fail_with(int err)
 {
@@ -192,6 +201,8 @@ int braid_destroy_qp(struct ibv_qp *qp);
 int braid_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask);
 int braid_query_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask,
 		   struct ibv_qp_init_attr *init_attr);
+/* Returns the state as the NIC has it, which an error may have changed. */
+enum ibv_qp_state braid_qp_state(const struct braid_qp *qp);
 /* Returns how long the QP's peers may be silent, given these attributes. */
 uint32_t braid_qp_timeout_ms(const struct braid_qp *qp, const struct ibv_qp_attr *attr);
 

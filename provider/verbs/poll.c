@@ -1,5 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 /* Turns CQEs into work completions, and runs a soft NIC while the application waits for them. */
+#include <sched.h>
+
 #include "util/address.h"
 #include "util/log.h"
 #include "libbraid/device/describe.h"
@@ -145,9 +147,11 @@ static int run_soft_nic(struct braid_cq *cq, int room, struct ibv_wc *wcs, bool 
 	bool transmit_deferred;
 	int count;
 
-	if (atomic_load_explicit(&context->armed_cqs, memory_order_relaxed))
+	if (context->armed_cqs || context->waiting_posters ||
+	    pthread_mutex_trylock(&context->lock)) {
+		sched_yield(); /* the thread that runs the NIC may need this CPU */
 		return 0;
-	pthread_mutex_lock(&context->lock);
+	}
 	transmit_deferred = device->backend->poll(device);
 	count = read_cqes(cq, room, wcs, is_idle);
 	if (transmit_deferred)

@@ -86,6 +86,18 @@ static void count_user(const struct ibv_qp *qp, int change)
 		to_srq(qp->srq)->users += change;
 }
 
+static int check_address(const struct braid_address *address, struct braid_error *error)
+{
+	union ibv_gid gid;
+
+	if (braid_make_gid(address->ip, le16toh(address->port), gid.raw))
+		return 0;
+	return braid_fail(error, -EADDRNOTAVAIL,
+			  "over IPv6, verbs need a UDP port from %u up, and the NIC has %u (change "
+			  "FI_BRAID_PORTS, or braid-nic's --listen or --ports)",
+			  BRAID_GID_FIRST_PORT, le16toh(address->port));
+}
+
 static int create_rings(struct braid_qp *qp, struct braid_error *error)
 {
 	struct ibv_qp *ibv = &qp->core.ibv;
@@ -105,6 +117,8 @@ static int create_rings(struct braid_qp *qp, struct braid_error *error)
 
 	pthread_mutex_lock(&context->lock);
 	err = qp_ring_create(&qp->ring, context->device, &params, error);
+	if (!err && (err = check_address(&qp->ring.address, error)))
+		qp_ring_destroy(&qp->ring);
 	if (!err) {
 		context->qps[qp->ring.rings.number] = qp;
 		count_user(ibv, 1);
@@ -173,6 +187,7 @@ int braid_destroy_qp(struct ibv_qp *ibv)
 	struct braid_qp *qp = to_qp(ibv);
 
 	pthread_mutex_lock(&context->lock);
+	braid_transmit_deferred(context);
 	qp_ring_destroy(&qp->ring);
 	braid_purge_cqes(qp);
 	context->qps[qp->ring.rings.number] = NULL;

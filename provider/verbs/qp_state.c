@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 /* Modifies and queries queue pairs: which attributes each transition takes, and what they mean. */
 #include "provider/verbs/objects.h"
+#include "uapi/braid_gid.h"
 
 /* A datagram may be lost, so a silent peer holds up a UD QP's completions only this long. */
 #define UD_TIMEOUT_MS 2000
@@ -9,7 +10,6 @@
 
 #define MAX_TIMER_CODE 31
 #define MAX_RETRY_COUNT 7
-#define MAX_QPN 0xffffff
 
 struct transition {
 	enum ibv_qp_state from, to;
@@ -36,8 +36,8 @@ static const struct transition rc_transitions[] = {
 	{ IBV_QPS_RTS, IBV_QPS_SQD, 0, IBV_QP_EN_SQD_ASYNC_NOTIFY },
 	{ IBV_QPS_SQD, IBV_QPS_RTS, 0, RC_IN_RTS },
 	{ IBV_QPS_SQD, IBV_QPS_SQD, 0,
-	  RC_INIT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC | IBV_QP_MAX_DEST_RD_ATOMIC |
-		  IBV_QP_MIN_RNR_TIMER | IBV_QP_PATH_MIG_STATE },
+	  RC_INIT | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC |
+		  IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER | IBV_QP_PATH_MIG_STATE },
 	{},
 };
 
@@ -111,8 +111,8 @@ static bool has_valid_values(const struct ibv_qp_attr *attr, int mask)
 	return !attr->pkey_index && attr->timeout <= MAX_TIMER_CODE &&
 	       attr->min_rnr_timer <= MAX_TIMER_CODE && attr->retry_cnt <= MAX_RETRY_COUNT &&
 	       attr->rnr_retry <= MAX_RETRY_COUNT && attr->max_rd_atomic <= BRAID_MAX_RD_ATOMIC &&
-	       attr->max_dest_rd_atomic <= BRAID_MAX_RD_ATOMIC && attr->dest_qp_num <= MAX_QPN &&
-	       attr->path_mig_state == IBV_MIG_MIGRATED;
+	       attr->max_dest_rd_atomic <= BRAID_MAX_RD_ATOMIC &&
+	       attr->dest_qp_num <= BRAID_MAX_QPN && attr->path_mig_state == IBV_MIG_MIGRATED;
 }
 
 /* InfiniBand lets each try last from one to four times 4.096 us * 2^timeout. This takes four. */
@@ -152,7 +152,7 @@ static struct braid_qp_attr attr_for_nic(const struct braid_qp *qp, const struct
 	};
 }
 
-static enum ibv_qp_state current_state(const struct braid_qp *qp)
+enum ibv_qp_state braid_qp_state(const struct braid_qp *qp)
 {
 	if (qp_ring_stopped(&qp->ring))
 		return IBV_QPS_ERR;
@@ -172,7 +172,7 @@ static void clear_queues(struct braid_qp *qp)
 static int modify_locked(struct braid_qp *qp, const struct ibv_qp_attr *attr, int mask)
 {
 	struct braid_device *device = qp->ring.device;
-	enum ibv_qp_state from = current_state(qp);
+	enum ibv_qp_state from = braid_qp_state(qp);
 	struct ibv_qp_attr merged = qp->attr;
 	struct braid_qp_attr for_nic;
 	int err;
@@ -186,6 +186,7 @@ static int modify_locked(struct braid_qp *qp, const struct ibv_qp_attr *attr, in
 	    (mask & IBV_QP_CUR_STATE && attr->cur_qp_state != from))
 		return EINVAL;
 	for_nic = attr_for_nic(qp, &merged);
+	braid_transmit_deferred(to_context(qp->core.ibv.context));
 	err = device->backend->modify_qp(device, &qp->ring.rings, &for_nic);
 	if (err)
 		return -err;
@@ -221,7 +222,7 @@ int braid_query_qp(struct ibv_qp *ibv, struct ibv_qp_attr *attr, int mask,
 	pthread_mutex_lock(&qp->own_receives.lock);
 	*attr = qp->attr;
 	pthread_mutex_unlock(&qp->own_receives.lock);
-	attr->qp_state = attr->cur_qp_state = current_state(qp);
+	attr->qp_state = attr->cur_qp_state = braid_qp_state(qp);
 	attr->sq_draining = attr->qp_state == IBV_QPS_SQD &&
 			    __atomic_load_n(&qp->ring.control->draining, __ATOMIC_RELAXED);
 	*init_attr = (struct ibv_qp_init_attr){

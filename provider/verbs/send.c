@@ -66,13 +66,28 @@ static void begin_batch(struct braid_qp *qp)
 	if (is_gone(to_context(qp->core.ibv.context)))
 		qp->batch_error = EIO;
 	else
-		qp->batch_error = qp->attr.qp_state < IBV_QPS_RTS ? EINVAL : 0;
+		qp->batch_error = qp->attr.qp_state < IBV_QPS_RTS &&
+						  braid_qp_state(qp) < IBV_QPS_RTS ?
+					  EINVAL :
+					  0;
 }
 
 static void unstage_from(struct braid_qp *qp, uint32_t position)
 {
 	while (qp->staged > position)
 		wr_table_cancel(&qp->sends, le32toh(staged_sqe(qp, --qp->staged)->wr_id));
+}
+
+/* A thread that polls would keep taking the lock again, so it is asked to stand back. */
+static void flush_soft(struct braid_context *context, struct braid_qp *qp)
+{
+	if (pthread_mutex_trylock(&context->lock)) {
+		context->waiting_posters++;
+		pthread_mutex_lock(&context->lock);
+		context->waiting_posters--;
+	}
+	qp_ring_flush_soon(&qp->ring);
+	pthread_mutex_unlock(&context->lock);
 }
 
 /* Gives the NIC the staged SQEs, and returns the batch's error. */
@@ -86,13 +101,10 @@ static int end_batch(struct braid_qp *qp)
 
 		qp_ring_post(&qp->ring, sqe, slot_of(qp, sqe)->sqe_flags);
 	}
-	if (is_soft(context)) {
-		pthread_mutex_lock(&context->lock);
-		qp_ring_flush_soon(&qp->ring);
-		pthread_mutex_unlock(&context->lock);
-	} else {
+	if (is_soft(context))
+		flush_soft(context, qp);
+	else
 		qp_ring_flush(&qp->ring);
-	}
 	pthread_mutex_unlock(&qp->send_lock);
 	return err;
 }

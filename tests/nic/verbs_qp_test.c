@@ -214,6 +214,25 @@ static void rc_executes_nothing_after_a_wqe_that_fails_midway(void **state)
 	assert_true(failures);
 }
 
+static void rc_responder_fails_if_its_mr_goes_during_a_read(void **state)
+{
+	struct buffer source, target;
+	uint64_t key;
+
+	start(BRAID_QPT_RC, 1);
+	source = buffer_create(b.host, 4 * MIB, 1, BRAID_ACCESS_ALL);
+	key = source.key;
+	source.key = source.verbs_key;
+	target = create_buffer(&a, source.length);
+	post(make_sqe(BRAID_OP_READ, &b, &target, &source));
+	network_run_until(&network, host_counter(a.host, BRAID_COUNTER_bytes_received), SEC);
+	host_destroy(b.host, BRAID_ADMIN_DEREG_MR, key);
+	expect(&a, 0, BRAID_STATUS_REMOTE_ACCESS);
+	assert_int_equal(le32toh(b.control->state), BRAID_QPS_ERR);
+	assert_int_equal(b.host->events, 1);
+	hosts_stop();
+}
+
 static void ud_delivers_to_one_peer_in_order_however_the_packets_arrive(void **state)
 {
 	struct buffer receives[OPERATIONS];
@@ -273,6 +292,7 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(rc_executes_in_order_through_loss_and_rnr),
 		cmocka_unit_test(rc_executes_nothing_after_a_wqe_that_fails_midway),
+		cmocka_unit_test(rc_responder_fails_if_its_mr_goes_during_a_read),
 		cmocka_unit_test(ud_delivers_to_one_peer_in_order_however_the_packets_arrive),
 		cmocka_unit_test(gid_and_qpn_name_every_port),
 	};

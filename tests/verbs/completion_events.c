@@ -77,6 +77,19 @@ TEST(event_names_its_cq_and_follows_its_completion)
 	ASSERT_EQUAL(ibv_poll_cq(b->recv_cq, 1, &wc), 1);
 }
 
+TEST(reading_an_older_event_does_not_let_a_request_be_narrowed)
+{
+	open_with_channel();
+	ASSERT_OK(ibv_req_notify_cq(b->recv_cq, 0));
+	send_to_b(IBV_WR_SEND, 0);
+	let_nics_run(a, b);
+	ASSERT_OK(ibv_req_notify_cq(b->recv_cq, 0));
+	expect_cq_event(b->recv_cq);
+	ASSERT_OK(ibv_req_notify_cq(b->recv_cq, 1));
+	send_to_b(IBV_WR_SEND, 0);
+	expect_cq_event(b->recv_cq);
+}
+
 TEST(solicited_only_ignores_other_successes)
 {
 	static const enum ibv_wr_opcode opcodes[] = { IBV_WR_SEND, IBV_WR_SEND_WITH_IMM,

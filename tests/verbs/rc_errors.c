@@ -335,3 +335,18 @@ TEST(wrs_posted_after_an_error_are_flushed_in_order)
 		}
 	}
 }
+
+TEST(qp_that_failed_in_rtr_flushes_its_sends)
+{
+	struct wr wr;
+
+	a = side_new();
+	b = side_new();
+	introduce(a, b);
+	bring_to(a, IBV_QPS_RTS);
+	bring_to(b, IBV_QPS_RTR);
+	wr = make_wr(a, IBV_WR_RDMA_WRITE, 0, SMALL);
+	wr.ibv.wr.rdma.rkey ^= 1U << 31;
+	run_wr(a, wr, IBV_WC_REM_ACCESS_ERR);
+	run_wr(b, make_wr(b, IBV_WR_SEND, 0, SMALL), IBV_WC_WR_FLUSH_ERR);
+}

@@ -124,18 +124,26 @@ def test_printed_environment_shows_the_soft_nic(host):
 
 def test_soft_nic_is_on_every_node_of_a_job(host, namespaces_work):
     result = host.run(TWO_HOSTS, BRAID_RUN, "mpirun", "-np", 2, "--map-by", "node", "sh", "-c",
-                      f'echo $(hostname) $(./by_dlopen {SYSTEM.name}) "$NCCL_IB_HCA"',
+                      f'echo $(hostname) $(./by_dlopen {SYSTEM.name})',
                       env=LAUNCHER_SETTINGS)
     assert sorted(result.check().stdout.splitlines()) == [
-        f"{node} {SOFT} ^braid" for node in ("first", "second")]
+        f"{node} {SOFT}" for node in ("first", "second")]
 
 
-@pytest.mark.parametrize("chosen, given", [
-    (None, "^braid"), ("^braid", "^braid"), ("^mlx5_1", "^mlx5_1,braid"), ("mlx5", "mlx5"),
-    ("^=mlx5_1", f"^=mlx5_1,{SOFT}"), (SOFT, SOFT)])
-def test_nccl_takes_the_soft_nic_only_if_told_to(host, chosen, given):
-    result = host.run(BRAID_RUN, "printenv", "NCCL_IB_HCA", env={"NCCL_IB_HCA": chosen})
-    assert result.check().stdout == f"{given}\n"
+@pytest.mark.parametrize("library, devices", [("libnccl.so.2", []), ("libother.so.2", [SOFT])])
+def test_soft_nic_is_hidden_from_nccl(host, library, devices):
+    """The program's main() is in a library of that name."""
+    host.run("gcc", "-D_GNU_SOURCE", "-shared", "-fPIC", "-o", library,
+             Path(__file__).with_name("by_dlopen.c")).check()
+    host.run("gcc", "-o", "job", f"./{library}").check()
+    assert host.run(BRAID_RUN, "./job", SYSTEM.name).stdout.split() == devices
+
+
+def test_program_keeps_the_libibverbs_of_its_runpath(host, conda_prefix):
+    host.run("gcc", "-D_GNU_SOURCE", "-o", "job", Path(__file__).with_name("every_call.c"),
+             "-libverbs", f"-Wl,--enable-new-dtags,-rpath,{conda_prefix}/lib").check()
+    release, devices = release_and_devices(host.run(BRAID_RUN, "./job"))
+    assert release >= 64 and devices == [SOFT]
 
 
 def test_libfabric_program_does_not_load_the_verbs_provider(host):

@@ -152,6 +152,23 @@ TEST(datagram_without_a_receive_is_dropped)
 	send_checked(a, b, SMALL);
 }
 
+TEST(full_cq_at_one_destination_holds_up_no_other)
+{
+	struct hca *hca = hca_open();
+	struct side *full = side_new(.hca = hca, .type = IBV_QPT_UD,
+				     .recv_cq = cq_new(hca, 2, NULL));
+
+	open_pair(&a, &b, .type = IBV_QPT_UD);
+	bring_to(full, IBV_QPS_RTS);
+	set_peer(a, &full->self);
+	for (int i = 0; i < 8; i++) {
+		post_recv(full, 0, KIB);
+		run_wr(a, make_wr(a, IBV_WR_SEND, 0, SMALL), IBV_WC_SUCCESS);
+	}
+	set_peer(a, &b->self);
+	send_checked(a, b, SMALL);
+}
+
 TEST(receive_without_room_for_the_grh_is_a_length_error)
 {
 	open_pair(&a, &b, .type = IBV_QPT_UD);

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 #include "tools/braid-run/verbs.h"
 
+#include <dlfcn.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -25,14 +26,32 @@ static bool has_own_libibverbs(const char *directory)
 	return has;
 }
 
-static bool search_path_has_own_libibverbs(void)
+/* The loader searches LD_LIBRARY_PATH and the directories of ld.so.conf. */
+static bool loader_finds_own_libibverbs(void)
 {
-	char *list = format_text("%s", getenv("LD_LIBRARY_PATH") ?: ""), *rest = list;
+	void *library = dlopen(LIBIBVERBS, RTLD_LAZY);
+	char directory[PATH_MAX];
+
+	return library && !dlinfo(library, RTLD_DI_ORIGIN, directory) &&
+	       has_own_libibverbs(directory);
+}
+
+/* LD_LIBRARY_PATH comes before a RUNPATH, and so would replace the library that is found there. */
+static bool links_own_libibverbs(const char *program)
+{
+	char ldd[PATH_MAX], path[PATH_MAX], *listing, *name;
 	bool has = false;
 
-	while (rest && !has)
-		has = has_own_libibverbs(strsep(&rest, ":"));
-	free(list);
+	if (!braid_find_program(program, path) || access(path, X_OK) ||
+	    !braid_find_program("ldd", ldd))
+		return false;
+	listing = braid_program_output((const char *[]){ ldd, path, NULL });
+	if (braid_info_value(listing, LIBIBVERBS " =>", path, sizeof(path)) &&
+	    (name = strrchr(path, '/'))) {
+		*name = '\0';
+		has = has_own_libibverbs(path);
+	}
+	free(listing);
 	return has;
 }
 
@@ -55,7 +74,7 @@ static bool prefix_has_own_libibverbs(const char *program)
 static bool brings_own_libibverbs(char *const *command)
 {
 	const char *conda = getenv("CONDA_PREFIX");
-	bool brings = search_path_has_own_libibverbs();
+	bool brings = loader_finds_own_libibverbs();
 
 	if (conda && !brings) {
 		char *libdir = format_text("%s/lib", conda);
@@ -64,25 +83,8 @@ static bool brings_own_libibverbs(char *const *command)
 		free(libdir);
 	}
 	for (; *command && !brings; command++)
-		brings = prefix_has_own_libibverbs(*command);
+		brings = prefix_has_own_libibverbs(*command) || links_own_libibverbs(*command);
 	return brings;
-}
-
-/* NCCL prefers any verbs device to sockets, so it would change its network unasked. */
-static void hide_from_nccl(void)
-{
-	const char *chosen = getenv("NCCL_IB_HCA");
-
-	if (!chosen || !*chosen) {
-		set_variable("NCCL_IB_HCA", "^braid");
-	} else if (!strncmp(chosen, "^=", strlen("^="))) {
-		/* This form takes whole names, where the others take prefixes. */
-		append_item("NCCL_IB_HCA", ',', "braid_soft0");
-	} else if (*chosen == '^' && strcmp(chosen, "^braid")) {
-		append_item("NCCL_IB_HCA", ',', "braid");
-	} else {
-		set_default("NCCL_IB_HCA", chosen);
-	}
 }
 
 void configure_verbs(char *const *command)
@@ -98,5 +100,4 @@ void configure_verbs(char *const *command)
 	} else if (!access(BRAID_SYSTEM_LIBIBVERBS, F_OK)) {
 		prepend_item("LD_LIBRARY_PATH", ':', directory);
 	}
-	hide_from_nccl();
 }

@@ -22,6 +22,8 @@
 #include "libbraid/device/soft.h"
 #include "tools/braid-switch/options.h"
 
+#define CQ_DEPTH 4096
+
 #define RECEIVES 256
 
 /* How often the switch checks for signals while it is busy. */
@@ -207,7 +209,7 @@ static int open_nic(struct server *server, const struct switch_options *options,
 	info.ip = local.ip;
 	info.port = local.port;
 	return braid_soft_backend.open(&info, options->faults, &server->device, error) ?:
-		       cq_ring_create(&server->cq, server->device, BRAID_MAX_CQ_DEPTH, NULL, error);
+		       cq_ring_create(&server->cq, server->device, CQ_DEPTH, NULL, error);
 }
 
 /* The program exits if this fails, so there is no clean-up on the error paths. */

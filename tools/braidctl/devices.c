@@ -14,6 +14,7 @@
 
 #include "libbraid/device/describe.h"
 #include "tools/braidctl/braidctl.h"
+#include "uapi/braid_gid.h"
 #include "uapi/braid_regs.h"
 
 #define SYSFS "/sys/bus/pci/devices/%s"
@@ -155,6 +156,7 @@ static void describe_bound(json_object *device, const char *slot, const char *na
 			   bool with_counters)
 {
 	struct braid_sockaddr address = {};
+	uint8_t gid[sizeof(address.ip)];
 	char text[BRAID_SOCKADDR_TEXT];
 	const char *state = read_line(SYSFS "/infiniband/%s/ports/1/state", slot, name);
 
@@ -163,8 +165,10 @@ static void describe_bound(json_object *device, const char *slot, const char *na
 	put_bool(device, "encrypted",
 		 *read_line(SYSFS "/infiniband/%s/encrypted", slot, name) == '1');
 	if (inet_pton(AF_INET6, read_line(SYSFS "/infiniband/%s/ports/1/gids/0", slot, name),
-		      &address.ip) == 1)
+		      gid) == 1) {
+		braid_gid_to_ip(gid, address.ip.bytes);
 		put_text(device, "address", braid_format_sockaddr(&address, text));
+	}
 	if (with_counters) {
 		add_counters(device, name);
 		add_pci_peers(device, slot);

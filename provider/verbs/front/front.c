@@ -20,13 +20,13 @@
 #include "util/base.h"
 #include "provider/verbs/front/ucx.h"
 #include "provider/verbs/soft_verbs.h"
+#include "uapi/braid_verbs.h"
 
 #define EXPORT __attribute__((visibility("default")))
 #define REAL(name) ((__typeof__(name) *)dlsym(real_library(), #name))
 
 #define PORT 1
 #define DEFAULT_PKEY 0xffff
-#define GRH_NEXT_HEADER 0x1b
 #define SYSFS_GID_TYPE_IB_ROCE_V1 0
 
 /* The installed headers lack this call, but ibv_devinfo, perftest and pyverbs make it. */
@@ -90,13 +90,15 @@ static bool is_in_library(const void *address, const char *prefix)
 /*
  * Some libraries open every device as they start, and can use none that the kernel lacks. Opening a
  * soft NIC would cost each libfabric job time and a UDP port. libibverbs itself lists devices for
- * ibv_import_device(), which would crash on this one.
+ * ibv_import_device(), which would crash on this one. NCCL, which PyTorch may contain, prefers any
+ * verbs device to sockets, and so would change its network unasked.
  */
-static bool needs_kernel_device(const void *caller)
+static bool is_hidden_from(const void *caller)
 {
 	static const char *const libraries[] = {
-		"libfabric.so", "librdmacm.so",	 "libibverbs.so",
-		"libefa-fi.so", "libpsm3-fi.so", "libverbs-fi.so"
+		"libfabric.so",	    "librdmacm.so",    "libibverbs.so", "libefa-fi.so",
+		"libpsm3-fi.so",    "libverbs-fi.so",  "libnccl.so",	"librccl.so",
+		"libtorch_cuda.so", "libtorch_hip.so",
 	};
 
 	for (size_t i = 0; i < ARRAY_SIZE(libraries); i++) {
@@ -131,7 +133,7 @@ EXPORT struct ibv_device **ibv_get_device_list(int *num_devices)
 		errno = ENOSYS;
 		return NULL;
 	}
-	if (needs_kernel_device(caller) || !find_soft_device())
+	if (is_hidden_from(caller) || !find_soft_device())
 		return REAL(ibv_get_device_list)(num_devices);
 	if (is_in_library(caller, "libuct_ib"))
 		ucx_supply_device_node(caller, soft_device->dev_name);
@@ -270,7 +272,7 @@ EXPORT int ibv_init_ah_from_wc(struct ibv_context *context, uint8_t port, struct
 	if (!is_soft(context) || !(wc->wc_flags & IBV_WC_GRH))
 		return REAL(ibv_init_ah_from_wc)(context, port, wc, grh, attr);
 	word = be32toh(grh->version_tclass_flow);
-	if (word >> 28 != 6 || grh->next_hdr != GRH_NEXT_HEADER) {
+	if (word >> 28 != 6 || grh->next_hdr != BRAID_GRH_NEXT_HEADER) {
 		errno = EPROTONOSUPPORT;
 		return -1;
 	}
