@@ -75,6 +75,10 @@ tidy: $(TIDY)
 $(O)/tidy/examples/%.ok $(O)/tidy/tests/mpi/%.ok $(O)/tidy/benchmarks/speed/%.ok \
 	$(O)/tidy/provider/mpi/%.ok: \
 	CPPFLAGS += $(MPI_INCLUDES)
+$(O)/tidy/examples/srd.ok: CPPFLAGS += -I$(O)/tidy
+$(O)/tidy/examples/srd.ok: $(O)/tidy/infiniband/braiddv.h
+$(O)/tidy/infiniband/braiddv.h: provider/verbs/braiddv.h
+	install -D -m 644 $< $@
 $(O)/tidy/%.ok: %.c .clang-tidy
 	@mkdir -p $(@D)
 	$(CC) $(BRAID_CFLAGS) $(CPPFLAGS) -MM -MP -MT $@ -MF $(@:.ok=.d) $<

@@ -287,6 +287,25 @@ static void gid_and_qpn_name_every_port(void **state)
 	}
 }
 
+static void no_verbs_qp_gets_a_reserved_qpn(void **state)
+{
+	const struct braid_create_qp create = { .type = htole32(BRAID_QPT_UD) };
+
+	hosts_start("");
+	hosts[0].port.link->local.port = BRAID_GID_FIRST_PORT;
+	hosts[1].port.link->local.port = UINT16_MAX;
+	for (int i = 0; i < 2 * BRAID_MAX_QPS; i++) {
+		struct queue queue = queue_create_from(&hosts[i % 2], 1, CQ_DEPTH, create);
+		uint32_t qpn = braid_qpn(le16toh(queue.address.port), le16toh(queue.address.qp));
+
+		assert_in_range(qpn, 2, BRAID_MAX_QPN - 1);
+		host_destroy(queue.host, BRAID_ADMIN_DESTROY_QP, le16toh(queue.address.qp));
+		host_destroy(queue.host, BRAID_ADMIN_DESTROY_CQ, queue.cq);
+		queue.host->used = queue.memory;
+	}
+	hosts_stop();
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -295,6 +314,7 @@ int main(void)
 		cmocka_unit_test(rc_responder_fails_if_its_mr_goes_during_a_read),
 		cmocka_unit_test(ud_delivers_to_one_peer_in_order_however_the_packets_arrive),
 		cmocka_unit_test(gid_and_qpn_name_every_port),
+		cmocka_unit_test(no_verbs_qp_gets_a_reserved_qpn),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

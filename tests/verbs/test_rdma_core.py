@@ -13,6 +13,7 @@ from harness.mpi import LAUNCHER_SETTINGS, TWO_HOSTS
 
 BRAID_RUN = "braid/bin/braid-run"
 SOFT = "braid_soft0"
+SRD_EXAMPLE = build.ROOT / "examples/srd.c"
 SYSTEM = Path("/usr/lib/x86_64-linux-gnu/libibverbs.so.1")
 
 
@@ -179,14 +180,22 @@ def test_libfabrics_other_providers_probe_the_pci_device_in_silence(guest):
     assert "braid" in offered and "efa" not in offered and result.stderr == ""
 
 
-def test_guest_builds_a_program_with_direct_verbs(guest):
-    (guest.directory / "direct.c").write_text("""
-        #include <infiniband/braiddv.h>
-        int main(void)
-        {
-            return !braiddv_is_supported(ibv_open_device(ibv_get_device_list(NULL)[0]));
-        }""")
-    guest.run("sh", "-c", "cc -o direct direct.c -lbraid-verbs -libverbs && ./direct").check()
+def overtaking_messages(result):
+    """Reads the output of the SRD example."""
+    return int(re.fullmatch(r"256 messages arrived, (\d+) of them .*\n", result.check().stdout)[1])
+
+
+def test_srd_example_sees_reordering_on_the_soft_nic(host):
+    prefix = host.directory / "braid"
+    host.run("cc", "-o", "srd", SRD_EXAMPLE, f"-I{prefix}/include", f"-L{prefix}/lib",
+             f"-Wl,-rpath,{prefix}/lib", "-lbraid-verbs", "-libverbs").check()
+    assert overtaking_messages(host.run(BRAID_RUN, "--faults", "reorder=50%", "./srd")) > 0
+
+
+def test_guest_builds_and_runs_the_srd_example(guest):
+    shutil.copy(SRD_EXAMPLE, guest.directory)
+    guest.run("cc", "-o", "srd", "srd.c", "-lbraid-verbs", "-libverbs").check()
+    assert overtaking_messages(guest.run("./srd")) < 256
 
 
 def test_libraries_export_only_their_entry_points():
