@@ -406,6 +406,11 @@ struct braid_sockaddr braid_soft_address(struct braid_device *device)
 	return braid_udp_as_link(progress_of(device)->loop.link)->local;
 }
 
+bool braid_soft_is_async(struct braid_device *device)
+{
+	return atomic_load_explicit(&progress_of(device)->is_async, memory_order_relaxed);
+}
+
 int braid_soft_check_faults(const char *faults, struct braid_error *error)
 {
 	struct braid_fault_spec spec;

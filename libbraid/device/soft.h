@@ -22,6 +22,8 @@ int braid_soft_list(const char *selectors, struct braid_device_info *infos, size
 
 /* Returns the IP address and the UDP port on which an open soft NIC listens. */
 struct braid_sockaddr braid_soft_address(struct braid_device *device);
+/* Returns whether the progress thread runs the NIC, as it does until the next poll(). */
+bool braid_soft_is_async(struct braid_device *device);
 
 /* Returns 0 if open() would accept this fault specification, which may be NULL, or -EINVAL. */
 int braid_soft_check_faults(const char *faults, struct braid_error *error);

@@ -93,7 +93,11 @@ static void *progress_thread(void *argument)
 
 	pthread_setname_np(pthread_self(), "braid-soft-nic");
 	while (!atomic_load(&progress->stopping)) {
-		if (atomic_exchange_explicit(&progress->polled, false, memory_order_relaxed))
+		bool polled = atomic_exchange_explicit(&progress->polled, false,
+						       memory_order_relaxed);
+
+		atomic_store_explicit(&progress->is_async, !polled, memory_order_relaxed);
+		if (polled)
 			wait_while_polled(progress);
 		else
 			run_and_wait(progress);

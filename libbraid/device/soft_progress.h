@@ -33,6 +33,7 @@ struct soft_progress {
 	uint64_t idle_at; /* when the last call began, if that was a poll with no work; or zero */
 
 	atomic_bool polled; /* the application has polled since the progress thread last checked */
+	atomic_bool is_async; /* the progress thread has taken over */
 	atomic_uint batch_flags; /* BATCH_* */
 	atomic_bool stopping;
 	int wake_fd; /* an eventfd that wakes the progress thread */

@@ -31,7 +31,7 @@ struct braid_context {
 	bool locked_for_fork;
 	atomic_uint armed_cqs; /* how many CQs may be about to wake a sleeping thread */
 	atomic_uint waiting_posters; /* threads that need the lock to ring a soft NIC's doorbell */
-	uint64_t bytes_received; /* the NIC's counter, when the last write completed */
+	uint64_t bytes_received[2]; /* the NIC's counter, when the last two writes completed */
 	struct braid_qp *qps[BRAID_MAX_QPS]; /* by the NIC's QP number */
 };
 

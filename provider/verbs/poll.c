@@ -5,6 +5,7 @@
 #include "util/address.h"
 #include "util/log.h"
 #include "libbraid/device/describe.h"
+#include "libbraid/device/soft.h"
 #include "provider/verbs/objects.h"
 #include "uapi/braid_gid.h"
 
@@ -136,24 +137,30 @@ static int read_cqes(struct braid_cq *cq, int room, struct ibv_wc *wcs, bool *is
 }
 
 /*
- * Runs the soft NIC, and then does as read_cqes(). An application that has armed a CQ may go to sleep
- * after any poll, so it leaves the NIC to the progress thread, which would take milliseconds to
- * notice that polling has stopped.
+ * Takes the context's lock if this thread should run the soft NIC. An application that has armed a CQ
+ * may go to sleep after any poll, so it leaves the NIC to the progress thread, which would take
+ * milliseconds to notice that polling has stopped.
  */
-static int run_soft_nic(struct braid_cq *cq, int room, struct ibv_wc *wcs, bool *is_idle)
+static bool lock_soft_nic(struct braid_context *context)
+{
+	return !context->armed_cqs && !context->waiting_posters &&
+	       !pthread_mutex_trylock(&context->lock);
+}
+
+/* Runs the soft NIC, and adds to the count of completions in wcs, as read_cqes() does. */
+static int run_soft_nic(struct braid_cq *cq, int room, struct ibv_wc *wcs, int count, bool *is_idle)
 {
 	struct braid_context *context = to_context(cq->ibv.context);
 	struct braid_device *device = context->device;
 	bool transmit_deferred;
-	int count;
 
-	if (context->armed_cqs || context->waiting_posters ||
-	    pthread_mutex_trylock(&context->lock)) {
-		sched_yield(); /* the thread that runs the NIC may need this CPU */
-		return 0;
+	if (!lock_soft_nic(context)) {
+		if (!count)
+			sched_yield(); /* the thread that runs the NIC may need this CPU */
+		return count;
 	}
 	transmit_deferred = device->backend->poll(device);
-	count = read_cqes(cq, room, wcs, is_idle);
+	count += read_cqes(cq, room - count, wcs + count, is_idle);
 	if (transmit_deferred)
 		device->backend->doorbell(device, 0, count > 0);
 	pthread_mutex_unlock(&context->lock);
@@ -162,18 +169,20 @@ static int run_soft_nic(struct braid_cq *cq, int room, struct ibv_wc *wcs, bool 
 
 /*
  * An application that exchanges writes with a peer, and has no completion left to poll for, is
- * about to spin on its memory. The peer's next write then needs the progress thread at once.
+ * about to spin on its memory. The peer's next write then needs the progress thread at once. A reply
+ * may arrive just before or just after our own write completes, so this looks back two completions.
  */
 static void hand_over_if_written_to(struct braid_context *context)
 {
 	struct braid_device *device = context->device;
-	uint64_t counters[BRAID_COUNTER_COUNT];
+	uint64_t counters[BRAID_COUNTER_COUNT], *received = context->bytes_received;
 
 	pthread_mutex_lock(&context->lock);
-	if (!device->backend->read_counters(device, counters) &&
-	    counters[BRAID_COUNTER_bytes_received] != context->bytes_received) {
-		context->bytes_received = counters[BRAID_COUNTER_bytes_received];
-		device->backend->start_async_progress(device);
+	if (!device->backend->read_counters(device, counters)) {
+		if (counters[BRAID_COUNTER_bytes_received] != received[1])
+			device->backend->start_async_progress(device);
+		received[1] = received[0];
+		received[0] = counters[BRAID_COUNTER_bytes_received];
 	}
 	pthread_mutex_unlock(&context->lock);
 }
@@ -190,8 +199,12 @@ int braid_poll_cq(struct ibv_cq *ibv, int room, struct ibv_wc *wcs)
 	count = read_cqes(cq, room, wcs, &is_idle);
 	if (!is_soft(context))
 		return count;
-	if (!count)
-		count = run_soft_nic(cq, room, wcs, &is_idle);
+	/*
+	 * The progress thread batches no WRs. If it always had a CQE ready, no poll would ever take
+	 * the NIC back from it.
+	 */
+	if (!count || (!is_idle && braid_soft_is_async(context->device)))
+		count = run_soft_nic(cq, room, wcs, count, &is_idle);
 	if (is_idle)
 		hand_over_if_written_to(context);
 	return count;
