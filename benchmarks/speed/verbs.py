@@ -4,7 +4,7 @@
 import contextlib
 import shlex
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
@@ -94,7 +94,7 @@ def between_guests(build: Path, directory: Path) -> Iterator[Scenario]:
 @contextlib.contextmanager
 def beside_libfabric(build: Path, directory: Path) -> Iterator[Scenario]:
     """The speed-up compares sends. Writes and reads are there to be seen beside them."""
-    def perftest(operation: str, tests: Mapping[str, tuple[str, int]]) -> Run:
+    def perftest(operation: str) -> Run:
         def measure(test: str, iterations: int) -> Timing:
             return _timing(test, run_together(directory, pair.on(
                 0, "env", "FI_BRAID_DEVICE=soft:lo", "FI_BRAID_KEY_FILE=none",
@@ -105,14 +105,11 @@ def beside_libfabric(build: Path, directory: Path) -> Iterator[Scenario]:
         return {name: measure(f"{operation}_{test}", iterations)
                 for name, (test, iterations) in tests.items()}
 
-    streams = {RATE: ("bw:8", 200_000), BANDWIDTH: (f"bw:{MIB}", 1000)}
-    sends = {LATENCY: ("lat:8", 20_000), **streams}
-    # A pinned target of ib_write_lat spins on memory, and keeps its NIC's thread from the CPU.
-    others = {LATENCY: ("lat:8", 200), **streams}
+    tests = {LATENCY: ("lat:8", 20_000), RATE: ("bw:8", 400_000), BANDWIDTH: (f"bw:{MIB}", 1000)}
     with hosts(directory) as pair:
-        libfabric = partial(Launcher(build, pair).direct, BRAID, 200, list(sends))
+        libfabric = partial(Launcher(build, pair).direct, BRAID, 200, list(tests))
         yield Scenario("perftest, loopback",
-                       [Stack("Verbs send", partial(perftest, "send", sends)),
+                       [Stack("Verbs send", partial(perftest, "send")),
                         Stack("libfabric send", libfabric, True),
-                        Stack("Verbs write", partial(perftest, "write", others)),
-                        Stack("Verbs read", partial(perftest, "read", sends))], HEADLINE_ROWS)
+                        Stack("Verbs write", partial(perftest, "write")),
+                        Stack("Verbs read", partial(perftest, "read"))], HEADLINE_ROWS)
