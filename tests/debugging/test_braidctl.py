@@ -182,7 +182,8 @@ def test_ping_gives_the_smaller_mtu_and_counts_paths(make_topology):
     listener, target = listen(server, address_of(server))
     result = run_json(client, "ping", target)
     listener.wait().check()
-    assert result["mtu"] == 4000 and result["paths"] == 64 and result["paths_working"] > 4
+    # A flow that meets no congestion may narrow to two paths before its first long write.
+    assert result["mtu"] == 4000 and result["paths"] == 64 and result["paths_working"] >= 2
 
 
 def test_ping_keeps_to_the_paths_setting(make_topology):
