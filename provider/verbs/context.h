@@ -16,6 +16,6 @@ bool braid_find_soft_nic(__be64 *guid);
 /* These three take only contexts and channels of the soft NIC. */
 void braid_query_soft_gid(struct ibv_context *context, union ibv_gid *gid);
 struct ibv_comp_channel *braid_create_soft_channel(struct ibv_context *context);
-int braid_destroy_soft_channel(struct ibv_comp_channel *channel);
+int braid_destroy_soft_channel(struct ibv_comp_channel *ibv);
 
 #endif

@@ -159,13 +159,13 @@ int braid_query_device_ex(struct ibv_context *context,
 int braid_query_port(struct ibv_context *context, uint8_t port, struct ibv_port_attr *attr);
 
 /* memory.c */
-struct ibv_pd *braid_alloc_pd(struct ibv_context *context);
-int braid_dealloc_pd(struct ibv_pd *pd);
+struct ibv_pd *braid_alloc_pd(struct ibv_context *ibv);
+int braid_dealloc_pd(struct ibv_pd *ibv);
 struct ibv_mr *braid_reg_mr(struct ibv_pd *pd, void *addr, size_t length, uint64_t iova,
 			    int access);
 struct ibv_mr *braid_reg_dmabuf_mr(struct ibv_pd *pd, uint64_t offset, size_t length, uint64_t iova,
 				   int fd, int access);
-int braid_dereg_mr(struct ibv_mr *mr);
+int braid_dereg_mr(struct ibv_mr *ibv);
 /* Turns IBV_ACCESS_* flags into BRAID_ACCESS_* flags, and ignores those that have none. */
 uint32_t braid_access(unsigned int access);
 
@@ -178,28 +178,28 @@ struct ibv_ah *braid_create_ah(struct ibv_pd *pd, struct ibv_ah_attr *attr);
 int braid_destroy_ah(struct ibv_ah *ah);
 
 /* cq.c */
-struct ibv_cq *braid_create_cq(struct ibv_context *context, int cqe,
-			       struct ibv_comp_channel *channel, int comp_vector);
-int braid_destroy_cq(struct ibv_cq *cq);
-int braid_req_notify_cq(struct ibv_cq *cq, int solicited_only);
-void braid_cq_event(struct ibv_cq *cq);
+struct ibv_cq *braid_create_cq(struct ibv_context *ibv, int cqe, struct ibv_comp_channel *channel,
+			       int comp_vector);
+int braid_destroy_cq(struct ibv_cq *ibv);
+int braid_req_notify_cq(struct ibv_cq *ibv, int solicited_only);
+void braid_cq_event(struct ibv_cq *ibv);
 
 /* cq_ex.c */
 struct ibv_cq_ex *braid_create_cq_ex(struct ibv_context *context, struct ibv_cq_init_attr_ex *attr);
 
 /* poll.c */
-int braid_poll_cq(struct ibv_cq *cq, int count, struct ibv_wc *wc);
+int braid_poll_cq(struct ibv_cq *ibv, int room, struct ibv_wc *wc);
 /* Removes the unread CQEs of a QP that the NIC has destroyed or reset. */
 void braid_purge_cqes(struct braid_qp *qp);
 
 /* qp.c */
 struct ibv_qp *braid_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *attr);
 struct ibv_qp *braid_create_qp_ex(struct ibv_context *context, struct ibv_qp_init_attr_ex *attr);
-int braid_destroy_qp(struct ibv_qp *qp);
+int braid_destroy_qp(struct ibv_qp *ibv);
 
 /* qp_state.c */
-int braid_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask);
-int braid_query_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask,
+int braid_modify_qp(struct ibv_qp *ibv, struct ibv_qp_attr *attr, int mask);
+int braid_query_qp(struct ibv_qp *ibv, struct ibv_qp_attr *attr, int mask,
 		   struct ibv_qp_init_attr *init_attr);
 /* Returns the state as the NIC has it, which an error may have changed. */
 enum ibv_qp_state braid_qp_state(const struct braid_qp *qp);
@@ -209,20 +209,20 @@ uint32_t braid_qp_timeout_ms(const struct braid_qp *qp, const struct ibv_qp_attr
 /* send.c */
 /* Returns the IBV_QP_EX_WITH_* flags of the operations that a type of QP offers. */
 uint64_t braid_send_ops(enum braid_qp_type type);
-int braid_post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad);
+int braid_post_send(struct ibv_qp *ibv, struct ibv_send_wr *wr, struct ibv_send_wr **bad);
 /* Installs the ibv_wr_*() calls. */
 void braid_qp_set_wr_ops(struct ibv_qp_ex *qp);
 
 /* receive.c */
-int braid_post_recv(struct ibv_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad);
-int braid_post_srq_recv(struct ibv_srq *srq, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad);
+int braid_post_recv(struct ibv_qp *ibv, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad);
+int braid_post_srq_recv(struct ibv_srq *ibv, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad);
 
 /* srq.c */
-struct ibv_srq *braid_create_srq(struct ibv_pd *pd, struct ibv_srq_init_attr *attr);
+struct ibv_srq *braid_create_srq(struct ibv_pd *pd, struct ibv_srq_init_attr *init);
 struct ibv_srq *braid_create_srq_ex(struct ibv_context *context, struct ibv_srq_init_attr_ex *attr);
-int braid_modify_srq(struct ibv_srq *srq, struct ibv_srq_attr *attr, int mask);
-int braid_query_srq(struct ibv_srq *srq, struct ibv_srq_attr *attr);
-int braid_destroy_srq(struct ibv_srq *srq);
+int braid_modify_srq(struct ibv_srq *ibv, struct ibv_srq_attr *attr, int mask);
+int braid_query_srq(struct ibv_srq *ibv, struct ibv_srq_attr *attr);
+int braid_destroy_srq(struct ibv_srq *ibv);
 
 /* Copies a WR's scatter list in the NIC's format, and returns its length in bytes. */
 static inline uint64_t copy_sges(struct braid_sge *to, const struct ibv_sge *from, size_t count)

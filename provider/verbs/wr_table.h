@@ -36,7 +36,9 @@ static inline void wr_table_clear(struct wr_table *table)
 {
 	for (uint32_t index = 0; index < table->size; index++)
 		table->slots[index].busy = false;
-	table->next = table->added = table->removed = 0;
+	table->next = 0;
+	table->added = 0;
+	table->removed = 0;
 }
 
 static inline struct wr_slot *wr_table_slot(const struct wr_table *table, uint32_t index)

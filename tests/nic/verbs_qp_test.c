@@ -30,7 +30,7 @@ static void start(enum braid_qp_type type, unsigned int seed)
 	hosts_start(faults);
 	a = queue_create_from(&hosts[0], 1, CQ_DEPTH, create);
 	b = queue_create_from(&hosts[1], 1, CQ_DEPTH, create);
-	for (uint8_t state = BRAID_QPS_INIT; state <= BRAID_QPS_RTS; state++) {
+	for (int state = BRAID_QPS_INIT; state <= BRAID_QPS_RTS; state++) {
 		for (int side = 0; side < 2; side++) {
 			struct braid_command command = { .opcode = htole32(BRAID_ADMIN_MODIFY_QP),
 							 .bytes = { 0 } };
