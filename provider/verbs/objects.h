@@ -28,6 +28,7 @@ struct braid_context {
 	uint32_t timeout_ms; /* FI_BRAID_TIMEOUT */
 	bool timeout_is_set;
 	bool print_stats;
+	bool was_used; /* a QP has reached RTR, so this was more than a probe of the device */
 	bool locked_for_fork;
 	atomic_uint armed_cqs; /* how many CQs may be about to wake a sleeping thread */
 	atomic_uint waiting_posters; /* threads that need the lock to ring a soft NIC's doorbell */
@@ -149,7 +150,7 @@ void braid_wait_for_acks(pthread_mutex_t *mutex, pthread_cond_t *cond, const uin
 
 /* process.c */
 void braid_process_add(struct braid_context *context);
-/* Also prints the NIC's counters for FI_BRAID_STATS. */
+/* Also prints the NIC's counters for FI_BRAID_STATS, if the context was used. */
 void braid_process_remove(struct braid_context *context);
 
 /* query.c */

@@ -58,7 +58,7 @@ static void print_stats_once(struct braid_context *context)
 {
 	uint64_t counters[BRAID_COUNTER_COUNT];
 
-	if (context->print_stats && context->owner == getpid() &&
+	if (context->print_stats && context->was_used && context->owner == getpid() &&
 	    !context->device->backend->read_counters(context->device, counters))
 		device_print_counters(counters, NULL, NULL, 0);
 	context->print_stats = false;

@@ -208,6 +208,7 @@ int braid_modify_qp(struct ibv_qp *ibv, struct ibv_qp_attr *attr, int mask)
 	pthread_mutex_lock(&qp->own_receives.lock);
 	pthread_mutex_lock(&context->lock);
 	err = is_gone(context) ? EIO : modify_locked(qp, attr, mask);
+	context->was_used |= !err && mask & IBV_QP_STATE && attr->qp_state == IBV_QPS_RTR;
 	pthread_mutex_unlock(&context->lock);
 	pthread_mutex_unlock(&qp->own_receives.lock);
 	pthread_mutex_unlock(&qp->send_lock);
