@@ -5,7 +5,7 @@ TEST_PACKAGES := $(BUILD_PACKAGES) libfabric-bin libcmocka-dev tshark lua-check 
 	openmpi-bin libopenmpi-dev python3-pytest flake8 mypy clang-format clang-tidy shellcheck \
 	groff-base strace iproute2 nftables autoconf automake libtool clang libclang-rt-dev llvm \
 	gfortran libisal-dev libssl-dev python3-cryptography slurmctld slurmd slurm-client procps \
-	ibverbs-utils perftest python3-pyverbs $(CLUSTER_PACKAGES)
+	ibverbs-utils perftest python3-pyverbs ucx-utils $(CLUSTER_PACKAGES)
 LONG_TEST_PACKAGES := hpcc lammps libcoarrays-openmpi-dev
 
 # Debian's own Python, which sees the packages above whatever else is on the PATH.
