@@ -156,9 +156,11 @@ void submit(struct braid_command command, uint32_t index)
 	response = execute(&command);
 	switch (response ? le32toh(command.opcode) : 0) {
 	case BRAID_ADMIN_CREATE_CQ:
+		/* The NIC writes the CQEs, and `fired` in the control block. */
 		track(CQ, index, &command, le64toh(response->handle))->pages =
-			guest_pages(le64toh(command.create_cq.memory) + BRAID_RING_OFFSET,
-				    le32toh(command.create_cq.depth) * sizeof(struct braid_cqe));
+			guest_pages(le64toh(command.create_cq.memory),
+				    BRAID_RING_OFFSET + le32toh(command.create_cq.depth) *
+								sizeof(struct braid_cqe));
 		break;
 	case BRAID_ADMIN_CREATE_SRQ:
 		track(SRQ, index, &command, le64toh(response->handle))->pages =
