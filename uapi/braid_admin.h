@@ -70,7 +70,10 @@ struct braid_create_qp {
 	__le32 timeout_ms; /* how long a peer may be silent; 1 to BRAID_MAX_TIMEOUT_MS */
 	__le32 receive_cq; /* takes the other CQEs, and may be the same CQ */
 	__le32 flags; /* BRAID_QP_* */
-	/* Zero for a random one. A chosen nonce lets peers reach the QP without being told it. */
+	/*
+	 * Zero for a random one. A chosen nonce lets peers reach the QP without being told it. A
+	 * second QP for a well-known address gets KEY_IN_USE.
+	 */
 	__le64 nonce;
 	/* An enum braid_qp_type. The job_key, flags and nonce of a verbs QP must be zero. */
 	__le32 type;
@@ -104,7 +107,12 @@ struct braid_create_qp {
 
 #define BRAID_MR_IOVA 0x1 /* iova is valid */
 #define BRAID_MR_CHOSEN_KEY 0x2 /* chosen_key is valid */
-#define BRAID_MR_FLAGS 0x3
+/*
+ * The range need not be mapped, and has no size limit. Each operation is checked against the mappings
+ * when it begins. Only the soft NIC has this.
+ */
+#define BRAID_MR_ON_DEMAND 0x4
+#define BRAID_MR_FLAGS 0x7
 
 struct braid_reg_mr {
 	/* The first byte's address in the process. With a page table, only its page offset counts. */

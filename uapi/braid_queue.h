@@ -92,6 +92,8 @@ enum braid_opcode {
 #define BRAID_SQE_FENCE 0x40 /* the WQE waits until earlier reads and atomics have completed */
 #define BRAID_SQE_IMMEDIATE 0x80 /* a SEND carries 32 bits of immediate data in argument[0] */
 
+#define BRAID_SQE2_UNORDERED 0x80 /* the WQE takes no part in the order of BRAID_QP_ORDERED */
+
 /*
  * A send WQE. Each one produces a CQE, and a bad one fails alone. Keys are not checked if the
  * length is zero.
@@ -104,7 +106,7 @@ struct braid_sqe {
 	 * and local_key, and their lengths add up to `length`.
 	 */
 	__u8 num_sge;
-	__u8 reserved;
+	__u8 flags2; /* BRAID_SQE2_* */
 	__le32 wr_id; /* the caller's cookie, returned in the CQE */
 	struct braid_address destination;
 	__le64 length;

@@ -40,6 +40,7 @@
  * with BRAID_STATUS_UNSUPPORTED on a required one.
  */
 #define BRAID_ADDRESS_ENCRYPTED 0x01 /* the NIC has a key */
+#define BRAID_ADDRESS_ULP_BIT 0x02 /* the NIC never sets this, and leaves it to upper layers */
 #define BRAID_ADDRESS_REQUIRED_MASK 0xe0
 
 /* The network-wide address of one QP. A QP that reuses the number has another nonce. */
@@ -53,6 +54,20 @@ struct braid_address {
 	__le64 nonce; /* the NIC refuses operations that do not carry it */
 };
 static_assert(sizeof(struct braid_address) == 32, "device ABI");
+
+/*
+ * An address with this QP number is unresolved: it names the QP of that NIC that has its nonce. Only
+ * a READ of no bytes may use it, and the CQE of that READ has the QP's full address.
+ */
+#define BRAID_ANY_QP 0xffff
+/*
+ * A QP whose chosen nonce has these upper 24 bits is well known. The next 32 tell it from its
+ * predecessors, and an unresolved address has them zero. A NIC has at most one such QP for each value
+ * of the lowest byte.
+ */
+#define BRAID_WELL_KNOWN_NONCE 0x6272610000000000ULL
+#define BRAID_WELL_KNOWN_MASK 0xffffff0000000000ULL
+#define BRAID_INCARNATION_MASK 0x000000ffffffff00ULL
 
 /* The status of an admin command or a WQE. Positions are the ABI values, so only append. */
 #define BRAID_STATUSES(X)                                                                        \

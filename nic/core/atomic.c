@@ -112,19 +112,24 @@ static bool update(const struct mr_table *mrs, const struct sge *target, uint32_
 	uint32_t size = braid_datatype_size(atomic->type);
 	bool writes = atomic->op != BRAID_ATOMIC_READ;
 	void *address = sge_map(mrs, target, offset, size, writes);
+	static bool is_busy;
+	bool succeeded;
 	uint64_t new;
 
 	if (address && !((uintptr_t)address % size))
 		return update_in_place(atomic, address, operand, comparand, old);
 
 	/*
-	 * No atomic instruction suits a misaligned element, so only this NIC's operations are
-	 * excluded.
+	 * No atomic instruction suits a misaligned element, so only the NICs of this process are
+	 * excluded. A domain with several workers has several.
 	 */
-	if (!sge_read(mrs, target, offset, old, size))
-		return false;
+	while (__atomic_test_and_set(&is_busy, __ATOMIC_ACQUIRE))
+		;
+	succeeded = sge_read(mrs, target, offset, old, size);
 	new = combine(atomic, *old, operand, comparand);
-	return !writes || sge_write(mrs, target, offset, &new, size);
+	succeeded = succeeded && (!writes || sge_write(mrs, target, offset, &new, size));
+	__atomic_clear(&is_busy, __ATOMIC_RELEASE);
+	return succeeded;
 }
 
 bool atomic_execute(const struct mr_table *mrs, const struct sge *target,

@@ -11,6 +11,7 @@
 
 #include <endian.h>
 
+#include "util/address.h"
 #include "util/hash.h"
 #include "util/pool.h"
 #include "util/quota.h"
@@ -280,6 +281,8 @@ void cq_notify_all(struct braid_nic *nic);
 /* qp.c */
 enum braid_status qp_create(struct braid_nic *nic, const struct braid_create_qp *command,
 			    struct braid_address *address);
+/* Returns the QP that an unresolved address with this nonce names, or NULL. */
+struct qp *qp_resolve(const struct braid_nic *nic, uint64_t nonce);
 enum braid_status qp_destroy(struct braid_nic *nic, uint64_t number);
 /* Stops a QP whose rings are unreachable. Operations that have already started continue. */
 void qp_halt(struct qp *qp);

@@ -28,6 +28,7 @@ struct mr {
 	uint32_t access;
 	uint32_t verbs_key;
 	uint32_t next_free;
+	bool on_demand;
 };
 
 static void push_free(struct mr_table *mrs, uint32_t index)
@@ -119,8 +120,9 @@ static bool is_valid(const struct mr_table *mrs, const struct braid_reg_mr *comm
 	    (command->iova && !(flags & BRAID_MR_IOVA)) ||
 	    (command->chosen_key && !(flags & BRAID_MR_CHOSEN_KEY)))
 		return false;
-	return !(mr->access & ~BRAID_ACCESS_ALL) && mr->length <= BRAID_MAX_MR_SIZE &&
-	       range_fits(mr->start, mr->length, UINT64_MAX) &&
+	if (mr->on_demand ? !mrs->config->is_mapped : mr->length > BRAID_MAX_MR_SIZE)
+		return false;
+	return !(mr->access & ~BRAID_ACCESS_ALL) && range_fits(mr->start, mr->length, UINT64_MAX) &&
 	       range_fits(mr->iova, mr->length, UINT64_MAX) && !(mr->page_table % sizeof(__le64)) &&
 	       (!mr->page_table || mrs->config->map);
 }
@@ -148,6 +150,7 @@ enum braid_status mr_table_register(struct mr_table *mrs, const struct braid_reg
 		.page_table = le64toh(command->page_table),
 		.pd = le32toh(command->pd),
 		.access = le32toh(command->access),
+		.on_demand = flags & BRAID_MR_ON_DEMAND,
 	};
 	enum braid_status status = BRAID_STATUS_OK;
 	uint64_t random;
@@ -258,11 +261,23 @@ static never_inline bool list_is_allowed(const struct mr_table *mrs, const struc
 	return true;
 }
 
+static bool is_mapped(const struct braid_nic_config *config, const struct mr *mr,
+		      const struct sge *sge, uint64_t length)
+{
+	return config->is_mapped(config->host, sge->address - mr->iova + mr->start, length,
+				 sge->access & ~BRAID_ACCESS_REMOTE_READ);
+}
+
 bool sge_is_allowed(const struct mr_table *mrs, const struct sge *sge, uint64_t length)
 {
+	const struct mr *mr;
+
 	if (unlikely(sge->num_sge))
 		return list_is_allowed(mrs, sge, length);
-	return !length || check_access(mrs, sge, length);
+	if (!length)
+		return true;
+	mr = check_access(mrs, sge, length);
+	return mr && (likely(!mr->on_demand) || is_mapped(mrs->config, mr, sge, length));
 }
 
 static bool load_pte(const struct braid_nic_config *config, uint64_t table, uint64_t index,

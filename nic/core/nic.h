@@ -26,6 +26,8 @@ struct braid_nic_config {
 	 * and MRs have no page tables.
 	 */
 	void *(*map)(void *host, uint64_t address, size_t length, bool write);
+	/* Returns whether the process can access a range. If NULL, no MR is BRAID_MR_ON_DEMAND. */
+	bool (*is_mapped)(void *host, uint64_t address, uint64_t length, bool write);
 	/* Called when an armed CQ has a new CQE. */
 	void (*interrupt)(void *host, uint32_t cq);
 	/*

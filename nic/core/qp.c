@@ -70,6 +70,25 @@ static uint16_t allocate_number(struct braid_nic *nic, const struct qp *qp)
 	return 0;
 }
 
+struct qp *qp_resolve(const struct braid_nic *nic, uint64_t nonce)
+{
+	for (size_t number = 1; number < BRAID_MAX_QPS; number++) {
+		struct qp *qp = nic->qps[number];
+
+		if (qp && !is_verbs(qp) && unresolved_nonce(qp->nonce) == nonce)
+			return qp;
+	}
+	return NULL;
+}
+
+/* A QP must not become well known by chance. */
+static uint64_t random_nonce(const struct braid_nic *nic)
+{
+	uint64_t nonce = nic->config.random(nic->config.host);
+
+	return nonce_is_well_known(nonce) ? ~nonce : nonce;
+}
+
 enum braid_status qp_create(struct braid_nic *nic, const struct braid_create_qp *command,
 			    struct braid_address *address)
 {
@@ -94,6 +113,9 @@ enum braid_status qp_create(struct braid_nic *nic, const struct braid_create_qp 
 
 	if (!is_valid(&candidate, command, srq))
 		return BRAID_STATUS_INVALID;
+	if (nonce_is_well_known(le64toh(command->nonce)) &&
+	    qp_resolve(nic, unresolved_nonce(le64toh(command->nonce))))
+		return BRAID_STATUS_KEY_IN_USE;
 	if (candidate.flags & BRAID_QP_ANY_RQE)
 		size += candidate.receive_depth * sizeof(*qp->stack);
 	candidate.number = allocate_number(nic, &candidate);
@@ -102,7 +124,7 @@ enum braid_status qp_create(struct braid_nic *nic, const struct braid_create_qp 
 		return BRAID_STATUS_NO_RESOURCES;
 
 	*qp = candidate;
-	qp->nonce = le64toh(command->nonce) ?: nic->config.random(nic->config.host);
+	qp->nonce = le64toh(command->nonce) ?: random_nonce(nic);
 	qp->tenant = &nic->tenants[qp->doorbell_page];
 	timer_init(&qp->retry, qp_retry);
 	list_init(&qp->active_entry);

@@ -308,13 +308,15 @@ static bool is_well_formed(const struct wqe *wqe)
 	const struct braid_sqe *sqe = &wqe->sqe;
 	uint64_t length = le64toh(sqe->length);
 
-	if (!sqe->opcode || sqe->opcode > BRAID_OP_LOCAL_INV || sqe->reserved)
+	if (!sqe->opcode || sqe->opcode > BRAID_OP_LOCAL_INV || sqe->flags2 & ~BRAID_SQE2_UNORDERED)
 		return false;
 	if (sqe->flags & BRAID_SQE_INLINE &&
 	    (length > BRAID_MAX_INLINE || sqe->opcode == BRAID_OP_READ))
 		return false;
 	if (is_verbs(wqe->op.qp))
-		return true;
+		return !sqe->flags2;
+	if (!address_is_resolved(&sqe->destination) && (sqe->opcode != BRAID_OP_READ || length))
+		return false;
 	if (sqe->num_sge || sqe->flags & ~(BRAID_SQE_PHASE | BRAID_SQE_INLINE |
 					   BRAID_SQE_DELAY_ACK | BRAID_SQE_UNCOUNTED))
 		return false;
@@ -359,7 +361,8 @@ static void start_remote(struct wqe *wqe)
 {
 	enum braid_status status = wqe_prepare(wqe);
 
-	if (wqe->op.qp->flags & BRAID_QP_ORDERED && wqe->sqe.opcode != BRAID_OP_KEEPALIVE)
+	if (wqe->op.qp->flags & BRAID_QP_ORDERED && wqe->sqe.opcode != BRAID_OP_KEEPALIVE &&
+	    !(wqe->sqe.flags2 & BRAID_SQE2_UNORDERED))
 		wqe_sequence_post(wqe, status);
 	else if (status != BRAID_STATUS_OK)
 		wqe_complete(wqe, status);
@@ -444,20 +447,35 @@ static struct wqe *find_by_request_id(struct qp *qp, uint64_t request_id)
 	return NULL;
 }
 
+/* QPs may choose their nonces, so a nonce alone does not identify the responder. */
+static bool is_from_target(const struct wqe *wqe, const struct braid_sender *sender,
+			   const struct braid_operation *response)
+{
+	const struct braid_operation *request = &wqe->op.message.operation;
+
+	if (!braid_sockaddr_equal(&wqe->op.message.to, &sender->addr))
+		return false;
+	if (unlikely(request->target_qp == BRAID_ANY_QP))
+		return response->source_qp != BRAID_ANY_QP &&
+		       request->target_nonce == unresolved_nonce(response->source_nonce);
+	return request->target_nonce == response->source_nonce &&
+	       request->target_qp == response->source_qp;
+}
+
 enum transport_status wqe_admit_response(struct qp *qp, const struct braid_sender *sender,
 					 const struct braid_operation *response)
 {
-	const struct wqe *wqe = find_by_request_id(qp, response->argument[0]);
+	struct wqe *wqe = find_by_request_id(qp, response->argument[0]);
 	bool failed = response->argument[1] != TRANSPORT_OK;
 
-	/* QPs may choose their nonces, so a nonce alone does not identify the responder. */
-	if (!wqe || wqe->op.message.operation.target_nonce != response->source_nonce ||
-	    wqe->op.message.operation.target_qp != response->source_qp ||
-	    !braid_sockaddr_equal(&wqe->op.message.to, &sender->addr))
+	if (!wqe || !is_from_target(wqe, sender, response))
 		return TRANSPORT_ABORTED;
 	if (response->argument[1] > UINT8_MAX ||
 	    response->total != (failed ? 0 : wqe->response_length))
 		return TRANSPORT_INVALID;
+	if (unlikely(!address_is_resolved(&wqe->sqe.destination)))
+		sender_address(sender, response->source_qp, response->source_nonce,
+			       &wqe->sqe.destination);
 	return TRANSPORT_OK;
 }
 

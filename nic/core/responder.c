@@ -137,16 +137,31 @@ enum transport_status responder_admit(struct qp *qp, const struct braid_sender *
 	}
 }
 
+/* A keep-alive to an unresolved address is that of a READ that waits for its response. */
+static struct qp *find_target(struct braid_nic *nic, const struct braid_operation *operation)
+{
+	struct qp *qp;
+
+	if (unlikely(operation->target_qp >= BRAID_MAX_QPS)) {
+		bool resolves = operation->type == WIRE_KEEPALIVE ||
+				(operation->type == WIRE_READ && !operation->argument[1]);
+
+		return operation->target_qp == BRAID_ANY_QP && resolves ?
+			       qp_resolve(nic, operation->target_nonce) :
+			       NULL;
+	}
+	qp = nic->qps[operation->target_qp];
+	return qp && qp->nonce == operation->target_nonce ? qp : NULL;
+}
+
 enum transport_status rx_op_admit(void *user, const struct braid_sender *sender,
 				  const struct braid_operation *operation, void **handle)
 {
-	struct braid_nic *nic = user;
-	struct qp *qp = operation->target_qp < BRAID_MAX_QPS ? nic->qps[operation->target_qp] :
-							       NULL;
+	struct qp *qp = find_target(user, operation);
 	struct rx_op *op = NULL;
 	enum transport_status status;
 
-	if (!qp || qp->nonce != operation->target_nonce || qp->halted)
+	if (!qp || qp->halted)
 		return TRANSPORT_NO_QP;
 	if (is_verbs(qp))
 		status = verbs_admit(qp, sender, operation, &op);
