@@ -52,7 +52,9 @@ static void set_up(struct setup *setup)
 
 	if (device_select(&(struct device_request){ .name = "soft:lo" }, infos, &error) < 1 ||
 	    msg_worker_open(infos, NULL, &setup->worker, &error) ||
-	    msg_endpoint_open(setup->worker, 0, TIMEOUT_MS, &setup->endpoint, &error))
+	    msg_endpoint_open(setup->worker,
+			      &(struct msg_endpoint_config){ .timeout_ms = TIMEOUT_MS },
+			      &setup->endpoint, &error))
 		errx(1, "%s", error.text);
 	list_init(&setup->completions);
 	msg_endpoint_bind(setup->endpoint,

@@ -111,6 +111,7 @@ struct braid_mr_options {
 	uint64_t iova;
 	bool has_chosen_key;
 	uint64_t chosen_key; /* see struct braid_reg_mr */
+	bool on_demand; /* see BRAID_MR_ON_DEMAND; a PCI NIC gives -EOPNOTSUPP */
 };
 
 struct braid_mr {

@@ -90,10 +90,10 @@ uint64_t mr_pinned_size(const void *start, size_t length)
 }
 
 static int reg_mr(struct mr_cache *mr_cache, const void *start, size_t length, uint32_t access,
-		  struct mr_ref *ref)
+		  const struct braid_mr_options *options, struct mr_ref *ref)
 {
 	struct braid_device *device = mr_cache->device;
-	uint64_t size = mr_pinned_size(start, length);
+	uint64_t size = options && options->on_demand ? 0 : mr_pinned_size(start, length);
 	struct braid_mr mr;
 	int err;
 
@@ -102,7 +102,7 @@ static int reg_mr(struct mr_cache *mr_cache, const void *start, size_t length, u
 	while (mr_store_idle_bytes(&mr_cache->store) > mr_cache_pin_budget(mr_cache) - size)
 		mr_store_evict_lru(&mr_cache->store);
 	do
-		err = device->backend->reg_mr(device, start, length, access, NULL, &mr);
+		err = device->backend->reg_mr(device, start, length, access, options, &mr);
 	while (evict_for_retry(err));
 	if (!err)
 		*ref = (struct mr_ref){ .handle = mr, .size = size };
@@ -110,9 +110,9 @@ static int reg_mr(struct mr_cache *mr_cache, const void *start, size_t length, u
 }
 
 int mr_get_private(struct mr_cache *mr_cache, const void *start, size_t length, uint32_t access,
-		   struct mr_ref *ref)
+		   const struct braid_mr_options *options, struct mr_ref *ref)
 {
-	int err = reg_mr(mr_cache, start, length, access, ref);
+	int err = reg_mr(mr_cache, start, length, access, options, ref);
 
 	if (!err)
 		mr_cache->uncached_bytes += ref->size;
@@ -127,7 +127,7 @@ int mr_get(struct mr_cache *mr_cache, const void *start, size_t length, uint32_t
 	int err;
 
 	if (access & REMOTE_ACCESS)
-		return mr_get_private(mr_cache, start, length, access, ref);
+		return mr_get_private(mr_cache, start, length, access, NULL, ref);
 	entry = mr_store_get(&mr_cache->store, range, access);
 	if (entry) {
 		*ref = (struct mr_ref){ .handle = entry->mr,
@@ -135,7 +135,7 @@ int mr_get(struct mr_cache *mr_cache, const void *start, size_t length, uint32_t
 					.entry = entry };
 		return 0;
 	}
-	err = reg_mr(mr_cache, start, length, access, ref);
+	err = reg_mr(mr_cache, start, length, access, NULL, ref);
 	if (err)
 		return err;
 	if (ref->handle.mr_valid)

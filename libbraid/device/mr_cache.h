@@ -56,12 +56,12 @@ void mr_caches_after_fork(bool in_child);
  *
  * mr_get() uses the cache, unless access includes a remote right. A cached MR may cover more than
  * the range, may be shared, and may outlive the reference. mr_get_private() always registers a new
- * MR, which ends with the reference.
+ * MR, which ends with the reference. Its options may be NULL.
  */
 int mr_get(struct mr_cache *mr_cache, const void *start, size_t length, uint32_t access,
 	   struct mr_ref *ref);
 int mr_get_private(struct mr_cache *mr_cache, const void *start, size_t length, uint32_t access,
-		   struct mr_ref *ref);
+		   const struct braid_mr_options *options, struct mr_ref *ref);
 /* Registers a private MR: see braid_backend.reg_dmabuf_mr. The soft NIC gives -EOPNOTSUPP. */
 int mr_get_dmabuf(struct mr_cache *mr_cache, int fd, uint64_t offset, size_t length,
 		  uint64_t address, uint32_t access, struct mr_ref *ref);

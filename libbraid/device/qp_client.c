@@ -25,7 +25,8 @@ int qp_client_init(struct qp_client *client, struct mr_cache *mr_cache,
 		.mr_cache = mr_cache,
 	};
 	if (client->memory != MAP_FAILED) {
-		err = mr_get_private(mr_cache, client->memory, size, config->access, &client->mr);
+		err = mr_get_private(mr_cache, client->memory, size, config->access, NULL,
+				     &client->mr);
 		if (!err)
 			return 0;
 		munmap(client->memory, size);

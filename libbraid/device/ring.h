@@ -107,6 +107,7 @@ static inline struct braid_sqe *qp_ring_prepare(struct qp_ring *qp, enum braid_o
 	struct braid_sqe *sqe = &qp->sends[qp->send_posted & (qp->send_depth - 1)];
 
 	sqe->opcode = opcode;
+	sqe->flags2 = 0;
 	sqe->wr_id = htole32(wr_id);
 	sqe->destination = *to;
 	memset(&sqe->length, 0,

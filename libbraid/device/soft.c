@@ -15,7 +15,6 @@
 #include "util/system.h"
 #include "nic/host/keyring.h"
 #include "nic/link/faults.h"
-#include "libbraid/device/memory.h"
 #include "libbraid/device/soft_progress.h"
 
 #define WRITE_ACCESS \
@@ -25,7 +24,6 @@
 struct soft_device {
 	struct braid_device device;
 	struct soft_progress progress;
-	int maps_fd;
 	uint32_t last_pd;
 };
 
@@ -257,8 +255,9 @@ static int soft_reg_mr(struct braid_device *device, const void *start, size_t le
 	int err;
 
 	/* The soft NIC copies with the CPU, so a bad address would crash the process. */
-	if (!memory_is_anonymous(soft_of(device)->maps_fd, start, length, access & WRITE_ACCESS) &&
-	    !memory_usable(start, length, access & WRITE_ACCESS))
+	if (!(options && options->on_demand) &&
+	    !soft_progress_is_mapped(progress_of(device), (uintptr_t)start, length,
+				     access & WRITE_ACCESS))
 		return -EFAULT;
 	command.reg_mr = (struct braid_reg_mr){
 		.start = htole64((uintptr_t)start),
@@ -266,6 +265,8 @@ static int soft_reg_mr(struct braid_device *device, const void *start, size_t le
 		.access = htole32(access),
 		.pd = pd_number(options ? options->pd : NULL),
 	};
+	if (options && options->on_demand)
+		command.reg_mr.flags |= htole32(BRAID_MR_ON_DEMAND);
 	if (options && options->has_iova) {
 		command.reg_mr.flags |= htole32(BRAID_MR_IOVA);
 		command.reg_mr.iova = htole64(options->iova);
@@ -371,7 +372,6 @@ static int soft_open(const struct braid_device_info *info, const char *faults,
 		.interrupt_fd = soft->progress.interrupt_fd,
 		.pin_limit = UINT64_MAX,
 	};
-	soft->maps_fd = memory_maps_open();
 	*device = &soft->device;
 	braid_log(BRAID_LOG_INFO, "opened %s on UDP port %u, %s", info->name,
 		  braid_soft_address(*device).port, cipher ? "encrypted" : "not encrypted");
@@ -381,7 +381,6 @@ static int soft_open(const struct braid_device_info *info, const char *faults,
 static void soft_close(struct braid_device *device)
 {
 	soft_progress_stop(progress_of(device));
-	close_fd(&soft_of(device)->maps_fd);
 	free(soft_of(device));
 }
 
@@ -398,7 +397,6 @@ static void soft_fork_lock(struct braid_device *device, bool lock)
 static void soft_fork_child(struct braid_device *device)
 {
 	soft_progress_fork_child(progress_of(device));
-	close_fd(&soft_of(device)->maps_fd);
 }
 
 struct braid_sockaddr braid_soft_address(struct braid_device *device)

@@ -8,6 +8,7 @@
 
 #include "util/system.h"
 #include "libbraid/device/lock.h"
+#include "libbraid/device/memory.h"
 
 /* The progress thread takes over when a whole period of this length passes without a poll. */
 #define IDLE_CHECK_PERIOD (2 * MSEC)
@@ -258,6 +259,7 @@ static void close_fds(struct soft_progress *progress)
 {
 	close_fd(&progress->wake_fd);
 	close_fd(&progress->interrupt_fd);
+	close_fd(&progress->maps_fd);
 }
 
 static int open_fds(struct soft_progress *progress)
@@ -265,6 +267,7 @@ static int open_fds(struct soft_progress *progress)
 	progress->wake_fd = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);
 	progress->interrupt_fd = progress->wake_fd < 0 ? -1 :
 							 eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);
+	progress->maps_fd = progress->interrupt_fd < 0 ? -1 : memory_maps_open();
 	return progress->interrupt_fd < 0 ? -errno : 0;
 }
 
@@ -281,6 +284,15 @@ static int start_thread(struct soft_progress *progress)
 	progress->lock = (pthread_mutex_t)OWNED_LOCK;
 	progress->owner = getpid();
 	return braid_start_thread(&progress->thread, progress_thread, progress);
+}
+
+bool soft_progress_is_mapped(void *context, uint64_t address, uint64_t length, bool write)
+{
+	const struct soft_progress *progress = context;
+	const void *start = (const void *)(uintptr_t)address;
+
+	return memory_is_anonymous(progress->maps_fd, start, length, write) ||
+	       memory_usable(start, length, write);
 }
 
 static void interrupt(void *context, uint32_t cq)
@@ -307,6 +319,7 @@ int soft_progress_start(struct soft_progress *progress, const struct braid_udp_c
 {
 	struct braid_nic_config nic = {
 		.host = progress,
+		.is_mapped = soft_progress_is_mapped,
 		.interrupt = interrupt,
 		.event = report_event,
 		.random = braid_random,

@@ -38,6 +38,7 @@ struct soft_progress {
 	atomic_bool stopping;
 	int wake_fd; /* an eventfd that wakes the progress thread */
 	int interrupt_fd; /* an eventfd that signals CQ events */
+	int maps_fd; /* from memory_maps_open() */
 	pthread_t thread;
 	pid_t owner; /* the process that has the progress thread */
 	bool locked_for_fork;
@@ -59,6 +60,9 @@ enum braid_status soft_progress_command(struct soft_progress *progress,
 					const struct braid_command *command,
 					struct braid_response *response);
 void soft_progress_counters(struct soft_progress *progress, struct braid_response *response);
+
+/* Returns whether the CPU can access the range. context is the struct soft_progress. */
+bool soft_progress_is_mapped(void *context, uint64_t address, uint64_t length, bool write);
 
 /* These three implement the methods of the same names in struct braid_backend. */
 void soft_progress_doorbell(struct soft_progress *progress, uint32_t qp, bool more_may_follow);

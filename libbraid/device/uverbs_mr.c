@@ -80,6 +80,8 @@ int uverbs_reg_mr(struct braid_device *device, const void *start, size_t length,
 	};
 	int err;
 
+	if (options && options->on_demand)
+		return -EOPNOTSUPP;
 	/* The RDMA core refuses an IOVA, even zero, whose offset in a page is not the start's. */
 	if (options && options->has_iova && options->iova)
 		command.hca_va = options->iova;

@@ -11,38 +11,27 @@
 
 #define SOURCES 3
 
-int epoll_add(int epoll_fd, int fd)
+static int epoll_add(int epoll_fd, int fd)
 {
 	struct epoll_event event = { .events = EPOLLIN, .data.fd = fd };
 
 	return epoll_ctl(epoll_fd, EPOLL_CTL_ADD, fd, &event) ? -errno : 0;
 }
 
-int epoll_pair(int first, int second, int *epoll_fd)
-{
-	int err;
-
-	*epoll_fd = epoll_create1(EPOLL_CLOEXEC);
-	if (*epoll_fd < 0)
-		return -errno;
-	err = epoll_add(*epoll_fd, first) ?: epoll_add(*epoll_fd, second);
-	if (err)
-		close_fd(epoll_fd);
-	return err;
-}
-
 static int open_sources(struct wait_set *set, int interrupt_fd)
 {
-	int err;
-
 	set->timer_fd = timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK | TFD_CLOEXEC);
 	if (set->timer_fd < 0)
 		return -errno;
 	set->signal_fd = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);
 	if (set->signal_fd < 0)
 		return -errno;
-	err = epoll_pair(set->timer_fd, set->signal_fd, &set->fd);
-	return err ?: epoll_add(set->fd, interrupt_fd);
+	set->fd = epoll_create1(EPOLL_CLOEXEC);
+	if (set->fd < 0)
+		return -errno;
+	return epoll_add(set->fd, set->timer_fd)	  ?:
+		       epoll_add(set->fd, set->signal_fd) ?:
+							    epoll_add(set->fd, interrupt_fd);
 }
 
 int wait_set_open(struct wait_set *set, int interrupt_fd)

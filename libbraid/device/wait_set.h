@@ -17,9 +17,6 @@ struct wait_set {
 
 /* Returns 0 or a negative errno. */
 int wait_set_open(struct wait_set *set, int interrupt_fd);
-/* Creates an epoll descriptor that is readable whenever first or second is. Returns likewise. */
-int epoll_pair(int first, int second, int *epoll_fd);
-int epoll_add(int epoll_fd, int fd);
 
 /* This is async-signal-safe, and a call in a forked child does not affect the parent. */
 void wait_set_close(struct wait_set *set);

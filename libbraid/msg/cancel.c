@@ -141,7 +141,7 @@ static struct rts_index_item *find_rts(const struct msg_peer *peer, uint64_t id)
 }
 
 /* Works as index_receives() does. Returns false if memory is short. */
-static bool index_unexpected(struct msg_endpoint *endpoint, struct list *messages)
+static bool index_unexpected(struct list *messages)
 {
 	struct list *entry = messages;
 
@@ -157,7 +157,7 @@ static bool index_unexpected(struct msg_endpoint *endpoint, struct list *message
 			if (!item)
 				return false;
 			item->unexp = unexp;
-			hash_insert(&endpoint->cancelable.rts, &item->by_id,
+			hash_insert(&msg_sender_of(unexp)->endpoint->cancelable.rts, &item->by_id,
 				    id_hash(msg_sender_of(unexp), unexp->envelope.id));
 		}
 		unexp->envelope.indexed = true;
@@ -189,7 +189,7 @@ enum msg_rx_result msg_on_cancel(struct msg_peer *peer, const struct msg_rx_pack
 	struct msg_unexp *unexp;
 
 	for (size_t i = 0; i < ARRAY_SIZE(endpoint->matchers); i++) {
-		if (!index_unexpected(endpoint, &endpoint->matchers[i].messages))
+		if (!index_unexpected(&msg_matcher(endpoint, i)->messages))
 			return MSG_RX_NO_MEMORY;
 	}
 	item = find_rts(peer, le64toh(body->id));
@@ -199,7 +199,7 @@ enum msg_rx_result msg_on_cancel(struct msg_peer *peer, const struct msg_rx_pack
 	msg_unexp_unindex(unexp);
 	msg_prefetch_release(unexp);
 	unexp->envelope.prefetch = MSG_PREFETCH_NONE;
-	matcher_remove_message(&endpoint->matchers[unexp->envelope.tagged], &unexp->match);
+	matcher_remove_message(msg_matcher(endpoint, unexp->envelope.tagged), &unexp->match);
 	list_append(&peer->active->canceled, &unexp->match.entry);
 	msg_peer_schedule(peer);
 	return MSG_RX_OK;

@@ -13,11 +13,20 @@
 #include "util/pool.h"
 
 #define MSG_NO_SOURCE UINT64_MAX
+#define MSG_UNKNOWN_SOURCE (UINT64_MAX - 1) /* see msg_bindings.reports_unknown_sources */
 
+/* Only the worker writes the counts, but any thread may read them. */
 struct msg_counts {
 	uint64_t successes;
 	uint64_t errors;
+	uint64_t dropped; /* operations that ended because their endpoint closed */
+	struct list *queue; /* if not NULL, the counted operations complete here and not in a CQ */
 };
+
+static inline void msg_count(uint64_t *count, uint64_t amount)
+{
+	__atomic_store_n(count, *count + amount, __ATOMIC_RELEASE);
+}
 
 struct msg_completion {
 	struct list entry;
@@ -41,7 +50,10 @@ struct msg_completion {
 	bool must_drain; /* the application need not wait for it, so closing does */
 	bool no_context; /* a failure with no context, though the reader may expect one */
 	enum msg_status status;
-	struct braid_sockaddr peer; /* after a failure: the other end, or port zero if none */
+	union {
+		struct braid_sockaddr peer; /* of a failure; its port is zero if there is none */
+		struct braid_address sender; /* of a success with MSG_UNKNOWN_SOURCE */
+	};
 };
 
 static inline void msg_buffer_done(struct msg_completion *completion)

@@ -46,6 +46,7 @@ static struct msg_endpoint *endpoint_alloc(struct msg_worker *worker)
 	if (!endpoint)
 		return NULL;
 	endpoint->worker = worker;
+	endpoint->srx = endpoint;
 	endpoint->seed = braid_random(NULL);
 	for (size_t i = 0; i < ARRAY_SIZE(endpoint->mws.secret); i++)
 		endpoint->mws.secret[i] = braid_random(NULL);
@@ -107,28 +108,33 @@ static int init_client(struct msg_endpoint *endpoint, struct braid_error *error)
 	}
 }
 
-int msg_endpoint_open(struct msg_worker *worker, uint64_t job_key, uint32_t timeout_ms,
+int msg_endpoint_open(struct msg_worker *worker, const struct msg_endpoint_config *config,
 		      struct msg_endpoint **opened, struct braid_error *error)
 {
 	const struct braid_qp_params params = {
 		.cq = &worker->cq.rings,
 		.send_depth = SEND_DEPTH,
 		.receive_depth = RECEIVE_DEPTH,
-		.timeout_ms = timeout_ms,
-		.job_key = job_key,
-		.flags = BRAID_QP_ANY_RQE,
+		.timeout_ms = config->timeout_ms,
+		.job_key = config->job_key,
+		.flags = BRAID_QP_ANY_RQE | (config->order ? BRAID_QP_ORDERED : 0),
+		.nonce = config->nonce,
 	};
 	struct msg_endpoint *endpoint = endpoint_alloc(worker);
 	int err;
 
 	if (!endpoint)
 		return braid_fail(error, -ENOMEM, "cannot open an endpoint: out of memory");
-	endpoint->timeout_ms = timeout_ms;
-	endpoint->job_key = job_key;
+	endpoint->timeout_ms = config->timeout_ms;
+	endpoint->job_key = config->job_key;
+	endpoint->order = config->order;
 	err = init_client(endpoint, error) ?: qp_client_start(&endpoint->client, &params, error);
 	if (err) {
 		endpoint_free(endpoint);
-		return err;
+		return err == -EEXIST ?
+			       braid_fail(error, -EADDRINUSE,
+					  "another endpoint has the NIC's well-known address") :
+			       err;
 	}
 	braid_log(BRAID_LOG_INFO, "QP %u has %u receive buffers and %u bounce buffers",
 		  endpoint->client.ring.rings.number, endpoint->client.config.receive_count,
@@ -147,7 +153,14 @@ const struct braid_address *msg_endpoint_address(const struct msg_endpoint *endp
 
 void msg_endpoint_bind(struct msg_endpoint *endpoint, const struct msg_bindings *bindings)
 {
+	struct msg_endpoint *former = endpoint->srx;
+
 	endpoint->bindings = *bindings;
+	endpoint->srx = bindings->srx ?: endpoint;
+	if (bindings->srx)
+		endpoint->shared_completions = bindings->receives;
+	if (endpoint->srx != former)
+		msg_unexp_move(endpoint, &former->matchers[false]);
 }
 
 void msg_endpoint_stop(struct msg_endpoint *endpoint, enum msg_status status)
@@ -179,7 +192,7 @@ void msg_endpoint_close(struct msg_endpoint *endpoint)
 	list_remove(&endpoint->entry);
 	worker->endpoint_count--;
 
-	endpoint->bindings = (struct msg_bindings){};
+	msg_endpoint_bind(endpoint, &(const struct msg_bindings){});
 	msg_endpoint_stop(endpoint, MSG_STATUS_CLOSED);
 	msg_deferred_errors_report(endpoint);
 	msg_unexp_free_all(endpoint);

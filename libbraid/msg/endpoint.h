@@ -35,6 +35,7 @@ struct msg_endpoint {
 	bool refusing; /* new operations fail, because the endpoint is closing or has stopped */
 	uint32_t drain_count; /* the operations and control packets that closing waits for */
 	uint32_t timeout_ms;
+	uint32_t order; /* enum msg_order */
 	enum msg_state state;
 
 	struct hash_table peers_by_address;
@@ -44,6 +45,9 @@ struct msg_endpoint {
 	uint64_t seed; /* for hashing */
 
 	struct matcher matchers[2]; /* for untagged messages, then for tagged ones */
+	struct msg_endpoint *srx; /* whose matcher takes the untagged messages; usually this one */
+	struct list *
+		shared_completions; /* of the receives that it takes from another, even in closing */
 	struct list claimed; /* unexpected messages that a peek has reserved */
 	struct hash_table claimed_by_context;
 	struct hash_table rndv_sends; /* by message id */
@@ -67,11 +71,34 @@ static inline bool msg_endpoint_lingers(const struct msg_endpoint *endpoint)
 	return endpoint->drain_count || (endpoint->member && msg_member_lingers(endpoint->member));
 }
 
-/* Returns the source to report in a completion: the sender's index in the AV, or MSG_NO_SOURCE. */
-static inline uint64_t msg_source(const struct msg_bindings *bindings,
+/* Returns the endpoint that holds this one's posted receives and unexpected messages of a kind. */
+static inline struct msg_endpoint *msg_receiver(struct msg_endpoint *endpoint, bool tagged)
+{
+	return tagged ? endpoint : endpoint->srx;
+}
+
+static inline struct matcher *msg_matcher(struct msg_endpoint *endpoint, bool tagged)
+{
+	return &msg_receiver(endpoint, tagged)->matchers[tagged];
+}
+
+static inline struct list *msg_receive_completions(const struct msg_endpoint *endpoint, bool tagged)
+{
+	return unlikely(endpoint->shared_completions) && !tagged ? endpoint->shared_completions :
+								   endpoint->bindings.receives;
+}
+
+static inline void msg_set_source(struct msg_completion *done, const struct msg_bindings *bindings,
 				  const struct braid_address *sender)
 {
-	return bindings->with_sources ? bindings->find_source(bindings->av, sender) : MSG_NO_SOURCE;
+	if (!bindings->with_sources)
+		return;
+	done->source = bindings->find_source(bindings->av, sender);
+	if (done->source == MSG_NO_SOURCE && bindings->reports_unknown_sources) {
+		done->source = MSG_UNKNOWN_SOURCE;
+		done->sender = *sender;
+		done->signaled = true;
+	}
 }
 
 #endif

@@ -78,10 +78,17 @@ never_inline void msg_post_keepalives(struct msg_endpoint *endpoint)
 		if (endpoint->keepalives.outstanding == BRAID_MAX_KEEPALIVES ||
 		    !qp_ring_has_space(qp))
 			return;
+		if (unlikely(!address_is_resolved(&peer->address)) && !peer->usage.wqes &&
+		    !msg_can_post_wqe(peer))
+			continue;
 		list_remove(&peer->keepalive_entry);
 		if (!has_waiting_ops(peer) && !peer->not_in_av)
 			continue;
 		peer->not_in_av = false;
+		if (unlikely(!address_is_resolved(&peer->address))) {
+			msg_post_resolve(peer);
+			continue;
+		}
 		peer->has_keepalive = true;
 		endpoint->keepalives.outstanding++;
 		post_keepalive(peer);

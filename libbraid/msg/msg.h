@@ -96,7 +96,7 @@ struct msg_op_args {
 	const void *payload; /* for an atomic: its operands, and then any comparands */
 	uint64_t atomic; /* BRAID_ATOMIC() */
 	struct msg_counts *counts; /* where to count it when it ends, or NULL */
-	const struct braid_address *peer; /* NULL in a receive from any source */
+	const struct braid_address *peer; /* may be unresolved; NULL in a receive from any source */
 	uint64_t tag;
 	uint64_t ignore;
 	void *buf; /* MULTI_RECV: the buffer's address, as completions report it */
@@ -107,6 +107,20 @@ struct msg_op_args {
 	uint32_t flags; /* enum msg_op_flags */
 };
 
+/* The kinds of operation that a peer executes in the order of posting, among one another. */
+enum msg_order {
+	MSG_ORDER_ATOMICS = 0x1,
+	MSG_ORDER_RMA = 0x2,
+	MSG_ORDER_SENDS = 0x4, /* a send follows the others, but they need not follow it */
+};
+
+struct msg_endpoint_config {
+	uint64_t job_key;
+	uint32_t timeout_ms;
+	uint32_t order; /* enum msg_order */
+	uint64_t nonce; /* zero for a random one */
+};
+
 /* The CQs, counters and address vector (AV) of an endpoint. Any of them may be NULL. */
 struct msg_bindings {
 	struct list *sends; /* also gets the completions of RMA and collectives */
@@ -115,6 +129,15 @@ struct msg_bindings {
 	uint64_t atomic_cq_flags;
 	struct msg_counts *remote_reads;
 	struct msg_counts *remote_writes;
+	/* If not NULL, untagged messages go to this endpoint's receives, and count in the next field. */
+	struct msg_endpoint *srx;
+	struct msg_counts *srx_receives;
+	/* The keys are the applications' own, so MSG_ADDRESS_COUNTED replaces MSG_KEY_COUNTED. */
+	bool chosen_keys;
+	/* If not zero, a peer that sends anything but one-packet messages with this tag is failed. */
+	uint64_t only_tag;
+	bool is_connected; /* a directed receive fails once its source is gone, even if that closed */
+	bool reports_unknown_sources; /* with_sources gives MSG_UNKNOWN_SOURCE, and the address */
 	bool with_sources; /* receive completions report the sender's index in the AV */
 	bool selective; /* selective completion: the reader may expect a context in each */
 	/* Returns a peer's index in the AV, or MSG_NO_SOURCE. If it is NULL, no peer is freed. */
@@ -186,7 +209,8 @@ const uint64_t *msg_worker_shm_counters(const struct msg_worker *worker);
 void msg_mr_counter_add(struct msg_worker *worker, struct msg_mr_counter *counter, uint64_t key);
 void msg_mr_counter_remove(struct msg_worker *worker, struct msg_mr_counter *counter);
 
-int msg_endpoint_open(struct msg_worker *worker, uint64_t job_key, uint32_t timeout_ms,
+/* Fails with -EADDRINUSE if the nonce is well known, and the NIC has such a QP already. */
+int msg_endpoint_open(struct msg_worker *worker, const struct msg_endpoint_config *config,
 		      struct msg_endpoint **opened, struct braid_error *error);
 const struct braid_address *msg_endpoint_address(const struct msg_endpoint *endpoint);
 void msg_endpoint_bind(struct msg_endpoint *endpoint, const struct msg_bindings *bindings);
@@ -209,7 +233,17 @@ int msg_send(struct msg_endpoint *endpoint, const struct msg_op_args *args);
 int msg_receive(struct msg_endpoint *endpoint, const struct msg_op_args *args);
 /* Posts a read, a write or an atomic. */
 int msg_rma(struct msg_endpoint *endpoint, const struct msg_op_args *args);
+/*
+ * Completes with this status an operation that could not be posted. If memory is short, it is only
+ * counted.
+ */
+void msg_fail(struct msg_endpoint *endpoint, const struct msg_op_args *args, bool is_receive,
+	      enum msg_status status);
 /* Cancels a receive or a send with that context, if one is still unmatched. */
 void msg_cancel(struct msg_endpoint *endpoint, const void *context);
+/* Returns whether an untagged receive waits for a message. */
+bool msg_has_posted(const struct msg_endpoint *endpoint);
+/* Ends every unmatched receive that was posted to this endpoint, with this status. */
+void msg_posted_fail(struct msg_endpoint *endpoint, enum msg_status status);
 
 #endif

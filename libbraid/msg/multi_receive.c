@@ -32,7 +32,7 @@ static void release(struct msg_endpoint *endpoint, struct msg_receive *multi)
 		done->cq_flags = 0;
 		done->counts = NULL;
 	}
-	msg_complete(endpoint->bindings.receives, done, multi->match.pattern.source);
+	msg_complete(msg_receive_completions(endpoint, false), done, multi->match.pattern.source);
 }
 
 void msg_multi_retire(struct msg_endpoint *endpoint, struct msg_receive *multi,
@@ -90,7 +90,7 @@ never_inline void msg_multi_entry_complete(struct msg_receive *receive)
 	/* Applications look for FI_MULTI_RECV only in successful completions. */
 	piggybacked = is_finished(multi) && done->signaled && !done->status && !multi->done.status;
 	done->releases = piggybacked;
-	msg_complete(endpoint->bindings.receives, done, receive->peer);
+	msg_complete(msg_receive_completions(endpoint, false), done, receive->peer);
 	if (piggybacked)
 		msg_completion_free(&multi->done);
 	else if (is_finished(multi))

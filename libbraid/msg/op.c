@@ -3,6 +3,7 @@
 #include "libbraid/msg/op.h"
 
 #include "libbraid/msg/peer.h"
+#include "libbraid/msg/worker.h"
 
 static bool concerns_peer(enum msg_status status)
 {
@@ -11,11 +12,15 @@ static bool concerns_peer(enum msg_status status)
 
 void msg_complete_at(struct list *queue, struct msg_completion *completion)
 {
-	if (completion->counts && !completion->status)
-		completion->counts->successes++;
-	else if (completion->counts && completion->status != MSG_STATUS_CLOSED)
-		completion->counts->errors++;
+	struct msg_counts *counts = completion->counts;
 
+	if (counts) {
+		if (unlikely(completion->status == MSG_STATUS_CLOSED))
+			msg_count(&counts->dropped, 1);
+		else
+			msg_count(completion->status ? &counts->errors : &counts->successes, 1);
+		queue = counts->queue ?: queue;
+	}
 	if (!queue || (!completion->status && !completion->signaled)) {
 		msg_completion_free(completion);
 		return;
@@ -34,4 +39,21 @@ void msg_complete(struct list *queue, struct msg_completion *completion,
 					   address_sockaddr(&peer->address) :
 					   (struct braid_sockaddr){};
 	msg_complete_at(queue, completion);
+}
+
+void msg_fail(struct msg_endpoint *endpoint, const struct msg_op_args *args, bool is_receive,
+	      enum msg_status status)
+{
+	struct pool *pool = &endpoint->worker->sends;
+	struct msg_completion *done = pool_alloc(pool);
+
+	if (!done) {
+		if (args->counts)
+			msg_count(&args->counts->errors, 1);
+		return;
+	}
+	msg_completion_init(done, pool, args);
+	done->status = status;
+	msg_complete(is_receive ? endpoint->bindings.receives : endpoint->bindings.sends, done,
+		     NULL);
 }

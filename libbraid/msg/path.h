@@ -37,6 +37,10 @@ static inline const struct msg_path *msg_rma_path(const struct msg_peer *peer)
 /* Returns whether one step of the scheduler can be posted. The functions below need that. */
 static inline bool msg_can_post(struct msg_peer *peer)
 {
+	if (unlikely(!peer->path_chosen) && !address_is_resolved(&peer->address)) {
+		msg_post_resolve(peer);
+		return false;
+	}
 	return (likely(peer->path_chosen) || msg_shm_choose_path(peer)) &&
 	       msg_packet_path(peer)->can_post(peer);
 }

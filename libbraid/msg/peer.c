@@ -45,15 +45,32 @@ static void peer_init(struct msg_peer *peer)
 	list_init(&peer->sched.backlog);
 }
 
+/* A peer keeps its hash when it is resolved. */
+static uint64_t hash_of(const struct msg_endpoint *endpoint, const struct braid_address *address)
+{
+	struct braid_address unresolved = unresolved_address(address);
+
+	return address_hash(&unresolved, endpoint->seed);
+}
+
+static bool has_address(const struct msg_peer *peer, const struct braid_address *address)
+{
+	struct braid_address own = address_is_resolved(address) ?
+					   peer->address :
+					   unresolved_address(&peer->address);
+
+	return same_address(&own, address) && (address_is_resolved(address) || !peer->superseded);
+}
+
 struct msg_peer *msg_peer_find(const struct msg_endpoint *endpoint,
 			       const struct braid_address *address)
 {
-	uint64_t hash = address_hash(address, endpoint->seed);
+	uint64_t hash = hash_of(endpoint, address);
 
 	hash_for_each_match(node, &endpoint->peers_by_address, hash) {
 		struct msg_peer *peer = container_of(node, struct msg_peer, by_address);
 
-		if (same_address(&peer->address, address))
+		if (has_address(peer, address))
 			return peer;
 	}
 	return NULL;
@@ -63,8 +80,9 @@ static bool is_in_av(const struct msg_peer *peer)
 {
 	const struct msg_bindings *bindings = &peer->endpoint->bindings;
 
-	return !bindings->find_source ||
-	       bindings->find_source(bindings->av, &peer->address) != MSG_NO_SOURCE;
+	return !peer->superseded &&
+	       (!bindings->find_source ||
+		bindings->find_source(bindings->av, &peer->address) != MSG_NO_SOURCE);
 }
 
 /*
@@ -92,12 +110,61 @@ static void check_oldest(struct msg_endpoint *endpoint)
 	}
 }
 
+enum msg_status msg_peer_resolve(struct msg_peer *peer, const struct braid_address *address)
+{
+	struct msg_peer *known = msg_peer_find(peer->endpoint, address);
+
+	/* A late packet from a predecessor had superseded the peer that the NIC names. */
+	if (known && !known->gone) {
+		known->superseded = false;
+		peer->superseded = true;
+		peer->endpoint->last_peer = NULL;
+	}
+	if (known)
+		return MSG_STATUS_REMOTE_GONE;
+	peer->address = *address;
+	peer->gone = false;
+	if (peer->directed)
+		msg_keepalive_request(peer);
+	return MSG_STATUS_OK;
+}
+
+/* Once the peer is gone, no message can come for the receives that name it, even if it closed. */
+static void supersede(struct msg_peer *peer)
+{
+	peer->superseded = true;
+	check_if_not_in_av(peer);
+	if (peer->gone)
+		msg_directed_fail(peer,
+				  peer->closed ? MSG_STATUS_REMOTE_CLOSED : MSG_STATUS_REMOTE_GONE);
+	msg_peer_put(peer);
+}
+
+/*
+ * Handles the first packet from an address. Returns the unresolved peer that it resolves, if any. An
+ * unresolved address names one QP at a time, so it no longer names an earlier one.
+ */
+static struct msg_peer *resolve_by_arrival(struct msg_endpoint *endpoint,
+					   const struct braid_address *address)
+{
+	struct braid_address unresolved = unresolved_address(address);
+	struct msg_peer *peer = msg_peer_find(endpoint, &unresolved);
+
+	if (peer && !address_is_resolved(&peer->address)) {
+		msg_peer_resolve(peer, address);
+		return peer;
+	}
+	if (peer)
+		supersede(peer);
+	return NULL;
+}
+
 static never_inline int find_or_create(struct msg_endpoint *endpoint,
 				       const struct braid_address *address, struct msg_peer **found)
 {
 	struct msg_peer *peer;
 
-	*found = msg_peer_find(endpoint, address);
+	*found = msg_peer_find(endpoint, address) ?: resolve_by_arrival(endpoint, address);
 	if (likely(*found))
 		return 0;
 	check_oldest(endpoint);
@@ -109,8 +176,7 @@ static never_inline int find_or_create(struct msg_endpoint *endpoint,
 	peer->address = *address;
 	peer->endpoint = endpoint;
 	peer_init(peer);
-	hash_insert(&endpoint->peers_by_address, &peer->by_address,
-		    address_hash(address, endpoint->seed));
+	hash_insert(&endpoint->peers_by_address, &peer->by_address, hash_of(endpoint, address));
 	list_append(&endpoint->peers, &peer->entry);
 	*found = peer;
 	return 0;
@@ -125,6 +191,36 @@ int msg_peer_get(struct msg_endpoint *endpoint, const struct braid_address *addr
 		err = find_or_create(endpoint, address, &endpoint->last_peer);
 	*found = endpoint->last_peer;
 	return err;
+}
+
+int msg_peer_get_latest(struct msg_endpoint *endpoint, const struct braid_address *address,
+			struct msg_peer **found)
+{
+	int err = msg_peer_get(endpoint, address, found);
+
+	if (unlikely(err) || likely(!(*found)->gone) || address_is_resolved(address) ||
+	    !address_is_resolved(&(*found)->address))
+		return err;
+	supersede(*found);
+	return msg_peer_get(endpoint, address, found);
+}
+
+struct msg_peer *msg_peer_find_predecessor(struct msg_endpoint *endpoint,
+					   const struct msg_op_args *receive)
+{
+	struct matcher *matcher = &endpoint->matchers[!!(receive->flags & MSG_OP_TAGGED)];
+	uint64_t hash = hash_of(endpoint, receive->peer);
+
+	hash_for_each_match(node, &endpoint->peers_by_address, hash) {
+		struct msg_peer *peer = container_of(node, struct msg_peer, by_address);
+		const struct braid_address own = unresolved_address(&peer->address);
+
+		if ((peer->gone || peer->superseded) && same_address(&own, receive->peer) &&
+		    matcher_find_message(matcher, &(struct match_pattern){ peer, receive->tag,
+									   receive->ignore }))
+			return peer;
+	}
+	return NULL;
 }
 
 void msg_peer_free(struct msg_peer *peer)
@@ -230,15 +326,18 @@ void msg_peer_fail(struct msg_peer *peer, enum msg_status status)
 		braid_log(peer->tx.failures ? BRAID_LOG_DEBUG : BRAID_LOG_INFO,
 			  "ending all transfers with %s: %s", msg_host_text(&peer->address),
 			  msg_status_text(status));
-	peer->failed = true;
+	/* Nothing has been sent to an unresolved peer, so it needs no RESYNC. */
+	peer->failed = address_is_resolved(&peer->address);
 	if (peer->active)
 		peer->active->resync_id = peer->last_id;
 	peer->tx.failures += peer->tx.failures <= MAX_UNPROMPTED_RESYNCS;
-	peer->sched.resync_due = peer->tx.failures <= MAX_UNPROMPTED_RESYNCS && !peer->gone;
+	peer->sched.resync_due = peer->failed && peer->tx.failures <= MAX_UNPROMPTED_RESYNCS &&
+				 !peer->gone;
 
 	msg_shm_peer_failed(peer, status);
 	msg_transfers_fail(peer, status);
-	if (is_peer_lost(status) && !msg_may_have_closed(peer))
+	if ((is_peer_lost(status) && !msg_may_have_closed(peer)) ||
+	    (peer->gone && endpoint->bindings.is_connected))
 		msg_directed_fail(peer, status);
 	else if (peer->directed && peer->gone && !peer->closed)
 		warn_of_waiting_receives(peer);

@@ -40,17 +40,30 @@ struct msg_peer {
 	bool closing : 1; /* it accepts no more operations */
 	bool closed : 1; /* it closed normally; closing and gone are then set too */
 	bool gone : 1; /* it has closed or died */
+	bool superseded : 1; /* its unresolved address now names another peer */
 	bool not_in_av : 1; /* a keep-alive is to find out whether it is gone, and can be freed */
 	bool has_keepalive : 1; /* the NIC holds one for it */
 	bool path_chosen : 1; /* there is no prospect of changing to shared memory */
 	bool uses_shm : 1; /* packets go through shared memory */
 };
 
+/* An unresolved address finds the peer that it has been resolved to. */
 struct msg_peer *msg_peer_find(const struct msg_endpoint *endpoint,
 			       const struct braid_address *address);
 /* Finds or creates the peer. Fails with -ENOMEM, or with -ENOSPC beyond MSG_MAX_PEERS. */
 int msg_peer_get(struct msg_endpoint *endpoint, const struct braid_address *address,
 		 struct msg_peer **found);
+/*
+ * As msg_peer_get(), for an address that the application gave. If that is unresolved and its peer is
+ * gone, it may have a successor, so this makes a new peer.
+ */
+int msg_peer_get_latest(struct msg_endpoint *endpoint, const struct braid_address *address,
+			struct msg_peer **found);
+/* Returns a former holder of the receive's unresolved address that left a message for it, or NULL. */
+struct msg_peer *msg_peer_find_predecessor(struct msg_endpoint *endpoint,
+					   const struct msg_op_args *receive);
+/* Gives an unresolved peer its address. It fails if that is of a peer that is known to be gone. */
+enum msg_status msg_peer_resolve(struct msg_peer *peer, const struct braid_address *address);
 /* No operation or unexpected message may refer to the peer. */
 void msg_peer_free(struct msg_peer *peer);
 /* Frees the peer if it is unused and not in the AV, and no more packets can come from it. */

@@ -43,10 +43,17 @@ void msg_receive_accept(struct msg_receive *receive, struct msg_peer *peer, uint
 
 void msg_receive_end(struct msg_receive *receive, enum msg_status status)
 {
-	const struct msg_bindings *bindings = &receive->peer->endpoint->bindings;
+	const struct msg_endpoint *endpoint = receive->peer->endpoint;
+	const struct msg_bindings *bindings = &endpoint->bindings;
 	struct msg_completion *done = &receive->done;
 
-	done->source = msg_source(bindings, &receive->peer->address);
+	msg_set_source(done, bindings, &receive->peer->address);
+	if (unlikely(bindings->srx) && !receive->tagged)
+		done->counts = bindings->srx_receives;
+	/* A shared receive outlives the endpoint, so its buffer is given back. */
+	if (unlikely(status == MSG_STATUS_CLOSED) && endpoint->shared_completions &&
+	    !receive->tagged)
+		status = MSG_STATUS_CANCELED;
 	done->status = status;
 	if (unlikely(status)) {
 		done->length = 0;
@@ -62,7 +69,8 @@ void msg_receive_end(struct msg_receive *receive, enum msg_status status)
 	else if (receive->kind == MSG_RECEIVE_PREFETCH)
 		msg_prefetch_ended(receive);
 	else
-		msg_complete(bindings->receives, done, receive->peer);
+		msg_complete(msg_receive_completions(endpoint, receive->tagged), done,
+			     receive->peer);
 }
 
 static struct msg_peer *source_of(const struct msg_receive *unmatched)
@@ -109,6 +117,7 @@ void msg_receive_unpost(struct msg_endpoint *endpoint, struct msg_receive *recei
 	struct msg_peer *source = source_of(receive);
 	struct list *entry = &receive->directed_entry;
 
+	endpoint = msg_receiver(endpoint, receive->tagged);
 	matcher_remove_receive(&endpoint->matchers[receive->tagged], &receive->match);
 	if (unlikely(receive->indexed))
 		match_key_remove(&endpoint->cancelable.receives, &receive->by_context);
@@ -137,6 +146,11 @@ void msg_directed_fail(struct msg_peer *peer, enum msg_status status)
 		msg_receive_cancel(peer->endpoint,
 				   container_of(peer->directed, struct msg_receive, directed_entry),
 				   status);
+}
+
+bool msg_has_posted(const struct msg_endpoint *endpoint)
+{
+	return !list_empty(&endpoint->matchers[false].receives);
 }
 
 void msg_posted_fail(struct msg_endpoint *endpoint, enum msg_status status)
@@ -168,7 +182,7 @@ static never_inline int receive_claimed(struct msg_endpoint *endpoint, struct ms
 static never_inline void report_peek(struct msg_endpoint *endpoint, struct msg_receive *receive,
 				     struct msg_unexp *unexp, bool claim)
 {
-	receive->done.source = msg_source(&endpoint->bindings, &msg_sender_of(unexp)->address);
+	msg_set_source(&receive->done, &endpoint->bindings, &msg_sender_of(unexp)->address);
 	if (claim) {
 		msg_unexp_unindex(unexp);
 		unexp->claim.context = receive->done.context;
@@ -190,6 +204,9 @@ static void match(struct msg_endpoint *endpoint, struct msg_receive *receive, ui
 	if (!found) {
 		if (flags & MSG_OP_PEEK)
 			end_unmatched(endpoint, receive, MSG_STATUS_NO_MESSAGE);
+		else if (unlikely(endpoint->bindings.is_connected) && source_of(receive) &&
+			 source_of(receive)->gone)
+			end_unmatched(endpoint, receive, MSG_STATUS_REMOTE_GONE);
 		else
 			add_posted(matcher, receive);
 		return;
@@ -245,7 +262,10 @@ static int post(struct msg_endpoint *endpoint, struct msg_receive *receive,
 
 	if ((args->flags & (MSG_OP_PEEK | MSG_OP_CLAIM)) == MSG_OP_CLAIM)
 		return receive_claimed(endpoint, receive);
-	err = args->peer ? msg_peer_get(endpoint, args->peer, &source) : 0;
+	if (args->peer && unlikely(!address_is_resolved(args->peer)) &&
+	    receive->kind != MSG_RECEIVE_MULTI)
+		source = msg_peer_find_predecessor(endpoint, args);
+	err = args->peer && !source ? msg_peer_get_latest(endpoint, args->peer, &source) : 0;
 	if (unlikely(err))
 		return err;
 	receive->match.pattern = (struct match_pattern){ source, args->tag, args->ignore };

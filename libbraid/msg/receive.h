@@ -52,6 +52,5 @@ void msg_receive_cancel(struct msg_endpoint *endpoint, struct msg_receive *recei
 			enum msg_status status);
 /* Fails the posted receives that name this peer as their source. */
 void msg_directed_fail(struct msg_peer *peer, enum msg_status status);
-void msg_posted_fail(struct msg_endpoint *endpoint, enum msg_status status);
 
 #endif

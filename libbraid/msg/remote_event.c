@@ -36,20 +36,23 @@ static bool changes_target(const struct msg_op_args *args)
 	return !(args->flags & MSG_OP_READ);
 }
 
-uint64_t msg_counted_key(const struct msg_op_args *args)
+const struct msg_rma_iov *msg_counted_target(const struct msg_bindings *bindings,
+					     const struct msg_op_args *args)
 {
+	bool peer_counts = args->peer->features & MSG_ADDRESS_COUNTED;
+
 	for (size_t i = 0; i < args->target_count; i++) {
-		if (args->targets[i].key & MSG_KEY_COUNTED)
-			return args->targets[i].key & ~MSG_KEY_COUNTED;
+		if (bindings->chosen_keys ? peer_counts : args->targets[i].key & MSG_KEY_COUNTED)
+			return &args->targets[i];
 	}
-	return 0;
+	return NULL;
 }
 
-uint64_t msg_imm_for(const struct msg_op_args *args)
+uint64_t msg_imm_for(const struct msg_op_args *args, bool is_counted)
 {
 	uint64_t imm = args->flags & MSG_OP_CQ_DATA ? MSG_IMM_HAS_DATA : 0;
 
-	if (msg_counted_key(args))
+	if (is_counted)
 		imm |= MSG_IMM_COUNTED;
 	if (!imm)
 		return 0;
@@ -66,11 +69,12 @@ static void count(struct msg_endpoint *endpoint, uint64_t imm, uint64_t index)
 							 endpoint->bindings.remote_writes;
 
 	if (counts)
-		counts->successes++;
+		msg_count(&counts->successes, 1);
 	if (!(imm & MSG_IMM_MODIFIES))
 		return;
 	hash_for_each_match(node, &endpoint->worker->mr_counters, index)
-		container_of(node, struct msg_mr_counter, by_index)->writes->successes++;
+		msg_count(&container_of(node, struct msg_mr_counter, by_index)->writes->successes,
+			  1);
 }
 
 bool msg_on_immediate(struct msg_endpoint *endpoint, const struct braid_cqe *cqe)
@@ -91,7 +95,7 @@ bool msg_on_immediate(struct msg_endpoint *endpoint, const struct braid_cqe *cqe
 		msg_completion_init(done, pool, &(struct msg_op_args){ .flags = MSG_OP_SIGNALED });
 		done->cq_flags = imm & MSG_IMM_ATOMIC ? bindings->atomic_cq_flags :
 							bindings->write_cq_flags;
-		done->source = msg_source(bindings, &cqe->peer);
+		msg_set_source(done, bindings, &cqe->peer);
 		done->has_data = true;
 		done->data = le64toh(cqe->argument[0]);
 		done->length = imm & MSG_IMM_LENGTH_MASK;

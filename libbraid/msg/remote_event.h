@@ -5,10 +5,11 @@
 
 #include "libbraid/msg/msg.h"
 
-/* Returns the NIC's key for the first target MR that has a counter bound, or zero. */
-uint64_t msg_counted_key(const struct msg_op_args *args);
+/* Returns the first target whose owner counts accesses to it, or NULL. */
+const struct msg_rma_iov *msg_counted_target(const struct msg_bindings *bindings,
+					     const struct msg_op_args *args);
 /* Returns the operation's MSG_IMM_* word, or zero if the target need not be told. */
-uint64_t msg_imm_for(const struct msg_op_args *args);
+uint64_t msg_imm_for(const struct msg_op_args *args, bool is_counted);
 /* Returns false, to be called again, if memory is short or too many completions are unread. */
 bool msg_on_immediate(struct msg_endpoint *endpoint, const struct braid_cqe *cqe);
 

@@ -47,6 +47,24 @@ void msg_rma_end(struct msg_rma *rma, enum msg_status status)
 	msg_peer_finish(rma->peer, &rma->done, rma->peer->endpoint->bindings.sends);
 }
 
+/*
+ * Returns the status of an operation whose data has been posted, but whose immediate data has failed.
+ * A peer may see an atomic's effect and close, and then has no counter left to be told.
+ */
+static enum msg_status status_without_imm(const struct msg_rma *rma, enum msg_status status)
+{
+	bool peer_is_gone = status == MSG_STATUS_REMOTE_CLOSED || status == MSG_STATUS_REMOTE_GONE;
+
+	return peer_is_gone && rma->done.length && !(rma->flags & MSG_OP_CQ_DATA) ? MSG_STATUS_OK :
+										    status;
+}
+
+void msg_rma_fail(struct msg_rma *rma, enum msg_status status)
+{
+	msg_rma_end(rma,
+		    rma->offset == rma->done.length ? status_without_imm(rma, status) : status);
+}
+
 /* Returns where the next segment goes at the peer, and its greatest possible length. */
 static struct msg_rma_iov next_target(const struct msg_rma *rma)
 {
@@ -57,10 +75,10 @@ static struct msg_rma_iov next_target(const struct msg_rma *rma)
 		return (struct msg_rma_iov){ .key = rma->counted_key };
 	for (; offset >= target->length; target++)
 		offset -= target->length;
-	return (struct msg_rma_iov){ target->address + offset,
-				     min_u64(target->length - offset,
-					     rma->done.length - rma->offset),
-				     target->key & ~MSG_KEY_COUNTED };
+	return (struct msg_rma_iov){
+		target->address + offset,
+		min_u64(target->length - offset, rma->done.length - rma->offset), target->key
+	};
 }
 
 /* Each use_*() function finds memory that the NIC can access for the segment, or returns false. */
@@ -88,7 +106,7 @@ static bool use_private_bounce(const struct msg_rma *rma, struct msg_rma_segment
 
 	if (!private_bounce ||
 	    mr_get_private(&worker_of(rma)->mr_cache, private_bounce, segment->size,
-			   BRAID_ACCESS_LOCAL_WRITE, &segment->mr)) {
+			   BRAID_ACCESS_LOCAL_WRITE, NULL, &segment->mr)) {
 		free(private_bounce);
 		return false;
 	}
@@ -197,7 +215,7 @@ bool msg_rma_step(struct msg_rma *rma)
 	 * Otherwise an empty write follows.
 	 */
 	if (rma->imm && rma->offset == rma->done.length && segment.opcode == BRAID_OP_WRITE &&
-	    !rma->segments && (!rma->counted_key || target.key == rma->counted_key)) {
+	    !rma->segments && (!(rma->imm & MSG_IMM_COUNTED) || target.key == rma->counted_key)) {
 		segment.opcode = BRAID_OP_WRITE_IMMEDIATE;
 		segment.argument[0] = rma->done.data;
 		segment.argument[1] = rma->imm;
@@ -231,12 +249,18 @@ void msg_segment_completed(struct msg_rma *rma, struct msg_rma_segment *segment,
 		msg_iov_write(&rma->buffer, segment->offset, copied, segment->length);
 	free(segment->private_bounce);
 	rma->segments--;
+	if (unlikely(status) && !segment->length)
+		status = status_without_imm(rma, status);
 	if (status || !is_queued(rma))
 		msg_rma_end(rma, status);
 }
 
 static void rma_init(struct msg_rma *rma, struct msg_peer *peer, const struct msg_op_args *args)
 {
+	const struct msg_bindings *bindings = &peer->endpoint->bindings;
+	const struct msg_rma_iov *counted = msg_counted_target(bindings, args);
+	uint64_t key_mask = bindings->chosen_keys ? UINT64_MAX : ~MSG_KEY_COUNTED;
+
 	msg_completion_init(&rma->done, &peer->endpoint->worker->rmas, args);
 	rma->done.one_sided = true;
 	rma->done.must_drain = msg_op_must_drain(args);
@@ -244,8 +268,10 @@ static void rma_init(struct msg_rma *rma, struct msg_peer *peer, const struct ms
 	rma->done.data = args->flags & MSG_OP_CQ_DATA ? args->data : 0;
 	rma->peer = peer;
 	msg_iov_set(&rma->buffer, args->iov, args->iov_count, args->dmabuf);
-	for (size_t i = 0; i < args->target_count; i++)
+	for (size_t i = 0; i < args->target_count; i++) {
 		rma->targets[i] = args->targets[i];
+		rma->targets[i].key &= key_mask;
+	}
 	rma->copy = NULL;
 	rma->offset = 0;
 	rma->copy_end = 0;
@@ -254,8 +280,8 @@ static void rma_init(struct msg_rma *rma, struct msg_peer *peer, const struct ms
 	rma->reads = args->flags & MSG_OP_READ;
 	rma->opcode = args->payload ? BRAID_OP_ATOMIC : rma->reads ? BRAID_OP_READ : BRAID_OP_WRITE;
 	rma->atomic = args->atomic;
-	rma->imm = msg_imm_for(args);
-	rma->counted_key = msg_counted_key(args);
+	rma->imm = msg_imm_for(args, counted);
+	rma->counted_key = counted ? counted->key & key_mask : 0;
 }
 
 static bool keep_payload(struct msg_rma *rma, const struct msg_op_args *args)

@@ -27,7 +27,7 @@ struct msg_rma {
 	void *copy; /* an atomic's operands, or an injected write that had to wait */
 	uint64_t atomic; /* BRAID_ATOMIC() */
 	uint64_t imm; /* MSG_IMM_*, to send once all the rest is done, or zero */
-	uint64_t counted_key; /* the key that the write with imm must use, or zero */
+	uint64_t counted_key; /* with MSG_IMM_COUNTED: the key that the write with imm must use */
 	uint64_t offset; /* of the next segment */
 	uint64_t copy_end; /* up to here the buffer is copied, and is known to be accessible */
 	uint32_t flags; /* enum msg_op_flags */
@@ -39,6 +39,8 @@ struct msg_rma {
 bool msg_rma_step(struct msg_rma *rma);
 /* Posts no more of the operation, which completes once its outstanding segments have. */
 void msg_rma_end(struct msg_rma *rma, enum msg_status status);
+/* Ends a queued operation because its peer has failed. */
+void msg_rma_fail(struct msg_rma *rma, enum msg_status status);
 /* Copies the bytes that the segment sends, if any, to an SQE or a bounce buffer. */
 void msg_segment_fill(const struct msg_rma *rma, const struct msg_rma_segment *segment, void *to);
 /* copied is the endpoint's bounce buffer that the segment used, or NULL. */

@@ -184,7 +184,7 @@ int msg_peer_for_op(struct msg_endpoint *endpoint, const struct msg_op_args *arg
 
 	if (unlikely(endpoint->refusing))
 		return -ENODEV;
-	err = msg_peer_get(endpoint, args->peer, peer);
+	err = msg_peer_get_latest(endpoint, args->peer, peer);
 	if (unlikely(err))
 		return err;
 	return unlikely((*peer)->sched.backlog_count == MSG_MAX_BACKLOG) ? -EAGAIN : 0;
@@ -218,7 +218,7 @@ void msg_backlog_fail(struct msg_peer *peer, enum msg_status status)
 {
 	list_for_each(struct msg_completion, operation, &peer->sched.backlog, entry) {
 		if (operation->one_sided)
-			msg_rma_end(container_of(operation, struct msg_rma, done), status);
+			msg_rma_fail(container_of(operation, struct msg_rma, done), status);
 		else
 			msg_send_end(container_of(operation, struct msg_send, done), status);
 	}

@@ -228,6 +228,13 @@ static bool send_first_packet(struct msg_send *send, const struct msg_wire_envel
 	return send_eagerly(send, &packet);
 }
 
+/* A send through shared memory could overtake RMA that a PCI NIC carries. */
+static bool waits_for_rma(const struct msg_peer *peer)
+{
+	return unlikely(peer->endpoint->order & MSG_ORDER_SENDS) && peer->uses_shm &&
+	       peer->usage.wqes;
+}
+
 bool msg_send_step(struct msg_peer *peer)
 {
 	struct msg_send *send = container_of(peer->sched.backlog.next, struct msg_send, done.entry);
@@ -237,6 +244,8 @@ bool msg_send_step(struct msg_peer *peer)
 		.data = htole64(send->done.data),
 	};
 
+	if (waits_for_rma(peer))
+		return false;
 	if (send->offset)
 		return send_eagerly(send, &(struct msg_tx_packet){ .type = MSG_PKT_FRAGMENT });
 	if (goes_eagerly(peer, send->done.length, send->flags) && !prefers_cma(send))
@@ -266,8 +275,8 @@ static int buffer_inject(struct msg_send *send)
 
 /*
  * An inject is refused rather than queued, because the application may not call again for a long
- * time. It is queued for a failed or closing peer and behind a fence, where retrying would not
- * help. An inject that is accepted is copied, unless it leaves whole in the next step.
+ * time. It is queued for a failed, closing or unresolved peer and behind a fence, where retrying
+ * would not help. An inject that is accepted is copied, unless it leaves whole in the next step.
  */
 static int admit_inject(struct msg_send *send)
 {
@@ -275,9 +284,10 @@ static int admit_inject(struct msg_send *send)
 	uint64_t length = send->done.length;
 	size_t limit;
 
-	if (unlikely(peer->failed || peer->closing || send->done.fenced))
+	if (unlikely(peer->failed || peer->closing || send->done.fenced ||
+		     !address_is_resolved(&peer->address)))
 		return buffer_inject(send);
-	if (!list_empty(&peer->sched.entry) || !msg_can_post(peer))
+	if (!list_empty(&peer->sched.entry) || !msg_can_post(peer) || waits_for_rma(peer))
 		return -EAGAIN;
 	limit = msg_payload_limit(peer, sizeof(struct msg_wire_envelope), length);
 	if (length && !limit)
@@ -335,7 +345,7 @@ static bool can_bypass_backlog(struct msg_peer *peer, const struct msg_op_args *
 	       args->iov_count == 1 && args->length <= MSG_MAX_INJECT &&
 	       goes_eagerly(peer, args->length, args->flags) &&
 	       (peer->uses_shm ?
-			msg_shm_has_space(peer->shm) :
+			msg_shm_has_space(peer->shm) && !waits_for_rma(peer) :
 			args->flags & MSG_OP_BUFFERED && peer->usage.bounces && !peer->failed);
 }
 
@@ -368,7 +378,7 @@ static bool bypass_backlog(struct msg_peer *peer, const struct msg_op_args *args
 		done->data = le64toh(envelope.data);
 		msg_complete_at(endpoint->bindings.sends, done);
 	} else if (args->counts) {
-		args->counts->successes++;
+		msg_count(&args->counts->successes, 1);
 	}
 	return true;
 }

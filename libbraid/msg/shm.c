@@ -151,7 +151,7 @@ bool msg_shm_choose_path(struct msg_peer *peer)
 	if (shm_tx_state(peer->shm->tx) != SHM_OPEN)
 		return true;
 	/* Once the NIC's packets have retired, the peer has them all in its CQ. */
-	if (peer->tx.packets)
+	if (peer->tx.packets || (peer->endpoint->order && peer->usage.wqes))
 		return false;
 	peer->shm->features = peer->shm->tx->map.header->features;
 	peer->path_chosen = true;
@@ -177,7 +177,7 @@ static void end_tx(struct msg_shm_peer *shm, enum msg_status status)
 
 void msg_shm_peer_failed(struct msg_peer *peer, enum msg_status status)
 {
-	peer->path_chosen = true;
+	peer->path_chosen = address_is_resolved(&peer->address);
 	if (!peer->shm)
 		return;
 	if (peer->shm->tx && !peer->shm->tx_status)

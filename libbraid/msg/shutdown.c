@@ -78,7 +78,7 @@ void msg_endpoint_shut_down(struct msg_endpoint *endpoint)
 		return;
 	endpoint->state = MSG_DRAINING;
 	endpoint->refusing = true;
-	endpoint->bindings = (struct msg_bindings){};
+	msg_endpoint_bind(endpoint, &(const struct msg_bindings){});
 	msg_posted_fail(endpoint, MSG_STATUS_CLOSED);
 	list_for_each(struct msg_peer, peer, &endpoint->peers, entry)
 		cancel_unless_draining(peer);

@@ -70,7 +70,8 @@ static size_t payload_limit(const struct msg_peer *peer, size_t body_size, uint6
 	return peer->usage.bounces ? 0 : BRAID_MAX_INLINE - overhead;
 }
 
-static struct msg_wqe *wqe_get(struct msg_peer *peer, enum braid_opcode opcode,
+/* kind is the enum msg_order that would make the WQE keep its place, or zero. */
+static struct msg_wqe *wqe_get(struct msg_peer *peer, enum braid_opcode opcode, uint32_t kind,
 			       struct braid_sqe **sqe)
 {
 	struct msg_endpoint *endpoint = peer->endpoint;
@@ -78,6 +79,8 @@ static struct msg_wqe *wqe_get(struct msg_peer *peer, enum braid_opcode opcode,
 	uint32_t wr_id;
 
 	*sqe = qp_client_prepare(&endpoint->client, opcode, &peer->address, &wr_id);
+	if (unlikely(endpoint->order) && !(endpoint->order & kind))
+		(*sqe)->flags2 = BRAID_SQE2_UNORDERED;
 	endpoint->worker->shm.schedule.saw_network = true;
 	peer->usage.wqes++;
 	wqe = &endpoint->wqes[wr_id];
@@ -146,7 +149,7 @@ static bool transmit(struct msg_peer *peer, const struct msg_tx_packet *packet)
 	struct msg_endpoint *endpoint = peer->endpoint;
 	size_t size = sizeof(struct msg_header) + packet->body_size + packet->length;
 	struct braid_sqe *sqe;
-	struct msg_wqe *wqe = wqe_get(peer, BRAID_OP_SEND, &sqe);
+	struct msg_wqe *wqe = wqe_get(peer, BRAID_OP_SEND, MSG_ORDER_SENDS, &sqe);
 	uint8_t flags = 0;
 
 	wqe->send = packet->send;
@@ -168,13 +171,25 @@ void msg_post_read(struct msg_receive *receive, uint64_t to)
 {
 	struct braid_sqe *sqe;
 
-	wqe_get(receive->peer, BRAID_OP_READ, &sqe)->receive = receive;
+	wqe_get(receive->peer, BRAID_OP_READ, 0, &sqe)->receive = receive;
 	sqe->length = htole64(receive->rndv.read_length);
 	sqe->local_address = htole64(to);
 	sqe->local_key = htole64(receive->rndv.mr.handle.key);
 	sqe->remote_address = htole64(receive->rndv.rma_iov.address);
 	sqe->remote_key = htole64(receive->rndv.rma_iov.key);
 	qp_ring_post(&receive->peer->endpoint->client.ring, sqe, 0);
+}
+
+void msg_post_resolve(struct msg_peer *peer)
+{
+	struct qp_ring *qp = &peer->endpoint->client.ring;
+	struct braid_sqe *sqe;
+
+	if (peer->usage.wqes || !msg_can_post_wqe(peer))
+		return;
+	wqe_get(peer, BRAID_OP_READ, 0, &sqe)->receive = NULL;
+	sqe->destination.max_packet = qp->address.max_packet;
+	qp_ring_post(qp, sqe, BRAID_SQE_UNCOUNTED);
 }
 
 static bool can_copy_segment(const struct msg_rma *rma, const struct msg_rma_segment *segment)
@@ -187,7 +202,8 @@ static void post_segment(struct msg_rma *rma, const struct msg_rma_segment *segm
 			 const struct msg_rma_iov *target)
 {
 	struct braid_sqe *sqe;
-	struct msg_wqe *wqe = wqe_get(rma->peer, segment->opcode, &sqe);
+	uint32_t kind = rma->opcode == BRAID_OP_ATOMIC ? MSG_ORDER_ATOMICS : MSG_ORDER_RMA;
+	struct msg_wqe *wqe = wqe_get(rma->peer, segment->opcode, kind, &sqe);
 	uint8_t flags = 0;
 
 	wqe->rma = rma;
@@ -267,7 +283,7 @@ void msg_wqe_complete(struct msg_wqe *wqe, enum msg_status status)
 	}
 	if (wqe->rma)
 		msg_segment_completed(wqe->rma, &wqe->segment, bounce_buffer_of(wqe), status);
-	else
+	else if (wqe->receive)
 		msg_read_completed(wqe->receive, status);
 	put_payload(wqe);
 	wqe_put(wqe);

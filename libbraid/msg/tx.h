@@ -21,7 +21,7 @@ struct msg_wqe {
 	struct msg_peer *peer; /* NULL while the wr_id is free */
 	union {
 		struct msg_send *send; /* SEND: the eager send that waits for it, or NULL */
-		struct msg_receive *receive; /* READ of a rendezvous */
+		struct msg_receive *receive; /* READ of a rendezvous; NULL if it resolves */
 	};
 	struct msg_rma *rma; /* if this is not NULL, the union is unused */
 	struct msg_rma_segment segment;
@@ -71,6 +71,8 @@ bool msg_is_in_burst(const struct msg_peer *peer, uint64_t length);
 /* Reads the start of receive->rndv.rma_iov to an address in receive->rndv.mr. */
 void msg_post_read(struct msg_receive *receive, uint64_t to);
 
+/* Asks an unresolved peer's NIC for its address, unless that is under way or has to wait. */
+void msg_post_resolve(struct msg_peer *peer);
 /* Does nothing if the WQE is not outstanding. */
 void msg_wqe_complete(struct msg_wqe *wqe, enum msg_status status);
 

@@ -28,7 +28,7 @@
 
 static struct matcher *matcher_for(const struct msg_peer *peer, const struct msg_rx_packet *packet)
 {
-	return &peer->endpoint->matchers[!!(packet->flags & MSG_WIRE_TAGGED)];
+	return msg_matcher(peer->endpoint, packet->flags & MSG_WIRE_TAGGED);
 }
 
 static struct msg_envelope read_envelope(const struct msg_rx_packet *packet, uint64_t *tag)
@@ -166,11 +166,13 @@ static never_inline enum msg_rx_result on_any_eager(struct msg_peer *peer,
 {
 	struct matcher *matcher = matcher_for(peer, packet);
 	struct msg_assembly whole = {}, *assembly = &whole;
-	uint64_t tag;
+	uint64_t tag, only_tag = peer->endpoint->bindings.only_tag;
 	struct msg_envelope envelope = read_envelope(packet, &tag);
 
 	if (envelope.length > MSG_MAX_EAGER || packet->length > envelope.length ||
 	    !msg_credit_can_hold(&peer->credit, envelope.length) || msg_assembling(peer))
+		return MSG_RX_INVALID;
+	if (unlikely(only_tag) && (tag != only_tag || packet->length < envelope.length))
 		return MSG_RX_INVALID;
 	if (packet->length < envelope.length) {
 		if (!msg_peer_activate(peer))
@@ -266,7 +268,7 @@ enum msg_rx_result msg_on_rts(struct msg_peer *peer, const struct msg_rx_packet 
 	if (!msg_peer_activate(peer))
 		return MSG_RX_NO_MEMORY;
 	if (envelope.id <= peer->last_id || envelope.length > MSG_MAX_LENGTH ||
-	    peer->active->unmatched == MAX_UNMATCHED)
+	    peer->active->unmatched == MAX_UNMATCHED || peer->endpoint->bindings.only_tag)
 		return MSG_RX_INVALID;
 
 	if (!match_posted(matcher, peer, tag, envelope.length, &receive))
@@ -322,6 +324,25 @@ never_inline void msg_unexp_deliver(struct msg_unexp *unexp, struct msg_receive 
 		msg_prefetch_more(peer);
 	msg_peer_progress_tx(peer);
 	qp_ring_flush(&peer->endpoint->client.ring);
+}
+
+void msg_unexp_move(struct msg_endpoint *endpoint, struct matcher *from)
+{
+	struct matcher *to = msg_matcher(endpoint, false);
+
+	list_for_each(struct msg_unexp, unexp, &from->messages, match.entry) {
+		struct msg_peer *peer = msg_sender_of(unexp);
+		struct msg_receive *receive;
+
+		if (peer->endpoint != endpoint)
+			continue;
+		msg_unexp_unindex(unexp);
+		matcher_remove_message(from, &unexp->match);
+		if (match_posted(to, peer, 0, unexp->envelope.length, &receive) && receive)
+			msg_unexp_deliver(unexp, receive);
+		else
+			matcher_add_message(to, &unexp->match);
+	}
 }
 
 void msg_unexp_free_all(struct msg_endpoint *endpoint)

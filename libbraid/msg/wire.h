@@ -59,6 +59,8 @@ enum msg_packet_type {
  * bound to the MR. No MR's index is large enough to use the bit.
  */
 #define MSG_KEY_COUNTED BRAID_KEY_ULP_BIT
+/* A chosen key has no bit to spare, so an endpoint that counts accesses says so in its address. */
+#define MSG_ADDRESS_COUNTED BRAID_ADDRESS_ULP_BIT
 
 /* The second word of a write's immediate data. The first word is the remote CQ data. */
 #define MSG_IMM_LENGTH_MASK ((1ULL << 43) - 1) /* of the whole operation */

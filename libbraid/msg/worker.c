@@ -182,11 +182,20 @@ static bool handle_receive_cqe(struct msg_endpoint *endpoint, const struct braid
 	return true;
 }
 
+static void complete_wqe(struct msg_wqe *wqe, const struct braid_cqe *cqe)
+{
+	enum msg_status status = msg_status_from_nic(cqe->status);
+
+	if (!status && wqe->peer && unlikely(!address_is_resolved(&wqe->peer->address)))
+		status = msg_peer_resolve(wqe->peer, &cqe->peer);
+	msg_wqe_complete(wqe, status);
+}
+
 static void handle_send_cqe(struct msg_endpoint *endpoint, const struct braid_cqe *cqe,
 			    uint32_t wr_id)
 {
 	if (likely(wr_id < MSG_MAX_WQES))
-		msg_wqe_complete(&endpoint->wqes[wr_id], msg_status_from_nic(cqe->status));
+		complete_wqe(&endpoint->wqes[wr_id], cqe);
 	else if (wr_id & MSG_WR_ID_INVALIDATE)
 		msg_invalidation_completed(endpoint, wr_id);
 	else if (wr_id == MSG_WR_ID_KEEPALIVE || wr_id == MSG_WR_ID_HELLO)

@@ -12,8 +12,14 @@
 /* The thread takes over once the application has not polled for this long. */
 #define TAKEOVER_DELAY (10 * MSEC)
 
-/* An application that polls gets this long to serve its local peers, before the thread does. */
-#define SHM_TAKEOVER_DELAY (250 * USEC)
+/* The delay for serving local peers, and the first with automatic progress. */
+#define SHORT_TAKEOVER_DELAY (250 * USEC)
+
+/*
+ * Each look at a polling application disturbs it, so with automatic progress the delay then doubles. It
+ * stops here if the application has asked for that progress, and otherwise at TAKEOVER_DELAY.
+ */
+#define PROMPT_TAKEOVER_DELAY (2 * MSEC)
 
 static uint32_t force_count; /* atomic */
 
@@ -32,9 +38,20 @@ static bool is_stopping(const struct braid_domain *domain)
 	return __atomic_load_n(&domain->async.stopping, __ATOMIC_ACQUIRE);
 }
 
+static bool is_automatic(const struct braid_domain *domain)
+{
+	return __atomic_load_n(&domain->async.is_automatic, __ATOMIC_SEQ_CST);
+}
+
+static uint64_t longest_delay(const struct braid_domain *domain)
+{
+	return __atomic_load_n(&domain->async.is_prompt, __ATOMIC_RELAXED) ? PROMPT_TAKEOVER_DELAY :
+									     TAKEOVER_DELAY;
+}
+
 static bool needs_progress(const struct braid_domain *domain)
 {
-	return msg_worker_needs_progress(domain->worker) ||
+	return is_automatic(domain) || msg_worker_needs_progress(domain->worker) ||
 	       __atomic_load_n(&force_count, __ATOMIC_SEQ_CST);
 }
 
@@ -69,9 +86,11 @@ static bool take_over(struct braid_domain *domain)
 
 static void hand_back(struct braid_domain *domain)
 {
+	domain->async.own_polls = msg_worker_polls(domain->worker);
+	if (domain->follow_up)
+		domain->follow_up(domain);
 	if (!list_empty(&domain->waiters.asleep))
 		waiters_wake(domain);
-	domain->async.own_polls = msg_worker_polls(domain->worker);
 	domain_lock_resume(&domain->lock);
 }
 
@@ -90,7 +109,7 @@ static void sleep_and_serve(struct braid_domain *domain, uint64_t deadline)
 		return;
 	msg_worker_note_shm_events(domain->worker);
 	if (app_has_polled(domain))
-		braid_poll_until(NULL, 0, braid_now() + SHM_TAKEOVER_DELAY);
+		braid_poll_until(NULL, 0, braid_now() + SHORT_TAKEOVER_DELAY);
 	if (msg_worker_has_shm_events(domain->worker) && take_over(domain)) {
 		msg_worker_poll_cq(domain->worker);
 		hand_back(domain);
@@ -109,7 +128,8 @@ static bool progress_once(struct braid_domain *domain)
 		return false;
 	wait_set_clear(&domain->waiters.wait_set);
 	msg_worker_arm(domain->worker);
-	due = msg_worker_prepare_wait(domain->worker);
+	due = braid_domain_prepare_wait(domain);
+	domain->async.has_taken_over = is_automatic(domain);
 	hand_back(domain);
 	if (needs_progress(domain))
 		sleep_until(domain, msg_worker_shm_fd(domain->worker), domain->waiters.wait_set.fd,
@@ -120,6 +140,7 @@ static bool progress_once(struct braid_domain *domain)
 static void *progress_thread(void *argument)
 {
 	struct braid_domain *domain = argument;
+	uint64_t delay = SHORT_TAKEOVER_DELAY;
 
 	pthread_setname_np(pthread_self(), "braid-progress");
 	if (!domain->lock.thread_safe)
@@ -137,8 +158,11 @@ static void *progress_thread(void *argument)
 		}
 		__atomic_store_n(&domain->async.idle, false, __ATOMIC_RELAXED);
 		polls = msg_worker_polls(domain->worker);
-		sleep_and_serve(domain, braid_now() + TAKEOVER_DELAY);
+		sleep_and_serve(domain,
+				braid_now() + (is_automatic(domain) ? delay : TAKEOVER_DELAY));
 		app_absent = polls == msg_worker_polls(domain->worker) || !app_has_polled(domain);
+		delay = app_absent ? SHORT_TAKEOVER_DELAY :
+				     min_u64(2 * delay, longest_delay(domain));
 		while (app_absent && needs_progress(domain) && !is_stopping(domain))
 			app_absent = progress_once(domain);
 	}
@@ -165,6 +189,28 @@ void async_progress_start(void *context)
 		   domain->device.name, strerror(-err));
 	close_fd(&async->wake_fd);
 	__atomic_store_n(&async->started, false, __ATOMIC_SEQ_CST);
+}
+
+bool async_progress_make_automatic(struct braid_domain *domain, bool is_prompt)
+{
+	if (!domain_lock_can_quiesce(&domain->lock)) {
+		braid_warn("no automatic progress on %s: %s", domain->device.name,
+			   domain_lock_strerror(-ENOSYS));
+		return false;
+	}
+	if (is_prompt)
+		__atomic_store_n(&domain->async.is_prompt, true, __ATOMIC_RELAXED);
+	__atomic_store_n(&domain->async.is_automatic, true, __ATOMIC_SEQ_CST);
+	async_progress_start(domain);
+	return __atomic_load_n(&domain->async.started, __ATOMIC_SEQ_CST);
+}
+
+void async_progress_note_call(struct braid_domain *domain)
+{
+	if (!domain->async.has_taken_over || !app_has_polled(domain))
+		return;
+	domain->async.has_taken_over = false;
+	eventfd_write(domain->async.wake_fd, 1);
 }
 
 void async_progress_serve_shm(struct braid_domain *domain)

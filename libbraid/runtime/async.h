@@ -7,6 +7,8 @@
  *
  * The thread also does for local peers what the NIC does for remote ones while the application
  * computes: it accepts their channels, serves their RMA, and empties their rings when they are full.
+ *
+ * With automatic progress, the thread takes over whenever the application stops polling.
  */
 #ifndef BRAID_LIBBRAID_RUNTIME_ASYNC_H
 #define BRAID_LIBBRAID_RUNTIME_ASYNC_H
@@ -21,7 +23,9 @@ struct async_progress {
 	pthread_t thread;
 	int wake_fd;
 	uint32_t own_polls; /* msg_worker_polls() after the thread's latest progress */
-	bool started, idle, stopping; /* atomic */
+	bool started, idle, stopping, is_automatic, is_prompt; /* atomic */
+	/* With automatic progress, and under the lock: the thread sleeps, so calls must set its timer. */
+	bool has_taken_over;
 };
 
 /*
@@ -29,6 +33,13 @@ struct async_progress {
  * without the domain's lock, until process_remove_domain().
  */
 void async_progress_start(void *context);
+/*
+ * Turns automatic progress on for good. is_prompt says that the application counts on it for speed.
+ * Returns false, after a warning, if there is no thread.
+ */
+bool async_progress_make_automatic(struct braid_domain *domain, bool is_prompt);
+/* Ends the thread's sleep if the application polls again. The caller holds the lock. */
+void async_progress_note_call(struct braid_domain *domain);
 /* Turns the same-host path on for a domain that is being opened, if the thread can serve it. */
 void async_progress_serve_shm(struct braid_domain *domain);
 void async_progress_stop(struct braid_domain *domain);

@@ -46,6 +46,16 @@ int braid_domain_open(struct braid_domain *domain, const struct settings *settin
 	return 0;
 }
 
+uint64_t braid_domain_prepare_wait(struct braid_domain *domain)
+{
+	uint64_t due;
+
+	do
+		due = msg_worker_prepare_wait(domain->worker);
+	while (domain->follow_up && domain->follow_up(domain));
+	return due;
+}
+
 int braid_domain_close(struct braid_domain *domain)
 {
 	if (domain->users) {

@@ -22,9 +22,13 @@ struct braid_domain {
 	struct domain_lock lock;
 	struct waiters waiters;
 	struct async_progress async;
+	/*
+	 * The front end's own work after any call or round of progress, or NULL. It runs under the
+	 * lock, and returns whether it has posted anything.
+	 */
+	bool (*follow_up)(struct braid_domain *domain);
 	struct braid_device_info device;
-	uint32_t
-		users; /* objects that keep the domain from closing; the front end counts its own */
+	uint32_t users; /* objects that keep it from closing; the front end counts its own */
 	uint32_t timeout_ms; /* FI_BRAID_TIMEOUT */
 	bool buffered_sends; /* FI_BRAID_BUFFERED_SENDS */
 
@@ -57,9 +61,16 @@ void braid_domain_close_endpoint(struct braid_domain *domain, struct msg_endpoin
 /* Waits for every endpoint that has been shut down, and leaves the endpoints allocated. */
 void braid_domain_linger(struct braid_domain *domain);
 
+/* Posts deferred work before a sleep, under the lock. Returns when to poll in any case. */
+uint64_t braid_domain_prepare_wait(struct braid_domain *domain);
+
+static inline bool braid_domain_is_held(const struct braid_domain *domain)
+{
+	return !DOMAIN_LOCK_TRACKS_HOLDER || pthread_equal(domain->lock.holder, pthread_self());
+}
+
 /* Compiles to nothing in the build that ships. A thread that has quiesced the domain passes. */
-#define braid_domain_assert_locked(domain) \
-	assert(!DOMAIN_LOCK_TRACKS_HOLDER || pthread_equal((domain)->lock.holder, pthread_self()))
+#define braid_domain_assert_locked(domain) assert(braid_domain_is_held(domain))
 
 static inline void braid_domain_lock(struct braid_domain *domain)
 {
@@ -70,7 +81,9 @@ static inline void braid_domain_lock(struct braid_domain *domain)
 static inline void braid_domain_unlock(struct braid_domain *domain)
 {
 	braid_domain_assert_locked(domain);
-	if (unlikely(!list_empty(&domain->waiters.asleep)))
+	if (unlikely(domain->follow_up))
+		domain->follow_up(domain);
+	if (unlikely(!list_empty(&domain->waiters.asleep) || domain->async.has_taken_over))
 		waiters_wake(domain);
 	domain_lock_release(&domain->lock);
 }

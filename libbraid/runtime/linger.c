@@ -17,14 +17,16 @@
 #define SLOW_DRAIN_WARNING_TIME (3ULL * BRAID_SILENCE_WARNING_MS * MSEC)
 
 /* In both conditions, threshold is the enum msg_state that must have been left behind. */
-static bool endpoint_is_past(const struct wait_condition *condition)
+static bool endpoint_is_past(const struct braid_domain *domain,
+			     const struct wait_condition *condition)
 {
 	return msg_endpoint_state(condition->object) > condition->threshold;
 }
 
-static bool worker_is_past(const struct wait_condition *condition)
+static bool worker_is_past(const struct braid_domain *domain,
+			   const struct wait_condition *condition)
 {
-	return msg_worker_state(condition->object) > condition->threshold;
+	return msg_worker_state(domain->worker) > condition->threshold;
 }
 
 /* Sleeping fails in a process that is out of descriptors, which then has to poll. */
@@ -80,5 +82,5 @@ void braid_domain_close_endpoint(struct braid_domain *domain, struct msg_endpoin
 
 void braid_domain_linger(struct braid_domain *domain)
 {
-	linger(domain, (struct wait_condition){ .met = worker_is_past, .object = domain->worker });
+	linger(domain, (struct wait_condition){ .met = worker_is_past });
 }

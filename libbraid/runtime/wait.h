@@ -19,12 +19,13 @@
 struct braid_domain;
 struct waiter;
 
-/* Any thread that holds the domain's lock may call met(). The next three fields are its input. */
+/* Any thread that holds the domain's lock may call met(). The next four fields are its input. */
 struct wait_condition {
-	bool (*met)(const struct wait_condition *condition);
+	bool (*met)(const struct braid_domain *domain, const struct wait_condition *condition);
 	const void *object;
 	uint64_t threshold;
 	uint64_t last_seen; /* an earlier value of a counter whose change ends the wait */
+	uint32_t domains; /* the front end's name for the set of domains that are waited on */
 	bool interruptible; /* a signal handler ends the wait, as the deadline does */
 };
 
@@ -48,6 +49,15 @@ void waiters_fork_child(struct waiters *waiters);
 /* The descriptor that the application polls, or -1 in a forked child. */
 int waiter_fd(const struct waiter *waiter);
 
+#define WAIT_MAX_DOMAINS 32
+
+/*
+ * As wait_until(), but the condition may be met on any of these domains. It takes their locks, one at
+ * a time.
+ */
+int wait_until_any(struct braid_domain *const *domains, size_t count,
+		   const struct wait_condition *condition, enum wait_mode mode, uint64_t deadline);
+
 /* The caller of the remaining functions holds the domain's lock. */
 
 /*
@@ -59,8 +69,13 @@ int wait_until(struct braid_domain *domain, const struct wait_condition *conditi
 /* Wakes the waiters whose conditions are met, and sets the wait set's timer for the others. */
 void waiters_wake(struct braid_domain *domain);
 
-/* Opens a waiter for an application that calls poll(2) itself. */
-int waiter_open(struct braid_domain *domain, struct waiter **opened);
+/*
+ * Opens a waiter for an application that calls poll(2) itself. If sibling is not NULL, its descriptor
+ * serves the new waiter too, and the two may be of different domains.
+ */
+int waiter_open(struct braid_domain *domain, const struct waiter *sibling, struct waiter **opened);
+/* Leaves the waiter's descriptor to its siblings alone. */
+void waiter_retire(struct braid_domain *domain, struct waiter *waiter);
 void waiter_close(struct braid_domain *domain, struct waiter *waiter);
 /*
  * Returns -EAGAIN if the condition is met already. Otherwise returns 0, and the waiter's descriptor

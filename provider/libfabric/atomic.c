@@ -52,30 +52,29 @@ static size_t to_iovec(struct ioc_list list, size_t size, struct iovec *iov)
 	return length;
 }
 
-static bool gather(struct ioc_list list, size_t size, void *to, size_t length)
-{
-	struct msg_iov buffer = {};
-
-	if (to_iovec(list, size, buffer.iov) != length)
-		return false;
-	msg_iov_read(&buffer, 0, to, length);
-	return true;
-}
-
-/* The payload is the operands, followed by the comparands if there are any. */
-static int build_payload(const struct atomic_args *args, size_t length, uint8_t *payload)
+static int list_operands(const struct atomic_args *args, size_t length,
+			 struct braid_fi_operands *operands)
 {
 	const struct fi_msg_atomic *msg = args->msg;
-	size_t size = element_size(msg->datatype);
+	const struct ioc_list lists[] = { { msg->msg_iov, msg->iov_count }, args->comparands };
 
-	if (msg->op == FI_ATOMIC_READ)
-		memset(payload, 0, length);
-	else if (!gather((struct ioc_list){ msg->msg_iov, msg->iov_count }, size, payload, length))
-		return -FI_EINVAL;
-	if (args->form == FI_COMPARE_ATOMIC &&
-	    !gather(args->comparands, size, payload + length, length))
-		return -FI_EINVAL;
+	operands->count = msg->op == FI_ATOMIC_READ ? 0 : args->form == FI_COMPARE_ATOMIC ? 2 : 1;
+	for (size_t i = 0; i < operands->count; i++) {
+		operands->lists[i].dmabuf = NULL;
+		if (to_iovec(lists[i], element_size(msg->datatype), operands->lists[i].iov) !=
+		    length)
+			return -FI_EINVAL;
+	}
 	return 0;
+}
+
+void braid_fi_gather_operands(const struct braid_fi_operands *operands, size_t length,
+			      uint8_t payload[2 * MSG_MAX_ATOMIC])
+{
+	if (!operands->count)
+		memset(payload, 0, length);
+	for (size_t i = 0; i < operands->count; i++)
+		msg_iov_read(&operands->lists[i], 0, payload + i * length, length);
 }
 
 static int set_targets(const struct fi_msg_atomic *msg, struct msg_op_args *op_args,
@@ -121,7 +120,9 @@ static ssize_t submit(struct fid_ep *fid, const struct atomic_args *args, uint64
 			  (args->form ? BRAID_ATOMIC_FETCH : 0),
 		.payload = payload,
 	};
+	struct braid_fi_operands operands;
 	size_t length;
+	int err;
 
 	if (unlikely(flags & ~ATOMIC_FLAGS))
 		return -FI_EBADFLAGS;
@@ -131,11 +132,16 @@ static ssize_t submit(struct fid_ep *fid, const struct atomic_args *args, uint64
 	if (unlikely(length > MSG_MAX_ATOMIC))
 		return length == SIZE_MAX ? -FI_EINVAL : -FI_EMSGSIZE;
 	/* The payload is always copied, so FI_INJECT needs no handling. */
-	return braid_fi_prepare(ep, FI_ATOMIC, iov, local.count, &op_args)   ?:
-		       braid_fi_transmit_flags(&op_args, flags & ~FI_INJECT) ?:
-		       set_targets(msg, &op_args, targets)		     ?:
-		       build_payload(args, length, payload)		     ?:
-		       braid_fi_submit(ep, &op_args, NULL, &msg->addr, msg_rma);
+	err = braid_fi_prepare(ep, FI_ATOMIC, iov, local.count, &op_args)   ?:
+		      braid_fi_transmit_flags(&op_args, flags & ~FI_INJECT) ?:
+		      set_targets(msg, &op_args, targets)		    ?:
+		      list_operands(args, length, &operands);
+	if (unlikely(err))
+		return err;
+	if (unlikely(flags & FI_TRIGGER))
+		return braid_fi_defer(ep, &op_args, flags, NULL, &msg->addr, msg_rma, &operands);
+	braid_fi_gather_operands(&operands, length, payload);
+	return braid_fi_submit(ep, &op_args, flags, NULL, &msg->addr, msg_rma);
 }
 
 static ssize_t post(struct fid_ep *fid, const struct atomic_args *args, uint64_t flags)

@@ -1,70 +1,124 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-/* Counters (fi_cntr(3)). Reading one progresses its whole domain, as reading a CQ does. */
-#include "provider/libfabric/objects.h"
+/* Counters (fi_cntr(3)). Reading one progresses the workers that count in it. */
+#include "provider/libfabric/trigger.h"
 
 static struct braid_fi_cntr *cntr_of(struct fid_cntr *fid)
 {
 	return container_of(fid, struct braid_fi_cntr, fid);
 }
 
-static uint64_t load(struct braid_fi_cntr *cntr, const uint64_t *count)
+static void add_part(struct msg_counts *sum, const struct msg_counts *part)
 {
-	uint64_t value;
-
-	braid_fi_lock(cntr->domain);
-	msg_worker_progress(cntr->domain->worker);
-	value = *count;
-	if (count == &cntr->counts.errors)
-		cntr->errors_reported = value;
-	braid_fi_unlock(cntr->domain);
-	return value;
+	sum->successes += __atomic_load_n(&part->successes, __ATOMIC_ACQUIRE);
+	sum->errors += __atomic_load_n(&part->errors, __ATOMIC_ACQUIRE);
 }
 
-static int store(struct braid_fi_cntr *cntr, uint64_t *count, uint64_t value, bool add)
+/* Returns what operations have counted, without the application's adjustment. */
+static struct msg_counts counted(const struct braid_fi_cntr *cntr)
 {
-	braid_fi_lock(cntr->domain);
-	*count = value + (add ? *count : 0);
-	if (count == &cntr->counts.errors && !add)
-		cntr->errors_reported = value;
-	braid_fi_unlock(cntr->domain);
+	struct msg_counts sum = {};
+
+	add_part(&sum, &cntr->work);
+	for_each_worker_in(i, braid_fi_wait_mask(&cntr->wait))
+		add_part(&sum, &cntr->parts[i]);
+	return sum;
+}
+
+struct msg_counts braid_fi_cntr_value(const struct braid_fi_cntr *cntr)
+{
+	struct msg_counts sum = counted(cntr);
+
+	add_part(&sum, &cntr->adjustment);
+	return sum;
+}
+
+void braid_fi_cntr_change(struct braid_fi_cntr *cntr, bool errors, bool add, uint64_t value)
+{
+	uint64_t *adjustment = errors ? &cntr->adjustment.errors : &cntr->adjustment.successes;
+	struct msg_counts sum = counted(cntr);
+
+	if (add)
+		__atomic_fetch_add(adjustment, value, __ATOMIC_RELEASE);
+	else
+		__atomic_store_n(adjustment, value - (errors ? sum.errors : sum.successes),
+				 __ATOMIC_RELEASE);
+	if (errors && !add)
+		__atomic_store_n(&cntr->errors_reported, value, __ATOMIC_RELAXED);
+}
+
+int braid_fi_cntr_attach(struct braid_fi_cntr *cntr, struct braid_fi_worker *worker)
+{
+	if (cntr->wait.mask != 1U << worker->index && braid_fi_triggers_use(cntr))
+		return REFUSE(-FI_EBUSY,
+			      "the counter serves triggered operations on another worker");
+	return braid_fi_wait_attach(&cntr->wait, worker);
+}
+
+/* Unlocking a worker wakes its waiters and fires its triggers, even without progress. */
+static void visit_workers(struct braid_fi_cntr *cntr, bool progress)
+{
+	for_each_worker_in(i, braid_fi_wait_mask(&cntr->wait)) {
+		struct braid_fi_worker *worker = cntr->domain->workers.all[i];
+
+		braid_fi_worker_lock(worker);
+		if (progress)
+			msg_worker_progress(worker->base.worker);
+		braid_fi_worker_unlock(worker);
+	}
+}
+
+static int change(struct fid_cntr *fid, bool errors, bool add, uint64_t value)
+{
+	braid_fi_cntr_change(cntr_of(fid), errors, add, value);
+	visit_workers(cntr_of(fid), false);
 	return 0;
 }
 
 static uint64_t cntr_read(struct fid_cntr *fid)
 {
-	return load(cntr_of(fid), &cntr_of(fid)->counts.successes);
+	visit_workers(cntr_of(fid), true);
+	return braid_fi_cntr_value(cntr_of(fid)).successes;
 }
 
 static uint64_t cntr_readerr(struct fid_cntr *fid)
 {
-	return load(cntr_of(fid), &cntr_of(fid)->counts.errors);
+	struct braid_fi_cntr *cntr = cntr_of(fid);
+	uint64_t errors;
+
+	visit_workers(cntr, true);
+	errors = braid_fi_cntr_value(cntr).errors;
+	__atomic_store_n(&cntr->errors_reported, errors, __ATOMIC_RELAXED);
+	return errors;
 }
 
 static int cntr_add(struct fid_cntr *fid, uint64_t value)
 {
-	return store(cntr_of(fid), &cntr_of(fid)->counts.successes, value, true);
+	return change(fid, false, true, value);
 }
 
 static int cntr_set(struct fid_cntr *fid, uint64_t value)
 {
-	return store(cntr_of(fid), &cntr_of(fid)->counts.successes, value, false);
+	return change(fid, false, false, value);
 }
 
 static int cntr_adderr(struct fid_cntr *fid, uint64_t value)
 {
-	return store(cntr_of(fid), &cntr_of(fid)->counts.errors, value, true);
+	return change(fid, true, true, value);
 }
 
 static int cntr_seterr(struct fid_cntr *fid, uint64_t value)
 {
-	return store(cntr_of(fid), &cntr_of(fid)->counts.errors, value, false);
+	return change(fid, true, false, value);
 }
 
-static bool reached_or_failed(const struct wait_condition *condition)
+static bool reached_or_failed(const struct braid_domain *base,
+			      const struct wait_condition *condition)
 {
-	const struct msg_counts *counts = condition->object;
+	const struct braid_fi_cntr *cntr = condition->object;
+	struct msg_counts value = braid_fi_cntr_value(cntr);
 
-	return counts->successes >= condition->threshold || counts->errors != condition->last_seen;
+	return value.successes >= condition->threshold || value.errors != condition->last_seen ||
+	       braid_fi_wait_is_stale(&cntr->wait, condition);
 }
 
 /*
@@ -74,44 +128,47 @@ static bool reached_or_failed(const struct wait_condition *condition)
 static int cntr_wait(struct fid_cntr *fid, uint64_t threshold, int timeout)
 {
 	struct braid_fi_cntr *cntr = cntr_of(fid);
-	struct wait_condition condition = {
+	const struct wait_condition condition = {
 		.met = reached_or_failed,
-		.object = &cntr->counts,
+		.object = cntr,
 		.threshold = threshold,
+		.last_seen = __atomic_load_n(&cntr->errors_reported, __ATOMIC_RELAXED),
 	};
-	int err;
+	int err = braid_fi_wait_until(&cntr->wait, condition, braid_fi_deadline(timeout));
+	struct msg_counts value = braid_fi_cntr_value(cntr);
 
-	braid_fi_lock(cntr->domain);
-	condition.last_seen = cntr->errors_reported;
-	err = braid_fi_wait_until(&cntr->wait, &condition, braid_fi_deadline(timeout));
-	if (!err && cntr->counts.successes < threshold) {
-		cntr->errors_reported = cntr->counts.errors;
-		err = -FI_EAVAIL;
-	}
-	braid_fi_unlock(cntr->domain);
-	return err;
+	if (err || value.successes >= threshold || value.errors == condition.last_seen)
+		return err;
+	__atomic_store_n(&cntr->errors_reported, value.errors, __ATOMIC_RELAXED);
+	return -FI_EAVAIL;
 }
 
-static bool changed(const struct wait_condition *condition)
+static bool changed(const struct braid_domain *base, const struct wait_condition *condition)
 {
-	const struct msg_counts *counts = condition->object;
+	const struct braid_fi_cntr *cntr = condition->object;
+	struct msg_counts value = braid_fi_cntr_value(cntr);
 
-	return counts->successes != condition->threshold || counts->errors != condition->last_seen;
+	return value.successes != condition->threshold || value.errors != condition->last_seen ||
+	       braid_fi_wait_is_stale(&cntr->wait, condition);
 }
 
 /* Returns -FI_EAGAIN once after each change of the counter. */
 int braid_fi_cntr_trywait(struct fid *fid)
 {
 	struct braid_fi_cntr *cntr = container_of(fid, struct braid_fi_cntr, fid.fid);
-	struct wait_condition condition = { .met = changed, .object = &cntr->counts };
+	struct msg_counts value = {};
 	int err;
 
-	braid_fi_lock(cntr->domain);
-	condition.threshold = cntr->at_trywait.successes;
-	condition.last_seen = cntr->at_trywait.errors;
-	err = braid_fi_wait_try(&cntr->wait, &condition);
-	cntr->at_trywait = cntr->counts;
-	braid_fi_unlock(cntr->domain);
+	add_part(&value, &cntr->at_trywait);
+	err = braid_fi_wait_try(&cntr->wait, (struct wait_condition){ .met = changed,
+								      .object = cntr,
+								      .threshold = value.successes,
+								      .last_seen = value.errors });
+	if (err != -FI_EAGAIN)
+		return err;
+	value = braid_fi_cntr_value(cntr);
+	__atomic_store_n(&cntr->at_trywait.successes, value.successes, __ATOMIC_RELAXED);
+	__atomic_store_n(&cntr->at_trywait.errors, value.errors, __ATOMIC_RELAXED);
 	return err;
 }
 
@@ -125,8 +182,15 @@ static int cntr_control(struct fid *fid, int command, void *argument)
 static int cntr_close(struct fid *fid)
 {
 	struct braid_fi_cntr *cntr = container_of(fid, struct braid_fi_cntr, fid.fid);
-	int err = braid_fi_domain_put(cntr->domain, &cntr->users);
+	bool is_busy;
+	int err;
 
+	braid_fi_lock(cntr->domain);
+	is_busy = braid_fi_triggers_use(cntr);
+	braid_fi_unlock(cntr->domain);
+	if (is_busy)
+		return REFUSE(-FI_EBUSY, "a triggered operation still uses the counter");
+	err = braid_fi_domain_put(cntr->domain, &cntr->users);
 	if (err)
 		return err;
 	braid_fi_wait_close(&cntr->wait);
@@ -163,7 +227,9 @@ int braid_fi_cntr_open(struct fid_domain *fid, struct fi_cntr_attr *attr, struct
 	cntr->fid.fid = (struct fid){ FI_CLASS_CNTR, context, &cntr_fid_ops };
 	cntr->fid.ops = &cntr_ops;
 	cntr->domain = container_of(fid, struct braid_fi_domain, fid);
-	err = braid_fi_wait_open(&cntr->wait, &cntr->domain->base, attr->wait_obj);
+	list_init(&cntr->triggers);
+	list_init(&cntr->worker_entry);
+	err = braid_fi_wait_open(&cntr->wait, &cntr->domain->workers, attr->wait_obj);
 	if (err) {
 		free(cntr);
 		return err;

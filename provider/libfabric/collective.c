@@ -119,7 +119,7 @@ static int build_call(const struct braid_fi_group *group, const struct coll_args
 
 static ssize_t start(struct fid_ep *fid, struct coll_args args)
 {
-	struct braid_fi_ep *ep = container_of(fid, struct braid_fi_ep, fid);
+	struct braid_fi_ep *ep = braid_fi_ep_of(fid);
 	const struct msg_op_args op_args = {
 		.context = args.context,
 		.cq_flags = FI_COLLECTIVE,
@@ -139,7 +139,7 @@ static ssize_t start(struct fid_ep *fid, struct coll_args args)
 	if (!err)
 		err = msg_collective(ep->endpoint, &call, &op_args);
 	if (err == -FI_EAGAIN)
-		msg_worker_progress(ep->domain->worker);
+		msg_worker_progress(ep->worker->base.worker);
 	braid_fi_unlock(ep->domain);
 	return err;
 }
@@ -154,8 +154,7 @@ static ssize_t barrier2(struct fid_ep *ep, fi_addr_t group, uint64_t flags, void
 
 static ssize_t barrier(struct fid_ep *ep, fi_addr_t group, void *context)
 {
-	return barrier2(ep, group,
-			container_of(ep, struct braid_fi_ep, fid)->tx.op_flags & COLLECTIVE_FLAGS,
+	return barrier2(ep, group, braid_fi_handle_of(&ep->fid)->tx_flags & COLLECTIVE_FLAGS,
 			context);
 }
 

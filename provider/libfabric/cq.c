@@ -1,12 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 /*
- * Completion queues. Reading one progresses its whole domain. A CQ is a list of the completed
- * operations themselves, so it cannot overrun. The blocking calls are in cq_wait.c.
+ * Completion queues. For each worker of its endpoints, which reading it progresses, a CQ has a list
+ * of the completed operations themselves, so it cannot overrun. The blocking calls are in cq_wait.c.
  */
 #include <stdio.h>
 
 #include "util/inet.h"
-#include "provider/libfabric/objects.h"
+#include "provider/libfabric/name.h"
 
 static struct braid_fi_cq *cq_of(struct fid_cq *fid)
 {
@@ -30,34 +30,31 @@ static const char *operation_text(uint64_t cq_flags)
 	return cq_flags & FI_SEND ? "send to" : "receive from";
 }
 
-/* Returns a failure's text, which lasts until the next failure on this CQ is formatted. */
-static const char *format_error(struct braid_fi_cq *cq, const struct msg_completion *failure)
+/* Returns a failure's text, which may be in the buffer. */
+static const char *format_error(const struct msg_completion *failure, char text[BRAID_ERROR_TEXT])
 {
-	braid_fi_assert_locked(cq->domain);
 	char host[BRAID_SOCKADDR_TEXT];
 
 	if (!failure->peer.port)
 		return msg_status_text(failure->status);
-	snprintf(cq->error_text, sizeof(cq->error_text), "%s %s: %s",
-		 operation_text(failure->cq_flags), braid_format_sockaddr(&failure->peer, host),
-		 msg_status_text(failure->status));
+	snprintf(text, BRAID_ERROR_TEXT, "%s %s: %s", operation_text(failure->cq_flags),
+		 braid_format_sockaddr(&failure->peer, host), msg_status_text(failure->status));
 	/* MPI libraries report all of these as "internal error", so print the real cause. */
 	if (failure->status != MSG_STATUS_TRUNCATED)
-		braid_warn("%s", cq->error_text);
-	return cq->error_text;
+		braid_warn("%s", text);
+	return text;
 }
 
 /*
- * Copies out successful completions, up to the first failure. Every CQ format is a prefix of struct
+ * Copies out successful completions, up to the first error. Every CQ format is a prefix of struct
  * fi_cq_tagged_entry, so one copy of entry_size bytes serves them all.
  */
-static size_t take_successes(struct braid_fi_cq *cq, void *entries, size_t count,
-			     fi_addr_t *sources)
+static size_t take_successes(struct list *completions, size_t entry_size, void *entries,
+			     size_t count, fi_addr_t *sources)
 {
 	size_t taken = 0;
 
-	braid_fi_assert_locked(cq->domain);
-	list_for_each(struct msg_completion, completion, &cq->completions, entry) {
+	list_for_each(struct msg_completion, completion, completions, entry) {
 		const struct fi_cq_tagged_entry entry = {
 			.op_context = completion->context,
 			.flags = flags_of(completion),
@@ -67,24 +64,22 @@ static size_t take_successes(struct braid_fi_cq *cq, void *entries, size_t count
 			.tag = completion->tag,
 		};
 
-		if (taken == count || completion->status)
+		if (taken == count || braid_fi_is_error(completion))
 			break;
 		if (sources)
 			sources[taken] = completion->source;
-		memcpy(entries + taken++ * cq->entry_size, &entry, cq->entry_size);
+		memcpy(entries + taken++ * entry_size, &entry, entry_size);
 		msg_completion_free(completion);
 	}
 	return taken;
 }
 
-ssize_t braid_fi_cq_take(struct braid_fi_cq *cq, void *entries, size_t count, fi_addr_t *sources)
+/* Returns what a read gives if it could take nothing from this list. */
+static ssize_t explain_no_entry(const struct list *completions)
 {
-	size_t taken = take_successes(cq, entries, count, sources);
-	struct msg_completion *next;
+	struct msg_completion *next = list_first(completions, struct msg_completion, entry);
+	char text[BRAID_ERROR_TEXT];
 
-	if (taken)
-		return (ssize_t)taken;
-	next = list_first(&cq->completions, struct msg_completion, entry);
 	if (!next)
 		return -FI_EAGAIN;
 	/*
@@ -93,24 +88,60 @@ ssize_t braid_fi_cq_take(struct braid_fi_cq *cq, void *entries, size_t count, fi
 	 */
 	if (unlikely(next->no_context)) {
 		next->no_context = false;
-		format_error(cq, next);
+		format_error(next, text);
 		return -braid_fi_errno(next->status);
 	}
-	return next->status ? -FI_EAVAIL : 0;
+	return braid_fi_is_error(next) ? -FI_EAVAIL : 0;
+}
+
+static always_inline ssize_t take_from(struct braid_fi_cq *cq, uint32_t index, void *entries,
+				       size_t count, fi_addr_t *sources, bool progress)
+{
+	struct braid_fi_worker *worker = cq->domain->workers.all[index];
+	struct list *completions = &cq->completions[index];
+	ssize_t result;
+
+	braid_fi_worker_lock(worker);
+	/* If completions are already queued, return them without polling the NIC first. */
+	if (progress && (!count || list_empty(completions)))
+		msg_worker_progress(worker->base.worker);
+	result = (ssize_t)take_successes(completions, cq->entry_size, entries, count, sources) ?:
+			 explain_no_entry(completions);
+	braid_fi_worker_unlock(worker);
+	return result;
+}
+
+/* Takes from the first worker that has something, and begins after it next time. */
+static never_inline ssize_t take_from_any(struct braid_fi_cq *cq, uint32_t mask, void *entries,
+					  size_t count, fi_addr_t *sources, bool progress)
+{
+	uint32_t first = __atomic_load_n(&cq->next_worker, __ATOMIC_RELAXED);
+	ssize_t result = -FI_EAGAIN;
+
+	for (uint32_t i = 0; i < BRAID_MAX_WORKERS && result == -FI_EAGAIN; i++) {
+		uint32_t index = (first + i) % BRAID_MAX_WORKERS;
+
+		if (!(mask & 1U << index))
+			continue;
+		result = take_from(cq, index, entries, count, sources, progress);
+		__atomic_store_n(&cq->next_worker, index + 1, __ATOMIC_RELAXED);
+	}
+	return result;
+}
+
+ssize_t braid_fi_cq_take(struct braid_fi_cq *cq, void *entries, size_t count, fi_addr_t *sources,
+			 bool progress)
+{
+	uint32_t mask = braid_fi_wait_mask(&cq->wait);
+
+	if (unlikely(mask & (mask - 1)))
+		return take_from_any(cq, mask, entries, count, sources, progress);
+	return take_from(cq, __builtin_ctz(mask), entries, count, sources, progress);
 }
 
 static ssize_t cq_readfrom(struct fid_cq *fid, void *entries, size_t count, fi_addr_t *sources)
 {
-	struct braid_fi_cq *cq = cq_of(fid);
-	ssize_t result;
-
-	braid_fi_lock(cq->domain);
-	/* If completions are already queued, return them without polling the NIC first. */
-	if (!count || list_empty(&cq->completions))
-		msg_worker_progress(cq->domain->worker);
-	result = braid_fi_cq_take(cq, entries, count, sources);
-	braid_fi_unlock(cq->domain);
-	return result;
+	return braid_fi_cq_take(cq_of(fid), entries, count, sources, true);
 }
 
 static ssize_t cq_read(struct fid_cq *fid, void *entries, size_t count)
@@ -122,7 +153,6 @@ static ssize_t cq_read(struct fid_cq *fid, void *entries, size_t count)
 static void fill_err_entry(struct braid_fi_cq *cq, const struct msg_completion *failure,
 			   struct fi_cq_err_entry *entry)
 {
-	const char *text = format_error(cq, failure);
 	uint32_t version = cq->domain->fabric->fid.api_version;
 
 	entry->op_context = failure->context;
@@ -132,35 +162,57 @@ static void fill_err_entry(struct braid_fi_cq *cq, const struct msg_completion *
 	entry->data = failure->data;
 	entry->tag = failure->tag;
 	entry->olen = failure->overflow;
-	entry->err = braid_fi_errno(failure->status);
+	entry->err = failure->status ? braid_fi_errno(failure->status) : FI_EADDRNOTAVAIL;
 	entry->prov_errno = failure->status;
 	if (version >= FI_VERSION(1, 20))
-		((struct braid_fi_cq_err_entry *)entry)->src_addr = failure->source;
-	braid_fi_give_error_text(version, text, &entry->err_data, &entry->err_data_size);
+		((struct braid_fi_cq_err_entry *)entry)->src_addr =
+			failure->source == MSG_UNKNOWN_SOURCE ? FI_ADDR_NOTAVAIL : failure->source;
+	if (failure->status) {
+		braid_fi_give_error_text(version, format_error(failure, cq->error_data),
+					 &entry->err_data, &entry->err_data_size);
+	} else {
+		const struct braid_address sender = braid_fi_reported_address(&failure->sender);
+		size_t size = sizeof(cq->error_data);
+
+		braid_fi_name_copy(cq->domain->addr_format, &sender, cq->error_data, &size);
+		braid_fi_give_error_data(version, cq->error_data, size, &entry->err_data,
+					 &entry->err_data_size);
+	}
 }
 
+/* The workers share error_data, so this takes the locks of them all. */
 static ssize_t cq_readerr(struct fid_cq *fid, struct fi_cq_err_entry *entry, uint64_t flags)
 {
 	struct braid_fi_cq *cq = cq_of(fid);
-	struct msg_completion *next;
+	uint32_t mask = braid_fi_wait_mask(&cq->wait);
 	ssize_t result = -FI_EAGAIN;
 
 	if (!entry)
 		return -FI_EINVAL;
-	braid_fi_lock(cq->domain);
-	next = list_first(&cq->completions, struct msg_completion, entry);
-	if (next && next->status) {
-		fill_err_entry(cq, next, entry);
-		msg_completion_free(next);
-		result = 1;
+	for_each_worker_in(i, mask)
+		braid_fi_worker_lock(cq->domain->workers.all[i]);
+	for_each_worker_in(i, mask) {
+		struct msg_completion *next = list_first(&cq->completions[i], struct msg_completion,
+							 entry);
+
+		if (next && braid_fi_is_error(next)) {
+			fill_err_entry(cq, next, entry);
+			msg_completion_free(next);
+			result = 1;
+			break;
+		}
 	}
-	braid_fi_unlock(cq->domain);
+	for_each_worker_in(i, mask)
+		braid_fi_worker_unlock(cq->domain->workers.all[i]);
 	return result;
 }
 
 static const char *cq_strerror(struct fid_cq *fid, int status, const void *err_data, char *buffer,
 			       size_t size)
 {
+	/* The only error without a status is that of FI_SOURCE_ERR, whose err_data is a name. */
+	if (!status && err_data)
+		return braid_fi_give_text("the sender is not in the address vector", buffer, size);
 	return braid_fi_give_text(err_data ?: msg_status_text(status), buffer, size);
 }
 
@@ -170,8 +222,8 @@ static int cq_close(struct fid *fid)
 	int err;
 
 	braid_fi_lock(cq->domain);
-	if (!cq->users) {
-		list_for_each(struct msg_completion, completion, &cq->completions, entry)
+	for_each_worker_in(i, cq->users ? 0 : cq->wait.mask) {
+		list_for_each(struct msg_completion, completion, &cq->completions[i], entry)
 			msg_completion_free(completion);
 	}
 	braid_fi_unlock(cq->domain);
@@ -222,9 +274,10 @@ int braid_fi_cq_open(struct fid_domain *fid, struct fi_cq_attr *attr, struct fid
 	cq->fid.ops = &cq_ops;
 	cq->domain = container_of(fid, struct braid_fi_domain, fid);
 	cq->entry_size = entry_sizes[attr->format];
-	list_init(&cq->completions);
+	for (size_t i = 0; i < BRAID_MAX_WORKERS; i++)
+		list_init(&cq->completions[i]);
 	cq->has_threshold = attr->wait_cond == FI_CQ_COND_THRESHOLD;
-	err = braid_fi_wait_open(&cq->wait, &cq->domain->base, attr->wait_obj);
+	err = braid_fi_wait_open(&cq->wait, &cq->domain->workers, attr->wait_obj);
 	if (err) {
 		free(cq);
 		return err;

@@ -67,6 +67,19 @@ const char *braid_fi_give_text(const char *text, char *buffer, size_t size)
 	return buffer;
 }
 
+void braid_fi_give_error_data(uint32_t version, void *bytes, size_t length, void **data,
+			      size_t *size)
+{
+	if (version >= FI_VERSION(1, 5) && *size && *data) {
+		*size = min_u64(*size, length);
+		memmove(*data, bytes, *size);
+		return;
+	}
+	*data = bytes;
+	if (version >= FI_VERSION(1, 5))
+		*size = length;
+}
+
 void braid_fi_give_error_text(uint32_t version, const char *text, void **data, size_t *size)
 {
 	if (version >= FI_VERSION(1, 5) && *size && *data) {

@@ -3,6 +3,7 @@
 #include "provider/libfabric/group.h"
 
 #include "libbraid/runtime/group_id.h"
+#include "provider/libfabric/eq.h"
 
 /* The groups of one endpoint. */
 struct braid_fi_groups {
@@ -23,8 +24,8 @@ int braid_fi_groups_open(struct braid_fi_ep *ep, struct braid_error *error)
 		list_init(&groups->implicit);
 	if (!groups || !hash_init(&groups->by_address) || !group_ids_init(&groups->ids))
 		return braid_fail(error, -FI_ENOMEM, "cannot set up collectives: out of memory");
-	return msg_member_open(ep->endpoint, &ep->domain->switch_address,
-			       ep->domain->base.timeout_ms, error);
+	return msg_member_open(ep->endpoint, &ep->domain->switch_address, ep->config.timeout_ms,
+			       error);
 }
 
 bool braid_fi_groups_joined(const struct braid_fi_groups *groups)
@@ -147,7 +148,7 @@ static int start_join(struct braid_fi_group *group, const struct braid_fi_av_set
 	join.rank = group->rank;
 	join.names = group->names;
 	/* Adding implicit to the key keeps a set's implicit group apart from its explicit ones. */
-	return group_ids_join(&ep->groups->ids, ep->endpoint, &join, ep->job_key + implicit,
+	return group_ids_join(&ep->groups->ids, ep->endpoint, &join, ep->config.job_key + implicit,
 			      set->comm_key, &group->group);
 }
 
@@ -214,7 +215,7 @@ int braid_fi_group_get(struct braid_fi_ep *ep, fi_addr_t address, struct braid_f
 int braid_fi_join(struct fid_ep *fid, const void *address, uint64_t flags, struct fid_mc **mc,
 		  void *context)
 {
-	struct braid_fi_ep *ep = container_of(fid, struct braid_fi_ep, fid);
+	struct braid_fi_ep *ep = braid_fi_ep_of(fid);
 	const struct fi_collective_addr *collective = address;
 	struct braid_fi_group *group;
 	int err;

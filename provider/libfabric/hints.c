@@ -6,7 +6,7 @@
  */
 #include <strings.h>
 
-#include "provider/libfabric/objects.h"
+#include "provider/libfabric/name.h"
 
 static bool check(bool condition, const char *what)
 {
@@ -32,8 +32,9 @@ static bool check_cap_modifiers(uint64_t asked)
 		uint64_t any_of, needs_one_of;
 		const char *what;
 	} rules[] = {
-		{ FI_SEND | FI_RECV, FI_MSG | FI_TAGGED | FI_COLLECTIVE,
-		  "FI_SEND or FI_RECV without messages" },
+		/* Sandia OpenSHMEM adds FI_RECV to endpoints that have only RMA and atomics. */
+		{ FI_SEND, FI_MSG | FI_TAGGED | FI_COLLECTIVE, "FI_SEND without messages" },
+		{ FI_SOURCE_ERR, FI_SOURCE, "FI_SOURCE_ERR without FI_SOURCE" },
 		{ FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE, FI_RMA | FI_ATOMIC,
 		  "reading or writing without FI_RMA or FI_ATOMIC" },
 		{ FI_RMA_EVENT, FI_REMOTE_READ | FI_REMOTE_WRITE,
@@ -72,11 +73,19 @@ static bool check_rx_attr(const struct fi_rx_attr *hint, const struct fi_rx_attr
 	       SUBSET(msg_order) && SUBSET(comp_order) && AT_MOST(size) && AT_MOST(iov_limit);
 }
 
-static bool check_ep_attr(const struct fi_ep_attr *hint, const struct fi_ep_attr *prov)
+static bool check_ep_attr(const struct fi_ep_attr *hint, const struct fi_info *info)
 {
+	const struct fi_ep_attr *prov = info->ep_attr;
+
 	return SAME(type) && SAME(protocol) && AT_MOST(protocol_version) && AT_MOST(max_msg_size) &&
 	       AT_MOST(max_order_raw_size) && AT_MOST(max_order_war_size) &&
-	       AT_MOST(max_order_waw_size) && AT_MOST(tx_ctx_cnt) && AT_MOST(rx_ctx_cnt) &&
+	       AT_MOST(max_order_waw_size) &&
+	       check(hint->tx_ctx_cnt == FI_SHARED_CONTEXT ||
+			     hint->tx_ctx_cnt <= info->domain_attr->max_ep_tx_ctx,
+		     "tx_ctx_cnt") &&
+	       check(hint->rx_ctx_cnt == FI_SHARED_CONTEXT ||
+			     hint->rx_ctx_cnt <= info->domain_attr->max_ep_rx_ctx,
+		     "rx_ctx_cnt") &&
 	       check(hint->auth_key_size <= BRAID_MAX_AUTH_KEY, "auth_key_size");
 }
 
@@ -94,28 +103,34 @@ static bool check_domain_enums(const struct fi_domain_attr *hint)
 	return check(hint->threading <= FI_THREAD_ENDPOINT, "threading") &&
 	       check(hint->control_progress <= BRAID_FI_PROGRESS_CONTROL_UNIFIED,
 		     "control_progress") &&
+	       check(hint->data_progress <= FI_PROGRESS_MANUAL, "data_progress") &&
 	       check(hint->resource_mgmt <= FI_RM_ENABLED, "resource_mgmt") &&
 	       check(hint->av_type <= FI_AV_TABLE, "av_type");
 }
 
 static bool check_domain_attr(const struct fi_domain_attr *hint, const struct fi_domain_attr *prov)
 {
-	return SAME(data_progress) && SUBSET(caps) && AT_MOST(mr_key_size) &&
-	       AT_MOST(cq_data_size) && AT_MOST(cq_cnt) && AT_MOST(ep_cnt) && AT_MOST(tx_ctx_cnt) &&
-	       AT_MOST(rx_ctx_cnt) && AT_MOST(max_ep_tx_ctx) && AT_MOST(max_ep_rx_ctx) &&
-	       AT_MOST(max_ep_stx_ctx) && AT_MOST(max_ep_srx_ctx) && AT_MOST(cntr_cnt) &&
-	       AT_MOST(mr_iov_limit) && AT_MOST(mr_cnt) && AT_MOST(max_err_data) &&
-	       check_domain_enums(hint) && check_tclass(hint->tclass) &&
+	return SUBSET(caps) && AT_MOST(mr_key_size) && AT_MOST(cq_data_size) && AT_MOST(cq_cnt) &&
+	       AT_MOST(ep_cnt) && AT_MOST(tx_ctx_cnt) && AT_MOST(rx_ctx_cnt) &&
+	       AT_MOST(max_ep_tx_ctx) && AT_MOST(max_ep_rx_ctx) && AT_MOST(max_ep_stx_ctx) &&
+	       AT_MOST(max_ep_srx_ctx) && AT_MOST(cntr_cnt) && AT_MOST(mr_iov_limit) &&
+	       AT_MOST(mr_cnt) && AT_MOST(max_err_data) && check_domain_enums(hint) &&
+	       check_tclass(hint->tclass) &&
 	       check(hint->auth_key_size <= BRAID_MAX_AUTH_KEY, "auth_key_size");
 }
 
 static bool check_addresses(const struct fi_info *hint, const struct fi_info *prov)
 {
-	size_t size = sizeof(struct braid_address);
+	struct braid_address address;
 
-	return SAME(addr_format) && check(!hint->handle, "handle") &&
-	       check(!hint->src_addr || hint->src_addrlen == size, "src_addr") &&
-	       check(!hint->dest_addr || hint->dest_addrlen == size, "dest_addr");
+	return SAME(addr_format) &&
+	       check(!hint->handle || prov->ep_attr->type == FI_EP_MSG, "handle") &&
+	       check(!hint->src_addr || braid_fi_name_parse(prov->addr_format, hint->src_addr,
+							    hint->src_addrlen, &address),
+		     "src_addr") &&
+	       check(!hint->dest_addr || braid_fi_name_parse(prov->addr_format, hint->dest_addr,
+							     hint->dest_addrlen, &address),
+		     "dest_addr");
 }
 
 static bool check_fabric_attr(const struct fi_fabric_attr *hint)
@@ -126,7 +141,7 @@ static bool check_fabric_attr(const struct fi_fabric_attr *hint)
 bool braid_fi_hints_supported(uint32_t version, const struct fi_info *hints,
 			      const struct fi_info *prov)
 {
-	return (!hints->ep_attr || check_ep_attr(hints->ep_attr, prov->ep_attr)) &&
+	return (!hints->ep_attr || check_ep_attr(hints->ep_attr, prov)) &&
 	       check(!(hints->caps & ~prov->caps), "caps") && check_cap_modifiers(hints->caps) &&
 	       check_addresses(hints, prov) &&
 	       (!hints->tx_attr || check_tx_attr(hints->tx_attr, prov->tx_attr, prov->caps)) &&
@@ -135,22 +150,4 @@ bool braid_fi_hints_supported(uint32_t version, const struct fi_info *hints,
 	       (!hints->domain_attr ||
 		check_newer_domain_attr(version, (void *)hints->domain_attr)) &&
 	       (!hints->fabric_attr || check_fabric_attr(hints->fabric_attr));
-}
-
-bool braid_fi_names_device(const struct fi_info *info, const struct braid_device_info *device)
-{
-	const char *name = info->domain_attr ? info->domain_attr->name : NULL;
-
-	if (name && strcasecmp(name, device->name) != 0)
-		return false;
-	return !info->src_addr || (info->src_addrlen == sizeof(struct braid_address) &&
-				   !memcmp(info->src_addr, device->ip.bytes, sizeof(device->ip)));
-}
-
-bool braid_fi_device_matches(const struct fi_info *info, const struct settings *settings,
-			     const struct braid_device_info *device)
-{
-	return braid_fi_names_device(info, device) &&
-	       check(!(info->caps & FI_HMEM) || (settings->hmem && device_is_pci(device)),
-		     "FI_HMEM");
 }

@@ -1,8 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-/* fi_getinfo(): the provider's attributes, narrowed to the application's hints, for each NIC. */
-#include <strings.h>
-
-#include "provider/libfabric/objects.h"
+/* fi_getinfo(): the provider's attributes, narrowed to the application's hints. */
+#include "provider/libfabric/name.h"
 #include "uapi/braid_regs.h"
 
 #define MESSAGES (FI_MSG | FI_TAGGED)
@@ -11,21 +9,29 @@
 #define ONE_SIDED_DIRECTIONS (FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE)
 /*
  * These caps are returned only if the hints ask for them. FI_RMA_EVENT adds a round trip to peers'
- * reads and atomics, and FI_SOURCE adds a lookup to each receive.
+ * reads and atomics, FI_SOURCE adds a lookup to each receive, and FI_NAMED_RX_CTX would make MPICH
+ * use scalable endpoints.
  */
-#define ON_REQUEST (FI_RMA_EVENT | FI_SOURCE | FI_HMEM | FI_COLLECTIVE)
+#define ON_REQUEST                                                                         \
+	(FI_RMA_EVENT | FI_SOURCE | FI_SOURCE_ERR | FI_HMEM | FI_COLLECTIVE | FI_TRIGGER | \
+	 FI_NAMED_RX_CTX)
 #define COMM_CAPS (FI_LOCAL_COMM | FI_REMOTE_COMM)
 
 /* These are FI_MR_BASIC, and FI_MR_BASIC | FI_MR_SCALABLE, whose names newer headers deprecate. */
 #define BASIC_MR_MODE 0x1
 #define OLD_MR_MODES 0x3
-/* RMA and atomics need these mode bits. FI_MR_BASIC is the old name for the same set. */
-#define ONE_SIDED_MR_MODE (FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY)
+
+/* libfabric's own OFI_CORE_PROV_ONLY, with which ofi_rxm looks for FI_EP_MSG to layer itself on. */
+#define ASKED_BY_UTILITY_PROVIDER (1ULL << 59)
+
+#define ORDERS                                                                            \
+	(FI_ORDER_SAS | BRAID_ATOMIC_ORDERS | BRAID_RMA_ORDERS | BRAID_ONE_SIDED_ORDERS | \
+	 BRAID_SEND_ORDERS)
 
 static const struct fi_tx_attr prov_tx_attr = {
 	.caps = MESSAGES | FI_SEND | ONE_SIDED | FI_READ | FI_WRITE | FI_FENCE | FI_HMEM |
-		FI_COLLECTIVE,
-	.msg_order = FI_ORDER_SAS,
+		FI_COLLECTIVE | FI_TRIGGER | FI_NAMED_RX_CTX,
+	.msg_order = ORDERS,
 	.inject_size = MSG_MAX_INJECT,
 	.size = MSG_MAX_BACKLOG,
 	.iov_limit = MSG_IOV_LIMIT,
@@ -35,8 +41,9 @@ static const struct fi_tx_attr prov_tx_attr = {
 
 static const struct fi_rx_attr prov_rx_attr = {
 	.caps = MESSAGES | FI_RECV | FI_DIRECTED_RECV | FI_MULTI_RECV | FI_SOURCE | ONE_SIDED |
-		FI_REMOTE_READ | FI_REMOTE_WRITE | FI_RMA_EVENT | FI_HMEM | FI_COLLECTIVE,
-	.msg_order = FI_ORDER_SAS,
+		FI_REMOTE_READ | FI_REMOTE_WRITE | FI_RMA_EVENT | FI_HMEM | FI_COLLECTIVE |
+		FI_SOURCE_ERR | FI_TRIGGER,
+	.msg_order = ORDERS,
 	.size = MSG_MAX_OPERATIONS,
 	.iov_limit = MSG_IOV_LIMIT,
 };
@@ -46,6 +53,9 @@ static const struct fi_ep_attr prov_ep_attr = {
 	.protocol = 1U << 31 | BRAID_PCI_DEVICE, /* the top bit is FI_PROV_SPECIFIC */
 	.protocol_version = BRAID_WIRE_VERSION,
 	.max_msg_size = MSG_MAX_LENGTH,
+	.max_order_raw_size = MSG_MAX_LENGTH,
+	.max_order_war_size = MSG_MAX_LENGTH,
+	.max_order_waw_size = MSG_MAX_LENGTH,
 	.mem_tag_format = 0xaaaaaaaaaaaaaaaaULL,
 	.tx_ctx_cnt = 1,
 	.rx_ctx_cnt = 1,
@@ -57,7 +67,6 @@ static const struct fi_domain_attr prov_domain_attr = {
 	.data_progress = FI_PROGRESS_MANUAL,
 	.resource_mgmt = FI_RM_ENABLED,
 	.av_type = FI_AV_TABLE,
-	.mr_mode = ONE_SIDED_MR_MODE,
 	.mr_key_size = sizeof(uint64_t),
 	.cq_data_size = sizeof(uint64_t),
 	.cq_cnt = 2UL * (BRAID_MAX_QPS - 1),
@@ -69,7 +78,7 @@ static const struct fi_domain_attr prov_domain_attr = {
 	.cntr_cnt = BRAID_MAX_MRS,
 	.mr_iov_limit = 1,
 	.caps = COMM_CAPS,
-	.max_err_data = BRAID_ERROR_TEXT,
+	.max_err_data = BRAID_MAX_CM_DATA,
 	.mr_cnt = BRAID_MAX_MRS - 1,
 	.tclass = FI_TC_BEST_EFFORT,
 };
@@ -113,49 +122,107 @@ uint64_t braid_fi_implied_caps(uint64_t caps)
 }
 
 /* Returns the MR modes that the application supports. Before API 1.5, zero meant any mode. */
-static int mr_mode_of(uint32_t version, const struct fi_info *hints)
+static int hinted_mr_mode(uint32_t version, const struct fi_info *hints)
 {
 	if (!hints || !hints->domain_attr)
-		return ONE_SIDED_MR_MODE;
+		return BRAID_BASIC_MR_MODE;
 	return hints->domain_attr->mr_mode		     ?:
 		       version && version < FI_VERSION(1, 5) ? BASIC_MR_MODE :
 							       0;
 }
 
-/*
- * Narrows the info's caps and mr_mode to the wanted caps. Returns false if those caps need an MR
- * mode that the application does not support, or cannot be combined.
- */
+static int basic_bits(int mr_mode)
+{
+	return mr_mode == BASIC_MR_MODE ? BRAID_BASIC_MR_MODE : mr_mode & BRAID_BASIC_MR_MODE;
+}
+
+int braid_fi_mr_mode(uint32_t version, const struct fi_info *info)
+{
+	return basic_bits(hinted_mr_mode(version, info));
+}
+
+/* Narrows the info's caps to the wanted ones, and sets its mr_mode. Returns whether they go together. */
 static bool narrow_caps(struct fi_info *info, uint64_t wanted, int mr_mode)
 {
-	bool one_sided = mr_mode == BASIC_MR_MODE ||
-			 (mr_mode & ONE_SIDED_MR_MODE) == ONE_SIDED_MR_MODE;
+	bool is_basic = basic_bits(mr_mode) == BRAID_BASIC_MR_MODE;
 
+	/* Remote access in another mode would leave out the PCI NICs, so it has to be asked for. */
 	if (!wanted)
 		wanted = info->caps & ~ON_REQUEST &
-			 (one_sided ? ~0ULL : ~(ONE_SIDED | ONE_SIDED_DIRECTIONS));
-	wanted = braid_fi_implied_caps(wanted);
+			 (is_basic ? ~0ULL : ~(ONE_SIDED | ONE_SIDED_DIRECTIONS));
+	wanted = braid_fi_implied_caps(wanted) & info->caps;
 	info->caps = wanted | COMM_CAPS;
 	info->tx_attr->caps &= wanted;
 	info->rx_attr->caps &= wanted;
-	if (!(wanted & ONE_SIDED))
-		info->domain_attr->mr_mode = 0;
+	info->domain_attr->mr_mode = wanted & ONE_SIDED ? basic_bits(mr_mode) : 0;
 	if (mr_mode && !(mr_mode & ~OLD_MR_MODES) && mr_mode != OLD_MR_MODES)
 		info->domain_attr->mr_mode = mr_mode;
-	if (wanted & FI_HMEM) {
-		info->domain_attr->mr_mode |= FI_MR_HMEM;
-		if (!(mr_mode & FI_MR_HMEM) || wanted & (FI_ATOMIC | FI_COLLECTIVE)) {
-			braid_log(
-				BRAID_LOG_INFO,
-				"FI_HMEM needs FI_MR_HMEM, and does not go with FI_ATOMIC or FI_COLLECTIVE");
-			return false;
-		}
+	if (!(wanted & FI_HMEM))
+		return true;
+	info->domain_attr->mr_mode |= FI_MR_HMEM;
+	if (mr_mode & FI_MR_HMEM && !(wanted & (FI_ATOMIC | FI_COLLECTIVE)) &&
+	    (is_basic || !(wanted & ONE_SIDED)))
+		return true;
+	braid_log(BRAID_LOG_INFO,
+		  "FI_HMEM needs FI_MR_HMEM, and for RMA FI_MR_VIRT_ADDR, FI_MR_ALLOCATED and "
+		  "FI_MR_PROV_KEY. It does not go with FI_ATOMIC or FI_COLLECTIVE");
+	return false;
+}
+
+static bool is_several(size_t count)
+{
+	return count > 1 && count != FI_SHARED_CONTEXT;
+}
+
+/*
+ * Makes prov describe the kind of endpoint that the hints ask for. Other callers are not told of
+ * those kinds, since MPI libraries would change their ways.
+ */
+static void choose_kind(struct fi_info *prov, const struct fi_info *hints)
+{
+	const struct fi_ep_attr *ep = hints->ep_attr ?: &(const struct fi_ep_attr){};
+	const struct fi_domain_attr *domain = hints->domain_attr ?:
+								   &(const struct fi_domain_attr){};
+
+	if (braid_fi_is_sockaddr(hints->addr_format)) {
+		prov->addr_format = hints->addr_format;
+		prov->caps &= ~FI_COLLECTIVE;
 	}
-	if (wanted & ONE_SIDED && !one_sided)
-		braid_log(
-			BRAID_LOG_INFO,
-			"remote access needs FI_MR_VIRT_ADDR, FI_MR_ALLOCATED and FI_MR_PROV_KEY");
-	return one_sided || !(wanted & ONE_SIDED);
+	if (ep->type == FI_EP_MSG) {
+		prov->ep_attr->type = FI_EP_MSG;
+		prov->caps &= ~(FI_TAGGED | FI_DIRECTED_RECV | FI_SOURCE | FI_SOURCE_ERR |
+				FI_COLLECTIVE | FI_NAMED_RX_CTX);
+	}
+	if (ep->tx_ctx_cnt == FI_SHARED_CONTEXT || domain->max_ep_stx_ctx)
+		prov->domain_attr->max_ep_stx_ctx = prov->domain_attr->ep_cnt;
+	if (ep->rx_ctx_cnt == FI_SHARED_CONTEXT || domain->max_ep_srx_ctx)
+		prov->domain_attr->max_ep_srx_ctx = prov->domain_attr->ep_cnt;
+	if (ep->rx_ctx_cnt == FI_SHARED_CONTEXT)
+		prov->caps &= ~(FI_TAGGED | FI_DIRECTED_RECV);
+	if (prov->caps & FI_NAMED_RX_CTX &&
+	    (hints->caps & FI_NAMED_RX_CTX || is_several(ep->tx_ctx_cnt) ||
+	     is_several(ep->rx_ctx_cnt) || domain->max_ep_tx_ctx > 1 ||
+	     domain->max_ep_rx_ctx > 1)) {
+		prov->domain_attr->max_ep_tx_ctx = BRAID_MAX_CONTEXTS;
+		prov->domain_attr->max_ep_rx_ctx = BRAID_MAX_CONTEXTS;
+		prov->caps &= ~(FI_DIRECTED_RECV | FI_COLLECTIVE);
+	}
+}
+
+/* Order has a cost, so an info has only what was asked for. */
+static void narrow_orders(struct fi_info *info, const struct fi_info *hints)
+{
+	struct fi_ep_attr *ep = info->ep_attr;
+	uint64_t orders = FI_ORDER_SAS | (hints && hints->tx_attr ? hints->tx_attr->msg_order : 0) |
+			  (hints && hints->rx_attr ? hints->rx_attr->msg_order : 0);
+	bool asks_for_size = hints && hints->ep_attr &&
+			     (hints->ep_attr->max_order_raw_size ||
+			      hints->ep_attr->max_order_war_size ||
+			      hints->ep_attr->max_order_waw_size);
+
+	if (orders == FI_ORDER_SAS && !asks_for_size)
+		ep->max_order_raw_size = ep->max_order_war_size = ep->max_order_waw_size = 0;
+	info->tx_attr->msg_order = info->rx_attr->msg_order = orders;
 }
 
 /* Returns whether the hinted transmit and receive caps are among the endpoint's caps. */
@@ -173,8 +240,13 @@ static bool tx_rx_caps_match(const struct fi_info *hints, uint64_t caps)
 /* Narrows prov to the hints, which may be NULL. Returns whether prov satisfies them. */
 static bool match_hints(struct fi_info *prov, uint32_t version, const struct fi_info *hints)
 {
-	return (!hints || braid_fi_hints_supported(version, hints, prov)) &&
-	       narrow_caps(prov, hints ? hints->caps : 0, mr_mode_of(version, hints));
+	if (hints) {
+		choose_kind(prov, hints);
+		if (!braid_fi_hints_supported(version, hints, prov))
+			return false;
+	}
+	narrow_orders(prov, hints);
+	return narrow_caps(prov, hints ? hints->caps : 0, hinted_mr_mode(version, hints));
 }
 
 /*
@@ -219,15 +291,19 @@ static bool alter_domain_attr(struct fi_domain_attr *attr, const struct fi_domai
 {
 	attr->threading = hint->threading ?: attr->threading;
 	attr->control_progress = hint->control_progress ?: attr->control_progress;
+	attr->data_progress = hint->data_progress ?: attr->data_progress;
 	attr->resource_mgmt = hint->resource_mgmt ?: attr->resource_mgmt;
 	attr->av_type = hint->av_type ?: attr->av_type;
-	return copy_auth_key(&attr->auth_key, &attr->auth_key_size, hint->auth_key,
-			     hint->auth_key_size);
+	attr->name = hint->name ? strdup(hint->name) : NULL;
+	return (attr->name || !hint->name) && copy_auth_key(&attr->auth_key, &attr->auth_key_size,
+							    hint->auth_key, hint->auth_key_size);
 }
 
 static bool alter_ep_attr(struct fi_ep_attr *attr, const struct fi_ep_attr *hint)
 {
 	attr->mem_tag_format = hint->mem_tag_format ?: attr->mem_tag_format;
+	attr->tx_ctx_cnt = hint->tx_ctx_cnt ?: attr->tx_ctx_cnt;
+	attr->rx_ctx_cnt = hint->rx_ctx_cnt ?: attr->rx_ctx_cnt;
 	return copy_auth_key(&attr->auth_key, &attr->auth_key_size, hint->auth_key,
 			     hint->auth_key_size);
 }
@@ -241,89 +317,9 @@ static bool alter_info(struct fi_info *info, const struct fi_info *hints)
 	}
 	if (hints->rx_attr)
 		info->rx_attr->op_flags = hints->rx_attr->op_flags;
-	if (hints->dest_addr) {
-		info->dest_addrlen = hints->dest_addrlen;
-		info->dest_addr = duplicate(hints->dest_addr, hints->dest_addrlen);
-		if (!info->dest_addr)
-			return false;
-	}
+	info->handle = hints->handle;
 	return (!hints->ep_attr || alter_ep_attr(info->ep_attr, hints->ep_attr)) &&
 	       (!hints->domain_attr || alter_domain_attr(info->domain_attr, hints->domain_attr));
-}
-
-static struct fi_info *info_for_device(const struct fi_info *prov,
-				       const struct braid_device_info *device)
-{
-	struct fi_info *info = fi_dupinfo(prov);
-	struct braid_address source = { .version = BRAID_WIRE_VERSION };
-
-	if (!info)
-		return NULL;
-	memcpy(source.ip, device->ip.bytes, sizeof(source.ip));
-	info->src_addr = duplicate(&source, sizeof(source));
-	info->src_addrlen = sizeof(source);
-	info->fabric_attr->name = strdup(BRAID_NAME);
-	info->domain_attr->name = strdup(device->name);
-	info->nic = braid_fi_nic_describe(device);
-	if (info->src_addr && info->fabric_attr->name && info->domain_attr->name && info->nic)
-		return info;
-	fi_freeinfo(info);
-	return NULL;
-}
-
-/* Returns whether a list of providers, in the syntax of FI_PROVIDER, names this one. */
-static bool asks_for_braid(const char *list)
-{
-	if (!list || *list == '^')
-		return false;
-	while (*list) {
-		size_t length = strcspn(list, ",; ");
-
-		if (length == strlen(BRAID_NAME) && !strncasecmp(list, BRAID_NAME, length))
-			return true;
-		list += length + !!list[length];
-	}
-	return false;
-}
-
-bool braid_fi_require_switch(const struct settings *settings)
-{
-	if (!settings->switch_address.port)
-		braid_warn("FI_COLLECTIVE needs a switch (start braid-switch, and set "
-			   "FI_BRAID_SWITCH to its HOST:PORT)");
-	return settings->switch_address.port;
-}
-
-static int list_devices(const struct fi_info *prov, const struct fi_info *hints,
-			struct fi_info **infos)
-{
-	const char *hinted = hints && hints->fabric_attr ? hints->fabric_attr->prov_name : NULL;
-	struct fi_info *first = NULL, **end = &first;
-	struct settings settings;
-
-	if (!settings_read(&settings,
-			   asks_for_braid(hinted) || asks_for_braid(getenv("FI_PROVIDER"))))
-		return -FI_ENODATA;
-	if (prov->caps & FI_COLLECTIVE && settings.device_count &&
-	    !braid_fi_require_switch(&settings))
-		return -FI_ENODATA;
-	/*
-	 * Open MPI and NCCL spread their ranks over every NIC listed, whether peers can reach it or
-	 * not. So a fallback NIC is listed only if no better one matches the hints.
-	 */
-	for (int i = 0; i < settings.device_count && !(first && settings.devices[i].is_fallback);
-	     i++) {
-		if (hints && !braid_fi_device_matches(hints, &settings, &settings.devices[i]))
-			continue;
-		*end = info_for_device(prov, &settings.devices[i]);
-		if (!*end) {
-			fi_freeinfo(first);
-			return -FI_ENOMEM;
-		}
-		end = &(*end)->next;
-	}
-	*infos = first;
-	return first ? 0 : -FI_ENODATA;
 }
 
 int braid_fi_getinfo(uint32_t version, const char *node, const char *service, uint64_t flags,
@@ -332,11 +328,10 @@ int braid_fi_getinfo(uint32_t version, const char *node, const char *service, ui
 	struct fi_info *prov;
 	int err;
 
-	if (node || service) {
-		braid_log(BRAID_LOG_INFO,
-			  "a node or service names no endpoint: exchange fi_getname() results");
+	/* RDM endpoints made of this provider's connections would only be slower than its own. */
+	if (flags & ASKED_BY_UTILITY_PROVIDER && hints && hints->ep_attr &&
+	    hints->ep_attr->type == FI_EP_MSG)
 		return -FI_ENODATA;
-	}
 	prov = alloc_prov_info();
 	if (!prov)
 		return -FI_ENOMEM;
@@ -345,7 +340,8 @@ int braid_fi_getinfo(uint32_t version, const char *node, const char *service, ui
 	else if (hints && !alter_info(prov, hints))
 		err = -FI_ENOMEM;
 	else
-		err = list_devices(prov, hints, infos);
+		err = braid_fi_set_addresses(prov, node, service, flags, hints) ?:
+			      braid_fi_list_devices(version, prov, hints, infos);
 	fi_freeinfo(prov);
 	return err;
 }

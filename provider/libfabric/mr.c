@@ -16,12 +16,14 @@ static uint32_t nic_access(uint64_t access)
 					   0);
 }
 
-static int warn_registration_failed(const struct braid_fi_mr *mr, int err)
+static int warn_registration_failed(const struct braid_fi_mr *mr, const struct mr_cache *mr_cache,
+				    int err)
 {
-	const struct mr_cache *mr_cache = msg_worker_mr_cache(mr->domain->worker);
 	uint64_t kib = mr_pinned_size((void *)(uintptr_t)mr->address, mr->length) / KIB;
 	uint64_t limit = mr_cache->device->pin_limit;
 
+	if (err == -EEXIST)
+		return REFUSE(-FI_ENOKEY, "key %#" PRIx64 " is in use", mr->options.chosen_key);
 	if (err == -ENOMEM && limit != UINT64_MAX)
 		braid_warn("cannot pin %llu KiB: the locked-memory limit is %llu KiB, and other "
 			   "MRs count against it too (raise it with ulimit -l)",
@@ -38,26 +40,114 @@ static int warn_registration_failed(const struct braid_fi_mr *mr, int err)
 	return err;
 }
 
-static int register_memory(struct braid_fi_mr *mr, const struct iovec *range, uint64_t access)
+static void count_on(struct braid_fi_mr *mr, struct braid_fi_cntr *cntr,
+		     struct braid_fi_worker *worker)
 {
+	struct braid_fi_mr_part *part = mr->parts[worker->index];
+
+	part->counter.writes = &cntr->parts[worker->index];
+	msg_mr_counter_add(worker->base.worker, &part->counter, part->ref.handle.key);
+}
+
+static void remove_part(struct braid_fi_mr *mr, struct braid_fi_worker *worker)
+{
+	struct braid_fi_mr_part *part = mr->parts[worker->index];
+
+	if (!part)
+		return;
+	mr_put(msg_worker_mr_cache(worker->base.worker), &part->ref);
+	if (part->counter.writes)
+		msg_mr_counter_remove(worker->base.worker, &part->counter);
+	free(part);
+	mr->parts[worker->index] = NULL;
+}
+
+static void remove_parts(struct braid_fi_mr *mr)
+{
+	for (uint32_t i = 0; i < mr->domain->workers.count; i++)
+		remove_part(mr, mr->domain->workers.all[i]);
+}
+
+static int add_part(struct braid_fi_mr *mr, struct braid_fi_worker *worker)
+{
+	struct mr_cache *mr_cache = msg_worker_mr_cache(worker->base.worker);
+	struct braid_fi_mr_part *part = calloc(1, sizeof(*part));
 	int err;
 
-	braid_fi_assert_locked(mr->domain);
-	mr->address = (uintptr_t)range->iov_base;
-	mr->length = range->iov_len;
-	if (!mr->length || !(access & (FI_REMOTE_READ | FI_REMOTE_WRITE)))
+	if (!part)
+		return -FI_ENOMEM;
+	err = mr_get_private(mr_cache, (void *)(uintptr_t)mr->address, mr->length, mr->access,
+			     &mr->options, &part->ref);
+	if (err) {
+		free(part);
+		return warn_registration_failed(mr, mr_cache, err);
+	}
+	mr->parts[worker->index] = part;
+	if (!mr->options.has_chosen_key) {
+		mr->options.has_chosen_key = true;
+		mr->options.chosen_key = part->ref.handle.key;
+	}
+	return 0;
+}
+
+int braid_fi_mrs_replicate(struct braid_fi_domain *domain, struct braid_fi_worker *worker)
+{
+	int err = domain->dmabufs.count ? -FI_EOPNOTSUPP : 0;
+
+	list_for_each(struct braid_fi_mr, mr, &domain->mrs, entry)
+		err = err ?: add_part(mr, worker);
+	list_for_each(struct braid_fi_mr, mr, &domain->mrs, entry) {
+		if (err)
+			remove_part(mr, worker);
+		else if (mr->cntr)
+			count_on(mr, mr->cntr, worker);
+	}
+	return err;
+}
+
+int braid_fi_mrs_attach(struct braid_fi_domain *domain, struct braid_fi_worker *worker)
+{
+	int err = 0;
+
+	list_for_each(struct braid_fi_mr, mr, &domain->mrs, entry) {
+		if (mr->cntr && !err)
+			err = braid_fi_cntr_attach(mr->cntr, worker);
+	}
+	return err;
+}
+
+static int register_memory(struct braid_fi_mr *mr, const struct fi_mr_attr *attr)
+{
+	struct braid_fi_domain *domain = mr->domain;
+	int err = 0;
+
+	braid_fi_assert_locked(domain);
+	mr->address = (uintptr_t)attr->mr_iov->iov_base;
+	mr->length = attr->mr_iov->iov_len;
+	if (!mr->length || !(attr->access & (FI_REMOTE_READ | FI_REMOTE_WRITE)))
 		return 0;
 	/* Local transfers use the MR cache and not this MR, so it needs no local access. */
-	err = mr_get_private(msg_worker_mr_cache(mr->domain->worker), range->iov_base, mr->length,
-			     nic_access(access & ~(FI_RECV | FI_READ)), &mr->ref);
-	return err ? warn_registration_failed(mr, err) : 0;
+	mr->access = nic_access(attr->access & ~(FI_RECV | FI_READ));
+	mr->options = (struct braid_mr_options){
+		.has_iova = !(domain->mr_mode & FI_MR_VIRT_ADDR),
+		.has_chosen_key = !(domain->mr_mode & FI_MR_PROV_KEY),
+		.chosen_key = domain->mr_mode & FI_MR_PROV_KEY ? 0 : attr->requested_key,
+		.on_demand = !(domain->mr_mode & FI_MR_ALLOCATED),
+	};
+	for (uint32_t i = 0; i < domain->workers.count && !err; i++)
+		err = add_part(mr, domain->workers.all[i]);
+	if (err)
+		remove_parts(mr);
+	else
+		list_append(&domain->mrs, &mr->entry);
+	return err;
 }
 
 /* Unlike host memory, a dma-buf is registered with the NIC even for local access. */
 static int register_dmabuf(struct braid_fi_mr *mr, const struct braid_fi_dmabuf *dmabuf,
 			   uint64_t access)
 {
-	struct msg_worker *worker = mr->domain->worker;
+	struct msg_worker *worker = braid_fi_first_worker(mr->domain)->base.worker;
 	struct braid_error error;
 	int err;
 
@@ -67,6 +157,14 @@ static int register_dmabuf(struct braid_fi_mr *mr, const struct braid_fi_dmabuf 
 	mr->writable = access & (FI_RECV | FI_READ | FI_REMOTE_WRITE);
 	if (!mr->length)
 		return -FI_EINVAL;
+	if (mr->domain->workers.count > 1 || mr->domain->mr_mode != BRAID_BASIC_MR_MODE) {
+		braid_warn("cannot register a dma-buf in a domain with several workers, or without "
+			   "provider keys and virtual addresses (open it with FI_HMEM)");
+		return -FI_EOPNOTSUPP;
+	}
+	mr->parts[0] = calloc(1, sizeof(*mr->parts[0]));
+	if (!mr->parts[0])
+		return -FI_ENOMEM;
 	mr->dmabuf = (struct dmabuf){ .fd = dmabuf->fd,
 				      .offset = dmabuf->offset,
 				      .length = mr->length,
@@ -76,9 +174,12 @@ static int register_dmabuf(struct braid_fi_mr *mr, const struct braid_fi_dmabuf 
 			  msg_worker_mr_cache(worker), msg_worker_hmem_copy(worker), &error);
 	if (err) {
 		braid_warn("%s", error.text);
+		free(mr->parts[0]);
 		return err;
 	}
-	mr->ref = (struct mr_ref){ .handle = mr->dmabuf.mr.handle, .borrowed = true };
+	mr->parts[0]->ref = (struct mr_ref){ .handle = mr->dmabuf.mr.handle, .borrowed = true };
+	mr->options.chosen_key = mr->dmabuf.mr.handle.key;
+	list_append(&mr->domain->mrs, &mr->entry);
 	hash_insert(&mr->domain->dmabufs, &mr->node, braid_fi_hash_descriptor(mr));
 	return 0;
 }
@@ -103,18 +204,36 @@ static int mr_close(struct fid *fid)
 		braid_fi_unlock(domain);
 		return REFUSE(-FI_EBUSY, "a transfer is still using the dma-buf");
 	}
-	mr_put(msg_worker_mr_cache(domain->worker), &mr->ref);
-	if (mr->counter.writes) {
-		msg_mr_counter_remove(domain->worker, &mr->counter);
-		container_of(mr->counter.writes, struct braid_fi_cntr, counts)->users--;
-	}
+	remove_parts(mr);
+	list_remove(&mr->entry);
+	if (mr->cntr)
+		mr->cntr->users--;
 	if (mr->dmabuf.hmem_copy) {
 		hash_remove(&domain->dmabufs, &mr->node);
 		dmabuf_close(&mr->dmabuf);
 	}
-	domain->base.users--;
+	braid_fi_first_worker(domain)->base.users--;
 	braid_fi_unlock(domain);
 	free(mr);
+	return 0;
+}
+
+static int bind_cntr(struct braid_fi_mr *mr, struct braid_fi_cntr *cntr)
+{
+	const struct braid_fi_workers *workers = &mr->domain->workers;
+	int err = mr->cntr ? -FI_EINVAL : 0;
+
+	/* Peers may reach the MR through any endpoint of the domain. */
+	for (uint32_t i = 0; i < workers->count && !err; i++) {
+		if (workers->all[i]->endpoint_count)
+			err = braid_fi_cntr_attach(cntr, workers->all[i]);
+	}
+	if (err)
+		return err;
+	for (uint32_t i = 0; i < workers->count; i++)
+		count_on(mr, cntr, workers->all[i]);
+	mr->cntr = cntr;
+	cntr->users++;
 	return 0;
 }
 
@@ -122,24 +241,18 @@ static int mr_bind(struct fid *fid, struct fid *other, uint64_t flags)
 {
 	struct braid_fi_mr *mr = container_of(fid, struct braid_fi_mr, fid.fid);
 	struct braid_fi_cntr *cntr = container_of(other, struct braid_fi_cntr, fid.fid);
-	int err = 0;
+	int err;
 
-	if (!other || other->fclass != FI_CLASS_CNTR || !mr->ref.handle.key)
+	if (!other || other->fclass != FI_CLASS_CNTR || !mr->parts[0])
 		return -FI_EINVAL;
 	if (cntr->domain != mr->domain)
 		return -FI_EDOMAIN;
 	if (flags != FI_REMOTE_WRITE)
 		return REFUSE_FLAGS(flags);
-	if (!(mr->fid.key & MSG_KEY_COUNTED))
+	if (!mr->is_counted)
 		return REFUSE(-FI_EOPNOTSUPP, "binding a counter to an MR needs FI_RMA_EVENT");
 	braid_fi_lock(mr->domain);
-	if (mr->counter.writes) {
-		err = -FI_EINVAL;
-	} else {
-		mr->counter.writes = &cntr->counts;
-		msg_mr_counter_add(mr->domain->worker, &mr->counter, mr->fid.key);
-		cntr->users++;
-	}
+	err = bind_cntr(mr, cntr);
 	braid_fi_unlock(mr->domain);
 	return err;
 }
@@ -197,13 +310,14 @@ static int mr_regattr(struct fid *fid, const struct fi_mr_attr *attr, uint64_t f
 		return -FI_ENOMEM;
 	mr->self = mr;
 	mr->domain = domain;
+	list_init(&mr->entry);
 
 	braid_fi_lock(domain);
 	if (dmabuf)
 		err = register_dmabuf(mr, (const void *)attr->mr_iov, attr->access);
 	else if (attr->iov_count)
-		err = register_memory(mr, attr->mr_iov, attr->access);
-	domain->base.users += !err;
+		err = register_memory(mr, attr);
+	braid_fi_first_worker(domain)->base.users += !err;
 	braid_fi_unlock(domain);
 	if (err) {
 		free(mr);
@@ -211,10 +325,14 @@ static int mr_regattr(struct fid *fid, const struct fi_mr_attr *attr, uint64_t f
 	}
 	mr->fid.fid = (struct fid){ FI_CLASS_MR, attr->context, &mr_fid_ops };
 	mr->fid.mem_desc = mr;
-	mr->fid.key = mr->ref.handle.key ?: attr->requested_key;
+	mr->fid.key = mr->parts[0] ? mr->options.chosen_key : attr->requested_key;
+	mr->is_counted = domain->has_rma_event;
 	/* This bit of the key tells peers to notify this side of each access, for its counters. */
-	if (mr->ref.handle.key && (domain->has_rma_event || flags & FI_RMA_EVENT))
+	if (mr->parts[0] && domain->mr_mode & FI_MR_PROV_KEY &&
+	    (domain->has_rma_event || flags & FI_RMA_EVENT)) {
 		mr->fid.key |= MSG_KEY_COUNTED;
+		mr->is_counted = true;
+	}
 	braid_log(BRAID_LOG_DEBUG, "registered %zu bytes at %#" PRIx64 ", access %#" PRIx64,
 		  mr->length, mr->address, attr->access);
 	*opened = &mr->fid;

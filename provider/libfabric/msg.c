@@ -5,7 +5,7 @@
  */
 #include "provider/libfabric/request.h"
 
-#define RX_FLAGS (FI_COMPLETION | FI_MORE)
+#define RX_FLAGS (FI_COMPLETION | FI_MORE | FI_TRIGGER)
 #define PROBE_FLAGS (FI_PEEK | FI_CLAIM | FI_DISCARD)
 /*
  * Applications pass these flags where they mean nothing, often by using one set of flags for both
@@ -28,7 +28,7 @@ static always_inline int prepare(const struct braid_fi_ep *ep, uint64_t kind, ui
 	args->context = msg->context;
 	args->cq_flags = kind | direction;
 	args->flags = kind == FI_TAGGED ? MSG_OP_TAGGED : 0;
-	return braid_fi_prepare(ep, direction, msg->msg_iov, msg->iov_count, args);
+	return braid_fi_prepare(ep, kind | direction, msg->msg_iov, msg->iov_count, args);
 }
 
 /* Success is reported only if flags has FI_COMPLETION, so the inject calls come here directly. */
@@ -45,10 +45,10 @@ static always_inline ssize_t transmit(struct fid_ep *fid, uint64_t kind,
 	if (unlikely(err))
 		return err;
 	/* A counter could not show a later failure, and FI_MORE would strand a completed send. */
-	if (ep->domain->base.buffered_sends && !args.counts &&
+	if (ep->worker->base.buffered_sends && !args.counts &&
 	    !(flags & (BRAID_COMPLETION_LEVELS | FI_MORE)))
 		args.flags |= MSG_OP_BUFFERED;
-	return braid_fi_submit(ep, &args, msg->desc, &msg->addr, msg_send);
+	return braid_fi_submit(ep, &args, flags, msg->desc, &msg->addr, msg_send);
 }
 
 static always_inline ssize_t post_send(struct fid_ep *fid, uint64_t kind,
@@ -84,6 +84,8 @@ static always_inline ssize_t post_receive(struct fid_ep *fid, uint64_t kind,
 		return err;
 	if (unlikely((flags & ~allowed) || (flags & PROBE_FLAGS) == FI_DISCARD))
 		return REFUSE_FLAGS(flags);
+	if (kind == FI_MSG && unlikely(ep->srx))
+		return REFUSE(-FI_EOPNOTSUPP, "the endpoint's receives go to its shared context");
 	args.flags |= (braid_fi_reported(&ep->rx, flags) & (FI_COMPLETION | FI_PEEK) ?
 			       MSG_OP_SIGNALED :
 			       0) |
@@ -95,7 +97,8 @@ static always_inline ssize_t post_receive(struct fid_ep *fid, uint64_t kind,
 	err = flags & FI_MULTI_RECV ? prepare_multi_recv(ep, &args) : 0;
 	if (unlikely(err))
 		return err;
-	return braid_fi_submit(ep, &args, msg->desc, directed ? &msg->addr : NULL, msg_receive);
+	return braid_fi_submit(ep, &args, flags, msg->desc, directed ? &msg->addr : NULL,
+			       msg_receive);
 }
 
 /*
@@ -105,14 +108,14 @@ static always_inline ssize_t post_receive(struct fid_ep *fid, uint64_t kind,
 static uint64_t inject_flags(struct fid_ep *fid)
 {
 	const struct braid_fi_ep *ep = braid_fi_ep_of(fid);
-	uint64_t levels = ep->tx.op_flags & (FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE);
+	uint64_t levels = braid_fi_tx_flags(fid) & (FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE);
 
 	return FI_INJECT | (braid_fi_counts(ep, FI_SEND) ? levels : 0);
 }
 
 static uint64_t rx_flags(struct fid_ep *fid)
 {
-	return braid_fi_ep_of(fid)->rx.op_flags;
+	return braid_fi_handle_of(&fid->fid)->rx_flags;
 }
 
 static uint64_t tagged_rx_flags(struct fid_ep *fid)

@@ -19,6 +19,7 @@ static const struct option {
 		sizeof(size_t), max, max \
 	}
 	[FI_OPT_MIN_MULTI_RECV] = { sizeof(size_t), DEFAULT_MIN_MULTI_RECV, SIZE_MAX },
+	[FI_OPT_CM_DATA_SIZE] = LIMIT(BRAID_MAX_CM_DATA),
 	[BRAID_FI_OPT_CUDA_API_PERMITTED] = { sizeof(bool), true, true },
 	[BRAID_FI_OPT_SHARED_MEMORY_PERMITTED] = { sizeof(bool), true, true },
 	[BRAID_FI_OPT_MAX_MSG_SIZE] = LIMIT(MSG_MAX_LENGTH),
@@ -45,7 +46,8 @@ static bool is_supported(int level, int name)
 
 int braid_fi_getopt(struct fid *fid, int level, int name, void *value, size_t *size)
 {
-	struct braid_fi_ep *ep = container_of(fid, struct braid_fi_ep, fid.fid);
+	const struct braid_fi_ep *ep = fid->fclass == FI_CLASS_PEP ? NULL :
+								     braid_fi_handle_of(fid)->ep;
 	size_t buffer_size, number;
 
 	if (!is_supported(level, name))
@@ -56,7 +58,7 @@ int braid_fi_getopt(struct fid *fid, int level, int name, void *value, size_t *s
 	*size = options[name].size;
 	if (buffer_size < *size)
 		return -FI_ETOOSMALL;
-	number = __atomic_load_n(&ep->options[name], __ATOMIC_RELAXED);
+	number = ep ? __atomic_load_n(&ep->options[name], __ATOMIC_RELAXED) : options[name].initial;
 	if (*size == sizeof(bool))
 		*(bool *)value = number;
 	else
@@ -66,7 +68,7 @@ int braid_fi_getopt(struct fid *fid, int level, int name, void *value, size_t *s
 
 int braid_fi_setopt(struct fid *fid, int level, int name, const void *value, size_t size)
 {
-	struct braid_fi_ep *ep = container_of(fid, struct braid_fi_ep, fid.fid);
+	struct braid_fi_ep *ep = braid_fi_handle_of(fid)->ep;
 	size_t number;
 
 	if (!is_supported(level, name))

@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 /* The provider's entry point, which libfabric calls after dlopen(), and the fabric object. */
 #include "libbraid/runtime/process.h"
-#include "provider/libfabric/objects.h"
+#include "provider/libfabric/cm.h"
+#include "provider/libfabric/eq.h"
 
 /* The newest libfabric API whose requirements on a provider have been checked. */
 #define MAX_API_VERSION FI_VERSION(2, 6)
@@ -16,7 +17,8 @@ static int fabric_close(struct fid *fid)
 	struct braid_fi_fabric *fabric = container_of(fid, struct braid_fi_fabric, fid.fid);
 
 	if (__atomic_load_n(&fabric->users, __ATOMIC_ACQUIRE))
-		return REFUSE(-FI_EBUSY, "the fabric still has domains or event queues");
+		return REFUSE(-FI_EBUSY,
+			      "the fabric still has domains, passive endpoints or event queues");
 	free(fabric);
 	return 0;
 }
@@ -49,7 +51,7 @@ static struct fi_ops fabric_fid_ops = CLOSE_ONLY(fabric_close);
 static struct fi_ops_fabric fabric_ops = {
 	.size = sizeof(struct fi_ops_fabric),
 	.domain = braid_fi_domain_open,
-	.passive_ep = UNSUPPORTED,
+	.passive_ep = braid_fi_pep_open,
 	.eq_open = braid_fi_eq_open,
 	.wait_open = UNSUPPORTED,
 	.trywait = fabric_trywait,

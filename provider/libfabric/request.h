@@ -7,18 +7,13 @@
 #ifndef BRAID_PROVIDER_LIBFABRIC_REQUEST_H
 #define BRAID_PROVIDER_LIBFABRIC_REQUEST_H
 
-#include "provider/libfabric/objects.h"
+#include "provider/libfabric/trigger.h"
 
 #define BRAID_TX_FLAGS (BRAID_TX_OP_FLAGS | FI_REMOTE_CQ_DATA | FI_MORE | FI_FENCE)
 
-static inline struct braid_fi_ep *braid_fi_ep_of(struct fid_ep *fid)
-{
-	return container_of(fid, struct braid_fi_ep, fid);
-}
-
 static inline uint64_t braid_fi_tx_flags(struct fid_ep *fid)
 {
-	return braid_fi_ep_of(fid)->tx.op_flags;
+	return braid_fi_handle_of(&fid->fid)->tx_flags;
 }
 
 /* Adds FI_COMPLETION to flags, unless the CQ was bound with FI_SELECTIVE_COMPLETION. */
@@ -68,28 +63,54 @@ static inline int braid_fi_transmit_flags(struct msg_op_args *args, uint64_t fla
 	return 0;
 }
 
-/*
- * Resolves the peer and calls post() under the domain's lock. descriptors may be NULL, and so may
- * peer, for a receive from any source.
- */
-static inline ssize_t braid_fi_submit(struct braid_fi_ep *ep, struct msg_op_args *args,
-				      void **descriptors, const fi_addr_t *peer,
-				      braid_fi_post *post)
+/* Finds a peer that is not simply an entry of the AV. Its address may be stored in context. */
+int braid_fi_find_peer(const struct braid_fi_ep *ep, fi_addr_t peer, struct braid_address *context,
+		       const struct braid_address **found);
+
+/* Does that, and then as braid_fi_post_args(). */
+int braid_fi_post_to_found(const struct braid_fi_ep *ep, struct msg_op_args args,
+			   void **descriptors, fi_addr_t peer, braid_fi_post *post);
+
+static always_inline int braid_fi_post_args(const struct braid_fi_ep *ep,
+					    const struct msg_op_args *args, void **descriptors,
+					    braid_fi_post *post)
 {
+	if (unlikely(ep->domain->dmabufs.count && descriptors))
+		return braid_fi_post_dmabuf(ep, *args, descriptors, post);
+	return post(ep->endpoint, args);
+}
+
+/*
+ * Resolves the peer and calls post(). The caller holds the worker's lock. descriptors may be NULL, and
+ * so may peer, for a receive from any source.
+ */
+static always_inline int braid_fi_post_to(const struct braid_fi_ep *ep, struct msg_op_args *args,
+					  void **descriptors, const fi_addr_t *peer,
+					  braid_fi_post *post)
+{
+	braid_domain_assert_locked(&ep->worker->base);
+	args->peer = peer && likely(ep->av) ? braid_fi_av_address(ep->av, *peer) : NULL;
+	if (unlikely(peer && !args->peer))
+		return braid_fi_post_to_found(ep, *args, descriptors, *peer, post);
+	return braid_fi_post_args(ep, args, descriptors, post);
+}
+
+/* Posts the operation, or queues it if flags has FI_TRIGGER. The caller holds no lock. */
+static always_inline ssize_t braid_fi_submit(struct braid_fi_ep *ep, struct msg_op_args *args,
+					     uint64_t flags, void **descriptors,
+					     const fi_addr_t *peer, braid_fi_post *post)
+{
+	struct braid_fi_worker *worker = ep->worker;
 	int err;
 
-	braid_fi_lock(ep->domain);
-	args->peer = peer ? braid_fi_av_address(ep->av, *peer) : NULL;
-	if (unlikely(peer && !args->peer))
-		err = REFUSE(-FI_EINVAL, "address %" PRIu64 " is not in the address vector", *peer);
-	else if (unlikely(ep->domain->dmabufs.count && descriptors))
-		err = braid_fi_post_dmabuf(ep, *args, descriptors, post);
-	else
-		err = post(ep->endpoint, args);
+	if (unlikely(flags & FI_TRIGGER))
+		return braid_fi_defer(ep, args, flags, descriptors, peer, post, NULL);
+	braid_fi_worker_lock(worker);
+	err = braid_fi_post_to(ep, args, descriptors, peer, post);
 	/* Some applications retry without reading a CQ, and would otherwise spin for ever. */
 	if (unlikely(err == -FI_EAGAIN))
-		msg_worker_progress(ep->domain->worker);
-	braid_fi_unlock(ep->domain);
+		msg_worker_progress(worker->base.worker);
+	braid_fi_worker_unlock(worker);
 	return err;
 }
 

@@ -46,7 +46,7 @@ static ssize_t transfer(struct fid_ep *fid, uint64_t direction, const struct fi_
 	}
 	if (unlikely(remote_length < args.length))
 		return REFUSE(-FI_EINVAL, "the remote ranges are shorter than the local buffer");
-	return braid_fi_submit(ep, &args, msg->desc, &msg->addr, msg_rma);
+	return braid_fi_submit(ep, &args, flags, msg->desc, &msg->addr, msg_rma);
 }
 
 static ssize_t rma_readmsg(struct fid_ep *fid, const struct fi_msg_rma *msg, uint64_t flags)

@@ -1,10 +1,36 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 /*
- * Transfers to and from dma-bufs. Only an iovec's descriptor shows that its address lies in a
- * dma-buf. Such an address is translated to a placeholder address (see libbraid/device/dmabuf.h),
- * by which the lower layers tell it from host memory.
+ * The slow paths that translate an operation's arguments: unusual peers, and dma-bufs.
+ *
+ * Only an iovec's descriptor shows that its address lies in a dma-buf. Such an address is
+ * translated to a placeholder address (see libbraid/device/dmabuf.h), by which the lower layers tell
+ * it from host memory.
  */
+#include "provider/libfabric/cm.h"
 #include "provider/libfabric/mr.h"
+#include "provider/libfabric/request.h"
+
+int braid_fi_find_peer(const struct braid_fi_ep *ep, fi_addr_t peer, struct braid_address *context,
+		       const struct braid_address **found)
+{
+	if (ep->connection) {
+		*found = braid_fi_connection_peer(ep->connection);
+		return *found ? 0 : REFUSE(-FI_ENOTCONN, "the endpoint is not connected");
+	}
+	*found = braid_fi_av_context(ep->av, peer, context);
+	return *found ?
+		       0 :
+		       REFUSE(-FI_EINVAL, "address %" PRIu64 " is not in the address vector", peer);
+}
+
+never_inline int braid_fi_post_to_found(const struct braid_fi_ep *ep, struct msg_op_args args,
+					void **descriptors, fi_addr_t peer, braid_fi_post *post)
+{
+	struct braid_address context;
+
+	return braid_fi_find_peer(ep, peer, &context, &args.peer) ?:
+		       braid_fi_post_args(ep, &args, descriptors, post);
+}
 
 /*
  * Without FI_MR_LOCAL a descriptor may be garbage, so it is looked up and never dereferenced. The

@@ -31,7 +31,7 @@ int braid_fi_wait_query(enum fi_wait_obj kind, int fd, int command, void *argume
 
 int braid_fi_wait_control(const struct braid_fi_wait *wait, int command, void *argument)
 {
-	return braid_fi_wait_query(wait->kind, wait->waiter ? waiter_fd(wait->waiter) : -1, command,
+	return braid_fi_wait_query(wait->kind, wait->first ? waiter_fd(wait->first) : -1, command,
 				   argument);
 }
 
@@ -42,37 +42,86 @@ uint64_t braid_fi_deadline(int timeout)
 	return braid_now() + (uint64_t)timeout * MSEC;
 }
 
-int braid_fi_wait_open(struct braid_fi_wait *wait, struct braid_domain *domain,
+int braid_fi_wait_open(struct braid_fi_wait *wait, struct braid_fi_workers *workers,
 		       enum fi_wait_obj kind)
 {
 	int err;
 
-	*wait = (struct braid_fi_wait){ .domain = domain, .kind = kind };
+	*wait = (struct braid_fi_wait){ .workers = workers, .kind = kind };
 	if (kind != FI_WAIT_FD)
 		return braid_fi_wait_supported(kind) ? 0 : -FI_ENOSYS;
-	braid_domain_lock(domain);
-	err = waiter_open(domain, &wait->waiter);
-	braid_domain_unlock(domain);
+	braid_fi_workers_lock(workers);
+	err = waiter_open(&workers->all[0]->base, NULL, &wait->first);
+	wait->waiters[0] = wait->first;
+	braid_fi_workers_unlock(workers);
 	return err;
 }
 
 void braid_fi_wait_close(struct braid_fi_wait *wait)
 {
-	if (!wait->waiter)
+	struct braid_fi_workers *workers = wait->workers;
+
+	if (!wait->first)
 		return;
-	braid_domain_lock(wait->domain);
-	waiter_close(wait->domain, wait->waiter);
-	braid_domain_unlock(wait->domain);
+	braid_fi_workers_lock(workers);
+	for_each_worker_in(i, wait->mask) {
+		if (wait->waiters[i] != wait->first)
+			waiter_close(&workers->all[i]->base, wait->waiters[i]);
+	}
+	waiter_close(&workers->all[0]->base, wait->first);
+	braid_fi_workers_unlock(workers);
 }
 
-int braid_fi_wait_until(const struct braid_fi_wait *wait, const struct wait_condition *condition,
+int braid_fi_wait_attach(struct braid_fi_wait *wait, struct braid_fi_worker *worker)
+{
+	if (wait->first && !wait->waiters[worker->index]) {
+		int err = waiter_open(&worker->base, wait->first, &wait->waiters[worker->index]);
+
+		if (err)
+			return err;
+		/* The first worker only stood in, and its events would now wake the wrong thread. */
+		if (!wait->mask) {
+			waiter_retire(&wait->workers->all[0]->base, wait->first);
+			wait->waiters[0] = NULL;
+		}
+	}
+	__atomic_fetch_or(&wait->mask, 1U << worker->index, __ATOMIC_RELEASE);
+	return 0;
+}
+
+int braid_fi_wait_until(const struct braid_fi_wait *wait, struct wait_condition condition,
 			uint64_t deadline)
 {
-	return wait_until(wait->domain, condition,
-			  wait->kind == FI_WAIT_YIELD ? WAIT_YIELD : WAIT_SLEEP, deadline);
+	int err;
+
+	do {
+		struct braid_domain *domains[BRAID_MAX_WORKERS];
+		size_t count = 0;
+
+		condition.domains = braid_fi_wait_mask(wait);
+		for_each_worker_in(i, condition.domains)
+			domains[count++] = &wait->workers->all[i]->base;
+		err = wait_until_any(domains, count, &condition,
+				     wait->kind == FI_WAIT_YIELD ? WAIT_YIELD : WAIT_SLEEP,
+				     deadline);
+	} while (!err && braid_fi_wait_is_stale(wait, &condition));
+	return err;
 }
 
-int braid_fi_wait_try(const struct braid_fi_wait *wait, const struct wait_condition *condition)
+int braid_fi_wait_try(const struct braid_fi_wait *wait, struct wait_condition condition)
 {
-	return wait->waiter ? waiter_arm(wait->domain, wait->waiter, condition) : -FI_EINVAL;
+	int err = wait->first ? 0 : -FI_EINVAL;
+
+	condition.domains = braid_fi_wait_mask(wait);
+	for_each_worker_in(i, condition.domains) {
+		struct braid_fi_worker *worker = wait->workers->all[i];
+
+		if (err)
+			break;
+		braid_fi_worker_lock(worker);
+		err = wait->waiters[i] ? waiter_arm(&worker->base, wait->waiters[i], &condition) :
+					 -FI_EAGAIN;
+		braid_fi_worker_unlock(worker);
+	}
+	return err;
 }

@@ -212,10 +212,10 @@ static bool is_local(const struct braid_sqe *sqe)
  */
 static void accept_wqe(struct fake_nic *nic, struct braid_sqe *sqe)
 {
-	sqe->reserved = 0;
+	sqe->flags2 = 0;
 	if (sqe->opcode == BRAID_OP_KEEPALIVE) {
 		fake_fabric.keepalives++;
-		sqe->reserved = fake_fabric.holds_keepalives ? HELD : 0;
+		sqe->flags2 = fake_fabric.holds_keepalives ? HELD : 0;
 	} else if (sqe->opcode == BRAID_OP_SHUTDOWN) {
 		nic->shut_down = true;
 	} else if (sqe->opcode == BRAID_OP_BIND_MW) {
@@ -411,7 +411,7 @@ static void try_one(struct fake_nic *nic)
 	struct braid_sqe *sqe = &nic->outstanding[random_below(nic->outstanding_count)];
 	int status;
 
-	if (sqe->reserved == HELD)
+	if (sqe->flags2 == HELD)
 		return;
 	status = is_local(sqe) ? execute_local(nic, sqe) : attempt(nic, sqe);
 	if (status < 0)

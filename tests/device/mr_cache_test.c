@@ -106,7 +106,7 @@ static void private_or_remote_mr_is_deregistered_on_put(void **state)
 		fake_fabric_knows_key(get_and_put(mr_cache, 0, UNIT, BRAID_ACCESS_REMOTE_WRITE)));
 	assert_false(
 		fake_fabric_knows_key(get_and_put(mr_cache, 0, UNIT, BRAID_ACCESS_REMOTE_ATOMIC)));
-	assert_int_equal(mr_get_private(mr_cache, memory, UNIT, READ, &ref), 0);
+	assert_int_equal(mr_get_private(mr_cache, memory, UNIT, READ, NULL, &ref), 0);
 	key = ref.handle.key;
 	mr_put(mr_cache, &ref);
 	assert_false(fake_fabric_knows_key(key));

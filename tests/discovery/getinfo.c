@@ -22,6 +22,10 @@ static void assert_fit_for_open_mpi(const struct fi_info *info, const struct fi_
 	ASSERT(info->ep_attr->mem_tag_format >> 63);
 	ASSERT(info->ep_attr->max_msg_size > 2 * GIB);
 	ASSERT_EQUAL(info->domain_attr->max_ep_tx_ctx, 1);
+	ASSERT_EQUAL(info->domain_attr->max_ep_stx_ctx, 0);
+	ASSERT_EQUAL(info->domain_attr->data_progress, FI_PROGRESS_MANUAL);
+	ASSERT_EQUAL(info->tx_attr->msg_order, FI_ORDER_SAS);
+	ASSERT_EQUAL(info->addr_format, FI_FORMAT_UNSPEC);
 }
 
 static void expect_info(uint32_t version, struct fi_info *hints)
@@ -65,18 +69,24 @@ TEST(open_mpi_5_gets_what_it_needs)
 	expect_info(fi_version() < FI_VERSION(1, 18) ? API_VERSION : FI_VERSION(1, 18), hints);
 }
 
-/* If Braid offered either, libfabric would layer ofi_rxm or ofi_rxd on it, and list that first. */
-TEST(connected_and_unreliable_endpoints_are_refused)
+/* libfabric would layer ofi_rxm on connected endpoints and ofi_rxd on datagrams, and list those first. */
+TEST(no_utility_provider_is_layered_on_top)
 {
-	const enum fi_ep_type types[] = { FI_EP_MSG, FI_EP_DGRAM };
+	const enum fi_ep_type types[] = { FI_EP_UNSPEC, FI_EP_RDM, FI_EP_MSG };
+	struct fi_info *hints = fi_allocinfo(), *infos;
 
+	ASSERT(hints);
 	for (size_t n = 0; n < ARRAY_SIZE(types); n++) {
-		struct fi_info *hints = fi_allocinfo();
-
-		ASSERT(hints);
 		hints->ep_attr->type = types[n];
-		expect_no_data(hints);
+		ASSERT_OK(fi_getinfo(API_VERSION, NULL, NULL, 0, hints, &infos));
+		for (const struct fi_info *info = infos; info; info = info->next) {
+			ASSERT(!strcmp(info->fabric_attr->prov_name, "braid"));
+			ASSERT_EQUAL(info->ep_attr->type, types[n] ?: FI_EP_RDM);
+		}
+		fi_freeinfo(infos);
 	}
+	hints->ep_attr->type = FI_EP_DGRAM;
+	expect_no_data(hints);
 }
 
 #define EXPECT_NO_DATA(change)                            \
@@ -89,12 +99,12 @@ TEST(connected_and_unreliable_endpoints_are_refused)
 TEST(unsupported_hints_are_refused)
 {
 	EXPECT_NO_DATA(caps |= FI_MULTICAST);
-	EXPECT_NO_DATA(addr_format = FI_SOCKADDR_IN);
+	EXPECT_NO_DATA(addr_format = FI_ADDR_STR);
 	EXPECT_NO_DATA(tx_attr->inject_size = GIB);
-	EXPECT_NO_DATA(tx_attr->msg_order |= FI_ORDER_RAW);
+	EXPECT_NO_DATA(tx_attr->msg_order |= FI_ORDER_WAS);
 	EXPECT_NO_DATA(tx_attr->tclass = fi_tc_dscp_set(46));
 	EXPECT_NO_DATA(rx_attr->iov_limit = 100);
-	EXPECT_NO_DATA(ep_attr->max_order_waw_size = 1);
+	EXPECT_NO_DATA(ep_attr->max_order_waw_size = SIZE_MAX);
 	EXPECT_NO_DATA(domain_attr->cq_data_size = 64);
 	EXPECT_NO_DATA(domain_attr->max_err_data = MIB);
 	EXPECT_NO_DATA(domain_attr->tclass = FI_TC_NETWORK_CTRL + 1);
@@ -107,9 +117,64 @@ TEST(inconsistent_caps_are_refused)
 {
 	EXPECT_NO_DATA(caps |= FI_READ);
 	EXPECT_NO_DATA(caps |= FI_RMA_EVENT);
+	EXPECT_NO_DATA(caps |= FI_SOURCE_ERR);
+	EXPECT_NO_DATA(caps |= FI_NAMED_RX_CTX);
+	EXPECT_NO_DATA(ep_attr->type = FI_EP_MSG);
+	EXPECT_NO_DATA(ep_attr->rx_ctx_cnt = FI_SHARED_CONTEXT);
 	EXPECT_NO_DATA(caps = FI_TAGGED | FI_MULTI_RECV);
 	EXPECT_NO_DATA(tx_attr->caps = FI_RMA);
 	EXPECT_NO_DATA(rx_attr->caps = FI_SOURCE);
+}
+
+#define BASIC (FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY)
+
+TEST(shmem_pgas_and_rpc_libraries_get_what_they_need)
+{
+	static const struct {
+		uint64_t caps;
+		int mr_mode;
+		enum fi_progress progress;
+		uint64_t order;
+		uint32_t addr_format;
+	} rows[] = {
+		/* Sandia OpenSHMEM */
+		{ FI_RMA | FI_ATOMIC | FI_RMA_EVENT, 0, .progress = FI_PROGRESS_AUTO },
+		{ FI_RMA | FI_ATOMIC | FI_RECV, .mr_mode = BASIC },
+		/* Mercury */
+		{ FI_MSG | FI_TAGGED | FI_RMA | FI_DIRECTED_RECV | FI_MULTI_RECV | FI_SOURCE |
+			  FI_SOURCE_ERR,
+		  BASIC | FI_MR_LOCAL, .addr_format = FI_SOCKADDR_IN },
+		/* GASNet-EX, with all memory as its segment */
+		{ FI_MSG | FI_RMA | FI_MULTI_RECV, .mr_mode = FI_MR_VIRT_ADDR | FI_MR_PROV_KEY },
+		/* Chapel */
+		{ FI_MSG | FI_RMA | FI_ATOMIC | FI_FENCE, BASIC, .order = FI_ORDER_ATOMIC_WAW },
+		{ FI_MSG | FI_RMA, BASIC, .order = FI_ORDER_RAW | FI_ORDER_WAW | FI_ORDER_SAW },
+	};
+	struct fi_info *any, *info;
+
+	ASSERT_OK(fi_getinfo(API_VERSION, NULL, NULL, 0, NULL, &any));
+	for (size_t i = 0; i < ARRAY_SIZE(rows); i++) {
+		struct fi_info *hints = fi_allocinfo();
+
+		hints->caps = rows[i].caps;
+		hints->addr_format = rows[i].addr_format;
+		hints->domain_attr->mr_mode = rows[i].mr_mode;
+		hints->domain_attr->data_progress = rows[i].progress;
+		hints->tx_attr->msg_order = rows[i].order;
+		if (any->nic->bus_attr->bus_type == FI_BUS_PCI &&
+		    !(rows[i].mr_mode & FI_MR_ALLOCATED)) {
+			expect_no_data(hints);
+			continue;
+		}
+		ASSERT_OK(fi_getinfo(API_VERSION, NULL, NULL, 0, hints, &info));
+		ASSERT_EQUAL(info->caps & rows[i].caps, rows[i].caps);
+		ASSERT_EQUAL(info->domain_attr->mr_mode, rows[i].mr_mode & BASIC);
+		ASSERT_EQUAL(info->tx_attr->msg_order, rows[i].order | FI_ORDER_SAS);
+		ASSERT_EQUAL(info->addr_format, rows[i].addr_format);
+		fi_freeinfo(info);
+		fi_freeinfo(hints);
+	}
+	fi_freeinfo(any);
 }
 
 TEST(newest_api_version_is_served)

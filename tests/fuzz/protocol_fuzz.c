@@ -92,7 +92,9 @@ static void open_node(struct node *node)
 
 	fake_fabric.pin_limit = input_pick(pin_limits);
 	err = msg_worker_open(&fake_device_info, NULL, &node->worker, &error) ?:
-		      msg_endpoint_open(node->worker, 0, TIMEOUT_MS, &node->endpoint, &error);
+		      msg_endpoint_open(node->worker,
+					&(struct msg_endpoint_config){ .timeout_ms = TIMEOUT_MS },
+					&node->endpoint, &error);
 	assert(!err);
 	node->address = *msg_endpoint_address(node->endpoint);
 	list_init(&node->completions);

@@ -20,7 +20,10 @@ struct node *add_node(uint64_t pin_limit)
 
 	fake_fabric.pin_limit = pin_limit;
 	assert_int_equal(msg_worker_open(&fake_device_info, NULL, &node->worker, &error), 0);
-	assert_int_equal(msg_endpoint_open(node->worker, 0, 60000, &node->endpoint, &error), 0);
+	assert_int_equal(msg_endpoint_open(node->worker,
+					   &(struct msg_endpoint_config){ .timeout_ms = 60000 },
+					   &node->endpoint, &error),
+			 0);
 	node->address = *msg_endpoint_address(node->endpoint);
 	node->stalled = false;
 	list_init(&node->completions);

@@ -337,7 +337,9 @@ static void endpoint_that_cannot_pin_names_the_limit(void **state)
 	struct msg_endpoint *endpoint;
 	struct braid_error error;
 
-	assert_int_equal(msg_endpoint_open(add_node(32 * KIB)->worker, 0, 1000, &endpoint, &error),
+	assert_int_equal(msg_endpoint_open(add_node(32 * KIB)->worker,
+					   &(struct msg_endpoint_config){ .timeout_ms = 1000 },
+					   &endpoint, &error),
 			 -ENOMEM);
 	assert_non_null(strstr(error.text, "limit is 32 KiB (raise it with ulimit -l)"));
 }

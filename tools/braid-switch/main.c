@@ -241,7 +241,7 @@ static int set_up(struct server *server, const struct switch_options *options, s
 			     MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
 	if (config.memory == MAP_FAILED || !mr_cache_init(&server->mr_cache, server->device) ||
 	    mr_get_private(&server->mr_cache, config.memory, SWITCH_MEMORY,
-			   BRAID_ACCESS_LOCAL_WRITE, ref))
+			   BRAID_ACCESS_LOCAL_WRITE, NULL, ref))
 		return braid_fail(error, -ENOMEM, "out of memory");
 	qp_config.long_key = ref->handle.key;
 	err = coll_qp_open(&server->qp, &qp_config, error);
