@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 # Programs that run alone, and how many of their cases must pass.
 UNITS = {
-    "fi_getinfo_test": 13,
+    "fi_getinfo_test -s 127.0.0.1 127.0.0.1": 31,
+    "fi_av_test -g 127.0.0.1 -n 1 -s 127.0.0.1 -e rdm": 7,
     "fi_dom_test -n 2": 0,
     "fi_eq_test": 8,
     "fi_cq_test": 3,
@@ -13,18 +14,8 @@ UNITS = {
     "fi_mr_test": 4,
 }
 
-# The cases of those programs that skip themselves, and why. Each counts as a skipped test.
-SKIPPED = {
-    **dict.fromkeys(
-        [f"getinfo_{name}" for name in ("no_hints2", "no_hints3", "no_hints4", "no_hints5",
-                                        "src2", "src3", "src4", "src_dest1")],
-        "Braid cannot resolve a node or service to an endpoint's name"),
-    **dict.fromkeys(
-        [f"getinfo_{name}" for order in ("raw", "war", "waw") for name in (
-            f"{order}_ordering1", f"{order}_ordering2", f"bad_{order}_ordering1")],
-        "Braid's RMA is unordered"),
-    "getinfo_progress2": "Braid's data progress is manual",
-}
+# These run alone too, but insist on UDP port 9228, which only a soft NIC can give them.
+ON_A_FIXED_PORT = ["fi_loopback -e rdm", "sighandler_test"]
 
 # A server and a client, which both take these options. -v checks data, -U asks for delivery
 # completion, and SIZES stands for as many sizes and rounds as the back end can afford. Without
@@ -39,6 +30,7 @@ QUICK_PAIRS = [
     "fi_cq_data -e rdm -o writedata",
     "fi_rdm_tagged_pingpong -I 2 -w 0 -W 1 -v -c sread",
     "fi_rma_bw -e rdm -o read -I 2 -w 0 -W 2 -v",
+    "fi_rdm_rma_trigger",
 ]
 LONG_PAIRS = [
     "fi_rdm",
@@ -71,6 +63,28 @@ LONG_PAIRS = [
         "fi_rma_pingpong -e rdm -o write", "fi_rma_pingpong -e rdm -o writedata")),
 ]
 
+# These pairs find each other by a node and a service, and exchange no names out of band.
+QUICK_SERVICES = ["fi_rdm", "fi_msg", "fi_cm_data", "fi_scalable_ep", "fi_shared_ctx"]
+LONG_SERVICES = [
+    "fi_msg_sockets -s 127.0.0.1",
+    "fi_msg_epoll",
+    "fi_msg_pingpong SIZES -v",
+    "fi_msg_bw SIZES -v",
+    *(f"fi_rma_bw -e msg -o {call} SIZES -v" for call in ("write", "read", "writedata")),
+    "fi_cq_data -e msg -o senddata",
+    "fi_shared_ctx --no-tx-shared-ctx",
+    "fi_shared_ctx --no-rx-shared-ctx",
+    "fi_shared_ctx -e msg",
+]
+
+# What each of fi_rdm_stress's 16 clients does. It leaves with a transfer under way.
+STRESS = [
+    *(step for kind, size in (("msg", 100), ("tag", 300000), ("read", 70000), ("write", 900000))
+      for step in ({"op": f"{kind}_req", "size": size}, {"op": f"{kind}_resp"})),
+    {"op": "write_req", "size": 4000000},
+    {"op": "exit"},
+]
+
 
 class Unsupported(NamedTuple):
     """The program needs a feature that Braid lacks. `fi_info -v` must not match the pattern."""
@@ -89,13 +103,8 @@ _GUESSES_KEYS = ("its hints accept FI_MR_VIRT_ADDR and FI_MR_PROV_KEY, yet it ne
                  "keys, and writes to address 0")
 
 EXCLUDED = {
-    **dict.fromkeys(["fi_msg", "fi_msg_sockets", "fi_msg_epoll", "fi_msg_pingpong", "fi_msg_bw",
-                     "fi_cm_data"], Unsupported("FI_EP_MSG")),
     **dict.fromkeys(["fi_dgram", "fi_dgram_pingpong"], Unsupported("FI_EP_DGRAM")),
-    **dict.fromkeys(["fi_rdm_rma_trigger", "fi_rdm_deferred_wq"], Unsupported("FI_TRIGGER")),
     "fi_mcast": Unsupported("FI_MULTICAST"),
-    "fi_scalable_ep": Unsupported("FI_NAMED_RX_CTX"),
-    "fi_shared_ctx": Unsupported("max_ep_s[tr]x_ctx: [1-9]"),
     "fi_rdm_shared_av": Unsupported("FI_SHARED_AV"),
     **dict.fromkeys(["check_hmem", "fi_setopt_test"], Inapplicable(
         "they ask for FI_HMEM in order to use a GPU's runtime",
@@ -104,20 +113,9 @@ EXCLUDED = {
         _GUESSES_KEYS, "each_access_counts_once_at_both_ends_after_its_bytes"),
     "fi_rdm_multi_domain": Inapplicable(
         _GUESSES_KEYS, "each_nic_is_a_domain_and_reaches_the_other"),
-    "fi_av_test": Inapplicable(
-        "it asks for FI_SOCKADDR, and makes up names from IP addresses",
-        "bad_name_in_a_batch_fails_alone_and_the_rest_can_be_looked_up"),
-    "fi_loopback": Inapplicable(
-        "it sends to fi_getinfo's src_addr, not to fi_getname's result, but a Braid name holds a "
-        "nonce that is drawn only when the endpoint opens",
-        "endpoint_can_send_to_itself"),
-    "fi_rdm_stress": Inapplicable(
-        "even with -E, its clients take the server's name from fi_getinfo's dest_addr, which "
-        "would have to be resolved from a host and a port",
-        "test_lost_peers"),
-    "sighandler_test": Inapplicable(
-        "it asks fi_getinfo for port 9228, and has no -E",
-        "signal_handler_may_exit_while_the_provider_runs"),
+    "fi_rdm_deferred_wq": Inapplicable(
+        "it waits for remote writes on a counter that it binds only for FI_RECV",
+        "received_value_is_added_on_without_the_application"),
     "fi_mr_cache_evict": Inapplicable(
         "it times fi_mr_reg and skips unless that is cached, but Braid's MR cache serves only "
         "buffers that the application did not register",

@@ -1,13 +1,15 @@
 # SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 """libfabric's own test suite passes. A program that exits with "not run" fails its test.
 
-A Braid name holds a random nonce, so it cannot be resolved from a host and a port. The programs
-therefore run with -E, and exchange names out of band over TCP.
+Most programs run with -E, and exchange names out of band over TCP, as MPI libraries do. The others
+reach a server by its node and service.
 """
 
 import contextlib
+import json
 import re
 import shutil
+import socket
 
 import pytest
 
@@ -81,6 +83,29 @@ def run_pair(fabtests, machines, command):
     return outputs
 
 
+def service_of(fabtests, machine, kind):
+    """Returns a port to listen on. A PCI NIC has one, and names it when asked for another."""
+    if kind == "pci":
+        refusal = machine.run(fabtests / "fi_loopback", "-p", "braid", "-e", "rdm").stderr
+        return re.search(r"has only UDP port (\d+)", refusal)[1]
+    with socket.socket(type=socket.SOCK_DGRAM) as free:
+        free.bind(("127.0.0.1", 0))
+        return str(free.getsockname()[1])
+
+
+def start_service(fabtests, first, kind, command):
+    """Returns the server once it listens, and the command of its client."""
+    program, *options = command.replace("SIZES", SIZES[kind]).split()
+    argv = [fabtests / program, "-p", "braid", *options]
+    service = service_of(fabtests, first, kind)
+    server = first.start("sh", "-c", 'exec "$@" 2>server.log', "sh", *argv, "-s", "127.0.0.1",
+                         "-B", service, env={"FI_LOG_LEVEL": "info", "FI_LOG_PROV": "braid"},
+                         timeout=TIMEOUT)
+    while first.run("grep", "-qs", f"listening on 127.0.0.1:{service}", "server.log").status:
+        assert not server.ended(within=0.05), first.run("cat", "server.log")
+    return server, [*argv, "-P", service, "127.0.0.1"]
+
+
 def assert_nics_received(machines):
     for machine in machines:
         assert machine.traffic()["packets_received"] > 0
@@ -92,20 +117,41 @@ def test_unit_program_passes(fabtests, machines, command):
     output = machines[0].run(fabtests / program, "-p", "braid", *options,
                              timeout=TIMEOUT).check().stdout
     for report in output.split("Running ")[1:]:
-        assert ("skipped because" if report.split()[0] in cases.SKIPPED else "PASS!") in report
+        assert "PASS!" in report
     assert output.count("PASS!") == cases.UNITS[command], output
-
-
-@pytest.mark.parametrize("name", cases.SKIPPED)
-def test_unit_case_that_skips_itself(name):
-    """Counts the case as skipped. The test above checks that these, and no others, do skip."""
-    pytest.skip(cases.SKIPPED[name])
 
 
 @pytest.mark.parametrize("kind, command", on_both_backends(
     cases.QUICK_PAIRS + cases.LONG_PAIRS, cases.QUICK_PAIRS, ["fi_rdm_tagged_peek"]))
 def test_server_and_client_pass(fabtests, machines, kind, command):
     run_pair(fabtests, machines, command.replace("SIZES", SIZES[kind]))
+
+
+@pytest.mark.parametrize("kind, command", on_both_backends(
+    cases.QUICK_SERVICES + cases.LONG_SERVICES, cases.QUICK_SERVICES, ["fi_msg"]))
+def test_client_reaches_a_service(fabtests, machines, kind, command):
+    server, client = start_service(fabtests, machines[0], kind, command)
+    finish(server, machines[1].start(*client, timeout=TIMEOUT))
+    assert_nics_received(machines[1:])
+
+
+@pytest.mark.parametrize("kind, rounds", on_both_backends([3], quick=[3]))
+def test_server_outlives_clients_that_exit_in_mid_transfer(fabtests, machines, kind, rounds,
+                                                           tmp_path):
+    """The server has many threads, yet asks for FI_THREAD_DOMAIN unless told otherwise."""
+    (tmp_path / "steps").write_text(f'"A header is required."\n{json.dumps(cases.STRESS)}')
+    server, client = start_service(fabtests, machines[0], kind,
+                                   "fi_rdm_stress --threading safe -u steps")
+    for _ in range(rounds):
+        result = machines[1].run(*client, timeout=TIMEOUT).check()
+        assert result.stdout.count("rpc op exit") == 16, result
+    assert not server.ended()
+
+
+@pytest.mark.parametrize("command", cases.ON_A_FIXED_PORT)
+def test_program_on_a_fixed_port_passes(namespaces_work, fabtests, natives, command):
+    natives[0].run("unshare", "--net", "--map-root-user", "sh", "-c",
+                   f"ip link set lo up && {fabtests}/{command} -p braid").check()
 
 
 @pytest.mark.parametrize("kind, options", on_both_backends(["-v", "-v -U"], quick=["-v"]))
@@ -157,7 +203,8 @@ def test_ubertest_passes(fabtests, machines, tmp_path, suite):
 
 
 def programs_that_run():
-    commands = [*cases.UNITS, *cases.QUICK_PAIRS, *cases.LONG_PAIRS,
+    commands = [*cases.UNITS, *cases.QUICK_PAIRS, *cases.LONG_PAIRS, *cases.QUICK_SERVICES,
+                *cases.LONG_SERVICES, *cases.ON_A_FIXED_PORT, "fi_rdm_stress",
                 "fi_rdm_atomic", "fi_multinode", "fi_multinode_coll", "fi_ubertest"]
     return {command.split()[0] for command in commands}
 

@@ -278,3 +278,24 @@ TEST(only_the_inject_level_completes_without_the_peer)
 		ASSERT_EQUAL(op_wait(send), levels[i] == FI_INJECT_COMPLETE ? 0 : FI_ECONNRESET);
 	}
 }
+
+/* This is how the last barrier of an OpenSHMEM program ends. */
+TEST(counted_atomic_succeeds_though_its_target_closes_on_seeing_it)
+{
+	struct endpoint *peer = endpoint_open_with(rma_hints(FI_ATOMIC));
+	struct endpoint *owner = endpoint_open_with(rma_hints(FI_ATOMIC | FI_RMA_EVENT));
+	struct region flag = region_open(owner, sizeof(uint64_t), REMOTE_ACCESS);
+	struct op *add = op_new(peer, 0);
+	const uint64_t one = 1;
+
+	transfer(peer, owner, MESSAGE(.size = LARGE));
+	peer->polling = POLL_NEVER;
+	ASSERT_OK(fi_atomic(peer->ep, &one, 1, NULL, address_of(peer, &owner->name),
+			    flag.target.address, flag.target.key, FI_UINT64, FI_SUM, add));
+	while (!__atomic_load_n((uint64_t *)flag.bytes, __ATOMIC_ACQUIRE))
+		progress();
+	region_close(&flag);
+	endpoint_close(owner);
+	peer->polling = POLL_AND_READ;
+	ASSERT_OK(-op_wait(add));
+}
