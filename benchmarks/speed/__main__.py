@@ -12,7 +12,7 @@ from functools import partial
 from pathlib import Path
 
 from ..options import positive
-from . import local, pci, plot, soft, tables, verbs
+from . import libraries, local, pci, plot, soft, tables, verbs
 from .scenario import Failed, Scenario
 
 SCENARIOS: dict[str, Callable[[Path, Path], AbstractContextManager[Scenario]]] = {
@@ -31,6 +31,11 @@ SCENARIOS: dict[str, Callable[[Path, Path], AbstractContextManager[Scenario]]] =
     "loss-1500": partial(soft.lossy, mtu=1500),
     "loss-9000": partial(soft.lossy, mtu=9000),
     "libfabric": soft.without_mpi,
+    "one-sided": partial(libraries.one_sided, shares_memory=False),
+    "local-one-sided": partial(libraries.one_sided, shares_memory=True),
+    "overlap": libraries.overlap,
+    "threads": partial(libraries.threads, shares_memory=False),
+    "local-threads": partial(libraries.threads, shares_memory=True),
     "encrypted-loopback": partial(soft.encrypted, mtu=None),
     "encrypted-1500": partial(soft.encrypted, mtu=1500),
     "encrypted-9000": partial(soft.encrypted, mtu=9000),

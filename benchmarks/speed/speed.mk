@@ -1,15 +1,18 @@
 # SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 # One measurement, linked with each back end. Documentation/performance.md has the method.
 
-SPEED := $(addprefix $(O)/benchmarks/speed/,over_mpi over_fabric over_udp over_tls collectives)
+SPEED := $(addprefix $(O)/benchmarks/speed/,over_mpi over_fabric over_udp over_tls collectives \
+	one_sided threads)
 SPEED_OBJECTS := $(call objects,benchmarks/speed/*.c)
 MPI_LIBS = $(shell mpicc --showme:link)
 
 $(filter %/over_mpi.o %/collectives.o,$(SPEED_OBJECTS)): CPPFLAGS += $(MPI_INCLUDES)
 $(filter %/over_mpi %/collectives,$(SPEED)): LDLIBS += $(MPI_LIBS)
-$(filter %/over_fabric,$(SPEED)): LDLIBS += -lfabric
+OVER_FABRIC := $(filter %/over_fabric %/one_sided %/threads,$(SPEED))
+$(OVER_FABRIC): LDLIBS += -lfabric
+$(OVER_FABRIC): $(call objects,benchmarks/speed/fabric.c benchmarks/speed/oob.c)
 $(filter %/over_tls,$(SPEED)): LDLIBS += -lssl
-$(filter-out %/collectives,$(SPEED)): $(call objects,benchmarks/speed/measure.c \
+$(filter $(O)/benchmarks/speed/over_%,$(SPEED)): $(call objects,benchmarks/speed/measure.c \
 	benchmarks/speed/oob.c)
 
 $(SPEED): $(O)/%: $(O)/obj/%.o $(call objects,util/*.c)
