@@ -12,7 +12,7 @@
 #define TRIES_PER_RUN 16
 #define MAX_OUTSTANDING (2 * BRAID_MAX_OPERATIONS)
 #define MAX_WINDOWS 1024
-/* In an SQE's reserved field, this marks a keep-alive that waits for fake_fabric_tick(). */
+/* In an SQE's flags2, this marks a keep-alive that waits for fake_fabric_tick(). */
 #define HELD 1
 
 struct fake_mr {
@@ -426,7 +426,7 @@ static void try_one(struct fake_nic *nic)
 static bool has_work(const struct fake_nic *nic)
 {
 	for (size_t i = 0; i < nic->outstanding_count; i++) {
-		if (nic->outstanding[i].reserved != HELD)
+		if (nic->outstanding[i].flags2 != HELD)
 			return true;
 	}
 	return false;
@@ -455,7 +455,7 @@ void fake_fabric_tick(void)
 {
 	for (size_t i = 0; i < MAX_NICS; i++) {
 		for (size_t j = 0; nics[i] && j < nics[i]->outstanding_count; j++)
-			nics[i]->outstanding[j].reserved = 0;
+			nics[i]->outstanding[j].flags2 = 0;
 	}
 }
 

@@ -64,9 +64,8 @@ LONG_PAIRS = [
 ]
 
 # These pairs find each other by a node and a service, and exchange no names out of band.
-QUICK_SERVICES = ["fi_rdm", "fi_msg", "fi_cm_data", "fi_scalable_ep", "fi_shared_ctx"]
+QUICK_SERVICES = ["fi_rdm", "fi_msg", "fi_scalable_ep", "fi_shared_ctx"]
 LONG_SERVICES = [
-    "fi_msg_sockets -s 127.0.0.1",
     "fi_msg_epoll",
     "fi_msg_pingpong SIZES -v",
     "fi_msg_bw SIZES -v",
@@ -76,6 +75,8 @@ LONG_SERVICES = [
     "fi_shared_ctx --no-rx-shared-ctx",
     "fi_shared_ctx -e msg",
 ]
+# A guest gives these neither a UDP port of their choosing, nor a TCP port at the NIC's address.
+SOFT_SERVICES = ["fi_msg_sockets -s 127.0.0.1 -B PORT", "fi_cm_data -q PORT"]
 
 # What each of fi_rdm_stress's 16 clients does. It leaves with a transfer under way.
 STRESS = [

@@ -16,6 +16,7 @@ import pytest
 from fabtests import cases, programs, uber
 from fabtests.native import Native
 from harness import build
+from harness.pingpong import free_port
 
 # Guests are slow, so they try only the sizes around the protocol's thresholds, and one large size.
 SIZES = {"soft": "-I 5 -w 1 -W 4 -S all",
@@ -53,11 +54,15 @@ def machines(request, kind):
     return request.getfixturevalue({"soft": "natives", "pci": "cluster"}[kind])
 
 
-def start_server(machine, port, *argv, env=None):
-    """Starts a server, and returns once it listens, since fabtests' clients try only once."""
-    server = machine.start(*argv, env=env, timeout=TIMEOUT)
-    while not machine.run("ss", "-Hltn", "src", f"{machine.address}:{port}").check().stdout:
+def await_tcp_listener(machine, server, address):
+    """fabtests' clients try only once."""
+    while not machine.run("ss", "-Hltn", "src", address).check().stdout:
         assert not server.ended(within=0.05), server.wait()
+
+
+def start_server(machine, port, *argv, env=None):
+    server = machine.start(*argv, env=env, timeout=TIMEOUT)
+    await_tcp_listener(machine, server, f"{machine.address}:{port}")
     return server
 
 
@@ -135,6 +140,16 @@ def test_client_reaches_a_service(fabtests, machines, kind, command):
     assert_nics_received(machines[1:])
 
 
+@pytest.mark.parametrize("command", cases.SOFT_SERVICES)
+def test_client_reaches_a_service_on_the_soft_nic(fabtests, natives, command):
+    port = free_port()
+    server, client = start_service(fabtests, natives[0], "soft", command.replace("PORT", str(port)))
+    if "-q" in command:
+        await_tcp_listener(natives[0], server, f"127.0.0.1:{port}")
+    finish(server, natives[1].start(*client, timeout=TIMEOUT))
+    assert_nics_received(natives[1:])
+
+
 @pytest.mark.parametrize("kind, rounds", on_both_backends([3], quick=[3]))
 def test_server_outlives_clients_that_exit_in_mid_transfer(fabtests, machines, kind, rounds,
                                                            tmp_path):
@@ -204,7 +219,7 @@ def test_ubertest_passes(fabtests, machines, tmp_path, suite):
 
 def programs_that_run():
     commands = [*cases.UNITS, *cases.QUICK_PAIRS, *cases.LONG_PAIRS, *cases.QUICK_SERVICES,
-                *cases.LONG_SERVICES, *cases.ON_A_FIXED_PORT, "fi_rdm_stress",
+                *cases.LONG_SERVICES, *cases.SOFT_SERVICES, *cases.ON_A_FIXED_PORT, "fi_rdm_stress",
                 "fi_rdm_atomic", "fi_multinode", "fi_multinode_coll", "fi_ubertest"]
     return {command.split()[0] for command in commands}
 
