@@ -71,7 +71,7 @@ int braid_fi_setopt(struct fid *fid, int level, int name, const void *value, siz
 	struct braid_fi_ep *ep = braid_fi_handle_of(fid)->ep;
 	size_t number;
 
-	if (!is_supported(level, name))
+	if (!is_supported(level, name) || name == FI_OPT_CM_DATA_SIZE)
 		return -FI_ENOPROTOOPT;
 	if (!value || size != options[name].size)
 		return -FI_EINVAL;

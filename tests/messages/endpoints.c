@@ -136,9 +136,8 @@ TEST(info_that_getinfo_would_not_return_opens_nothing)
 	struct endpoint *self = endpoint_open();
 
 	EXPECT_UNOPENABLE(caps |= FI_MULTICAST);
-	EXPECT_UNOPENABLE(caps |= FI_RMA); /* without the mr_mode that RMA needs */
-	EXPECT_UNOPENABLE(ep_attr->type = FI_EP_MSG);
-	EXPECT_UNOPENABLE(tx_attr->msg_order |= FI_ORDER_WAW);
+	EXPECT_UNOPENABLE(ep_attr->type = FI_EP_DGRAM);
+	EXPECT_UNOPENABLE(tx_attr->msg_order |= FI_ORDER_WAS);
 	EXPECT_UNOPENABLE(tx_attr->inject_size++);
 	EXPECT_UNOPENABLE(rx_attr->op_flags |= FI_PEEK);
 	EXPECT_UNOPENABLE(domain_attr->name[0] = 'x');
