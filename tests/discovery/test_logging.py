@@ -34,7 +34,8 @@ def test_debug_level_shows_the_settings(hosts):
 
 
 def test_info_level_names_the_hint_that_is_not_supported(hosts):
-    result = hosts[0].run("fi_info", "-p", "braid", "-t", "FI_EP_MSG", env={"FI_LOG_LEVEL": "info"})
+    result = hosts[0].run("fi_info", "-p", "braid", "-t", "FI_EP_DGRAM",
+                          env={"FI_LOG_LEVEL": "info"})
     assert "cannot offer the type" in log_lines(result, "info")
 
 
