@@ -59,20 +59,25 @@ uint64_t braid_cm_received_type(const struct braid_cm_end *end,
 		       le64toh(end->received.type);
 }
 
+/* The operation is freed first, so that its successor finds room. */
+static void handle(struct msg_completion *done)
+{
+	const struct msg_completion copy = *done;
+	struct braid_cm_end *end = copy.context;
+
+	msg_completion_free(done);
+	if (end)
+		end->completed(end, &copy);
+}
+
 bool braid_fi_cm_progress(struct braid_fi_worker *worker)
 {
 	bool any = !list_empty(&worker->cm_completions);
 
+	/* Handling a completion may add others. */
 	while (!list_empty(&worker->cm_completions)) {
-		struct msg_completion *done = list_first(&worker->cm_completions,
-							 struct msg_completion, entry);
-		/* The operation is freed first, so that its successor finds room. */
-		const struct msg_completion copy = *done;
-		struct braid_cm_end *end = copy.context;
-
-		msg_completion_free(done);
-		if (end)
-			end->completed(end, &copy);
+		/* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): freeing one takes it out of the list */
+		handle(container_of(worker->cm_completions.next, struct msg_completion, entry));
 	}
 	return any;
 }

@@ -237,8 +237,8 @@ static int check_bindings(struct braid_fi_ep *ep)
 	return ep->av ? 0 : REFUSE(-FI_ENOAV, "the endpoint has no address vector bound");
 }
 
-/* Returns the worker that the endpoint must or should have, or NULL if any will do. */
-static struct braid_fi_worker *bound_worker(const struct braid_fi_ep *ep)
+/* Returns a mask of the workers that the endpoint must or should have, or zero if any will do. */
+static uint32_t bound_workers(const struct braid_fi_ep *ep)
 {
 	uint32_t mask = (ep->tx.cq ? ep->tx.cq->wait.mask : 0) |
 			(ep->rx.cq ? ep->rx.cq->wait.mask : 0);
@@ -247,16 +247,14 @@ static struct braid_fi_worker *bound_worker(const struct braid_fi_ep *ep)
 	/* Peers find a receive context at the UDP port in the name, and may have done so already. */
 	if (ep->is_pinned || (braid_fi_ep_class(ep) == FI_CLASS_RX_CTX &&
 			      (ep->sep->is_pinned || !device_is_pci(workers->device))))
-		return ep->worker;
+		return 1U << ep->worker->index;
 	if (ep->srx)
-		return ep->srx->worker;
+		return 1U << ep->srx->worker->index;
 	if (ep->stx && ep->stx->worker)
-		return ep->stx->worker;
+		return 1U << ep->stx->worker->index;
 	for (size_t i = 0; i < BRAID_CNTR_KINDS; i++)
 		mask |= ep->cntrs[i] ? ep->cntrs[i]->wait.mask : 0;
-	if (mask)
-		return workers->all[__builtin_ctz(mask)];
-	return workers->limit > 1 ? NULL : ep->worker;
+	return mask || workers->limit > 1 ? mask : 1U << ep->worker->index;
 }
 
 int braid_fi_ep_activate(struct braid_fi_ep *ep)
@@ -283,13 +281,13 @@ int braid_fi_ep_activate(struct braid_fi_ep *ep)
 
 static int activate_on(struct braid_fi_ep *ep, struct braid_fi_worker *worker)
 {
-	struct braid_fi_worker *former = ep->worker;
-	int err = worker == former ? 0 : braid_fi_ep_move(ep, worker);
+	uint32_t former = ep->worker->index;
+	int err = worker == ep->worker ? 0 : braid_fi_ep_move(ep, worker);
 
 	if (err)
 		return err;
 	braid_fi_lock(ep->domain);
-	former->endpoint_count -= ep->enabled;
+	ep->domain->workers.all[former]->endpoint_count -= ep->enabled;
 	ep->enabled = false;
 	err = braid_fi_ep_activate(ep);
 	braid_fi_unlock(ep->domain);
@@ -317,15 +315,17 @@ static int bring_srx(struct braid_fi_ep *srx, struct braid_fi_worker *worker)
 static int place_and_activate(struct braid_fi_ep *ep)
 {
 	struct braid_fi_worker *worker;
+	uint32_t mask;
 	int err;
 
 	braid_fi_lock(ep->domain);
 	err = check_bindings(ep);
-	worker = bound_worker(ep);
+	mask = bound_workers(ep);
 	braid_fi_unlock(ep->domain);
 	if (err)
 		return err;
-	worker = worker ?: braid_fi_worker_for_thread(ep->domain);
+	worker = mask ? ep->domain->workers.all[__builtin_ctz(mask)] :
+			braid_fi_worker_for_thread(ep->domain);
 	return (ep->srx ? bring_srx(ep->srx, worker) : 0) ?: activate_on(ep, worker);
 }
 

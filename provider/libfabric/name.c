@@ -166,9 +166,12 @@ int braid_fi_resolve(const char *node, const char *service, int family, uint64_t
 		return REFUSE(-FI_ENODATA, "cannot resolve node %s and service %s: %s",
 			      node ?: "(none)", service ?: "(none)", gai_strerror(err));
 	/* A NIC has IPv6 only on an interface without IPv4. */
-	for (best = list; best && best->ai_family != AF_INET; best = best->ai_next)
-		;
-	err = braid_sockaddr_from_posix((best ?: list)->ai_addr, host) ? 0 : -FI_ENODATA;
+	best = list;
+	while (best->ai_family != AF_INET && best->ai_next)
+		best = best->ai_next;
+	err = braid_sockaddr_from_posix((best->ai_family == AF_INET ? best : list)->ai_addr, host) ?
+		      0 :
+		      -FI_ENODATA;
 	freeaddrinfo(list);
 	return err;
 }

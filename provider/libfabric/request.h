@@ -68,7 +68,7 @@ int braid_fi_find_peer(const struct braid_fi_ep *ep, fi_addr_t peer, struct brai
 		       const struct braid_address **found);
 
 /* Does that, and then as braid_fi_post_args(). */
-int braid_fi_post_to_found(const struct braid_fi_ep *ep, struct msg_op_args args,
+int braid_fi_post_to_found(const struct braid_fi_ep *ep, const struct msg_op_args *args,
 			   void **descriptors, fi_addr_t peer, braid_fi_post *post);
 
 static always_inline int braid_fi_post_args(const struct braid_fi_ep *ep,
@@ -91,7 +91,7 @@ static always_inline int braid_fi_post_to(const struct braid_fi_ep *ep, struct m
 	braid_domain_assert_locked(&ep->worker->base);
 	args->peer = peer && likely(ep->av) ? braid_fi_av_address(ep->av, *peer) : NULL;
 	if (unlikely(peer && !args->peer))
-		return braid_fi_post_to_found(ep, *args, descriptors, *peer, post);
+		return braid_fi_post_to_found(ep, args, descriptors, *peer, post);
 	return braid_fi_post_args(ep, args, descriptors, post);
 }
 

@@ -23,13 +23,15 @@ int braid_fi_find_peer(const struct braid_fi_ep *ep, fi_addr_t peer, struct brai
 		       REFUSE(-FI_EINVAL, "address %" PRIu64 " is not in the address vector", peer);
 }
 
-never_inline int braid_fi_post_to_found(const struct braid_fi_ep *ep, struct msg_op_args args,
-					void **descriptors, fi_addr_t peer, braid_fi_post *post)
+never_inline int braid_fi_post_to_found(const struct braid_fi_ep *ep,
+					const struct msg_op_args *args, void **descriptors,
+					fi_addr_t peer, braid_fi_post *post)
 {
+	struct msg_op_args found = *args;
 	struct braid_address context;
 
-	return braid_fi_find_peer(ep, peer, &context, &args.peer) ?:
-		       braid_fi_post_args(ep, &args, descriptors, post);
+	return braid_fi_find_peer(ep, peer, &context, &found.peer) ?:
+		       braid_fi_post_args(ep, &found, descriptors, post);
 }
 
 /*

@@ -251,6 +251,7 @@ static bool fire_reached(struct braid_fi_worker *worker, struct braid_fi_cntr *c
 	struct msg_counts value = braid_fi_cntr_value(cntr);
 	bool fired = false;
 
+	/* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): a fired trigger has left the list */
 	list_for_each(struct trigger, trigger, &cntr->triggers, entry) {
 		if (trigger->threshold > value.successes + value.errors)
 			break;

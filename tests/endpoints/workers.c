@@ -143,9 +143,10 @@ TEST(mr_has_one_key_and_one_counter_on_every_worker)
 	struct endpoint *first = endpoint_open_with(rma_hints(FI_RMA_EVENT)),
 			*peer = rma_endpoint_open();
 	struct fid_cntr *counter = waitable_counter_open(first, FI_WAIT_FD);
-	struct region regions[2] = { region_open(first, MEDIUM, REMOTE_ACCESS) };
+	struct region regions[2];
 	struct endpoint second;
 
+	regions[0] = region_open(first, MEDIUM, REMOTE_ACCESS);
 	ASSERT_OK(fi_mr_bind(regions[0].mr, &counter->fid, FI_REMOTE_WRITE));
 	second = sibling_open(first, FI_WAIT_UNSPEC);
 	ASSERT(worker_of(first) != worker_of(&second));
