@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 /* Completion levels (FI_INJECT_COMPLETE to FI_DELIVERY_COMPLETE), FI_FENCE and fi_cancel(). */
 #include <rdma/fi_atomic.h>
+#include <stdlib.h>
 
 #include "tests/harness/message.h"
 #include "tests/harness/pattern.h"
@@ -35,6 +36,14 @@ static void flush_sends(struct endpoint *sender, const struct endpoint *receiver
 	expect_sent(send_with(sender, receiver, MESSAGE(.tag = 99), FI_TRANSMIT_COMPLETE));
 }
 
+/* The offer of a channel wakes a local receiver's progress thread, which may then deliver. */
+static bool only_polling_delivers(void)
+{
+	const char *shm = getenv("FI_BRAID_SHM");
+
+	return shm && *shm == '0';
+}
+
 TEST(delivery_complete_means_that_the_posted_buffer_is_filled)
 {
 	static const size_t sizes[] = { SMALL, MEDIUM, MULTI_PACKET, MEDIUM };
@@ -48,7 +57,7 @@ TEST(delivery_complete_means_that_the_posted_buffer_is_filled)
 		receiver->polling = POLL_NEVER;
 		send = send_with(sender, receiver, message, FI_DELIVERY_COMPLETE | inject);
 		flush_sends(sender, receiver);
-		ASSERT(!send->done);
+		ASSERT(!send->done || !only_polling_delivers());
 		receiver->polling = POLL_AND_READ;
 		expect_sent(send);
 		pattern_require(receive->buffer, message.size, message.seed);
@@ -72,7 +81,8 @@ TEST(inject_is_counted_at_the_endpoints_completion_level)
 	receiver->polling = POLL_NEVER;
 	post(fi_tinject(sender->ep, "", 1, address_of(sender, &receiver->name), 0));
 	flush_sends(sender, receiver);
-	ASSERT_EQUAL(fi_cntr_read(counter), 1);
+	if (only_polling_delivers())
+		ASSERT_EQUAL(fi_cntr_read(counter), 1);
 	receiver->polling = POLL_AND_READ;
 	while (fi_cntr_read(counter) < 2)
 		progress();
