@@ -23,9 +23,9 @@ struct msg_counts {
 	struct list *queue; /* if not NULL, the counted operations complete here and not in a CQ */
 };
 
-static inline void msg_count(uint64_t *count, uint64_t amount)
+static inline void msg_count(uint64_t *count)
 {
-	__atomic_store_n(count, *count + amount, __ATOMIC_RELEASE);
+	__atomic_store_n(count, *count + 1, __ATOMIC_RELEASE);
 }
 
 struct msg_completion {

@@ -46,8 +46,8 @@ struct msg_endpoint {
 
 	struct matcher matchers[2]; /* for untagged messages, then for tagged ones */
 	struct msg_endpoint *srx; /* whose matcher takes the untagged messages; usually this one */
-	struct list *
-		shared_completions; /* of the receives that it takes from another, even in closing */
+	/* Receives taken from a shared context complete here, even while the endpoint closes. */
+	struct list *shared_completions;
 	struct list claimed; /* unexpected messages that a peek has reserved */
 	struct hash_table claimed_by_context;
 	struct hash_table rndv_sends; /* by message id */

@@ -16,9 +16,9 @@ void msg_complete_at(struct list *queue, struct msg_completion *completion)
 
 	if (counts) {
 		if (unlikely(completion->status == MSG_STATUS_CLOSED))
-			msg_count(&counts->dropped, 1);
+			msg_count(&counts->dropped);
 		else
-			msg_count(completion->status ? &counts->errors : &counts->successes, 1);
+			msg_count(completion->status ? &counts->errors : &counts->successes);
 		queue = counts->queue ?: queue;
 	}
 	if (!queue || (!completion->status && !completion->signaled)) {
@@ -49,7 +49,7 @@ void msg_fail(struct msg_endpoint *endpoint, const struct msg_op_args *args, boo
 
 	if (!done) {
 		if (args->counts)
-			msg_count(&args->counts->errors, 1);
+			msg_count(&args->counts->errors);
 		return;
 	}
 	msg_completion_init(done, pool, args);

@@ -69,12 +69,11 @@ static void count(struct msg_endpoint *endpoint, uint64_t imm, uint64_t index)
 							 endpoint->bindings.remote_writes;
 
 	if (counts)
-		msg_count(&counts->successes, 1);
+		msg_count(&counts->successes);
 	if (!(imm & MSG_IMM_MODIFIES))
 		return;
 	hash_for_each_match(node, &endpoint->worker->mr_counters, index)
-		msg_count(&container_of(node, struct msg_mr_counter, by_index)->writes->successes,
-			  1);
+		msg_count(&container_of(node, struct msg_mr_counter, by_index)->writes->successes);
 }
 
 bool msg_on_immediate(struct msg_endpoint *endpoint, const struct braid_cqe *cqe)

@@ -378,7 +378,7 @@ static bool bypass_backlog(struct msg_peer *peer, const struct msg_op_args *args
 		done->data = le64toh(envelope.data);
 		msg_complete_at(endpoint->bindings.sends, done);
 	} else if (args->counts) {
-		msg_count(&args->counts->successes, 1);
+		msg_count(&args->counts->successes);
 	}
 	return true;
 }

@@ -49,9 +49,9 @@ void msg_assembly_fail(struct msg_peer *peer, enum msg_status status);
 /* Gives the message to a receive, and frees it. The caller has taken it out of its list. */
 void msg_unexp_deliver(struct msg_unexp *unexp, struct msg_receive *receive);
 void msg_unexp_free(struct msg_unexp *unexp);
-/* Call this only as the endpoint is freed, because it leaves the lists dangling. */
 /* Matches the endpoint's untagged messages anew, because its shared receive context has changed. */
 void msg_unexp_move(struct msg_endpoint *endpoint, struct matcher *from);
+/* Call this only as the endpoint is freed, because it leaves the lists dangling. */
 void msg_unexp_free_all(struct msg_endpoint *endpoint);
 
 static inline struct msg_peer *msg_sender_of(const struct msg_unexp *unexp)

@@ -13,42 +13,43 @@ int braid_cm_message_init(struct braid_cm_message *message, enum braid_cm_type t
 	return 0;
 }
 
+static struct msg_op_args op_args(struct braid_fi_worker *worker, struct braid_cm_end *end,
+				  const struct braid_address *peer, const struct iovec *iov)
+{
+	return (struct msg_op_args){
+		.iov = iov,
+		.iov_count = 1,
+		.length = iov->iov_len,
+		.counts = &worker->cm_counts,
+		.peer = peer,
+		.tag = BRAID_CM_TAG,
+		.context = end,
+		.flags = MSG_OP_TAGGED,
+	};
+}
+
 /* An inject with a fence is queued where another would be refused. */
 int braid_cm_send(struct braid_fi_worker *worker, struct msg_endpoint *endpoint,
 		  struct braid_cm_end *end, const struct braid_address *peer,
 		  const struct braid_cm_message *message, size_t data_size)
 {
 	const struct iovec iov = { (void *)message, BRAID_CM_HEADER_SIZE + data_size };
+	struct msg_op_args args = op_args(worker, end, peer, &iov);
 
-	return msg_send(endpoint, &(const struct msg_op_args){
-					  .iov = &iov,
-					  .iov_count = 1,
-					  .length = iov.iov_len,
-					  .counts = &worker->cm_counts,
-					  .peer = peer,
-					  .tag = BRAID_CM_TAG,
-					  .context = end,
-					  .cq_flags = FI_SEND,
-					  .flags = MSG_OP_TAGGED | MSG_OP_INJECT | MSG_OP_FENCE,
-				  });
+	args.cq_flags = FI_SEND;
+	args.flags |= MSG_OP_INJECT | MSG_OP_FENCE;
+	return msg_send(endpoint, &args);
 }
 
 int braid_cm_receive(struct braid_fi_worker *worker, struct msg_endpoint *endpoint,
 		     struct braid_cm_end *end, const struct braid_address *peer)
 {
 	const struct iovec iov = { &end->received, sizeof(end->received) };
+	struct msg_op_args args = op_args(worker, end, peer, &iov);
 
-	return msg_receive(endpoint, &(const struct msg_op_args){
-					     .iov = &iov,
-					     .iov_count = 1,
-					     .length = iov.iov_len,
-					     .counts = &worker->cm_counts,
-					     .peer = peer,
-					     .tag = BRAID_CM_TAG,
-					     .context = end,
-					     .cq_flags = FI_RECV,
-					     .flags = MSG_OP_TAGGED | MSG_OP_SIGNALED,
-				     });
+	args.cq_flags = FI_RECV;
+	args.flags |= MSG_OP_SIGNALED;
+	return msg_receive(endpoint, &args);
 }
 
 uint64_t braid_cm_received_type(const struct braid_cm_end *end,
