@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 /* Cases with two ranks, each a process with one NIC. Rank 0 is the requester. */
+#include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -9,14 +10,21 @@
 
 #define SIZE MIB
 
+/*
+ * Returns once both QPs are in RTS. An earlier packet would raise IBV_EVENT_COMM_EST at a QP in
+ * RTR, and a datagram would be lost at one in INIT.
+ */
 static void connect_to_other_rank(struct side *side, const char *key)
 {
 	struct address peer;
+	char ready[32];
 
 	publish(key, &side->self, sizeof(side->self));
 	look_up(!my_rank(), key, &peer, sizeof(peer));
 	set_peer(side, &peer);
 	bring_to(side, IBV_QPS_RTS);
+	snprintf(ready, sizeof(ready), "%s-ready", key);
+	meet(ready);
 }
 
 /* Returns a connected RC QP that has exchanged a message, so that both ranks know the other. */
