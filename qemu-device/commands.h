@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause */
 /*
- * The --commands interface, which injects faults while the NIC runs. Each line on standard input is
- * a command, and gets one line of reply on standard output.
+ * The --commands interface, which injects faults and reads counters while the NIC runs. Each line on
+ * standard input is a command, and gets one line of reply on standard output.
  */
 #ifndef BRAID_QEMU_COMMANDS_H
 #define BRAID_QEMU_COMMANDS_H

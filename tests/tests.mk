@@ -75,6 +75,7 @@ tidy: $(TIDY)
 $(O)/tidy/examples/%.ok $(O)/tidy/tests/mpi/%.ok $(O)/tidy/benchmarks/speed/%.ok \
 	$(O)/tidy/provider/mpi/%.ok: \
 	CPPFLAGS += $(MPI_INCLUDES)
+$(O)/tidy/examples/cmake-project/%.ok: CPPFLAGS += -Iexamples/cmake-project/third_party
 $(O)/tidy/examples/srd.ok: CPPFLAGS += -I$(O)/tidy
 $(O)/tidy/examples/srd.ok: $(O)/tidy/infiniband/braiddv.h
 $(O)/tidy/infiniband/braiddv.h: provider/verbs/braiddv.h

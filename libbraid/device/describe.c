@@ -6,6 +6,8 @@
 #include <limits.h>
 #include <stdio.h>
 
+#include "util/peer_name.h"
+
 const char *device_status_text(int status)
 {
 #define STATUS_TEXT(name, text) text,
@@ -26,11 +28,12 @@ const char *const braid_counter_names[BRAID_COUNTER_COUNT] = {
 void device_describe_peer(const struct braid_peer *peer, struct json *json)
 {
 	struct braid_sockaddr address = { .port = le16toh(peer->port) };
-	char text[BRAID_SOCKADDR_TEXT];
+	char text[BRAID_PEER_TEXT];
 
 	memcpy(&address.ip, peer->ip, sizeof(address.ip));
 	json_open(json, NULL, '{');
 	json_string(json, "address", braid_format_sockaddr(&address, text));
+	json_string(json, "name", braid_format_peer(&address, NULL, text));
 	json_number(json, "paths", peer->paths);
 	json_number(json, "paths_working", peer->paths_working);
 	json_number(json, "paths_failing", peer->paths_failing);

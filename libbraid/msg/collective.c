@@ -49,7 +49,7 @@ static void warn_of_silence(void *owner, const struct braid_address *peer)
 		return;
 	braid_warn("a collective waits for %s, which has been silent for %d s (is it stopped, or "
 		   "cut off by a link or a firewall?); it fails after FI_BRAID_TIMEOUT",
-		   msg_host_text(peer), BRAID_SILENCE_WARNING_MS / 1000);
+		   braid_nic_text(peer), BRAID_SILENCE_WARNING_MS / 1000);
 }
 
 int msg_member_open(struct msg_endpoint *endpoint, const struct braid_sockaddr *switch_address,
@@ -214,7 +214,8 @@ static void call_done(struct coll_call *done, struct coll_failure failure)
 	if (failure.status)
 		call->done.status = endpoint->stopped ? MSG_STATUS_DEVICE_GONE :
 							msg_status_from_coll(failure.status);
-	call->done.peer = failure.host;
+	call->done.peer = (struct braid_address){ .port = htole16(failure.host.port) };
+	memcpy(call->done.peer.ip, &failure.host.ip, sizeof(call->done.peer.ip));
 	/*
 	 * The switch may still be reading, and an application that closes the group may free the
 	 * buffer, so the MR must not stay cached.

@@ -50,10 +50,8 @@ struct msg_completion {
 	bool must_drain; /* the application need not wait for it, so closing does */
 	bool no_context; /* a failure with no context, though the reader may expect one */
 	enum msg_status status;
-	union {
-		struct braid_sockaddr peer; /* of a failure; its port is zero if there is none */
-		struct braid_address sender; /* of a success with MSG_UNKNOWN_SOURCE */
-	};
+	/* Set with MSG_UNKNOWN_SOURCE, and in a failure, where its port is zero if there is none. */
+	struct braid_address peer;
 };
 
 static inline void msg_buffer_done(struct msg_completion *completion)

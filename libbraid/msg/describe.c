@@ -77,8 +77,10 @@ static void list_item(struct listing *listing, struct item item)
 		return;
 	json_open(json, NULL, '{');
 	json_string(json, "kind", kind_names[item.kind]);
-	if (item.peer)
+	if (item.peer) {
 		put_address(json, "peer", &item.peer->address);
+		json_string(json, "peer_name", msg_peer_text(item.peer));
+	}
 	if (item.tagged)
 		put_bits(json, "tag", item.tag);
 	if (item.tagged && item.ignore)
@@ -153,6 +155,30 @@ static void describe_pending(const struct msg_endpoint *endpoint, struct json *j
 	json_number(json, "unlisted", unlisted);
 }
 
+/* braidctl joins these with the peers of a NIC, which knows nothing of processes. */
+static void describe_names(const struct msg_endpoint *endpoint, struct json *json)
+{
+	char text[BRAID_PEER_TEXT];
+	size_t listed = 0;
+
+	json_open(json, "peer_names", '[');
+	list_for_each(struct msg_peer, peer, &endpoint->peers, entry) {
+		const struct braid_process *process = msg_find_process(endpoint, &peer->address);
+		struct braid_sockaddr nic = address_sockaddr(&peer->address);
+
+		if (!process)
+			continue;
+		if (listed++ == BRAID_MAX_PEERS_LISTED)
+			break;
+		json_open(json, NULL, '{');
+		json_string(json, "address", braid_format_sockaddr(&nic, text));
+		json_string(json, "host", braid_format_host(&nic.ip, process, text));
+		json_string(json, "name", braid_format_peer(&nic, process, text));
+		json_close(json, '}');
+	}
+	json_close(json, ']');
+}
+
 /* A worker that has never had a local peer shows nothing. */
 static void describe_shm(const struct msg_worker *worker, struct json *json)
 {
@@ -185,6 +211,8 @@ void msg_worker_describe(struct msg_worker *worker, bool pending, struct json *j
 			     endpoint->client.ring.address.features & BRAID_ADDRESS_ENCRYPTED);
 		if (pending)
 			describe_pending(endpoint, json);
+		else
+			describe_names(endpoint, json);
 		json_close(json, '}');
 	}
 	json_close(json, ']');

@@ -96,7 +96,7 @@ static inline void msg_set_source(struct msg_completion *done, const struct msg_
 	done->source = bindings->find_source(bindings->av, sender);
 	if (done->source == MSG_NO_SOURCE && bindings->reports_unknown_sources) {
 		done->source = MSG_UNKNOWN_SOURCE;
-		done->sender = *sender;
+		done->peer = *sender;
 		done->signaled = true;
 	}
 }

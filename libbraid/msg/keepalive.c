@@ -141,6 +141,6 @@ void msg_warn_of_silence(const struct msg_endpoint *endpoint, const struct braid
 		return;
 	braid_warn("%s has not answered for %d s: its process may be stopped, a link down, or its "
 		   "UDP port behind a firewall; still waiting, for up to %u s (FI_BRAID_TIMEOUT)",
-		   msg_host_text(&cqe->peer), BRAID_SILENCE_WARNING_MS / 1000,
+		   msg_address_text(endpoint, &cqe->peer), BRAID_SILENCE_WARNING_MS / 1000,
 		   endpoint->timeout_ms / 1000);
 }

@@ -11,8 +11,8 @@
 #ifndef BRAID_LIBBRAID_MSG_MSG_H
 #define BRAID_LIBBRAID_MSG_MSG_H
 
-#include "util/address.h"
 #include "util/json.h"
+#include "util/peer_name.h"
 #include "libbraid/device/mr_cache.h"
 #include "libbraid/msg/completion.h"
 #include "libbraid/msg/iov.h"
@@ -142,6 +142,9 @@ struct msg_bindings {
 	bool selective; /* selective completion: the reader may expect a context in each */
 	/* Returns a peer's index in the AV, or MSG_NO_SOURCE. If it is NULL, no peer is freed. */
 	uint64_t (*find_source)(const void *av, const struct braid_address *sender);
+	/* Returns what is known of the process at an address, or NULL. */
+	const struct braid_process *(*find_process)(const void *av,
+						    const struct braid_address *address);
 	const void *av;
 };
 
@@ -190,6 +193,9 @@ struct mr_cache *msg_worker_mr_cache(struct msg_worker *worker);
 struct hmem_copy *msg_worker_hmem_copy(struct msg_worker *worker);
 /* Adds the state of the NIC and the endpoints to an open JSON object. It changes nothing. */
 void msg_worker_describe(struct msg_worker *worker, bool pending, struct json *json);
+/* Names the peer of a failed operation, with what any of the worker's endpoints knows of it. */
+const char *msg_worker_format_peer(const struct msg_worker *worker,
+				   const struct braid_address *address, char text[BRAID_PEER_TEXT]);
 int msg_worker_counters(struct msg_worker *worker, uint64_t counters[BRAID_COUNTER_COUNT]);
 
 /*

@@ -36,8 +36,8 @@ void msg_complete(struct list *queue, struct msg_completion *completion,
 		completion->status = completion->status ?: MSG_STATUS_DEVICE_GONE;
 	if (unlikely(completion->status))
 		completion->peer = peer && concerns_peer(completion->status) ?
-					   address_sockaddr(&peer->address) :
-					   (struct braid_sockaddr){};
+					   peer->address :
+					   (struct braid_address){};
 	msg_complete_at(queue, completion);
 }
 

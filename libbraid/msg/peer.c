@@ -28,11 +28,30 @@
 /* This is more than one, so that dead peers are found faster than new ones come. */
 #define CHECKS_PER_NEW_PEER 2
 
-const char *msg_format_host(const struct braid_address *address, char text[BRAID_SOCKADDR_TEXT])
+const struct braid_process *msg_find_process(const struct msg_endpoint *endpoint,
+					     const struct braid_address *address)
 {
-	struct braid_sockaddr host = address_sockaddr(address);
+	const struct msg_bindings *bindings = &endpoint->bindings;
 
-	return braid_format_sockaddr(&host, text);
+	return bindings->find_process ? bindings->find_process(bindings->av, address) : NULL;
+}
+
+const char *msg_format_address(const struct msg_endpoint *endpoint,
+			       const struct braid_address *address, char text[BRAID_PEER_TEXT])
+{
+	struct braid_sockaddr nic = address_sockaddr(address);
+
+	return braid_format_peer(&nic, msg_find_process(endpoint, address), text);
+}
+
+const char *msg_worker_format_peer(const struct msg_worker *worker,
+				   const struct braid_address *address, char text[BRAID_PEER_TEXT])
+{
+	list_for_each(struct msg_endpoint, endpoint, &worker->endpoints, entry) {
+		if (msg_find_process(endpoint, address))
+			return msg_format_address(endpoint, address, text);
+	}
+	return braid_format_nic_of(address, text);
 }
 
 static void peer_init(struct msg_peer *peer)
@@ -249,7 +268,7 @@ void msg_peer_reap(struct msg_peer *peer)
 	msg_peer_trim(peer);
 	if (in_use(peer))
 		return;
-	braid_log(BRAID_LOG_DEBUG, "freed the state of peer %s", msg_host_text(&peer->address));
+	braid_log(BRAID_LOG_DEBUG, "freed the state of peer %s", msg_peer_text(peer));
 	msg_peer_free(peer);
 }
 
@@ -306,13 +325,13 @@ void msg_transfers_fail(struct msg_peer *peer, enum msg_status status)
 static void warn_of_loss(const struct msg_peer *peer, enum msg_status status)
 {
 	braid_warn("an endpoint closed with messages or replies to %s undelivered: %s",
-		   msg_host_text(&peer->address), msg_status_text(status));
+		   msg_peer_text(peer), msg_status_text(status));
 }
 
 static void warn_of_waiting_receives(const struct msg_peer *peer)
 {
 	braid_warn("%s ended before this endpoint reached it; receives from it stay posted",
-		   msg_host_text(&peer->address));
+		   msg_peer_text(peer));
 }
 
 void msg_peer_fail(struct msg_peer *peer, enum msg_status status)
@@ -324,7 +343,7 @@ void msg_peer_fail(struct msg_peer *peer, enum msg_status status)
 		warn_of_loss(peer, status);
 	if (!endpoint->stopped)
 		braid_log(peer->tx.failures ? BRAID_LOG_DEBUG : BRAID_LOG_INFO,
-			  "ending all transfers with %s: %s", msg_host_text(&peer->address),
+			  "ending all transfers with %s: %s", msg_peer_text(peer),
 			  msg_status_text(status));
 	/* Nothing has been sent to an unresolved peer, so it needs no RESYNC. */
 	peer->failed = address_is_resolved(&peer->address);

@@ -82,9 +82,15 @@ void msg_transfers_fail(struct msg_peer *peer, enum msg_status status);
 /* Records that the peer has closed its endpoint normally. */
 void msg_peer_closed(struct msg_peer *peer);
 
-/* Formats the IP address and UDP port for a message. The text lasts until the block ends. */
-#define msg_host_text(address) msg_format_host(address, (char[BRAID_SOCKADDR_TEXT]){ 0 })
-const char *msg_format_host(const struct braid_address *address, char text[BRAID_SOCKADDR_TEXT]);
+/* Returns what the endpoint's AV knows of the process at an address, or NULL. */
+const struct braid_process *msg_find_process(const struct msg_endpoint *endpoint,
+					     const struct braid_address *address);
+/* These name a peer for a message. The macros' text lasts until the block ends. */
+const char *msg_format_address(const struct msg_endpoint *endpoint,
+			       const struct braid_address *address, char text[BRAID_PEER_TEXT]);
+#define msg_address_text(endpoint, address) \
+	msg_format_address(endpoint, address, (char[BRAID_PEER_TEXT]){ 0 })
+#define msg_peer_text(peer) msg_address_text((peer)->endpoint, &(peer)->address)
 
 /* Makes the scheduler visit the peer in the next round of progress. */
 static inline void msg_peer_schedule(struct msg_peer *peer)

@@ -162,7 +162,7 @@ static enum readiness prepare_local(struct msg_rma *rma, struct msg_rma_segment 
 			return WAITING;
 		braid_log(BRAID_LOG_DEBUG,
 			  "cannot register an RMA buffer for %s: copying it instead",
-			  msg_host_text(&rma->peer->address));
+			  msg_peer_text(rma->peer));
 	}
 	if (!plan_copy(rma, segment))
 		return BAD_BUFFER;

@@ -135,7 +135,7 @@ void msg_cma_read_completed(struct msg_receive *receive, bool copied)
 {
 	if (!copied) {
 		braid_log(BRAID_LOG_DEBUG, "cannot attach to the memory of %s: asking for a copy",
-			  msg_host_text(&receive->peer->address));
+			  msg_peer_text(receive->peer));
 		receive->rndv.cma_failed = true;
 		receive->rndv.read_length = 0;
 	}
@@ -162,7 +162,7 @@ static bool read_later_or_copy(struct msg_receive *receive)
 	if (msg_mws_closing(&peer->endpoint->mws))
 		return wait_for_next_round(receive);
 	braid_log(BRAID_LOG_DEBUG, "cannot register a receive from %s: asking for a copy",
-		  msg_host_text(&peer->address));
+		  msg_peer_text(peer));
 	send_cts(receive, MSG_WIRE_COPY);
 	return true;
 }

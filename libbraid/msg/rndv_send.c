@@ -231,7 +231,7 @@ bool msg_rndv_send_step(struct msg_peer *peer)
 		if (send->done.length >= MSG_MIN_ZCOPY)
 			braid_log(BRAID_LOG_DEBUG,
 				  "cannot register a send to %s: copying it instead",
-				  msg_host_text(&peer->address));
+				  msg_peer_text(peer));
 	}
 	send->rndv.cts_end = min_u64(send->rndv.cts_end, send->offset + MSG_MAX_COPY_BATCH);
 	send->rndv.copying = msg_can_copy(&send->done, &send->buffer, send->offset,

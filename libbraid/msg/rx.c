@@ -43,7 +43,7 @@ static enum msg_rx_result on_resync(struct msg_peer *peer, const struct msg_rx_p
 	const struct msg_wire_resync *body = packet->body;
 
 	braid_log(BRAID_LOG_INFO, "RESYNC from %s: it has failed its transfers with us",
-		  msg_host_text(&peer->address));
+		  msg_peer_text(peer));
 	fail_receives(peer);
 	msg_acked(peer, le64toh(body->ack.expected_seq), MSG_LEVEL_DELIVERED);
 	msg_rndv_sends_fail(peer, le64toh(body->id), MSG_STATUS_REMOTE_ABORTED);
@@ -78,7 +78,7 @@ static const struct handler {
 
 static void reject_packet(struct msg_peer *peer)
 {
-	braid_warn("dropped a packet from %s: %s", msg_host_text(&peer->address),
+	braid_warn("dropped a packet from %s: %s", msg_peer_text(peer),
 		   msg_status_text(MSG_STATUS_BAD_PACKET));
 	msg_peer_fail(peer, MSG_STATUS_BAD_PACKET);
 }

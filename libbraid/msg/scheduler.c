@@ -58,7 +58,7 @@ static bool resync_step(struct msg_peer *peer)
 
 	if (peer->usage.wqes)
 		return false;
-	braid_log(BRAID_LOG_DEBUG, "sending RESYNC to %s", msg_host_text(&peer->address));
+	braid_log(BRAID_LOG_DEBUG, "sending RESYNC to %s", msg_peer_text(peer));
 	peer->failed = false;
 	peer->sched.resync_due = false;
 	peer->tx.gap_status = MSG_STATUS_OK;

@@ -55,7 +55,7 @@ static struct list *queue_without_context(struct msg_send *send)
 	struct msg_endpoint *endpoint = send->peer->endpoint;
 
 	if (send->done.status == MSG_STATUS_REMOTE_CLOSED) {
-		braid_warn("dropped a message to %s: %s", msg_host_text(&send->peer->address),
+		braid_warn("dropped a message to %s: %s", msg_peer_text(send->peer),
 			   msg_status_text(send->done.status));
 		return NULL;
 	}
@@ -198,7 +198,7 @@ static void log_if_out_of_credit(const struct msg_send *send)
 	if (send->done.length <= MSG_MAX_EAGER && !(send->flags & MSG_OP_MATCH_COMPLETE) &&
 	    !prefers_cma(send) && list_empty(&peer->active->rndv_sends))
 		braid_log(BRAID_LOG_DEBUG, "out of eager credit with %s: using rendezvous",
-			  msg_host_text(&peer->address));
+			  msg_peer_text(peer));
 }
 
 static uint8_t wire_flags(uint32_t flags)

@@ -159,8 +159,7 @@ bool msg_shm_choose_path(struct msg_peer *peer)
 	peer->knows_us = true;
 	msg_shm_count(peer, shm_peers)++;
 	braid_log(BRAID_LOG_INFO, "reaching %s through shared memory, %s cross-memory attach",
-		  msg_host_text(&peer->address),
-		  peer->shm->features & SHM_FEATURE_CMA ? "with" : "without");
+		  msg_peer_text(peer), peer->shm->features & SHM_FEATURE_CMA ? "with" : "without");
 	return true;
 }
 
@@ -188,7 +187,7 @@ void msg_shm_peer_failed(struct msg_peer *peer, enum msg_status status)
 
 void msg_shm_reject(struct msg_peer *peer)
 {
-	braid_warn("stopped sharing memory with %s: %s", msg_host_text(&peer->address),
+	braid_warn("stopped sharing memory with %s: %s", msg_peer_text(peer),
 		   msg_status_text(MSG_STATUS_BAD_PACKET));
 	msg_peer_fail(peer, MSG_STATUS_BAD_PACKET);
 }
@@ -380,7 +379,7 @@ static void await_copies(struct msg_shm_peer *shm)
 		if (polls == COPY_WARNING_TIME / COPY_POLL_INTERVAL)
 			braid_warn(
 				"closing waits for %s, which stopped while it was writing to a receive buffer: continue it or kill it",
-				msg_host_text(&shm->peer->address));
+				msg_peer_text(shm->peer));
 		shm_tx_await_hangup(shm->tx, braid_now() + COPY_POLL_INTERVAL);
 	}
 }

@@ -199,7 +199,7 @@ void msg_shutdown_progress(struct msg_endpoint *endpoint)
 enum msg_rx_result msg_on_closing(struct msg_peer *peer, const struct msg_rx_packet *packet)
 {
 	braid_log(BRAID_LOG_INFO, "%s is closing: fetching its pending messages",
-		  msg_host_text(&peer->address));
+		  msg_peer_text(peer));
 	peer->closing = true;
 	msg_rndv_sends_fail(peer, UINT64_MAX, MSG_STATUS_REMOTE_CLOSED);
 	msg_peer_schedule(peer);

@@ -20,6 +20,7 @@ struct braid_faults {
 	struct braid_fault_spec spec;
 	bool passthrough; /* no fault is on, so senders write to the inner link's buffer */
 	uint64_t random;
+	struct braid_fault_counts counts;
 
 	struct list pending; /* packets delayed since the last flush */
 	struct list timed; /* packets with a due time, earliest first */
@@ -35,9 +36,12 @@ static struct braid_faults *faults_of(struct braid_link *link)
 	return container_of(link, struct braid_faults, link);
 }
 
-static bool happens(struct braid_faults *faults, double probability)
+static bool happens(struct braid_faults *faults, double probability, uint64_t *count)
 {
-	return (double)(seeded_random(&faults->random) >> 11) * 0x1p-53 < probability;
+	bool hit = (double)(seeded_random(&faults->random) >> 11) * 0x1p-53 < probability;
+
+	*count += hit;
+	return hit;
 }
 
 static bool is_full(const struct braid_faults *faults)
@@ -90,11 +94,12 @@ static void flip_bit(struct braid_faults *faults, uint64_t bit)
 static void send_copy(struct braid_faults *faults, const struct braid_sockaddr *to,
 		      unsigned int path, size_t length)
 {
-	bool corrupt = length && happens(faults, faults->spec.corrupt);
+	bool corrupt = length && happens(faults, faults->spec.corrupt, &faults->counts.corrupted);
 	uint64_t bit = corrupt ? seeded_random(&faults->random) % (length * 8) : 0;
 	uint64_t wait = faults->spec.delay;
 
-	if (happens(faults, faults->spec.reorder))
+	faults->counts.delayed += wait != 0;
+	if (happens(faults, faults->spec.reorder, &faults->counts.reordered))
 		wait += 1 + seeded_random(&faults->random) % BRAID_FAULTS_MAX_REORDER_DELAY;
 	if (corrupt)
 		flip_bit(faults, bit);
@@ -113,10 +118,10 @@ static void faults_send(struct braid_link *link, const struct braid_sockaddr *to
 		faults->inner->send(faults->inner, to, path, length);
 		return;
 	}
-	if (happens(faults, faults->spec.drop))
+	if (happens(faults, faults->spec.drop, &faults->counts.dropped))
 		return;
 	send_copy(faults, to, path, length);
-	if (happens(faults, faults->spec.dup))
+	if (happens(faults, faults->spec.dup, &faults->counts.duplicated))
 		send_copy(faults, to, path, length);
 }
 
@@ -191,6 +196,11 @@ void braid_faults_change(struct braid_faults *faults, const struct braid_fault_s
 bool braid_faults_drop_all(const struct braid_faults *faults)
 {
 	return faults->spec.drop >= 1;
+}
+
+const struct braid_fault_counts *braid_faults_counts(const struct braid_faults *faults)
+{
+	return &faults->counts;
 }
 
 struct braid_link *braid_faults_as_link(struct braid_faults *faults)

@@ -31,6 +31,11 @@ struct braid_fault_spec {
  */
 int braid_faults_parse(const char *text, struct braid_fault_spec *spec, struct braid_error *error);
 
+/* How many packets each fault has hit. */
+struct braid_fault_counts {
+	uint64_t dropped, duplicated, corrupted, reordered, delayed;
+};
+
 struct braid_faults;
 
 /* Returns NULL if out of memory. */
@@ -47,6 +52,8 @@ void braid_faults_change(struct braid_faults *faults, const struct braid_fault_s
 
 /* Returns true if every packet is dropped, as if the cable were cut. */
 bool braid_faults_drop_all(const struct braid_faults *faults);
+
+const struct braid_fault_counts *braid_faults_counts(const struct braid_faults *faults);
 
 struct braid_link *braid_faults_as_link(struct braid_faults *faults);
 

@@ -265,6 +265,11 @@ struct braid_link *braid_udp_as_link(struct braid_udp_link *udp)
 	return udp->faults ? braid_faults_as_link(udp->faults) : &udp->link;
 }
 
+const struct braid_fault_counts *braid_udp_fault_counts(const struct braid_udp_link *udp)
+{
+	return braid_faults_counts(udp->faults);
+}
+
 void braid_udp_change_faults(struct braid_udp_link *udp, const struct braid_fault_spec *spec)
 {
 	braid_faults_change(udp->faults, spec);

@@ -48,7 +48,8 @@ void braid_udp_close_fds(struct braid_udp_link *udp);
 
 struct braid_link *braid_udp_as_link(struct braid_udp_link *udp);
 
-/* The link must have been opened with config.faults not NULL, though it may have been "". */
+/* For both, the link must have been opened with config.faults not NULL, though it may be "". */
+const struct braid_fault_counts *braid_udp_fault_counts(const struct braid_udp_link *udp);
 void braid_udp_change_faults(struct braid_udp_link *udp, const struct braid_fault_spec *spec);
 
 typedef void braid_udp_deliver(void *context, const struct braid_rx_meta *meta, const void *packet,

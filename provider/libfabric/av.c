@@ -70,6 +70,17 @@ fi_addr_t braid_fi_av_find(const void *table, const struct braid_address *addres
 	return found ? (fi_addr_t)(found - av->entries) : FI_ADDR_NOTAVAIL;
 }
 
+const struct braid_process *braid_fi_av_find_process(const void *table,
+						     const struct braid_address *address)
+{
+	const struct braid_fi_av *av = table;
+	fi_addr_t index = braid_fi_av_find(av, address);
+
+	return index != FI_ADDR_NOTAVAIL && av->entries[index].process.pid ?
+		       &av->entries[index].process :
+		       NULL;
+}
+
 const struct braid_address *braid_fi_av_context(const struct braid_fi_av *av, fi_addr_t index,
 						struct braid_address *context)
 {
@@ -88,11 +99,11 @@ const struct braid_address *braid_fi_av_context(const struct braid_fi_av *av, fi
 
 /*
  * Enlarges a table whose entries are all in use. The entries move, so they are hashed again.
- * Growing by half, rather than doubling, keeps an address under 100 bytes with its hash buckets.
+ * Growing by a quarter, rather than doubling, keeps an address under 100 bytes with its hash buckets.
  */
 static bool grow(struct braid_fi_av *av)
 {
-	size_t capacity = max_u64(av->capacity + av->capacity / 2, MIN_CAPACITY);
+	size_t capacity = max_u64(av->capacity + av->capacity / 4, MIN_CAPACITY);
 	struct braid_fi_av_entry *entries;
 	struct hash_table by_address;
 
@@ -168,16 +179,18 @@ static int start_insertion(struct insertion *insertion, struct fid_av *fid, size
 	return count > INT32_MAX ? -FI_EINVAL : 0;
 }
 
-/* address is NULL if the name was bad. */
-static void insert_next(struct insertion *insertion, const struct braid_address *address)
+/* name is NULL if it was bad. */
+static void insert_next(struct insertion *insertion, const struct braid_name *name)
 {
 	struct braid_fi_av *av = insertion->av;
 	fi_addr_t index = FI_ADDR_NOTAVAIL;
-	int err = address ? braid_fi_check_peer(address) ?: alloc_index(av, &index) : -FI_EINVAL;
+	int err = name ? braid_fi_check_peer(&name->address) ?: alloc_index(av, &index) :
+			 -FI_EINVAL;
 
 	braid_fi_assert_locked(av->domain);
 	if (!err) {
-		av->entries[index].address = *address;
+		av->entries[index].address = name->address;
+		av->entries[index].process = name->process;
 		hash_entry(av, &av->entries[index]);
 		insertion->inserted++;
 	}
@@ -216,10 +229,12 @@ static int av_insert(struct fid_av *fid, const void *names, size_t count, fi_add
 	braid_fi_lock(domain);
 	for (size_t i = 0; i < count; i++) {
 		size_t size = braid_fi_name_size(domain->addr_format, names);
-		struct braid_address address;
+		struct braid_name name = {};
 
-		if (braid_fi_name_parse(domain->addr_format, names, size, &address))
-			insert_next(&insertion, &address);
+		if (!braid_fi_is_sockaddr(domain->addr_format))
+			memcpy(&name, names, sizeof(name));
+		if (braid_fi_name_parse(domain->addr_format, names, size, &name.address))
+			insert_next(&insertion, &name);
 		else
 			insert_next(&insertion,
 				    REFUSE(NULL, "a name is not in the domain's format"));
@@ -274,10 +289,10 @@ static int av_insertsym(struct fid_av *fid, const char *node, size_t node_count,
 
 		braid_fi_lock(domain);
 		for (size_t port = host.port; port < host.port + service_count; port++) {
-			const struct braid_address address = braid_fi_well_known_address(
-				&(struct braid_sockaddr){ host.ip, (uint16_t)port });
+			const struct braid_sockaddr nic = { host.ip, (uint16_t)port };
+			const struct braid_name name = { braid_fi_well_known_address(&nic) };
 
-			insert_next(&insertion, resolved && port <= UINT16_MAX ? &address : NULL);
+			insert_next(&insertion, resolved && port <= UINT16_MAX ? &name : NULL);
 		}
 		braid_fi_unlock(domain);
 	}
@@ -314,7 +329,8 @@ static int av_lookup(struct fid_av *fid, fi_addr_t index, void *name, size_t *si
 
 	braid_fi_lock(av->domain);
 	address = braid_fi_av_address(av, index);
-	err = address ? braid_fi_name_copy(av->domain->addr_format, address, name, size) :
+	err = address ? braid_fi_name_copy(av->domain->addr_format, address,
+					   &av->entries[index].process, name, size) :
 			-FI_EINVAL;
 	braid_fi_unlock(av->domain);
 	/* For fi_av_lookup() a short buffer is not an error. *size shows that the name was cut. */

@@ -291,6 +291,6 @@ int braid_fi_getpeer(struct fid_ep *fid, void *name, size_t *size)
 	braid_fi_worker_lock(ep->worker);
 	peer = ep->connection->peer_name;
 	braid_fi_worker_unlock(ep->worker);
-	return peer.port ? braid_fi_name_copy(ep->domain->addr_format, &peer, name, size) :
+	return peer.port ? braid_fi_name_copy(ep->domain->addr_format, &peer, NULL, name, size) :
 			   -FI_ENOTCONN;
 }

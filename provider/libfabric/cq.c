@@ -31,14 +31,16 @@ static const char *operation_text(uint64_t cq_flags)
 }
 
 /* Returns a failure's text, which may be in the buffer. */
-static const char *format_error(const struct msg_completion *failure, char text[BRAID_ERROR_TEXT])
+static const char *format_error(const struct braid_fi_worker *worker,
+				const struct msg_completion *failure, char text[BRAID_ERROR_TEXT])
 {
-	char host[BRAID_SOCKADDR_TEXT];
+	char peer[BRAID_PEER_TEXT];
 
 	if (!failure->peer.port)
 		return msg_status_text(failure->status);
 	snprintf(text, BRAID_ERROR_TEXT, "%s %s: %s", operation_text(failure->cq_flags),
-		 braid_format_sockaddr(&failure->peer, host), msg_status_text(failure->status));
+		 msg_worker_format_peer(worker->base.worker, &failure->peer, peer),
+		 msg_status_text(failure->status));
 	/* MPI libraries report all of these as "internal error", so print the real cause. */
 	if (failure->status != MSG_STATUS_TRUNCATED)
 		braid_warn("%s", text);
@@ -75,7 +77,8 @@ static size_t take_successes(struct list *completions, size_t entry_size, void *
 }
 
 /* Returns what a read gives if it could take nothing from this list. */
-static ssize_t explain_no_entry(const struct list *completions)
+static ssize_t explain_no_entry(const struct braid_fi_worker *worker,
+				const struct list *completions)
 {
 	struct msg_completion *next = list_first(completions, struct msg_completion, entry);
 	char text[BRAID_ERROR_TEXT];
@@ -88,7 +91,7 @@ static ssize_t explain_no_entry(const struct list *completions)
 	 */
 	if (unlikely(next->no_context)) {
 		next->no_context = false;
-		format_error(next, text);
+		format_error(worker, next, text);
 		return -braid_fi_errno(next->status);
 	}
 	return braid_fi_is_error(next) ? -FI_EAVAIL : 0;
@@ -106,7 +109,7 @@ static always_inline ssize_t take_from(struct braid_fi_cq *cq, uint32_t index, v
 	if (progress && (!count || list_empty(completions)))
 		msg_worker_progress(worker->base.worker);
 	result = (ssize_t)take_successes(completions, cq->entry_size, entries, count, sources) ?:
-			 explain_no_entry(completions);
+			 explain_no_entry(worker, completions);
 	braid_fi_worker_unlock(worker);
 	return result;
 }
@@ -150,8 +153,8 @@ static ssize_t cq_read(struct fid_cq *fid, void *entries, size_t count)
 }
 
 /* The structure has grown over time and the application's may be shorter, so set each field. */
-static void fill_err_entry(struct braid_fi_cq *cq, const struct msg_completion *failure,
-			   struct fi_cq_err_entry *entry)
+static void fill_err_entry(struct braid_fi_cq *cq, const struct braid_fi_worker *worker,
+			   const struct msg_completion *failure, struct fi_cq_err_entry *entry)
 {
 	uint32_t version = cq->domain->fabric->fid.api_version;
 
@@ -168,13 +171,13 @@ static void fill_err_entry(struct braid_fi_cq *cq, const struct msg_completion *
 		((struct braid_fi_cq_err_entry *)entry)->src_addr =
 			failure->source == MSG_UNKNOWN_SOURCE ? FI_ADDR_NOTAVAIL : failure->source;
 	if (failure->status) {
-		braid_fi_give_error_text(version, format_error(failure, cq->error_data),
+		braid_fi_give_error_text(version, format_error(worker, failure, cq->error_data),
 					 &entry->err_data, &entry->err_data_size);
 	} else {
-		const struct braid_address sender = braid_fi_reported_address(&failure->sender);
+		const struct braid_address sender = braid_fi_reported_address(&failure->peer);
 		size_t size = sizeof(cq->error_data);
 
-		braid_fi_name_copy(cq->domain->addr_format, &sender, cq->error_data, &size);
+		braid_fi_name_copy(cq->domain->addr_format, &sender, NULL, cq->error_data, &size);
 		braid_fi_give_error_data(version, cq->error_data, size, &entry->err_data,
 					 &entry->err_data_size);
 	}
@@ -196,7 +199,7 @@ static ssize_t cq_readerr(struct fid_cq *fid, struct fi_cq_err_entry *entry, uin
 							 entry);
 
 		if (next && braid_fi_is_error(next)) {
-			fill_err_entry(cq, next, entry);
+			fill_err_entry(cq, cq->domain->workers.all[i], next, entry);
 			msg_completion_free(next);
 			result = 1;
 			break;

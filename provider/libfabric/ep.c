@@ -210,6 +210,7 @@ struct braid_address braid_fi_ep_address(const struct braid_fi_ep *ep)
 static int ep_getname(struct fid *fid, void *name, size_t *size)
 {
 	struct braid_fi_ep *ep = ep_of(fid)->sep ?: ep_of(fid);
+	struct braid_process process = {};
 	struct braid_address address;
 
 	pthread_mutex_lock(&ep->domain->workers.placement_lock);
@@ -217,7 +218,10 @@ static int ep_getname(struct fid *fid, void *name, size_t *size)
 	if (!braid_fi_connection_name(ep->connection, &address))
 		address = braid_fi_ep_address(ep);
 	pthread_mutex_unlock(&ep->domain->workers.placement_lock);
-	return braid_fi_name_copy(ep->domain->addr_format, &address, name, size);
+	/* A well-known name outlives its process, and a connection's must equal fi_getpeer()'s. */
+	if (!address_is_well_known(&address) && !ep->connection)
+		braid_identify_self(&process);
+	return braid_fi_name_copy(ep->domain->addr_format, &address, &process, name, size);
 }
 
 static int ep_setname(struct fid *fid, void *name, size_t size)

@@ -47,6 +47,7 @@ static void apply_bindings(struct braid_fi_ep *ep)
 				  .with_sources = ep->av && ep->caps & FI_SOURCE,
 				  .selective = ep->tx.selective,
 				  .find_source = ep->av ? braid_fi_av_find : NULL,
+				  .find_process = ep->av ? braid_fi_av_find_process : NULL,
 				  .av = ep->av,
 			  });
 }

@@ -184,7 +184,7 @@ static void fill_err_entry(struct braid_fi_eq *eq, const struct braid_fi_event *
 			   struct fi_eq_err_entry *entry)
 {
 	uint32_t version = eq->fabric->fid.api_version;
-	char host[BRAID_SOCKADDR_TEXT];
+	char host[BRAID_PEER_TEXT];
 
 	entry->fid = event->fid;
 	entry->context = event->context;
@@ -199,7 +199,7 @@ static void fill_err_entry(struct braid_fi_eq *eq, const struct braid_fi_event *
 	}
 	snprintf(eq->error_data, BRAID_ERROR_TEXT, "%s %s: %s",
 		 event->type == FI_JOIN_COMPLETE ? "joining a group with" : "connecting with",
-		 braid_format_sockaddr(&event->host, host), msg_status_text(event->status));
+		 braid_format_peer(&event->host, NULL, host), msg_status_text(event->status));
 	braid_warn("%s", eq->error_data);
 	braid_fi_give_error_text(version, eq->error_data, &entry->err_data, &entry->err_data_size);
 }

@@ -45,7 +45,7 @@ static sa_family_t family_of(const void *name)
 size_t braid_fi_name_size(uint32_t format, const void *name)
 {
 	if (!braid_fi_is_sockaddr(format))
-		return sizeof(struct braid_address);
+		return sizeof(struct braid_name);
 	if (format == FI_SOCKADDR_IN6 || (format == FI_SOCKADDR && family_of(name) == AF_INET6))
 		return sizeof(struct sockaddr_in6);
 	return sizeof(struct sockaddr_in);
@@ -58,9 +58,9 @@ bool braid_fi_name_parse(uint32_t format, const void *name, size_t size,
 	struct braid_sockaddr host;
 
 	if (!braid_fi_is_sockaddr(format)) {
-		if (size == sizeof(*address))
-			memcpy(address, name, size);
-		return size == sizeof(*address);
+		if (size == sizeof(struct braid_name))
+			memcpy(address, name, sizeof(*address));
+		return size == sizeof(struct braid_name);
 	}
 	/* Applications may give the size of a struct sockaddr_storage. */
 	if (size < sizeof(struct sockaddr_in) || size < braid_fi_name_size(format, name) ||
@@ -73,9 +73,11 @@ bool braid_fi_name_parse(uint32_t format, const void *name, size_t size,
 	return true;
 }
 
-int braid_fi_name_copy(uint32_t format, const struct braid_address *address, void *name,
-		       size_t *size)
+int braid_fi_name_copy(uint32_t format, const struct braid_address *address,
+		       const struct braid_process *process, void *name, size_t *size)
 {
+	const struct braid_name native = { *address,
+					   process ? *process : (struct braid_process){} };
 	struct braid_sockaddr host = address_sockaddr(address);
 	bool is_sockaddr = braid_fi_is_sockaddr(format);
 	struct sockaddr_storage posix;
@@ -84,9 +86,9 @@ int braid_fi_name_copy(uint32_t format, const struct braid_address *address, voi
 	if (!size || (*size && !name))
 		return -FI_EINVAL;
 	buffer_size = *size;
-	*size = is_sockaddr ? braid_sockaddr_to_posix(&host, &posix) : sizeof(*address);
+	*size = is_sockaddr ? braid_sockaddr_to_posix(&host, &posix) : sizeof(native);
 	if (name)
-		memcpy(name, is_sockaddr ? (const void *)&posix : address,
+		memcpy(name, is_sockaddr ? (const void *)&posix : &native,
 		       min_u64(buffer_size, *size));
 	return buffer_size < *size ? -FI_ETOOSMALL : 0;
 }
@@ -94,12 +96,13 @@ int braid_fi_name_copy(uint32_t format, const struct braid_address *address, voi
 bool braid_fi_name_set(uint32_t format, const struct braid_address *address, void **name,
 		       size_t *size)
 {
-	static_assert(sizeof(*address) >= sizeof(struct sockaddr_in6), "no name is longer");
+	static_assert(sizeof(struct braid_name) >= sizeof(struct sockaddr_in6),
+		      "no name is longer");
 
 	free(*name);
-	*size = sizeof(*address);
+	*size = sizeof(struct braid_name);
 	*name = malloc(*size);
-	return *name && !braid_fi_name_copy(format, address, *name, size);
+	return *name && !braid_fi_name_copy(format, address, NULL, *name, size);
 }
 
 bool braid_fi_source_of(const struct fi_info *info, struct braid_address *source)

@@ -2,9 +2,9 @@
 /*
  * The names of endpoints, in each address format.
  *
- * In the native format, FI_FORMAT_UNSPEC, a name is a struct braid_address. An ordinary endpoint's has
- * its QP number and its random nonce. A socket address has room for neither, so it stands for the
- * well-known endpoint of the NIC at that IP address and UDP port, and so does a node and a service.
+ * In the native format, FI_FORMAT_UNSPEC, a name is a struct braid_name. An ordinary endpoint's has
+ * its QP number, its random nonce and its process. A socket address has room for none, so it stands
+ * for the well-known endpoint of the NIC at that IP address and UDP port, as a node and a service do.
  *
  * The contexts of a scalable endpoint have nonces that differ in their lowest byte. Its name is the
  * unresolved address of its first receive context.
@@ -31,9 +31,9 @@ size_t braid_fi_name_size(uint32_t format, const void *name);
 /* Returns false if the name is not of that format. Its port may be zero. */
 bool braid_fi_name_parse(uint32_t format, const void *name, size_t size,
 			 struct braid_address *address);
-/* Copies out the address as a name, as fi_getname() does. */
-int braid_fi_name_copy(uint32_t format, const struct braid_address *address, void *name,
-		       size_t *size);
+/* Copies out the address as a name, as fi_getname() does. process may be NULL. */
+int braid_fi_name_copy(uint32_t format, const struct braid_address *address,
+		       const struct braid_process *process, void *name, size_t *size);
 /* Replaces an info's src_addr or dest_addr. Returns false if memory is short. */
 bool braid_fi_name_set(uint32_t format, const struct braid_address *address, void **name,
 		       size_t *size);

@@ -26,7 +26,7 @@
 #include "util/log.h"
 
 #define BRAID_NAME "braid" /* of the provider, and of its only fabric */
-#define BRAID_ERROR_TEXT 192 /* the size of an error entry's err_data */
+#define BRAID_ERROR_TEXT 320 /* the size of an error entry's err_data */
 
 #define BRAID_COMPLETION_LEVELS \
 	(FI_INJECT_COMPLETE | FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE)
@@ -80,6 +80,7 @@ struct braid_fi_av_entry {
 		uint32_t children
 			[2]; /* while it is free: its children in the heap of free entries */
 	};
+	struct braid_process process;
 };
 
 struct braid_fi_av {
@@ -268,6 +269,8 @@ int braid_fi_av_open(struct fid_domain *fid, struct fi_av_attr *attr, struct fid
 		     void *context);
 /* Returns the address's fi_addr_t in the struct braid_fi_av at table, or FI_ADDR_NOTAVAIL. */
 fi_addr_t braid_fi_av_find(const void *table, const struct braid_address *address);
+const struct braid_process *braid_fi_av_find_process(const void *table,
+						     const struct braid_address *address);
 /* Returns the address of the receive context that an fi_addr_t names, or NULL. */
 const struct braid_address *braid_fi_av_context(const struct braid_fi_av *av, fi_addr_t index,
 						struct braid_address *context);

@@ -136,7 +136,7 @@ static void handle_request(struct braid_fi_listener *listener,
 			   const struct msg_completion *completion)
 {
 	const struct braid_fi_pep *pep = listener->pep;
-	struct braid_address client = completion->sender;
+	struct braid_address client = completion->peer;
 	struct braid_cm_message message;
 
 	client.features |= listener->end.received.address.features & MSG_ADDRESS_COUNTED;
@@ -255,7 +255,8 @@ static int pep_getname(struct fid *fid, void *name, size_t *size)
 	struct braid_address address;
 
 	return braid_fi_pep_address(fid, &address) ?:
-		       braid_fi_name_copy(pep_of(fid)->info->addr_format, &address, name, size);
+		       braid_fi_name_copy(pep_of(fid)->info->addr_format, &address, NULL, name,
+					  size);
 }
 
 static int pep_setname(struct fid *fid, void *name, size_t size)

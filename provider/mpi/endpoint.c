@@ -9,7 +9,7 @@
 #include <string.h>
 
 #include "util/log.h"
-#include "uapi/braid_types.h"
+#include "util/peer_name.h"
 
 #define ITERATIONS_PER_YIELD 16
 
@@ -34,7 +34,7 @@ static int open_objects(struct fi_info *info)
 	return err ?: fi_enable(endpoint.ep);
 }
 
-static int open_provider(struct braid_address *name)
+static int open_provider(struct braid_name *name)
 {
 	struct fi_info *hints = fi_allocinfo(), *info = NULL;
 	int err = -FI_ENOMEM;
@@ -79,7 +79,7 @@ static bool all_succeeded(int err)
 
 bool endpoint_open(void)
 {
-	struct braid_address own, *names;
+	struct braid_name own, *names;
 	bool is_open;
 	int ranks;
 

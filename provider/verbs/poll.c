@@ -2,24 +2,15 @@
 /* Turns CQEs into work completions, and runs a soft NIC while the application waits for them. */
 #include <sched.h>
 
-#include "util/address.h"
 #include "util/log.h"
+#include "util/peer_name.h"
 #include "libbraid/device/describe.h"
 #include "libbraid/device/soft.h"
 #include "provider/verbs/objects.h"
 #include "uapi/braid_gid.h"
 
-static const char *peer_text(const struct braid_cqe *cqe, char text[BRAID_SOCKADDR_TEXT])
-{
-	struct braid_sockaddr peer = address_sockaddr(&cqe->peer);
-
-	return braid_format_sockaddr(&peer, text);
-}
-
 static never_inline enum ibv_wc_status failure_status(const struct braid_cqe *cqe)
 {
-	char text[BRAID_SOCKADDR_TEXT];
-
 	switch (cqe->status) {
 	case BRAID_STATUS_FLUSHED:
 		return IBV_WC_WR_FLUSH_ERR;
@@ -46,7 +37,7 @@ static never_inline enum ibv_wc_status failure_status(const struct braid_cqe *cq
 		return IBV_WC_RETRY_EXC_ERR;
 	default:
 		/* The cause is in the network or in the settings, and no status of verbs names it. */
-		braid_warn("a WR to %s failed: %s", peer_text(cqe, text),
+		braid_warn("a WR to %s failed: %s", braid_nic_text(&cqe->peer),
 			   device_status_text(cqe->status));
 		return IBV_WC_RETRY_EXC_ERR;
 	}
@@ -54,12 +45,10 @@ static never_inline enum ibv_wc_status failure_status(const struct braid_cqe *cq
 
 static never_inline void warn_of_silence(const struct braid_cqe *cqe)
 {
-	char text[BRAID_SOCKADDR_TEXT];
-
 	braid_warn(
 		"WRs wait for %s, which has been silent for %d s (is it stopped, or cut off by a "
 		"link or a firewall?)",
-		peer_text(cqe, text), BRAID_SILENCE_WARNING_MS / 1000);
+		braid_nic_text(&cqe->peer), BRAID_SILENCE_WARNING_MS / 1000);
 }
 
 /* On an RC or UD QP, a CQE also completes the unsignaled WRs before its own. */

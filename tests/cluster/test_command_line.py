@@ -15,7 +15,8 @@ def test_version_matches_the_makefile(tool: Tool) -> None:
 
 def test_manual_has_every_option_in_the_help(tool: Tool) -> None:
     manual = (CHECKOUT / "tools/cluster/braid-cluster.1").read_text().replace("\\-", "-")
-    options = {word for word in tool("run", "--help").stdout.split() if word.startswith("--")}
+    options = {word.rstrip(",.") for word in tool("run", "--help").stdout.split()
+               if word.startswith("--") and not word.startswith("--no-")}
     assert "--faults" in options
     assert [option for option in options if option not in manual] == []
 

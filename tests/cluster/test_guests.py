@@ -89,7 +89,7 @@ def test_status_is_the_commands_though_it_left_a_process(run: Run) -> None:
 
 def test_streams_arrive_whole_and_apart(run: Run) -> None:
     assert run.result.stdout.split() == [str(number + 1) for number in range(OUTPUT_LINES)]
-    assert run.result.stderr.endswith("\ncomplaint\n")
+    assert run.result.stderr.splitlines()[-2] == "complaint"
 
 
 def test_arguments_arrive_untouched(run: Run) -> None:

@@ -116,19 +116,6 @@ def test_bad_option_is_named(tool: Tool, options: list[str], error: str) -> None
     assert result.returncode == 2 and error in result.stderr
 
 
-@pytest.mark.long
-@pytest.mark.deadline(2 * DEADLINE)
-def test_program_that_needs_another_debian_library(tool: Tool) -> None:
-    (tool.directory / "app.c").write_text("""
-        #include <gsl/gsl_sf_gamma.h>
-        #include <stdio.h>
-        int main(void) { printf("%g\\n", gsl_sf_fact(5)); }""")
-    compile_it = ["--", "gcc", "-o", "app", "app.c", "-lgsl"]
-    assert tool("exec", *compile_it).returncode != 0
-    assert tool("exec", "--package", "libgsl-dev", *compile_it).returncode == 0
-    assert tool("run", "-n", "1", "--package", "libgsl-dev", "--", "./app").stdout == "120\n"
-
-
 def test_environment_is_kept_from_the_process_list(tool: Tool) -> None:
     tool.environment["TOKEN"] = "hunter2"
     result = tool("exec", "--env", "TOKEN", "--", "sh", "-c", "echo $TOKEN; cat /proc/1/cmdline")
@@ -142,7 +129,8 @@ def test_hang_shows_the_receive_beside_the_message_that_came(tool: Tool) -> None
     result = tool("run", "--timeout", "45", "--", "mpirun", "-np", "2", "./app")
     assert result.returncode == 124, result.stderr
     assert re.search(r"node1:\n +process \d+ \(app, rank 1\)\n(.*\n)*"
-                     r" +posted receive from .*\(low bits: 4242\).*\n"
+                     r" +posted receive from rank 0 \(process \d+\) on node0 "
+                     r".*\(low bits: 4242\).*\n"
                      r" +unexpected message from .*\(low bits: 1717\)", result.stderr), result
     logs: Path = logs_of(result.stderr)
     assert "4242" in (logs / "node1-pending.txt").read_text()

@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 """Runs braid-cluster as a subprocess, as its users do."""
 
+import json
 import os
 import re
 import shutil
@@ -8,6 +9,7 @@ import subprocess
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 CHECKOUT = Path(__file__).resolve().parents[2]
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "braid")
@@ -43,15 +45,18 @@ class Tool:
         self.environment["XDG_CACHE_HOME"] = str(cache.parent)
         return cache
 
-    def use_scratch_checkout(self, makefile: str) -> None:
-        """Switches to a copy of the tool that builds with this Makefile, in a cache of its own.
-
-        The roots and boot files are shared with the real cache, since they are slow to make.
+    def use_cache_with(self, *areas: str) -> Path:
+        """Switches to a cache that has these areas of the real one, and its roots and boot files.
         """
         cache = self.use_empty_cache()
-        for area in "bases", "roots", "boots", "kvm":
+        for area in "bases", "roots", "boots", "kvm", *areas:
             (CACHE / area).mkdir(parents=True, exist_ok=True)
             (cache / area).symlink_to(CACHE / area)
+        return cache
+
+    def use_scratch_checkout(self, makefile: str) -> None:
+        """Switches to a copy of the tool that builds with this Makefile, in a cache of its own."""
+        self.use_cache_with()
         self.checkout = self.directory / "check out"
         shutil.copytree(CHECKOUT / "tools/cluster", self.checkout / "tools/cluster")
         shutil.copy(CHECKOUT / "tools/braid-cluster", self.checkout / "tools")
@@ -65,3 +70,7 @@ def logs_of(stderr: str) -> Path:
     match = re.search(r"logs in (.*)", stderr)
     assert match, stderr
     return Path(match[1])
+
+
+def summary_of(result: Result) -> Any:
+    return json.loads((logs_of(result.stderr) / "summary.json").read_text())

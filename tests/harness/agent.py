@@ -11,6 +11,7 @@ as a JSON file named N, and the agent writes N.reply. A request's "action" names
 import itertools
 import json
 import os
+import resource
 import socket
 import subprocess
 import sys
@@ -92,4 +93,6 @@ class Agent:
 
 
 if __name__ == "__main__":
+    # Many tests crash a program on purpose, and saving its core would delay its death.
+    resource.setrlimit(resource.RLIMIT_CORE, (0, resource.RLIM_INFINITY))
     sys.exit(Agent(Path(sys.argv[1], socket.gethostname())).serve(int(sys.argv[2])))

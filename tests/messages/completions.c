@@ -6,7 +6,7 @@
 #include "tests/harness/heap.h"
 #include "tests/harness/message.h"
 #include "tests/harness/region.h"
-#include "uapi/braid_types.h"
+#include "util/peer_name.h"
 
 #define UNTOUCHED 0x5a
 
@@ -176,10 +176,10 @@ TEST(unused_address_costs_at_most_100_bytes_and_hides_no_source)
 	fi_addr_t from = address_of(receiver, &sender->name);
 
 	for (uint32_t i = 1; i < count; i++) {
-		struct braid_address other;
+		struct braid_name other;
 
 		memcpy(&other, &sender->name, sizeof(other));
-		other.nonce += i;
+		other.address.nonce += i;
 		ASSERT_EQUAL(fi_av_insert(receiver->av, &other, 1, NULL, 0, NULL), 1);
 	}
 	ASSERT(heap_in_use() - before <= 100 * count);

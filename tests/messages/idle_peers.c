@@ -18,6 +18,7 @@
 #include <unistd.h>
 
 #include "nic/link/link.h"
+#include "util/peer_name.h"
 #include "util/system.h"
 #include "tests/harness/heap.h"
 #include "tests/harness/message.h"
@@ -44,15 +45,15 @@ static pid_t processes[MAX_MIRRORS / MIRRORS_PER_PROCESS];
 static uint8_t source[READ_SIZE], target[READ_SIZE];
 
 /* Mirrors have the IP addresses that follow the endpoint's. */
-static struct braid_address name_of_mirror(const struct endpoint *self, size_t index)
+static struct braid_name name_of_mirror(const struct endpoint *self, size_t index)
 {
-	struct braid_address name;
+	struct braid_name name;
 	uint32_t ip;
 
 	memcpy(&name, &self->name, sizeof(name));
-	memcpy(&ip, name.ip + IPV4_OFFSET, sizeof(ip));
+	memcpy(&ip, name.address.ip + IPV4_OFFSET, sizeof(ip));
 	ip = htonl(ntohl(ip) + 1 + index);
-	memcpy(name.ip + IPV4_OFFSET, &ip, sizeof(ip));
+	memcpy(name.address.ip + IPV4_OFFSET, &ip, sizeof(ip));
 	return name;
 }
 
@@ -68,7 +69,7 @@ static struct sockaddr_in socket_address(const void *name)
 
 static int open_mirror(const struct endpoint *self, size_t index)
 {
-	const struct braid_address name = name_of_mirror(self, index);
+	const struct braid_name name = name_of_mirror(self, index);
 	const struct sockaddr_in address = socket_address(&name);
 	int fd = socket(AF_INET, SOCK_DGRAM, 0);
 
@@ -174,7 +175,7 @@ static void measure(struct endpoint *self, size_t count)
 	size_t before = heap_in_use();
 
 	for (size_t i = 0; i < count; i++) {
-		const struct braid_address name = name_of_mirror(self, i);
+		const struct braid_name name = name_of_mirror(self, i);
 
 		ASSERT_EQUAL(fi_av_insert(self->av, &name, 1, &peers[i], 0, NULL), 1);
 	}

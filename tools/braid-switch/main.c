@@ -16,6 +16,7 @@
 
 #include "collective/switch/switch.h"
 #include "util/command.h"
+#include "util/peer_name.h"
 #include "util/system.h"
 #include "nic/host/spin.h"
 #include "libbraid/device/coll_qp.h"
@@ -54,13 +55,10 @@ static void receive(void *owner, const struct braid_address *from, const void *m
 
 static void warn_of_silence(void *owner, const struct braid_address *peer)
 {
-	struct braid_sockaddr address = address_sockaddr(peer);
-	char text[BRAID_SOCKADDR_TEXT];
-
 	fprintf(stderr,
 		"braid-switch: %s has been silent for %d s (is it stopped, or cut off by a link or "
 		"a firewall?); its groups fail after --timeout\n",
-		braid_format_sockaddr(&address, text), BRAID_SILENCE_WARNING_MS / 1000);
+		braid_nic_text(peer), BRAID_SILENCE_WARNING_MS / 1000);
 }
 
 static void print_counters(const struct server *server)

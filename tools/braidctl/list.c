@@ -6,26 +6,15 @@
 
 #include "tools/braidctl/braidctl.h"
 
-/* Prints an address, and also its rank if the address belongs to one of the listed processes. */
-static void show_peer(json_object *result, const char *address)
-{
-	printf("%s", *address ? address : "anybody");
-	for_each_item(process, result, "processes")
-		for_each_item(domain, process, "domains")
-			for_each_item(endpoint, domain, "endpoints")
-				if (!strcmp(get_text(endpoint, "address"), address) &&
-				    json_object_object_get(process, "rank"))
-					printf(" (rank %" PRIu64 ")", get_number(process, "rank"));
-}
-
-static void show_operation(json_object *result, json_object *operation)
+static void show_operation(json_object *operation)
 {
 	const char *kind = get_text(operation, "kind"), *tag = get_text(operation, "tag");
+	const char *peer = get_text(operation, "peer_name");
 
 	printf("    %s", kind);
 	if (strcmp(kind, "collective") != 0) {
 		printf(strstr(kind, "receive") || strstr(kind, "message") ? " from " : " to ");
-		show_peer(result, get_text(operation, "peer"));
+		fputs(*peer ? peer : "anybody", stdout);
 	}
 	/* MPI libraries keep the application's tag in the low bits of the libfabric tag. */
 	if (*tag)
@@ -48,7 +37,7 @@ static const char *encryption_of(json_object *object)
 	return get_bool(object, "encrypted") ? "encrypted" : "not encrypted";
 }
 
-static void show_endpoint(json_object *result, json_object *domain, json_object *endpoint)
+static void show_endpoint(json_object *domain, json_object *endpoint)
 {
 	printf("  endpoint %s on %s", get_text(endpoint, "address"), get_text(domain, "nic"));
 	if (json_object_object_get(endpoint, "pending"))
@@ -56,18 +45,18 @@ static void show_endpoint(json_object *result, json_object *domain, json_object 
 	else
 		printf(", %s\n", encryption_of(endpoint));
 	for_each_item(operation, endpoint, "pending")
-		show_operation(result, operation);
+		show_operation(operation);
 	if (get_number(endpoint, "unlisted"))
 		printf("    and %" PRIu64 " more\n", get_number(endpoint, "unlisted"));
 }
 
-static void show_domain(json_object *result, json_object *domain)
+static void show_domain(json_object *domain)
 {
 	if (!get_item(domain, "endpoints", 0))
 		printf("  %s: %s\n", get_text(domain, "nic"),
 		       *get_text(domain, "error") ? get_text(domain, "error") : "no endpoint");
 	for_each_item(endpoint, domain, "endpoints")
-		show_endpoint(result, domain, endpoint);
+		show_endpoint(domain, endpoint);
 	if (get_number(domain, "unread_events"))
 		printf("  %s has %" PRIu64 " events that the process has yet to poll for\n",
 		       get_text(domain, "nic"), get_number(domain, "unread_events"));
@@ -84,7 +73,7 @@ static void show(json_object *result)
 	for_each_item(process, result, "processes") {
 		show_process(process);
 		for_each_item(domain, process, "domains")
-			show_domain(result, domain);
+			show_domain(domain);
 	}
 }
 

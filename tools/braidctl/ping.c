@@ -12,6 +12,7 @@
 #include "util/address.h"
 #include "util/command.h"
 #include "util/parse.h"
+#include "util/peer_name.h"
 #include "util/system.h"
 #include "nic/link/link.h"
 #include "libbraid/device/describe.h"
@@ -227,7 +228,7 @@ static void add_paths(struct pinger *self, json_object *result)
 
 static void show(json_object *result)
 {
-	printf("%s to %s: %s\n", get_text(result, "nic"), get_text(result, "peer"),
+	printf("%s to %s: %s\n", get_text(result, "nic"), get_text(result, "peer_name"),
 	       *get_text(result, "error") ? get_text(result, "error") : "reachable");
 	if (get_number(result, "round_trip_ns"))
 		printf("  round trip  %.1f us\n",
@@ -256,6 +257,7 @@ static int measure(struct pinger *self, const struct args *args)
 
 	put_text(result, "nic", self->info.name);
 	put_text(result, "peer", braid_format_sockaddr(&peer, text));
+	put_text(result, "peer_name", braid_nic_text(&self->remote.address));
 	failure = measure_rtt(self, result);
 	json_object_object_add(result, "reachable", json_object_new_boolean(!failure));
 	failure = failure ?: measure_bandwidth(self, result);

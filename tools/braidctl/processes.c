@@ -4,6 +4,7 @@
  * an abstract Unix socket, which /proc/net/unix lists, and replies to a one-byte request with JSON.
  */
 #include <ctype.h>
+#include <envz.h>
 #include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
@@ -13,6 +14,7 @@
 #include <sys/un.h>
 #include <unistd.h>
 
+#include "util/peer_name.h"
 #include "util/system.h"
 #include "tools/braidctl/braidctl.h"
 
@@ -60,25 +62,34 @@ static json_object *read_reply(int process)
 	return reply;
 }
 
-/* Takes the rank from the launcher's environment variables. Earlier names have priority. */
+struct environment {
+	char *variables; /* an envz vector */
+	size_t length;
+};
+
+static const char *get_variable(const char *name, void *from)
+{
+	const struct environment *environment = from;
+
+	return envz_get(environment->variables, environment->length, name);
+}
+
+/* The rank is read from outside, since a stopped process cannot tell it. */
 static void add_rank(json_object *process, pid_t pid)
 {
-	static const char *const names[] = { "PMIX_RANK=", "PMI_RANK=", "SLURM_PROCID=", "RANK=" };
-	size_t size = 0, best = ARRAY_SIZE(names);
+	struct environment environment = {};
 	char path[64], *variable = NULL;
+	size_t size = 0;
+	uint32_t rank;
 	FILE *file;
 
 	snprintf(path, sizeof(path), "/proc/%d/environ", pid);
 	file = fopen(path, "re");
-	while (file && getdelim(&variable, &size, '\0', file) > 0) {
-		for (size_t i = 0; i < best; i++) {
-			if (!strncmp(variable, names[i], strlen(names[i]))) {
-				put_number(process, "rank",
-					   strtoull(variable + strlen(names[i]), NULL, 10));
-				best = i;
-			}
-		}
-	}
+	while (file && getdelim(&variable, &size, '\0', file) > 0)
+		argz_add(&environment.variables, &environment.length, variable);
+	if (braid_find_rank(get_variable, &environment, &rank))
+		put_number(process, "rank", rank);
+	free(environment.variables);
 	free(variable);
 	if (file)
 		fclose(file);

@@ -5,6 +5,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "util/peer_name.h"
 #include "util/system.h"
 #include "tools/braidctl/braidctl.h"
 
@@ -14,6 +15,35 @@ static const char *const rate_counters[] = { "bytes_sent",	"bytes_received",
 					     "packets_sent",	"packets_resent",
 					     "shm_bytes_sent",	"shm_bytes_received",
 					     "shm_packets_sent" };
+
+/* Maps a NIC's address to its one known process, or to its host if several processes share it. */
+static void add_name(json_object *names, json_object *peer)
+{
+	const char *address = get_text(peer, "address"), *earlier = get_text(names, address);
+	char shared[BRAID_PEER_TEXT];
+
+	snprintf(shared, sizeof(shared), "%s at %s", get_text(peer, "host"), address);
+	put_text(names, address,
+		 *earlier && strcmp(earlier, get_text(peer, "name")) != 0 ? shared :
+									    get_text(peer, "name"));
+}
+
+/* Gives the NICs' peers the names that the processes have for them. */
+static void name_peers(json_object *sample, json_object *found)
+{
+	json_object *names = json_object_new_object();
+
+	for_each_item(process, found, "processes")
+		for_each_item(domain, process, "domains")
+			for_each_item(endpoint, domain, "endpoints")
+				for_each_item(peer, endpoint, "peer_names")
+					add_name(names, peer);
+	for_each_item(nic, sample, "nics")
+		for_each_item(peer, nic, "peers")
+			if (*get_text(names, get_text(peer, "address")))
+				put_text(peer, "name", get_text(names, get_text(peer, "address")));
+	json_object_put(names);
+}
 
 /* Returns one list of PCI and soft NICs. Each has an "id", which matches it across samples. */
 static json_object *take_sample(pid_t pid)
@@ -49,6 +79,7 @@ static json_object *take_sample(pid_t pid)
 			json_object_array_add(nics, json_object_get(domain));
 		}
 	}
+	name_peers(sample, found);
 	json_object_put(found);
 	return sample;
 }
@@ -105,19 +136,21 @@ static void show_peers(json_object *nic, bool live)
 	if (!json_object_object_get(nic, "peers"))
 		puts("  its peers are shown only to root, with debugfs mounted");
 	if (get_item(nic, "peers", 0))
-		printf("  %-24s %10s %10s %10s %9s  %s\n", "peer", live ? "MB/s" : "MB sent",
+		printf("  %10s %10s %10s %9s  %-31s %s\n", live ? "MB/s" : "MB sent",
 		       live ? "packets/s" : "packets", live ? "resent/s" : "resent", "RTT, us",
-		       "paths working, failing, in all");
+		       "paths working, failing, in all", "peer");
 	for_each_item(peer, nic, "peers") {
 		json_object *counts = live ? json_object_object_get(peer, "per_second") : peer;
+		char paths[64];
 
-		printf("  %-24s %10.2f %10" PRIu64 " %10" PRIu64 " %9.1f  %" PRIu64 ", %" PRIu64
-		       ", %" PRIu64 "\n",
-		       get_text(peer, "address"), (double)get_number(counts, "bytes_sent") / 1e6,
+		snprintf(paths, sizeof(paths), "%" PRIu64 ", %" PRIu64 ", %" PRIu64,
+			 get_number(peer, "paths_working"), get_number(peer, "paths_failing"),
+			 get_number(peer, "paths"));
+		printf("  %10.2f %10" PRIu64 " %10" PRIu64 " %9.1f  %-31s %s\n",
+		       (double)get_number(counts, "bytes_sent") / 1e6,
 		       get_number(counts, "packets_sent"), get_number(counts, "packets_resent"),
-		       (double)get_number(peer, "round_trip_ns") / USEC,
-		       get_number(peer, "paths_working"), get_number(peer, "paths_failing"),
-		       get_number(peer, "paths"));
+		       (double)get_number(peer, "round_trip_ns") / USEC, paths,
+		       get_text(peer, "name"));
 	}
 }
 

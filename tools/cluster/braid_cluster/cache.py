@@ -9,7 +9,8 @@ import fcntl
 import hashlib
 import os
 import shutil
-from collections.abc import Callable, Iterator
+import subprocess
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -27,10 +28,29 @@ def digest(*parts: str) -> str:
     return hashlib.sha256("\0".join(parts).encode(errors="surrogateescape")).hexdigest()[:12]
 
 
-def digest_tree(directory: Path) -> str:
-    files = sorted(path for path in directory.rglob("*") if path.is_file())
-    return digest(*(f"{path.relative_to(directory)} {hashlib.sha256(path.read_bytes()).hexdigest()}"
-                    for path in files))
+def digest_tree(top: Path) -> str:
+    """Covers the names and contents of the files that are in top, or of top itself."""
+    parts = []
+    for directory, _, names in os.walk(top, followlinks=True):
+        parts += [Path(directory, name) for name in names if not name.endswith(".pyc")]
+    return digest(*(f"{path.relative_to(top)} {hashlib.sha256(path.read_bytes()).hexdigest()}"
+                    for path in sorted([top, *parts]) if path.is_file()))
+
+
+def hard_link(trees: Sequence[Path], output: Path) -> None:
+    """Lays the trees into output. Its files are then shared: replace them, never write to them."""
+    subprocess.run(["cp", "--archive", "--link", *(f"{tree}/." for tree in trees), output],
+                   check=True)
+
+
+@contextmanager
+def scratch(path: Path) -> Iterator[Path]:
+    """Gives an empty directory, and then removes it. The caller must have locked its parent."""
+    _removed(path).mkdir()
+    try:
+        yield path
+    finally:
+        _removed(path)
 
 
 @contextmanager
@@ -80,15 +100,13 @@ def obtain(entry: Path, work: str, make: Callable[[Path], None], keep: int) -> P
         pass
     with locked(entry.parent, work):
         if not entry.exists():
-            partial = _removed(entry.parent / ".partial")
             umask = os.umask(0o022)  # the guests' ordinary user reads these files
             try:
-                partial.mkdir()
-                make(partial)
-                partial.rename(entry)
+                with scratch(entry.parent / ".partial") as partial:
+                    make(partial)
+                    partial.rename(entry)
             finally:
                 os.umask(umask)
-                _removed(partial)
         hold(entry)
         prune(entry.parent, keep)
     return entry
@@ -96,5 +114,9 @@ def obtain(entry: Path, work: str, make: Callable[[Path], None], keep: int) -> P
 
 def _removed(path: Path) -> Path:
     if path.exists():
-        shutil.rmtree(path)
+        try:
+            shutil.rmtree(path)
+        except PermissionError:  # A set-up script may leave read-only directories, as Go does.
+            subprocess.run(["chmod", "--recursive", "u+rwX", path], check=True)
+            shutil.rmtree(path)
     return path

@@ -13,7 +13,7 @@ _RECIPE = TOOL / "debug-kernel"
 
 def obtain(base: Path) -> Path:
     """Returns a tree of the kernel, its modules and its headers, to be laid over a root."""
-    # The cache key omits the base root, so that adding a package does not force so long a build.
+    # The cache key omits the base root, so that a change to that does not force so long a build.
     entry = cache.area("debug-kernels") / cache.digest(root.SUITE, cache.digest_tree(_RECIPE))
     return cache.obtain(entry, "building the debug kernel",
                         lambda partial: _build(base, partial), keep=2)

@@ -43,7 +43,7 @@ class EventQueue:
     def expect(self, source: str, step: str, deadline: float | None, on_timeout: Failure) -> str:
         """Waits until the source has reached the step, and returns that event's detail.
 
-        Raises on_timeout at the deadline.
+        Each event ends one wait. Raises on_timeout at the deadline.
         """
         while (source, step) not in self._reached:
             timeout = None if deadline is None else max(0.0, deadline - time.monotonic())
@@ -54,4 +54,4 @@ class EventQueue:
             if isinstance(event, Exception):
                 raise event
             self._reached[event.source, event.step] = event.detail
-        return self._reached[source, step]
+        return self._reached.pop((source, step))

@@ -4,19 +4,31 @@
 import os
 from collections.abc import Sequence
 
-from . import host, kernel, sandbox, workdir
-from .layout import CHECKOUT
-from .software import Software
+from . import host, sandbox, settings, software, workdir
+from .layout import CHECKOUT, STACK
+
+# As in the guests, mpirun takes any number of ranks, and they use Braid: here, the soft NIC.
+_ONE_HOST = {
+    "FI_BRAID_DEVICE": "soft:lo",
+    "FI_BRAID_TIMEOUT": "default",
+    "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
+    "PRTE_MCA_hwloc_default_binding_policy": "none",
+    "OMPI_MCA_mpi_yield_when_idle": "1",
+    "OMPI_MCA_btl_base_warn_component_unused": "0",
+}
 
 
-def execute(software: Software, argv: Sequence[str]) -> int:
+def execute(wanted: software.Software, argv: Sequence[str]) -> int:
     host.check_sandbox()
-    system = kernel.obtain(software.kernel, software.packages)
-    directory = workdir.current(system.root)
-    mounts = [sandbox.writable(directory, directory), *workdir.check(system.root, software.mounts)]
-    if not CHECKOUT.is_relative_to(directory):
+    installed = software.obtain(wanted)
+    directory = workdir.current(installed.root)
+    mounts = [sandbox.writable(directory, directory), *workdir.check(installed.root, wanted.mounts)]
+    if not any(CHECKOUT.is_relative_to(mount.target) for mount in mounts):
         mounts.append(sandbox.Mount(CHECKOUT, CHECKOUT))
-    environment = {"KDIR": f"/lib/modules/{system.release}/build",
-                   "TERM": os.environ.get("TERM", "dumb"), **software.environment}
-    command = sandbox.command(system.root, mounts, argv, directory, environment)
-    return sandbox.call_privately(command)
+    environment = settings.environment_with({
+        **settings.braid_run_choices(installed.stack), **_ONE_HOST,
+        "KDIR": f"/lib/modules/{installed.system.release}/build",
+        "TERM": os.environ.get("TERM", "dumb"), **wanted.environment})
+    return sandbox.call_privately(sandbox.command(
+        installed.root, [sandbox.Mount(installed.stack, STACK), *mounts], argv, directory,
+        environment))

@@ -25,6 +25,10 @@ FAULTS = {
     "nic-restart": "put a new braid-nic in its place, and plug that in",
 }
 
+# These count as injected faults. A SPEC counts by the packets that it hits.
+DISRUPTIONS = ("link-down", "kill", "reboot", "reset", "unplug", "unbind", "unload", "nic-stop",
+               "nic-kill", "nic-restart")
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.formatter_class = argparse.RawDescriptionHelpFormatter

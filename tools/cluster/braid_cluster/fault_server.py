@@ -10,7 +10,7 @@ import argparse
 import contextlib
 import socket
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import NoReturn
 
@@ -33,6 +33,7 @@ class FaultServer:
         self._events = events
         self._node_locks = [threading.Lock() for _ in nodes]
         self._closed = False
+        self.caused: list[str] = []  # without the commands that end a fault
         self._listener = fault_socket.listen(address)
 
     def open(self) -> None:
@@ -44,9 +45,16 @@ class FaultServer:
     def close(self) -> None:
         """Refuses further faults, and waits for those in progress."""
         self._closed = True
-        for lock in self._node_locks:
-            with lock:
-                pass
+        with self.paused():
+            pass
+
+    @contextlib.contextmanager
+    def paused(self) -> Iterator[None]:
+        """Waits for the faults in progress, and delays further ones."""
+        with contextlib.ExitStack() as stack:
+            for lock in self._node_locks:
+                stack.enter_context(lock)
+            yield
 
     def _accept(self) -> None:
         while True:
@@ -92,3 +100,5 @@ class FaultServer:
                 faults.apply(node, node.nics if nic is None else [node.nics[nic]], fault)
             except (OSError, EOFError) as error:
                 raise Failure(f"{node.name}: {fault} failed: {error}") from None
+            if fault in fault_options.DISRUPTIONS:
+                self.caused.append(fault)

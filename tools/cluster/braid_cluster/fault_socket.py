@@ -11,14 +11,14 @@ import socket
 import struct
 from pathlib import Path
 
-from . import cache
+from . import cache, log_directory
 from .messages import STATUS_USAGE, Failure
 
 _CREDENTIALS = struct.Struct("iII")  # struct ucred
 
 
 def address(directory: Path, logs: Path) -> str:
-    return f"{_prefix()}/{cache.digest(str(directory))}/{logs.name}"
+    return f"{_prefix()}/{cache.digest(str(directory))}/{log_directory.private(logs).name}"
 
 
 def listen(name: str) -> socket.socket:
@@ -40,8 +40,7 @@ def connect(logs: Path | None) -> socket.socket:
 
 def find_logs(logs: Path | None) -> Path:
     """Returns the log directory of the run that connect() would choose."""
-    name = Path(_find(logs)).name
-    return logs if logs and logs.is_dir() else cache.area("logs") / name
+    return log_directory.logs_of(Path(_find(logs)).name)
 
 
 def is_same_user(peer: socket.socket) -> bool:
@@ -55,11 +54,15 @@ def _prefix() -> str:
 
 
 def _find(logs: Path | None) -> str:
-    wanted = rf"\w+/{re.escape(logs.name)}" if logs else rf"{cache.digest(str(Path.cwd()))}/\S+"
+    if logs:
+        directory = logs if logs.is_dir() else cache.area("logs") / logs.name
+        wanted = rf"\w+/{log_directory.private(directory).name}"
+    else:
+        wanted = rf"{cache.digest(str(Path.cwd()))}/\w+"
     sockets = Path("/proc/net/unix").read_text(errors="replace")
     names: list[str] = sorted(set(re.findall(rf" @({_prefix()}/{wanted})$", sockets, re.MULTILINE)))
     if len(names) > 1:
-        runs = ", ".join(Path(name).name for name in names)
+        runs = ", ".join(str(log_directory.logs_of(Path(name).name)) for name in names)
         raise Failure(f"several runs share this directory (choose with --run: {runs})",
                       STATUS_USAGE)
     if not names:

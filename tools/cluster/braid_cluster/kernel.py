@@ -1,8 +1,6 @@
 # SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 """Guest kernels. Each gets a copy of the root, made of hard links, with the kernel added."""
 
-import subprocess
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -28,12 +26,12 @@ class System:
     toolchain: str  # equal for all systems that have the same user space
 
 
-def obtain(series: str, packages: Sequence[str]) -> System:
-    """Returns the cached root that has this kernel series and these extra packages."""
-    base = root.obtain(packages)
+def obtain(series: str) -> System:
+    """Returns the cached root that has this kernel series."""
+    base = root.obtain()
     if series == DEBUG:
         built = debug_kernel.obtain(base)
-        origin, add = [built.name], partial(_hard_link, [base, built])
+        origin, add = [built.name], partial(cache.hard_link, [base, built])
     else:
         origin, add = [SUITES[series], _SCRIPT.read_text()], partial(_add, base, series)
     entry = cache.area("roots") / f"linux-{series}-{cache.digest(base.name, *origin)}"
@@ -42,14 +40,9 @@ def obtain(series: str, packages: Sequence[str]) -> System:
     return System(output, modules.name, base.name)
 
 
-def _hard_link(trees: Sequence[Path], output: Path) -> None:
-    subprocess.run(["cp", "--archive", "--link", *(f"{tree}/." for tree in trees), output],
-                   check=True)
-
-
 def _add(base: Path, series: str, output: Path) -> None:
     say(f"adding Linux {series} and its headers; this takes under a minute, once")
-    _hard_link([base], output)
+    cache.hard_link([base], output)
     mounts = [sandbox.writable(output, Path("/mnt")),
               sandbox.Mount(_SCRIPT, Path("/run/add-kernel"))]
     command = sandbox.online(base, mounts, ["sh", "/run/add-kernel", SUITES[series], "/mnt"])

@@ -19,15 +19,16 @@ SHARED_ROOT = SHARE / "root"
 SHARED_STACK = SHARE / "stack"
 SHARED_SETTINGS = SHARE / "settings"
 MOUNTS = Path("/run/mounts")  # holds 0, 1, ..., one for each --mount
+CORES = MOUNTS / "cores"  # the directory of that name among the logs
 WORK = Path("/run/work")
 PYTHON = Path("/run/python")  # where TOOL is mounted
 BOOT = Path("/run/boot")
 LOGS = Path("/run/logs")
-PLAN = LOGS / "plan.json"  # a file, since an argument would show --env to every user
+PRIVATE = Path("/run/private")  # see log_directory.py
+PLAN = PRIVATE / "plan.json"  # a file, since an argument would show --env to every user
 KEY_FILE = Path("/run/host-key-file")  # exists only if the host has one
 SOCKETS = Path("/run/sockets")
 
 
 def shell_socket(node: str) -> Path:
-    """The socket is in the log directory, which only its owner can enter."""
-    return LOGS / f"{node}.shell"
+    return PRIVATE / f"{node}.shell"

@@ -1,7 +1,9 @@
 # SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 """braid-cluster's own messages, which go to standard error, and its exit statuses."""
 
+import difflib
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 
 # The statuses of timeout(1), which commands seldom use for anything else.
@@ -24,3 +26,10 @@ def say(text: str) -> None:
 
 def tail(log: Path, lines: int = 20) -> str:
     return "\n".join(log.read_text(errors="replace").splitlines()[-lines:])
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    """Returns a question about the known word that was probably meant, or an empty text."""
+    start = word[:1]
+    close = difflib.get_close_matches(word, [each for each in known if each.startswith(start)], 1)
+    return f"did you mean {close[0]}?" if close else ""

@@ -1,12 +1,13 @@
 # SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 """One of a node's NICs: a braid-nic process, or its replacement after nic-restart."""
 
+import contextlib
 import signal
 import subprocess
 import time
 from pathlib import Path
 
-from . import key_file, layout, qemu
+from . import key_file, layout, qemu, settings
 from .events import EventQueue
 from .lines import Lines
 from .logs import Log
@@ -18,11 +19,15 @@ _POLL_SECONDS = 0.001
 
 
 class Nic:
-    def __init__(self, plan: Plan, node: str, number: int, events: EventQueue) -> None:
+    def __init__(self, plan: Plan, index: int, number: int, events: EventQueue) -> None:
+        node = settings.node_name(index)
         self.socket = layout.SOCKETS / f"{node}-nic{number}"
         self.stopped = False
         self.plugged = True
         self.restarts = 0
+        self.counters: list[dict[str, int]] = []  # as last read, from each process
+        self._address = settings.nic_address(plan.machines, index)
+        self._faults = plan.job.faults[0]
         self._number = number
         self._plan = plan
         self._events = events
@@ -41,17 +46,18 @@ class Nic:
     def start(self) -> None:
         """Starts braid-nic, and waits for the line that says that it is listening."""
         argv = [str(layout.SHARED_STACK / "bin/braid-nic"), "--socket", str(self.socket),
-                "--commands", "--listen", self._plan.machines.listen, *key_file.options()]
+                "--commands", "--listen", self._address, *key_file.options()]
         argv += [f"--allow={subnet}" for subnet in self._plan.machines.allow]
         if self._plan.machines.pcap:
             argv += ["--pcap", str(self._log.path.with_suffix(".pcap"))]
-        if self._plan.machines.faults is not None:
-            argv += ["--faults", self._plan.machines.faults]
+        if self._faults is not None:
+            argv += ["--faults", self._faults]
         self._lines = Lines()
         with self._log.path.open("ab") as log, self._lines.theirs as theirs:
             process = subprocess.Popen(argv, stdin=theirs.fileno(), stdout=theirs.fileno(),
                                        stderr=log)
         self._process = process
+        self.counters.append({})
         try:
             self._lines.receive(_TIMEOUT_SECONDS)
         except TimeoutError:
@@ -76,9 +82,25 @@ class Nic:
         if answer != "ok":
             raise Failure(answer.removeprefix("error: "), STATUS_USAGE)
 
+    def change_faults(self, faults: str) -> None:
+        """The faults also apply to a replacement after nic-restart."""
+        self._faults = faults
+        if self._process:
+            self.command(faults)
+
+    def _read_counters(self) -> None:
+        """A process that has died keeps its last reading, and its death is reported elsewhere."""
+        if not self._process or self.stopped:
+            return
+        with contextlib.suppress(OSError, EOFError):
+            self._lines.send("counters")
+            pairs = (word.partition("=") for word in self._lines.receive(_TIMEOUT_SECONDS).split())
+            self.counters[-1] = {name: int(value) for name, _, value in pairs if value}
+
     def stop(self) -> None:
         """Sends SIGSTOP, and waits until the process has stopped."""
         assert self._process
+        self._read_counters()
         self.stopped = True
         self._process.send_signal(signal.SIGSTOP)
         status = Path(f"/proc/{self._process.pid}/status")
@@ -92,6 +114,7 @@ class Nic:
 
     def kill(self) -> None:
         """Kills the process as a fault, which does not fail the run."""
+        self._read_counters()
         process, self._process, self.stopped = self._process, None, False
         if process:
             process.kill()
@@ -100,8 +123,9 @@ class Nic:
     def terminate(self) -> None:
         """Terminates the process at the end of the run."""
         if self._process:
-            self._process.terminate()
             self.resume()
+            self._read_counters()
+            self._process.terminate()
             try:
                 self._process.wait(_TIMEOUT_SECONDS)
             except subprocess.TimeoutExpired:

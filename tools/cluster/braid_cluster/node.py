@@ -31,7 +31,7 @@ class Node:
     def __init__(self, plan: Plan, index: int, events: EventQueue) -> None:
         self.name = settings.node_name(index)
         self.index = index
-        self.nics = [Nic(plan, self.name, number, events) for number in range(plan.machines.nics)]
+        self.nics = [Nic(plan, index, number, events) for number in range(plan.machines.nics)]
         self.monitor = Monitor()
         self.killed = False  # by `braid-cluster fault`
         self.others: Sequence[Node] = ()
@@ -55,10 +55,8 @@ class Node:
             # The share is uncached, so that all guests and the host see each other's writes at
             # once. The ordinary user owns it, and so can write there as root can.
             "work": self._start_virtiofsd("work", layout.WORK, _GUEST_USER, _UNCACHED),
+            "mounts": self._start_virtiofsd("mounts", layout.MOUNTS, _GUEST_USER, _UNCACHED),
         }
-        if self._plan.mounts:
-            shares["mounts"] = self._start_virtiofsd("mounts", layout.MOUNTS, _GUEST_USER,
-                                                     _UNCACHED)
         ports = [self._guest_control, self._guest_fault_requests, self._commands.theirs, *streams]
         wiring = qemu.Wiring(self.index, self.console, [nic.socket for nic in self.nics], shares,
                              shell=layout.shell_socket(self.name),
@@ -71,7 +69,7 @@ class Node:
         self._events.start_thread(self._read_control)
 
     def send_control(self, line: str) -> None:
-        """Sends "run" or "stop" to the agent."""
+        """Sends "run", "clean" or "stop" to the agent."""
         try:
             self._control.sendall(f"{line}\n".encode())
         except BrokenPipeError:

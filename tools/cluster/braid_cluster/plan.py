@@ -4,6 +4,11 @@
 import json
 from dataclasses import asdict, dataclass
 
+MAX_NODES = 64
+MAX_NICS = 4
+MAX_CPUS = 64
+MAX_REPEAT = 10000
+
 
 @dataclass(frozen=True)
 class Machines:
@@ -14,22 +19,33 @@ class Machines:
     cpus: int
     memory: int  # MiB
     iommu: bool
-    listen: str  # the NICs' IP address
+    listen: str | None  # the NICs' IP address, unless each node has its own
     allow: list[str]
-    faults: str | None
     switch: bool
     pcap: bool
 
 
 @dataclass(frozen=True)
-class Plan:
+class Job:
+    """What runs on that hardware."""
+
     command: list[str]
+    faults: list[str | None]  # for each execution of the command
+    timeout: float | None
+    require_traffic: bool
+    invocation: list[str] | None  # with --repeat, the command line up to the command
+
+
+@dataclass(frozen=True)
+class Plan:
+    job: Job
     directory: str
     environment: dict[str, str]
     mounts: list[str]  # the path in the guests of each directory in layout.MOUNTS
     machines: Machines
     accelerator: str
-    timeout: float | None
+    kernel: str
+    mpi: str
     logs: str  # the host's path, for messages
     fault_socket: str
 
@@ -39,4 +55,5 @@ class Plan:
     @staticmethod
     def decode(text: str) -> "Plan":
         fields = json.loads(text)
-        return Plan(machines=Machines(**fields.pop("machines")), **fields)
+        return Plan(job=Job(**fields.pop("job")), machines=Machines(**fields.pop("machines")),
+                    **fields)

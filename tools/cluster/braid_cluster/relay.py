@@ -23,11 +23,14 @@ class Relay:
         self._source = source
         self._target = target
         self._events = events
-        self._copied = 0
+        self._copied = self._expected = 0
         self._progress = threading.Condition()
         events.start_thread(self._copy)
 
-    def report_when_copied(self, total: int) -> None:
+    def report_when_copied(self, count: int) -> None:
+        """count is what the command wrote in its latest execution."""
+        total = self._expected = self._expected + count
+
         def wait() -> None:
             with self._progress:
                 self._progress.wait_for(lambda: self._copied >= total)

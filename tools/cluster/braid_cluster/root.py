@@ -2,18 +2,18 @@
 """Builds and caches the Debian root file system with the guests' files, compilers and QEMU."""
 
 import subprocess
-from collections.abc import Iterable, Sequence
-from functools import partial
 from pathlib import Path
 
 from . import cache, host
+from .layout import STACK
 from .messages import Failure, say
 
 SUITE = "trixie"
 
 PACKAGES = (
     # Building
-    "gcc", "g++", "gfortran", "make", "pkg-config", "sparse", "libjson-c-dev", "libcmocka-dev",
+    "gcc", "g++", "gfortran", "make", "cmake", "git", "ca-certificates", "fakeroot", "pkg-config",
+    "sparse", "libjson-c-dev", "libcmocka-dev",
     "libnl-3-dev", "libpci-dev", "libseccomp-dev", "libsystemd-dev",
     "nettle-dev", "libipsec-mb-dev",
     # Fabric and MPI
@@ -37,9 +37,11 @@ _HOOKS = (
     'chroot "$1" useradd --create-home --uid 1000 --shell /bin/bash user',
     'chroot "$1" passwd --delete user',
     'chroot "$1" passwd --delete root',
+    f'mkdir "$1{STACK}"',
 )
 
 _OPTIONS = (
+    f"--include={','.join(sorted(PACKAGES))}",
     "--mode=unshare",
     "--variant=apt",
     "--architectures=amd64",
@@ -54,19 +56,16 @@ _OPTIONS = (
 _DIE_WITH_PARENT = ("setpriv", "--pdeathsig", "TERM")
 
 
-def obtain(more_packages: Iterable[str] = ()) -> Path:
-    options = [f"--include={','.join(sorted({*PACKAGES, *more_packages}))}", *_OPTIONS]
-    entry = cache.area("bases") / cache.digest(*options)
-    return cache.obtain(entry, "building the guests' root", partial(_bootstrap, options), keep=4)
+def name() -> str:
+    return cache.digest(*_OPTIONS)
 
 
-def any_built() -> Path:
-    """Returns any cached root, or builds one. Use it to run a program that every root has."""
-    built = sorted(cache.area("bases").glob("[!.]*"))
-    return cache.hold(built[0]) if built else obtain()
+def obtain() -> Path:
+    return cache.obtain(cache.area("bases") / name(), "building the guests' root", _bootstrap,
+                        keep=2)
 
 
-def _bootstrap(options: Sequence[str], directory: Path) -> None:
+def _bootstrap(directory: Path) -> None:
     host.check_bootstrap()
     say(f"building the guests' root in {directory.parent}; this takes a few minutes, once")
     # Unpacking through tar makes the caller own every file, with no device node or setuid bit,
@@ -75,7 +74,7 @@ def _bootstrap(options: Sequence[str], directory: Path) -> None:
               "--exclude=./dev/*", f"--directory={directory}"]
     # mmdebstrap stops only if its children are signalled too. "timeout 0" sets no time limit,
     # but forwards signals to the whole process group.
-    bootstrap = [*_DIE_WITH_PARENT, "timeout", "0", "mmdebstrap", *options, "-"]
+    bootstrap = [*_DIE_WITH_PARENT, "timeout", "0", "mmdebstrap", *_OPTIONS, "-"]
     with subprocess.Popen(bootstrap, cwd="/", stdin=subprocess.DEVNULL, stdout=subprocess.PIPE,
                           start_new_session=True) as mmdebstrap:
         try:
@@ -85,5 +84,5 @@ def _bootstrap(options: Sequence[str], directory: Path) -> None:
             raise
     if mmdebstrap.returncode or unpacked.returncode:
         raise Failure("cannot build the guests' root, for the reason above (it needs a Debian "
-                      f"mirror that has each --package in {SUITE}, and 3 GB free in both the "
-                      f"temporary directory and {directory.parent})")
+                      "mirror, and 3 GB free in both the temporary directory and "
+                      f"{directory.parent})")

@@ -3,61 +3,66 @@
 
 import os
 import subprocess
-import tempfile
-import time
 from dataclasses import replace
 from pathlib import Path
 
-from . import (accelerator, boot, cache, fault_socket, host, kernel, key_file, layout, sandbox,
-               stack, workdir)
-from .messages import say
-from .plan import Machines, Plan
-from .software import Software
-
-LOGS_KEPT = 20
+from . import (accelerator, boot, fault_socket, host, key_file, layout, log_directory, sandbox,
+               settings, software, workdir)
+from .messages import Failure, say
+from .plan import Job, Machines, Plan
+from .summary import Summary
 
 
-def run(software: Software, machines: Machines, command: list[str], wanted_accel: str | None,
-        timeout: float | None) -> int:
+def run(wanted: software.Software, machines: Machines, job: Job, wanted_accel: str | None,
+        wanted_logs: Path | None) -> int:
+    logs = wanted_logs or log_directory.in_cache()
+    with log_directory.claimed(logs) as private:
+        try:
+            supervisor = _prepare(wanted, machines, job, wanted_accel, logs, private)
+        except Failure as failure:
+            Summary(job.command, failure.status, [str(failure)]).write(logs)
+            raise
+        return _supervise(supervisor)
+
+
+def _prepare(wanted: software.Software, machines: Machines, job: Job, wanted_accel: str | None,
+             logs: Path, private: Path) -> list[str]:
+    """Returns the command that runs the supervisor."""
     host.check_sandbox()
-    system = kernel.obtain(software.kernel, software.packages)
-    directory = workdir.current(system.root)
-    shared = workdir.check(system.root, software.mounts)
+    installed = software.obtain(wanted)
+    system, root = installed.system, installed.root
+    directory = workdir.current(root)
+    shared = workdir.check(root, wanted.mounts)
     shares = [
         sandbox.writable(directory, layout.WORK),
         *(replace(mount, target=layout.MOUNTS / str(index)) for index, mount in enumerate(shared)),
     ]
-    keys = key_file.mounts(shares, system.root)
+    keys = key_file.mounts(shares, root)
     boot_files = boot.obtain(system)
     accel = accelerator.choose(wanted_accel, system.root, boot_files)
-    installed = stack.obtain(system)
-    logs = _new_logs()
-    plan = Plan(command=command, directory=str(directory), environment=software.environment,
+    plan = Plan(job=job, directory=str(directory), environment=wanted.environment,
                 mounts=[str(mount.target) for mount in shared], machines=machines,
-                accelerator=accel, timeout=timeout, logs=str(logs),
+                accelerator=accel, kernel=system.release, mpi=wanted.mpi, logs=str(logs),
                 fault_socket=fault_socket.address(directory, logs))
+    (private / layout.PLAN.name).write_text(plan.encode())
+    (private / "hosts").write_text("\n".join([*settings.hosts(machines), ""]))
     mounts = [
         sandbox.Mount(layout.TOOL, layout.PYTHON),
-        sandbox.Mount(system.root, layout.SHARED_ROOT),
-        sandbox.Mount(installed, layout.SHARED_STACK),
+        sandbox.Mount(root, layout.SHARED_ROOT),
+        sandbox.Mount(installed.stack, layout.SHARED_STACK),
         sandbox.Mount(boot_files, layout.BOOT),
+        sandbox.Mount(private / "hosts", Path("/etc/hosts")),
         sandbox.writable(logs, layout.LOGS),
+        sandbox.writable(logs / layout.CORES.name, layout.CORES),
+        sandbox.writable(private, layout.PRIVATE),
         *accelerator.mounts(accel),
         *shares,
         *keys,
     ]
-    say(f"{plan.machines.nodes} x Linux {system.release} on {accel}; logs in {logs}")
-    supervisor = ["python3", "-B", "-m", f"{__package__}.supervisor"]
-    (logs / layout.PLAN.name).write_text(plan.encode())
-    return _supervise(sandbox.command(system.root, mounts, supervisor, layout.PYTHON))
-
-
-def _new_logs() -> Path:
-    area = cache.area("logs")
-    with cache.locked(area, "removing old logs"):
-        logs = cache.hold(Path(tempfile.mkdtemp(prefix=time.strftime("%Y%m%d-%H%M%S-"), dir=area)))
-        cache.prune(area, LOGS_KEPT)
-    return logs
+    say(f"{machines.nodes} x Linux {system.release} on {accel}; logs in {logs}")
+    # The supervisor's root has no layer, so that a project's software cannot break it.
+    return sandbox.command(system.root, mounts,
+                           ["python3", "-B", "-m", f"{__package__}.supervisor"], layout.PYTHON)
 
 
 def _supervise(command: list[str]) -> int:

@@ -37,18 +37,25 @@ def command(root: Path, mounts: Sequence[Mount], argv: Sequence[str],
             directory: Path = Path("/"), environment: Mapping[str, str] | None = None,
             as_root: bool = False) -> list[str]:
     """Returns the host command that runs argv in directory, with root read-only and the mounts."""
-    bwrap = ["bwrap", "--die-with-parent", "--unshare-pid", "--unshare-ipc", "--clearenv"]
-    if as_root and os.getuid():
-        bwrap += ["--unshare-user", "--uid", "0"]
-    for name, value in {**_ENVIRONMENT, **(environment or {})}.items():
-        bwrap += ["--setenv", name, value]
     missing = [mount.target for mount in mounts if not inside(root, mount.target).exists()]
-    bwrap += _bind_entries(root, Path("/"), missing)
-    bwrap += ["--ro-bind", "/sys", "/sys"]
+    options = ["--unshare-user", "--uid", "0"] if as_root and os.getuid() else []
+    return _bwrap([*options, *_bind_entries(root, Path("/"), missing), *_binds(mounts),
+                   "--remount-ro", "/"], argv, directory, environment or {})
+
+
+def _binds(mounts: Sequence[Mount]) -> Iterator[str]:
+    yield from ("--ro-bind", "/sys", "/sys")
     for mount in sorted(mounts, key=lambda mount: len(mount.target.parts)):
-        bwrap += [mount.option, str(mount.source), str(mount.target)]
+        yield from (mount.option, str(mount.source), str(mount.target))
+
+
+def _bwrap(options: Sequence[str], argv: Sequence[str], directory: Path,
+           environment: Mapping[str, str]) -> list[str]:
+    bwrap = ["bwrap", "--die-with-parent", "--unshare-pid", "--unshare-ipc", "--clearenv"]
+    for name, value in {**_ENVIRONMENT, **environment}.items():
+        bwrap += ["--setenv", name, value]
     # env gives 126 and 127 for a program that cannot be run, as a shell does.
-    return [*bwrap, "--remount-ro", "/", "--chdir", str(directory), "--", "env", "--", *argv]
+    return [*bwrap, *options, "--chdir", str(directory), "--", "env", "--", *argv]
 
 
 def call_privately(host_command: Sequence[str]) -> int:
@@ -61,12 +68,29 @@ def call_privately(host_command: Sequence[str]) -> int:
                                pass_fds=[file.fileno()])
 
 
-def online(root: Path, mounts: Sequence[Mount], argv: Sequence[str]) -> list[str]:
+def online(root: Path, mounts: Sequence[Mount], argv: Sequence[str],
+           environment: Mapping[str, str] | None = None) -> list[str]:
     """Like command(), with the host's name service and proxies, by which apt finds a mirror."""
-    names = [Mount(path, path) for path in map(Path, ("/etc/resolv.conf", "/etc/hosts"))
-             if path.exists()]
-    proxies = {name: value for name, value in os.environ.items() if name.endswith("_proxy")}
-    return command(root, [*mounts, *names], argv, environment=proxies)
+    return command(root, [*mounts, *_name_service()], argv,
+                   environment={**_proxies(), **(environment or {})})
+
+
+def online_writable(root: Path, mounts: Sequence[Mount], argv: Sequence[str], directory: Path,
+                    environment: Mapping[str, str]) -> list[str]:
+    """Like online(), but the command may change the root. It gets no capability to mount."""
+    private = [word for target, option in _PRIVATE_MOUNTS.items() for word in (option, target)]
+    return _bwrap(["--cap-drop", "ALL", "--cap-add", "CAP_DAC_OVERRIDE", "--bind", str(root), "/",
+                   *private, *_binds([*mounts, *_name_service()])],
+                  argv, directory, {**_proxies(), **environment})
+
+
+def _name_service() -> list[Mount]:
+    return [Mount(path, path) for path in map(Path, ("/etc/resolv.conf", "/etc/hosts"))
+            if path.exists()]
+
+
+def _proxies() -> dict[str, str]:
+    return {name: value for name, value in os.environ.items() if name.lower().endswith("_proxy")}
 
 
 def run_quietly(host_command: Sequence[str], log: Path, problem: str) -> None:

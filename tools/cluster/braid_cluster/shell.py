@@ -10,7 +10,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from . import fault_socket, layout, root, sandbox, settings
+from . import fault_socket, layout, log_directory, root, sandbox, settings
 from .messages import STATUS_USAGE, Failure
 
 _OPTIONS = ("StrictHostKeyChecking=no", "UserKnownHostsFile=/dev/null", "LogLevel=ERROR",
@@ -27,7 +27,8 @@ def shell(logs: Path | None, node: int, command: Sequence[str]) -> int:
     argv = ["ssh", "-F", "none", *(f"-o{option}" for option in options),
             "-t" if sys.stdin.isatty() and sys.stdout.isatty() else "-T", f"root@{name}",
             line + shlex.join(["env", "--", *command] if command else ["bash", "--login"])]
-    mounts = [sandbox.Mount(layout.TOOL, layout.PYTHON), sandbox.Mount(directory, layout.LOGS)]
+    mounts = [sandbox.Mount(layout.TOOL, layout.PYTHON),
+              sandbox.Mount(log_directory.private(directory), layout.PRIVATE)]
     # A serial port carries one session, so the console log serves as the node's lock file.
     with open(directory / f"{name}-console.log") as lock:
         try:
@@ -35,7 +36,7 @@ def shell(logs: Path | None, node: int, command: Sequence[str]) -> int:
         except BlockingIOError:
             raise Failure(f"{name} has a shell already (enter another node, and run "
                           f"`ssh {name}` there)") from None
-        return subprocess.call(sandbox.command(root.any_built(), mounts, argv, layout.PYTHON,
+        return subprocess.call(sandbox.command(root.obtain(), mounts, argv, layout.PYTHON,
                                                {"TERM": os.environ.get("TERM", "dumb")},
                                                as_root=True))
 

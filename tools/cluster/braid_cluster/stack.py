@@ -1,8 +1,10 @@
 # SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 """Building Braid from the checkout, with the root's compilers."""
 
+import contextlib
 import os
 import shutil
+from functools import partial
 from pathlib import Path
 
 from . import cache, sandbox
@@ -15,24 +17,40 @@ _SOURCE = Path("/run/source")
 _OBJECTS = Path("/run/objects")
 
 _WORK = "building the stack"
+_INPUTS = ("Makefile", "collective", "kernel", "libbraid", "nic", "provider", "qemu-device",
+           "tools", "uapi", "util")
+
+
+class _SourceChanged(Exception):
+    """The source was edited during a build, whose result therefore has no name."""
+
+
+def source_digest() -> str:
+    return cache.digest(*(cache.digest_tree(CHECKOUT / name) for name in _INPUTS))
 
 
 def obtain(system: System) -> Path:
-    """Brings the build up to date, and returns a copy that later builds leave alone."""
-    # An installed source tree is keyed by its content, since a package upgrade can give new files
-    # old dates, which make would not notice.
+    """Returns a copy of the build that later builds leave alone.
+
+    It is keyed by the source's content, so that a fresh checkout in CI finds it in the cache.
+    """
+    while True:
+        source = source_digest()
+        entry = cache.area("stacks") / cache.digest(source, system.root.name)
+        with contextlib.suppress(_SourceChanged):
+            return cache.obtain(entry, _WORK, partial(_build_and_copy, system, source), keep=8)
+
+
+def _build_and_copy(system: System, source: str, output: Path) -> None:
+    # An installed source tree gets new objects with each change, since a package upgrade can give
+    # new files old dates, which make would not notice.
     is_installed = not (CHECKOUT / "tests").exists()
-    source = cache.digest_tree(CHECKOUT) if is_installed else str(CHECKOUT)
-    name = cache.digest(source, system.toolchain)
+    name = cache.digest(source if is_installed else str(CHECKOUT), system.toolchain)
     build = cache.obtain(cache.area("builds") / name, _WORK, lambda _: None, keep=8)
-    with cache.locked(build, _WORK):
-        installed = _build(system, build)
-
-        def copy(partial: Path) -> None:
-            shutil.copytree(installed, partial, symlinks=True, dirs_exist_ok=True)
-
-        entry = cache.area("stacks") / cache.digest_tree(installed)
-        return cache.obtain(entry, _WORK, copy, keep=4)
+    installed = _build(system, build)
+    if source_digest() != source:
+        raise _SourceChanged
+    shutil.copytree(installed, output, symlinks=True, dirs_exist_ok=True)
 
 
 def _build(system: System, build: Path) -> Path:

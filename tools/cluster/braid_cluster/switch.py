@@ -11,21 +11,24 @@ from .plan import Plan
 
 class Switch:
     def __init__(self, plan: Plan, events: EventQueue) -> None:
-        self._machines = plan.machines
+        host = plan.machines.listen or "127.0.0.1"
+        self._address = f"[{host}]:0" if ":" in host else f"{host}:0"
         self._timeout = settings.environment_with(plan.environment)["FI_BRAID_TIMEOUT"]
         self._events = events
         self._log = Log("cluster", "switch", plan.logs)
         self._process: subprocess.Popen[str] | None = None
 
-    def start(self) -> dict[str, str]:
-        """Starts the switch, and returns the environment that makes MPI programs use it."""
-        host = self._machines.listen
-        argv = [str(layout.SHARED_STACK / "bin/braid-switch"), "--listen",
-                f"[{host}]:0" if ":" in host else f"{host}:0", *key_file.options()]
+    def start(self, faults: str | None) -> dict[str, str]:
+        """Starts the switch, and returns the environment that makes MPI programs use it.
+
+        A later start has the same address.
+        """
+        argv = [str(layout.SHARED_STACK / "bin/braid-switch"), "--listen", self._address,
+                *key_file.options()]
         if self._timeout.strip():
             argv += ["--timeout", self._timeout]
-        if self._machines.faults is not None:
-            argv += ["--faults", self._machines.faults]
+        if faults is not None:
+            argv += ["--faults", faults]
         with self._log.path.open("ab") as log:
             process = subprocess.Popen(argv, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE,
                                        stderr=log, text=True)
@@ -37,11 +40,12 @@ class Switch:
 
         def wait_for_exit() -> None:
             status = process.wait()
-            if self._process:
+            if process is self._process:
                 raise self._log.process_failure("braid-switch", status)
 
         self._events.start_thread(wait_for_exit)
-        return {"FI_BRAID_SWITCH": greeting.split()[-1],
+        self._address = greeting.split()[-1]
+        return {"FI_BRAID_SWITCH": self._address,
                 "LD_PRELOAD": str(layout.STACK / "lib/libbraid-mpi.so")}
 
     def terminate(self) -> None:
