@@ -58,7 +58,7 @@ def test_setup_runs_once_for_each_change_and_leaves_the_base_alone(tool: Tool,
                                                                    layers: Path) -> None:
     (tool.directory / "braid-cluster.toml").write_text('setup = "setup"\nsetup-inputs = ["input"]')
     (tool.directory / "setup").write_bytes(SETUP.encode())
-    base = tool("exec", "--setup=none", "--", "sh", "-c", INSPECT).stdout
+    base = tool("exec", "--project=none", "--", "sh", "-c", INSPECT).stdout
     for text in "first", "second":
         (tool.directory / "input").write_text(f"{text}\n")
         result = tool("exec", "--", "cat", "/usr/local/copied", "/usr/local/seen")
@@ -67,7 +67,7 @@ def test_setup_runs_once_for_each_change_and_leaves_the_base_alone(tool: Tool,
                   f"{INSPECT}; stat -c %a /usr/local/bin/setuid; readlink /software/link")
     assert cached.stdout.split() == ["appended", "600", "new", "755", "/usr"]
     assert "ran\n" not in cached.stderr
-    assert tool("exec", "--setup=none", "--", "sh", "-c", INSPECT).stdout == base
+    assert tool("exec", "--project=none", "--", "sh", "-c", INSPECT).stdout == base
     assert "/usr/bin/strace" in base and "inet.h" in base
 
 
