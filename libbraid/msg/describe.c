@@ -50,14 +50,21 @@ struct item {
 	uint64_t size;
 };
 
+static void put_qp(struct json *json, const char *name, const char *nic,
+		   const struct braid_address *address)
+{
+	char text[BRAID_PEER_TEXT + 8];
+
+	snprintf(text, sizeof(text), "%s/%u", nic, le16toh(address->qp));
+	json_string(json, name, text);
+}
+
 static void put_address(struct json *json, const char *name, const struct braid_address *address)
 {
-	struct braid_sockaddr host = address_sockaddr(address);
-	char host_text[BRAID_SOCKADDR_TEXT], text[BRAID_SOCKADDR_TEXT + 8];
+	struct braid_sockaddr nic = address_sockaddr(address);
+	char text[BRAID_SOCKADDR_TEXT];
 
-	snprintf(text, sizeof(text), "%s/%u", braid_format_sockaddr(&host, host_text),
-		 le16toh(address->qp));
-	json_string(json, name, text);
+	put_qp(json, name, braid_format_sockaddr(&nic, text), address);
 }
 
 /* The value is written as a string, because many JSON readers would round a 64-bit number. */
@@ -79,7 +86,7 @@ static void list_item(struct listing *listing, struct item item)
 	json_string(json, "kind", kind_names[item.kind]);
 	if (item.peer) {
 		put_address(json, "peer", &item.peer->address);
-		json_string(json, "peer_name", msg_peer_text(item.peer));
+		put_qp(json, "peer_name", msg_peer_text(item.peer), &item.peer->address);
 	}
 	if (item.tagged)
 		put_bits(json, "tag", item.tag);

@@ -58,13 +58,17 @@ def test_pending_shows_a_receive_beside_the_messages_that_came(backend, env):
         text = backend[0].run(braidctl(backend[0]), "pending", "--pid",
                               process["pid"]).check().stdout
     sender, receiver = (domain["endpoints"][0] for domain in process["domains"])
+    who = rf"rank 7700 \(process {process['pid']}\) on [\w~-]+ at "
+    for endpoint in sender, receiver:
+        for operation in endpoint["pending"]:
+            assert re.fullmatch(who + re.escape(operation["peer"]), operation.pop("peer_name"))
     assert receiver["pending"] == [
         {"kind": "posted receive", "peer": sender["address"], "tag": "0xaa", "bytes": 64},
         {"kind": "unexpected message", "peer": sender["address"], "tag": "0xbb", "bytes": 21},
         {"kind": "unexpected message", "peer": sender["address"], "tag": "0xcc", "bytes": 3 << 20}]
     assert {"kind": "unmatched send", "peer": receiver["address"], "tag": "0xcc",
             "bytes": 3 << 20} in sender["pending"]
-    assert f"posted receive from {sender['address']} (rank 7700), tag 0xaa" in text
+    assert re.search(f"posted receive from {who}{sender['address']}, tag 0xaa", text)
 
 
 @each_threading_level

@@ -30,18 +30,18 @@ void assert_within_timeout(uint64_t since)
 
 int expect_lost(struct op *op, const struct name *peer, uint64_t since)
 {
-	struct braid_address address;
-	char text[BRAID_SOCKADDR_TEXT];
-	struct braid_sockaddr sockaddr;
+	char text[BRAID_PEER_TEXT];
+	struct braid_sockaddr nic;
+	struct braid_name name;
 
 	for (; !op->done; progress())
 		assert_within_timeout(since);
 	ASSERT(op->result.err);
 
-	memcpy(&address, peer, sizeof(address));
-	memcpy(&sockaddr.ip, address.ip, sizeof(sockaddr.ip));
-	sockaddr.port = le16toh(address.port);
-	if (!strstr(op->why, braid_format_sockaddr(&sockaddr, text)))
+	memcpy(&name, peer, sizeof(name));
+	nic = address_sockaddr(&name.address);
+	ASSERT(name.process.pid && *name.process.host);
+	if (!strstr(op->why, braid_format_peer(&nic, &name.process, text)))
 		fail("\"%s\" does not name %s", op->why, text);
 	return op->result.err;
 }

@@ -77,7 +77,8 @@ def _why_no_namespaces(error: str) -> str:
             return (f"user namespaces are blocked, because {name} is {blocking}; "
                     f"allow them with: sudo sysctl -w {name}={allowing}")
     return (f"cannot create namespaces ({error}); a container or security policy forbids "
-            "them (start the container with --privileged, or run outside it)")
+            "them (run the container as an ordinary user, with --security-opt for each of "
+            "seccomp=unconfined, apparmor=unconfined and systempaths=unconfined)")
 
 
 def _check_subordinate_ids() -> None:
