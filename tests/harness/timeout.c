@@ -4,10 +4,9 @@
 #include <endian.h>
 #include <stdlib.h>
 
-#include "util/inet.h"
 #include "util/parse.h"
+#include "util/peer_name.h"
 #include "tests/harness/pauses.h"
-#include "uapi/braid_types.h"
 
 #define GRACE (2 * SEC)
 
