@@ -57,6 +57,8 @@ struct msg_endpoint {
 
 	struct msg_keepalives keepalives;
 	struct msg_goodbyes goodbyes;
+	/* A closing endpoint has no AV, and keeps the names of the first peers that it waits for. */
+	struct braid_name awaited[16];
 	struct msg_cancel_index cancelable;
 	struct msg_memory_windows mws;
 	struct msg_wqe wqes[MSG_MAX_WQES]; /* by wr_id; those never used stay untouched */

@@ -33,7 +33,13 @@ const struct braid_process *msg_find_process(const struct msg_endpoint *endpoint
 {
 	const struct msg_bindings *bindings = &endpoint->bindings;
 
-	return bindings->find_process ? bindings->find_process(bindings->av, address) : NULL;
+	if (bindings->find_process)
+		return bindings->find_process(bindings->av, address);
+	for (size_t i = 0; i < ARRAY_SIZE(endpoint->awaited); i++) {
+		if (same_address(&endpoint->awaited[i].address, address))
+			return &endpoint->awaited[i].process;
+	}
+	return NULL;
 }
 
 const char *msg_format_address(const struct msg_endpoint *endpoint,

@@ -72,12 +72,28 @@ static void cancel_unless_draining(struct msg_peer *peer)
 	msg_peer_schedule(peer);
 }
 
+static void keep_names(struct msg_endpoint *endpoint)
+{
+	size_t count = 0;
+
+	list_for_each(struct msg_peer, peer, &endpoint->peers, entry) {
+		const struct braid_process *process =
+			peer->usage.wqes || peer->sched.unfinished || peer->active ?
+				msg_find_process(endpoint, &peer->address) :
+				NULL;
+
+		if (process && count < ARRAY_SIZE(endpoint->awaited))
+			endpoint->awaited[count++] = (struct braid_name){ peer->address, *process };
+	}
+}
+
 void msg_endpoint_shut_down(struct msg_endpoint *endpoint)
 {
 	if (endpoint->state != MSG_OPEN)
 		return;
 	endpoint->state = MSG_DRAINING;
 	endpoint->refusing = true;
+	keep_names(endpoint);
 	msg_endpoint_bind(endpoint, &(const struct msg_bindings){});
 	msg_posted_fail(endpoint, MSG_STATUS_CLOSED);
 	list_for_each(struct msg_peer, peer, &endpoint->peers, entry)

@@ -56,6 +56,7 @@ def test_file_is_taken_as_people_save_it(tool: Tool, text: str, encoding: str) -
     ("[cluster]\nnodes = 2", "unknown key 'cluster' (choose from nodes,"),
     ("nodes = 0", "nodes: '0' is not a number"), ("nodes = [2]", "nodes: it takes a single value"),
     ("nodes = 2\nNodes = 3", "Nodes: it is given twice"), ("memory = 4G", "line 1"),
+    ("[environment]\nnodes = 4", "nodes is a key, and belongs above [environment]"),
     ('mpi = "intel"', "openmpi, mpich"), ('setup = "make install"', "is not a file"),
     ('setup-inputs = [".."]', "is not a file or a directory within"),
     ('environment = {"A B" = 1}', "not the name of a variable"), ('switch = "maybe"', "true")])
@@ -64,6 +65,12 @@ def test_mistake_is_named_with_the_file(tool: Tool, text: str, error: str) -> No
     result = tool("run", "--", "true")
     assert result.returncode == 2
     assert error in result.stderr and "braid-cluster.toml" in result.stderr
+
+
+def test_what_is_overruled_or_unused_need_not_exist(tool: Tool) -> None:
+    write(tool, 'environment = ["NEVER_SET"]\nsetup = "gone"\nsetup-inputs = "gone"\n')
+    assert tool("exec", "--setup=none", "--env=NEVER_SET=1", "--", "true").returncode == 0
+    assert tool("cache-key", "--setup=none").returncode == 0
 
 
 def test_strangers_file_is_refused(tool: Tool) -> None:
@@ -86,4 +93,6 @@ def test_cache_key_changes_with_what_is_built_and_with_nothing_else(tool: Tool) 
     for changed in script, data:
         changed.write_text("2")
         keys.append(tool("cache-key").stdout)
+    data.chmod(0o755)
+    keys.append(tool("cache-key").stdout)
     assert len(set(keys)) == len(keys)

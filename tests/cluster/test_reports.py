@@ -12,8 +12,10 @@ from .tool import CHECKOUT, Result, Tool, summary_of
 TOTALS = re.compile(r"braid-cluster: ([\d,]+) bytes through the NICs, ([\d,]+) packets resent, "
                     r"([\d,]+) faults injected")
 
+# Both ranks crash. The first to be saved must not make mpirun kill the one with the larger core.
 CRASH = r"""
 #include <mpi.h>
+#include <string.h>
 
 static void store_through_null(volatile int *nowhere)
 {
@@ -22,7 +24,7 @@ static void store_through_null(volatile int *nowhere)
 
 int main(int argc, char **argv)
 {
-    static char message[1 << 20];
+    static char message[1 << 20], ballast[100 << 20];
     int rank;
 
     MPI_Init(&argc, &argv);
@@ -30,7 +32,9 @@ int main(int argc, char **argv)
     MPI_Bcast(message, sizeof(message), MPI_CHAR, 0, MPI_COMM_WORLD);
     MPI_Barrier(MPI_COMM_WORLD);
     if (rank == 1)
-        store_through_null(0);
+        memset(ballast, 1, sizeof(ballast));
+    MPI_Barrier(MPI_COMM_WORLD);
+    store_through_null(0);
     return MPI_Finalize();
 }
 """
@@ -80,10 +84,11 @@ def test_last_line_and_summary_give_the_traffic(crashed: tuple[Tool, Result]) ->
 def test_crash_gives_a_source_line_and_a_core_that_gdb_reads(crashed: tuple[Tool, Result]) -> None:
     tool, result = crashed
     assert re.search(r"node1: process \d+ \(a:b\*, rank 1\) died of SIGSEGV\n(.*\n)*"
-                     r".* store_through_null.*\n.*crash\.c:6", result.stderr)
-    (crash,) = summary_of(result)["crashes"]
+                     r".* store_through_null.*\n.*crash\.c:7", result.stderr)
+    _, crash = summary_of(result)["crashes"]
+    assert "cut short" not in result.stderr
     gdb = tool("exec", "--", "gdb", "-batch", "-ex", "bt", "a:b*", f"ci logs/{crash['core']}")
-    assert "store_through_null (nowhere=0x0) at crash.c:6" in gdb.stdout
+    assert "store_through_null (nowhere=0x0) at crash.c:7" in gdb.stdout
 
 
 def test_peers_are_named_by_node_process_and_rank(crashed: tuple[Tool, Result]) -> None:
@@ -119,6 +124,14 @@ def test_required_traffic_fails_a_run_that_had_none(tool: Tool) -> None:
     summary = summary_of(result)
     assert [run["status"] for run in summary["runs"]] == [0, 0], result.stderr
     assert result.returncode == 125 and "NO NIC CARRIED ANY DATA" in summary["errors"][0]
+
+
+def test_newest_cores_are_kept_and_removed_logs_are_named(tool: Tool) -> None:
+    script = ("for i in 1 2 3 4 5; do sh -c 'kill -ABRT $$'; done; ls logs/cores; git init -q .;"
+              "git status > /dev/null && rm -r logs")
+    result = tool("run", "-n", "1", "--logs", "logs", "--", "sh", "-c", script)
+    assert (result.stdout.count(".txt"), result.stdout.count(".core")) == (5, 4)
+    assert result.returncode == 125 and "has removed the logs" in result.stderr, result.stderr
 
 
 def test_failure_to_set_up_is_in_the_summary(tool: Tool) -> None:

@@ -41,6 +41,15 @@ def test_changed_source_is_rebuilt_without_disturbing_a_run(tool: Tool) -> None:
     assert "/run/work/gate" in stderr and "second version" not in stderr
 
 
+def test_changed_source_with_an_old_date_is_rebuilt(tool: Tool) -> None:
+    tool.use_scratch_checkout(MAKEFILE.replace("-D nic", "-D $(O)/nic")
+                              + "install-stack: $(O)/nic\n$(O)/nic: nic\n\tcp nic $@\n")
+    for version in "first", "second":
+        write_nic(tool, f"echo {version} version")
+        os.utime(tool.checkout / "nic", (1000, 1000))
+        assert f"{version} version" in tool("run", "--", "true").stderr
+
+
 def test_old_logs_are_removed_unless_in_use(tool: Tool) -> None:
     tool.use_scratch_checkout(MAKEFILE)
     write_nic(tool, "true")

@@ -28,13 +28,16 @@ def digest(*parts: str) -> str:
     return hashlib.sha256("\0".join(parts).encode(errors="surrogateescape")).hexdigest()[:12]
 
 
+def digest_files(top: Path) -> dict[Path, str]:
+    """Covers the content and the executable bit of each file that is in top, or of top itself."""
+    paths = [Path(directory, name) for directory, _, names in os.walk(top, followlinks=True)
+             for name in names if not name.endswith(".pyc")]
+    return {path: f"{hashlib.sha256(path.read_bytes()).hexdigest()} {path.stat().st_mode & 0o100}"
+            for path in sorted([top, *paths]) if path.is_file()}
+
+
 def digest_tree(top: Path) -> str:
-    """Covers the names and contents of the files that are in top, or of top itself."""
-    parts = []
-    for directory, _, names in os.walk(top, followlinks=True):
-        parts += [Path(directory, name) for name in names if not name.endswith(".pyc")]
-    return digest(*(f"{path.relative_to(top)} {hashlib.sha256(path.read_bytes()).hexdigest()}"
-                    for path in sorted([top, *parts]) if path.is_file()))
+    return digest(*(f"{path.relative_to(top)} {text}" for path, text in digest_files(top).items()))
 
 
 def hard_link(trees: Sequence[Path], output: Path) -> None:

@@ -28,7 +28,7 @@ def main() -> int:
         if options.action == "shell":
             return shell(options.run, options.node, options.command)
         if project_file := project.find(options.project):
-            options = _parser(project.read(project_file)).parse_args()
+            options = _parser(project.read(project_file, options)).parse_args()
         wanted = software.from_options(options, project_file)
         if options.action == "cache-key":
             print(software.cache_key(wanted))

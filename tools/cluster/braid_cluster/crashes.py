@@ -21,5 +21,6 @@ def report_new(known: list[Crash], logs: str) -> None:
             text = file.read(_MAX_BYTES).decode(errors="replace").strip()
         crash = Crash(path.name.partition("-")[0], re.sub(r"[\0-\t\v-\x1f\x7f]", " ", text), core)
         known.append(crash)
-        say("\n  ".join([f"{crash.node}: {crash.description}".replace("\n", "\n  "),
-                         f"its core is {logs}/{core}"]))
+        where = (f"its core is {logs}/{core}" if path.with_suffix(".core").exists() else
+                 "its core has made room for newer ones")
+        say(f"{crash.node}: {crash.description}\n{where}".replace("\n", "\n  "))

@@ -33,6 +33,8 @@ _ENVIRONMENT = {
     "DEBIAN_FRONTEND": "noninteractive",
     # The namespace maps one user, so fakeroot must only pretend to give files to others.
     "FAKEROOTDONTTRYCHOWN": "1",
+    "OMPI_ALLOW_RUN_AS_ROOT": "1",
+    "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
 }
 
 

@@ -4,8 +4,8 @@
 import codecs
 import os
 import re
-from argparse import ArgumentTypeError
-from collections.abc import Callable, Iterable
+from argparse import ArgumentTypeError, Namespace
+from collections.abc import Callable, Container, Iterable
 from functools import partial
 from pathlib import Path
 
@@ -35,9 +35,15 @@ def find(choice: str | None) -> Path | None:
     return file
 
 
-def read(file: Path) -> dict[str, object]:
-    """Returns the file's settings, under the names that argparse gives their options."""
-    keys = _keys(file.parent)
+def read(file: Path, given: Namespace) -> dict[str, object]:
+    """Returns the file's settings, under the names that argparse gives their options.
+
+    given is the command line alone. What it makes irrelevant need not exist on this machine.
+    """
+    keys = _keys(file.parent, dict(given.env))
+    unused = {"mount", "env"} if given.action == "cache-key" else set()
+    if "setup" in given:
+        unused |= {"setup"} if given.setup else {"setup", "setup_inputs"}
     settings: dict[str, object] = {}
     for key, value in _load(file).items():
         name = re.sub(r"[\s_]", "-", key.strip().lower())
@@ -49,7 +55,10 @@ def read(file: Path) -> dict[str, object]:
         try:
             if option in settings:
                 raise ArgumentTypeError("it is given twice")
-            settings[option] = parse(value)
+            if isinstance(value, dict) and (stray := keys.keys() & value.keys()):
+                raise ArgumentTypeError(f"{min(stray)} is a key, and belongs above [{key}]")
+            if option not in unused:
+                settings[option] = parse(value)
         except ArgumentTypeError as error:
             raise Failure(f"{file}: {key}: {error}", STATUS_USAGE) from None
     return settings
@@ -74,7 +83,7 @@ def _load(file: Path) -> dict[str, object]:
                       STATUS_USAGE) from None
 
 
-def _keys(base: Path) -> dict[str, tuple[str, _Parse]]:
+def _keys(base: Path, overruled_variables: Container[str]) -> dict[str, tuple[str, _Parse]]:
     """Maps each key to its option and its parser. Paths are relative to base."""
     return {
         "nodes": ("nodes", _one(partial(values.count, plan.MAX_NODES))),
@@ -88,7 +97,8 @@ def _keys(base: Path) -> dict[str, tuple[str, _Parse]]:
         "setup": ("setup", _one(partial(values.script, base=base))),
         "setup-inputs": ("setup_inputs", _each(partial(_setup_input, base))),
         "mounts": ("mount", _each(partial(values.mount, base=base))),
-        "environment": ("env", _each(values.variable)),
+        "environment": ("env", lambda value: [values.variable(text) for text in _items(value)
+                                              if text not in overruled_variables]),
         "faults": ("faults", lambda value: ",".join(_items(value))),
         "timeout": ("timeout", _one(values.seconds)),
         "logs": ("logs", _one(partial(values.path, base=base))),

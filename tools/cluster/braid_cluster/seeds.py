@@ -7,7 +7,8 @@ from collections.abc import Sequence
 
 from .values import is_none
 
-_REPLACED_OPTIONS = ("--repeat", "--faults")
+# With the same --logs, the next run would replace the evidence of the failure.
+_REPLACED_OPTIONS = ("--repeat", "--faults", "--logs")
 
 
 def specifications(faults: str | None, repeat: int | None) -> list[str | None]:

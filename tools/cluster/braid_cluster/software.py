@@ -45,7 +45,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
                         help="the MPI that mpicc and mpiexec belong to (default: %(default)s)")
     parser.add_argument("--package", type=values.packages, action="extend", default=[],
                         metavar="NAME", help="add a Debian package; repeatable")
-    parser.add_argument("--setup", type=values.script, metavar="SCRIPT",
+    parser.add_argument("--setup", type=values.script, default=argparse.SUPPRESS, metavar="SCRIPT",
                         help="a script that changes the root once, with the result cached; or none")
     parser.add_argument("--mount", type=values.mount, action="append", default=[],
                         metavar="DIR[:TARGET][:ro]",
@@ -56,11 +56,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def from_options(options: argparse.Namespace, project_file: Path | None) -> Software:
-    mounts = options.mount
+    mounts, script = options.mount, getattr(options, "setup", None)
     if project_file and project_file.parent != Path.cwd():
         mounts = [sandbox.writable(project_file.parent, project_file.parent), *mounts]
     return Software(options.kernel, options.mpi, sorted(set(options.package)),
-                    layers.SetUp(options.setup, options.setup_inputs) if options.setup else None,
+                    layers.SetUp(script, options.setup_inputs) if script else None,
                     list({mount.target: mount for mount in mounts}.values()), dict(options.env))
 
 

@@ -2,9 +2,9 @@
 """Building Braid from the checkout, with the root's compilers."""
 
 import contextlib
+import json
 import os
 import shutil
-from functools import partial
 from pathlib import Path
 
 from . import cache, sandbox
@@ -21,12 +21,13 @@ _INPUTS = ("Makefile", "collective", "kernel", "libbraid", "nic", "provider", "q
            "tools", "uapi", "util")
 
 
-class _SourceChanged(Exception):
-    """The source was edited during a build, whose result therefore has no name."""
+def _source() -> dict[str, str]:
+    return {str(path.relative_to(CHECKOUT)): digest for name in _INPUTS
+            for path, digest in cache.digest_files(CHECKOUT / name).items()}
 
 
 def source_digest() -> str:
-    return cache.digest(*(cache.digest_tree(CHECKOUT / name) for name in _INPUTS))
+    return cache.digest(json.dumps(_source()))
 
 
 def obtain(system: System) -> Path:
@@ -35,22 +36,33 @@ def obtain(system: System) -> Path:
     It is keyed by the source's content, so that a fresh checkout in CI finds it in the cache.
     """
     while True:
-        source = source_digest()
-        entry = cache.area("stacks") / cache.digest(source, system.root.name)
-        with contextlib.suppress(_SourceChanged):
-            return cache.obtain(entry, _WORK, partial(_build_and_copy, system, source), keep=8)
+        source = _source()
+        entry = cache.area("stacks") / cache.digest(json.dumps(source), system.root.name)
+        with contextlib.suppress(FileNotFoundError):
+            return cache.hold(entry)
+        build = cache.obtain(cache.area("builds") / cache.digest(str(CHECKOUT), system.toolchain),
+                             _WORK, lambda _: None, keep=8)
+        with cache.locked(build, _WORK):
+            _drop_misleading_objects(build, source)
+            installed = _build(system, build)
+
+            def copy(partial: Path) -> None:
+                shutil.copytree(installed, partial, symlinks=True, dirs_exist_ok=True)
+
+            # If the source was edited meanwhile, the build does not match the entry's name.
+            if _source() == source:
+                return cache.obtain(entry, _WORK, copy, keep=8)
 
 
-def _build_and_copy(system: System, source: str, output: Path) -> None:
-    # An installed source tree gets new objects with each change, since a package upgrade can give
-    # new files old dates, which make would not notice.
-    is_installed = not (CHECKOUT / "tests").exists()
-    name = cache.digest(source if is_installed else str(CHECKOUT), system.toolchain)
-    build = cache.obtain(cache.area("builds") / name, _WORK, lambda _: None, keep=8)
-    installed = _build(system, build)
-    if source_digest() != source:
-        raise _SourceChanged
-    shutil.copytree(installed, output, symlinks=True, dirs_exist_ok=True)
+def _drop_misleading_objects(build: Path, source: dict[str, str]) -> None:
+    """make misses a changed file that has an old date, as after a package upgrade or an rsync."""
+    record = build / "source.json"
+    if record.exists():
+        before, built_at = json.loads(record.read_text()), record.stat().st_mtime
+        if any(before.get(name, digest) != digest and (CHECKOUT / name).stat().st_mtime < built_at
+               for name, digest in source.items()):
+            shutil.rmtree(build / "objects", ignore_errors=True)
+    record.write_text(json.dumps(source))
 
 
 def _build(system: System, build: Path) -> Path:

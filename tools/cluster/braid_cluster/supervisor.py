@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 """`braid-cluster run`, in the sandbox: boots the nodes, runs the command, and gives its status."""
 
+import contextlib
 import os
 import socket
 import sys
@@ -116,9 +117,13 @@ class Cluster:
             finally:
                 attempt.seconds = round(time.monotonic() - began, 3)
             self._clean()
+            if not all(node.console.exists() for node in self._nodes):
+                raise Failure(f"the command has removed the logs in {self._plan.logs}, so the "
+                              "guests cannot be checked (choose another --logs)")
             if attempt.status:
                 return attempt.status
-            if any(console.complaint(node.console) for node in self._nodes):
+            if any(console.complaint(node.console) or console.out_of_memory(node.console)
+                   for node in self._nodes):
                 attempt.status = STATUS_FAILURE
                 break
         return 0
@@ -184,7 +189,7 @@ class Cluster:
     def _report_consoles(self) -> bool:
         """Reports kernel warnings and exhausted memory, and returns whether there were any."""
         found = False
-        for node in self._nodes:
+        for node in (node for node in self._nodes if node.console.exists()):
             if result := console.out_of_memory(node.console):
                 self.summary.report_error(
                     f"{node.name} ran out of memory, and {result}; it has "
@@ -216,7 +221,8 @@ def main() -> int:
     except Interrupted:
         return STATUS_FAILURE
     finally:
-        cluster.summary.write(layout.LOGS)
+        with contextlib.suppress(FileNotFoundError):  # _repeat() reports the removed directory.
+            cluster.summary.write(layout.LOGS)
 
 
 if __name__ == "__main__":
