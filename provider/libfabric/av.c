@@ -290,7 +290,8 @@ static int av_insertsym(struct fid_av *fid, const char *node, size_t node_count,
 		braid_fi_lock(domain);
 		for (size_t port = host.port; port < host.port + service_count; port++) {
 			const struct braid_sockaddr nic = { host.ip, (uint16_t)port };
-			const struct braid_name name = { braid_fi_well_known_address(&nic) };
+			const struct braid_name name = { .address = braid_fi_well_known_address(
+								 &nic) };
 
 			insert_next(&insertion, resolved && port <= UINT16_MAX ? &name : NULL);
 		}

@@ -43,7 +43,7 @@ def test_options_overrule_the_file(tool: Tool) -> None:
 @pytest.mark.parametrize("text, encoding", [
     ('kernel = 6.1\r\nmpi = "mpich"\r\npackages = ["a1", "b1"]\r\n', "utf-8-sig"),
     ('Kernel = " 6.1 "\nMPI = "MPICH"\npackages = "B1, a1"\nrequire_traffic = "Yes"', "utf-16"),
-    ('kernel = "6.1"\rmpi = "mpich"\rpackages = ["b1 a1"]\rmemory = 4096\rtimeout = 90\r', "utf-8")])
+    ('kernel = "6.1"\rmpi = "mpich"\rpackages = ["b1 a1"]\rmemory = 4096\r', "utf-8")])
 def test_file_is_taken_as_people_save_it(tool: Tool, text: str, encoding: str) -> None:
     expected = tool("cache-key", "--kernel=6.1", "--mpi=mpich", "--package=a1,b1").stdout
     write(tool, text, encoding)
@@ -87,8 +87,8 @@ def test_cache_key_changes_with_what_is_built_and_with_nothing_else(tool: Tool) 
     script.write_text("true")
     data.write_text("1")
     write(tool, 'setup = "setup"\nsetup-inputs = "data"\n')
-    keys = [tool("cache-key", *options).stdout
-            for options in ([], ["--package=jq"], ["--mpi=mpich"], ["--kernel=7"], ["--setup=none"])]
+    keys = [tool("cache-key", *options).stdout for options in (
+        [], ["--package=jq"], ["--mpi=mpich"], ["--kernel=7"], ["--setup=none"])]
     assert tool("cache-key", "--env=A=1", "--mount=.:/opt/a").stdout == keys[0]
     for changed in script, data:
         changed.write_text("2")

@@ -112,7 +112,8 @@ def test_mpi_that_bypasses_the_nics_is_reported(tool: Tool) -> None:
     assert tool("exec", "--", "sh", "-c",
                 "echo 'int f(void) { return 0; }' | gcc -shared -o libmpi.so.12 -xc -"
                 ).returncode == 0
-    result = tool("run", "--", "ssh", "node1", f"LD_PRELOAD={tool.directory}/libmpi.so.12 /bin/true")
+    result = tool("run", "--", "ssh", "node1",
+                  f"LD_PRELOAD={tool.directory}/libmpi.so.12 /bin/true")
     assert result.returncode == 0
     assert "WARNING: NO NIC CARRIED ANY DATA, though libmpi.so.12 was loaded" in result.stderr
 

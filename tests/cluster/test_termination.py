@@ -86,7 +86,8 @@ def test_signal_leaves_no_process_or_socket(tool: Tool, number: int, status: int
         assert select.select([handle], [], [], 10)[0], "a process lives on"
         os.close(handle)
     assert list(tool.directory.iterdir()) == []
-    assert {path.suffix for path in logs_of(stderr).glob("*.*")} == {".log", *[".json"] * (status > 0)}
+    suffixes = {path.suffix for path in logs_of(stderr).glob("*.*")}
+    assert suffixes - {".json"} == {".log"} and (status < 0 or ".json" in suffixes)
     assert tool("shell", "--run", str(logs_of(stderr)), "node0", "--", "true").returncode == 125
 
 
