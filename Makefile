@@ -38,6 +38,7 @@ with_libbraid = $(patsubst %.o,%$(if $(WHOLE_PROGRAM),.whole).o,$(1) \
 	$(filter-out $(O)/obj/collective/switch/%,$(LIBBRAID_OBJECTS)))
 PLUG_IN := $(call with_libbraid,$(PROVIDER))
 VERBS := $(call with_libbraid,$(call objects,provider/verbs/*.c))
+NCCL := $(call with_libbraid,$(call objects,provider/nccl/*.c))
 FRONT := $(call objects,provider/verbs/front/*.c)
 SWITCH := $(call objects,tools/braid-switch/*.c)
 CONTROL := $(call objects,tools/braidctl/*.c)
@@ -57,6 +58,11 @@ VERBS_FILES := $(VERBS_SONAME) braid/verbs/libbraid-front.so braid/verbs/libibve
 VERBS_LINKS := libbraid-verbs.so braid/verbs/libibverbs.so \
 	$(VERBS_ABIS:%=libibverbs/libbraid-rdmav%.so)
 VERBS_LIBRARIES := $(addprefix $(O)/lib/,$(VERBS_FILES) $(VERBS_LINKS))
+
+# braid-run puts braid/nccl on the library path, where it hides no other library.
+NCCL_FILE := libnccl-net-braid.so
+NCCL_LINKS := braid/nccl/libnccl-net-braid.so braid/nccl/librccl-net-braid.so
+NCCL_LIBRARIES := $(addprefix $(O)/lib/,$(NCCL_FILE) $(NCCL_LINKS))
 
 # The packages that braid-cluster needs on a Debian or Ubuntu host.
 CLUSTER_PACKAGES := python3 bubblewrap mmdebstrap gpg uidmap debian-archive-keyring
@@ -79,9 +85,11 @@ COMPONENT_INCLUDES := $(if $(OPEN_MPI),$(addprefix -isystem ,$(shell $(MPICC) --
 COMPONENT := $(if $(OPEN_MPI),$(shell $(MPICC) -I. $(COMPONENT_INCLUDES) -M \
 	provider/mpi/open_mpi/hook.c > /dev/null 2>&1 && echo $(O)/lib/$(COMPONENT_DIR)/mca_hook_braid.so))
 
-all: $(O)/lib/libfabric/libbraid-fi.so $(PROGRAMS) $(MPI_LIBRARY) component verbs
+all: $(O)/lib/libfabric/libbraid-fi.so $(PROGRAMS) $(MPI_LIBRARY) component verbs nccl
 
 verbs: $(VERBS_LIBRARIES)
+
+nccl: $(NCCL_LIBRARIES)
 
 component: $(COMPONENT)
 
@@ -108,6 +116,14 @@ $(O)/lib/libfabric/libbraid-fi.so: $(PLUG_IN)
 	@mkdir -p $(@D)
 	$(CC) -shared -pthread -Wl,-z,nodelete $(CFLAGS) $(WHOLE_PROGRAM) \
 		$(LDFLAGS) -o $@ $^ -lfabric $(NIC_LIBS)
+
+$(O)/lib/$(NCCL_FILE): $(NCCL)
+	@mkdir -p $(@D)
+	$(CC) -shared -pthread -Wl,-z,nodelete $(CFLAGS) $(WHOLE_PROGRAM) $(LDFLAGS) -o $@ $^ $(NIC_LIBS)
+
+$(addprefix $(O)/lib/,$(NCCL_LINKS)): | $(O)/lib/$(NCCL_FILE)
+	@mkdir -p $(@D)
+	ln -sf ../../$(NCCL_FILE) $@
 
 $(O)/lib/$(VERBS_SONAME): $(VERBS)
 	@mkdir -p $(@D)
@@ -147,7 +163,7 @@ $(O)/bin/braid-nic: $(QEMU_DEVICE) $(LIBBRAID)
 
 $(O)/obj/tools/braid-run/verbs.o $(O)/tidy/tools/braid-run/verbs.ok: \
 	BRAID_CFLAGS += -DBRAID_SYSTEM_LIBIBVERBS='"$(LIBIBVERBS)"'
-$(O)/bin/braid-run: $(RUNNER) $(LIBBRAID) | $(VERBS_LIBRARIES)
+$(O)/bin/braid-run: $(RUNNER) $(LIBBRAID) | $(VERBS_LIBRARIES) $(NCCL_LIBRARIES)
 $(O)/bin/braid-sim: $(SIMULATOR) $(LIBBRAID)
 $(O)/bin/braid-run $(O)/bin/braid-sim:
 	@mkdir -p $(@D)
@@ -219,22 +235,24 @@ install-stack: all
 	install -D -m 644 -t $(call staged,$(PREFIX)/share/man/man1) $(MAN1)
 	install -D -m 644 -t $(call staged,$(PREFIX)/share/man/man7) $(MAN7)
 	install -D -m 644 -t $(call staged,$(PREFIX)/include/infiniband) provider/verbs/braiddv.h
-	install -d $(foreach name,libibverbs braid/verbs,$(call staged,$(LIBDIR)/$(name))) \
+	install -d $(foreach name,libibverbs braid/verbs braid/nccl,$(call staged,$(LIBDIR)/$(name))) \
 		$(call staged,$(SYSCONFDIR)/libibverbs.d)
-	for name in $(VERBS_FILES); do install $(O)/lib/$$name $(call staged,$(LIBDIR))/$$name || exit; done
-	for name in $(VERBS_LINKS); do cp -Pf $(O)/lib/$$name $(call staged,$(LIBDIR))/$$name || exit; done
+	for name in $(VERBS_FILES) $(NCCL_FILE); do \
+		install $(O)/lib/$$name $(call staged,$(LIBDIR))/$$name || exit; done
+	for name in $(VERBS_LINKS) $(NCCL_LINKS); do \
+		cp -Pf $(O)/lib/$$name $(call staged,$(LIBDIR))/$$name || exit; done
 	echo driver $(call expanded,$(LIBDIR))/libibverbs/libbraid | \
 		install -m 644 /dev/stdin $(call staged,$(SYSCONFDIR)/libibverbs.d/braid.driver)
 
 uninstall:
 	rm -rf $(call staged,$(SHARE)) $(call staged,$(LIBDIR)/braid/openmpi-)* \
-		$(call staged,$(LIBDIR)/braid/verbs)
+		$(call staged,$(LIBDIR)/braid/verbs) $(call staged,$(LIBDIR)/braid/nccl)
 	rm -f $(call staged,$(LIBDIR)/libfabric/libbraid-fi.so) \
 		$(call staged,$(MPI_LIBDIR)/libbraid-mpi.so) \
 		$(call staged,$(PREFIX)/include/rdma/fi_ext_braid.h) \
 		$(call staged,$(PREFIX)/include/infiniband/braiddv.h) \
 		$(call staged,$(SYSCONFDIR)/libibverbs.d/braid.driver) \
-		$(foreach name,$(VERBS_FILES) $(VERBS_LINKS),$(call staged,$(LIBDIR)/$(name))) \
+		$(foreach name,$(VERBS_FILES) $(VERBS_LINKS) $(NCCL_FILE),$(call staged,$(LIBDIR)/$(name))) \
 		$(foreach name,$(notdir $(MAN7)),$(call staged,$(PREFIX)/share/man/man7/$(name))) \
 		$(foreach name,$(notdir $(PROGRAMS)) braid-cluster,$(call staged,$(PREFIX)/bin/$(name)) \
 			$(call staged,$(PREFIX)/share/man/man1/$(name).1))
@@ -279,7 +297,7 @@ bench: bench-speed
 clean:
 	rm -rf $(O)
 
-.PHONY: all component verbs module install install-stack uninstall deb demo soft network-programs \
+.PHONY: all component verbs nccl module install install-stack uninstall deb demo soft network-programs \
 	bench clean
 .SECONDARY: $(BENCHMARKS)
 
@@ -287,4 +305,4 @@ clean:
 -include benchmarks/speed/speed.mk tests/tests.mk
 
 -include $(patsubst %.o,%.d,$(sort $(LIBBRAID_OBJECTS) $(PROVIDER) $(PLUG_IN) $(VERBS) $(FRONT) \
-	$(QEMU_DEVICE) $(SIMULATOR) $(SWITCH) $(CONTROL) $(RUNNER) $(BENCHMARKS)))
+	$(NCCL) $(QEMU_DEVICE) $(SIMULATOR) $(SWITCH) $(CONTROL) $(RUNNER) $(BENCHMARKS)))

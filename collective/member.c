@@ -212,13 +212,14 @@ static void switch_failed(struct coll_group *group, enum braid_status status)
 
 static bool send_join(struct coll_group *group)
 {
-	const struct coll_join_message message = {
+	struct coll_join_message message = {
 		.header = coll_header(COLL_JOIN, &group->join.id, ++group->epoch),
 		.rank = htole32(group->join.rank),
 		.members = htole32(group->join.members),
 		.calls_done = htole64(group->calls_done),
 	};
 
+	message.header.flags = group->join.admits_any_source ? COLL_ANY_SOURCE : 0;
 	if (!send_message(group, &message, sizeof(message)))
 		return false;
 	group->state = JOINING;

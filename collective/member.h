@@ -40,6 +40,7 @@ struct coll_join {
 	struct coll_id id;
 	uint32_t rank;
 	uint32_t members;
+	bool admits_any_source; /* see COLL_ANY_SOURCE */
 	/* The members' addresses by rank, for keep-alives, or NULL. They must outlive the group. */
 	const struct braid_address *names;
 	/*

@@ -20,6 +20,11 @@ static uint8_t element_size(enum braid_datatype type, uint8_t op)
 bool coll_reduction_make(uint8_t op, uint8_t input, uint8_t result,
 			 struct coll_reduction *reduction)
 {
+	bool saturates = op & COLL_SATURATE;
+
+	op &= ~COLL_SATURATE;
+	if (saturates && result != BRAID_FLOAT8_E4M3 && result != BRAID_FLOAT8_E5M2)
+		return false;
 	if (op >= COLL_OPS || input >= BRAID_DATATYPE_COUNT || result >= BRAID_DATATYPE_COUNT ||
 	    braid_datatype_is_float(input) != braid_datatype_is_float(result) ||
 	    (braid_datatype_is_float(input) &&
@@ -27,6 +32,7 @@ bool coll_reduction_make(uint8_t op, uint8_t input, uint8_t result,
 		return false;
 	*reduction = (struct coll_reduction){
 		.op = op,
+		.saturates = saturates,
 		.input = input,
 		.accum = accum_type(input, result),
 		.result = result,

@@ -35,12 +35,16 @@ enum coll_op {
 	COLL_OPS
 };
 
+/* In a call's op: an FP8 result that is out of range becomes the nearest finite value, as in NCCL. */
+#define COLL_SATURATE 0x80
+
 /*
  * Operands are widened to the accumulator's type and combined in it. Only the final value is
  * converted to the result's type, so it is narrowed once.
  */
 struct coll_reduction {
 	uint8_t op;
+	bool saturates;
 	uint8_t input, accum, result; /* enum braid_datatype */
 	/*
 	 * Bytes in one element. With MIN_WITH_RANK or MAX_WITH_RANK, the accumulator and the result

@@ -18,6 +18,8 @@ struct coll_xfer {
 	size_t length;
 	struct coll_rma_iov remote;
 	uint64_t local_key; /* only for BIND_MW */
+	/* If not zero, any NIC may carry it. Peers are numbered in turn, to spread them evenly. */
+	uint64_t peer_number;
 	void (*done)(struct coll_xfer *xfer, enum braid_status status);
 	struct list entry; /* for the transport's use until it calls done() */
 };

@@ -88,6 +88,8 @@ struct coll_id {
 #define COLL_RELAYED 0x1 /* JOIN: the sender is a switch */
 #define COLL_TENTATIVE 0x2 /* CALL: must have no effect until its RECEIPT is ACKed */
 #define COLL_CLEAN 0x4 /* END, down: no call that still lacks a DONE had any effect */
+/* JOIN: RDMA may come from other NICs of the switch, since no firewall admits only replies. */
+#define COLL_ANY_SOURCE 0x8
 
 /*
  * Every protocol version must keep this header and END, so that it can report a version mismatch.
@@ -140,7 +142,7 @@ static_assert(sizeof(struct coll_joined_message) == 56, "wire format");
 /* The call descriptor, which must be identical at all members. */
 struct coll_call_desc {
 	__u8 kind; /* enum coll_kind */
-	__u8 op; /* enum braid_reduce_op or coll_op; zero unless the kind reduces */
+	__u8 op; /* enum braid_reduce_op or coll_op, and COLL_SATURATE; zero unless it reduces */
 	__u8 input; /* enum braid_datatype */
 	__u8 result; /* enum braid_datatype; differs from input only in a reduction */
 	__le32 root; /* the root rank, or zero if this kind has no root */

@@ -8,6 +8,7 @@
 #include "util/base.h"
 
 #define MAX_WARNINGS 256
+#define LAST_WARNING "that makes 256 warnings; no more will be shown"
 #define MAX_TEXT 512
 
 static const struct braid_log_sink *_Atomic log_sink;
@@ -17,6 +18,16 @@ static const struct braid_log_sink *_Atomic log_sink;
  * because a forked child or a signal handler could find a lock taken.
  */
 static _Atomic uint64_t printed[MAX_WARNINGS];
+
+static void print(const char *text)
+{
+	const struct braid_log_sink *sink = log_sink;
+
+	if (sink && sink->warn)
+		sink->warn(text);
+	else
+		fprintf(stderr, "braid: %s\n", text);
+}
 
 static void print_once(const char *text)
 {
@@ -28,11 +39,9 @@ static void print_once(const char *text)
 		uint64_t found = 0;
 
 		if (atomic_compare_exchange_strong(&printed[i], &found, digest)) {
-			fprintf(stderr, "braid: %s\n", text);
+			print(text);
 			if (i == MAX_WARNINGS - 1)
-				fprintf(stderr,
-					"braid: that makes %d warnings; no more will be shown\n",
-					MAX_WARNINGS);
+				print(LAST_WARNING);
 			return;
 		}
 		if (found == digest)

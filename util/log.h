@@ -14,6 +14,8 @@ enum braid_log_level {
 struct braid_log_sink {
 	bool (*enabled)(enum braid_log_level level);
 	void (*write)(enum braid_log_level level, const char *function, int line, const char *text);
+	/* Takes the texts of braid_warn() in place of standard error. It may be NULL. */
+	void (*warn)(const char *text);
 };
 
 /* The sink must last as long as the process. Until one is set, only braid_warn() prints. */

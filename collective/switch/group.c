@@ -70,6 +70,8 @@ static struct neighbor *add_child(struct group *group, const struct message *mes
 	}
 	child->peer = peer;
 	child->is_switch = message->header.flags & COLL_RELAYED;
+	if (!child->is_switch && message->header.flags & COLL_ANY_SOURCE)
+		child->number = ++group->owner->last_neighbor_number;
 	hash_insert(&group->owner->children, &child->node, hash_child(group, message->from));
 	group->child_count++;
 	return child;

@@ -33,6 +33,7 @@ struct braid_switch {
 	struct braid_address parent;
 	struct switch_counters counters;
 	uint32_t last_epoch; /* the last epoch that was used to join a group at the parent */
+	uint64_t last_neighbor_number;
 	bool stopped;
 
 	struct list groups;
@@ -73,6 +74,7 @@ struct neighbor {
 	struct braid_address address;
 	struct peer *peer; /* the NIC that a child is charged to */
 	uint32_t epoch; /* of the child's JOIN, or of this switch's JOIN to its parent */
+	uint64_t number; /* for coll_xfer.peer_number; zero without COLL_ANY_SOURCE */
 	bool is_switch;
 	bool notified; /* the neighbor knows that the group has ended, or is unreachable */
 	uint32_t rank; /* the lowest rank at or below a child */

@@ -209,6 +209,20 @@ void reduce_accumulate(const struct coll_reduction *reduction, void *accum, bool
 }
 
 /* A logical operation must give 0 or 1 even in a group of one, where nothing was combined. */
+#define E4M3_MAX 448
+#define E5M2_MAX 57344
+
+/* A NaN fails both comparisons, and so stays. */
+static void saturate(struct block *block, double max)
+{
+	EACH(block) {
+		if (block->values[i].f > max)
+			block->values[i].f = max;
+		else if (block->values[i].f < -max)
+			block->values[i].f = -max;
+	}
+}
+
 static void finish_block(const struct coll_reduction *reduction, struct block *block,
 			 uint32_t members)
 {
@@ -250,6 +264,9 @@ void reduce_finish(const struct coll_reduction *reduction, void *elements, size_
 		block.count = min_u64(count - at, BLOCK);
 		load(&block, elements + at * reduction->accum_size, accum_layout(reduction));
 		finish_block(reduction, &block, members);
+		if (reduction->saturates)
+			saturate(&block,
+				 reduction->result == BRAID_FLOAT8_E4M3 ? E4M3_MAX : E5M2_MAX);
 		store(&block, elements + at * result.stride, result);
 	}
 }

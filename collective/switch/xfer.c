@@ -158,6 +158,7 @@ void neighbor_post_chunk_xfer(struct neighbor *neighbor, struct chunk *chunk, st
 	if (!wr)
 		return;
 	wr->chunk = chunk;
+	wr->xfer.peer_number = neighbor->number;
 	chunk_xfer_posted(chunk);
 	xfer_post(wr);
 }

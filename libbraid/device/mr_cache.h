@@ -28,6 +28,11 @@ struct mr_ref {
 	bool borrowed; /* another mr_ref owns the MR, so mr_put() leaves it registered */
 };
 
+static inline struct mr_ref mr_borrow(uint64_t key)
+{
+	return (struct mr_ref){ .handle.key = key, .borrowed = true };
+}
+
 /* Returns false if memory is short. */
 bool mr_cache_init(struct mr_cache *mr_cache, struct braid_device *device);
 /* Every reference must have been put. */

@@ -40,7 +40,7 @@ static struct soft_progress *progress_of(struct braid_device *device)
 static void soft_pause(struct braid_device *device, bool paused)
 {
 	if (paused)
-		pthread_mutex_lock(&progress_of(device)->lock);
+		soft_progress_lock(progress_of(device));
 	else
 		pthread_mutex_unlock(&progress_of(device)->lock);
 }
@@ -361,6 +361,7 @@ static int soft_open(const struct braid_device_info *info, const char *faults,
 	soft = calloc(1, sizeof(*soft));
 	if (!soft)
 		return braid_fail(error, -ENOMEM, "cannot open %s: out of memory", info->name);
+	soft->progress.has_worker = info->has_worker;
 	err = soft_progress_start(&soft->progress, &config, cipher, error);
 	if (err) {
 		free(soft);

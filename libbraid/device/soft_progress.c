@@ -29,6 +29,9 @@
  */
 #define REPOLL_INTERVAL (10 * USEC)
 
+/* A busy worker pauses for this long, so that a thread that waits for its lock can wake and take it. */
+#define HANDOVER_TIME (20 * USEC)
+
 /* The application has sent a burst, or an answer, since the progress thread last checked. */
 #define BATCH_WANTED 0x1
 /* The progress thread checks every BATCHING_PERIOD, so doorbells may be deferred. */
@@ -106,6 +109,92 @@ static void *progress_thread(void *argument)
 	return NULL;
 }
 
+static bool ring_doorbells(struct soft_progress *progress)
+{
+	bool any = false;
+
+	for (uint32_t word = 0; word < ARRAY_SIZE(progress->doorbells); word++) {
+		uint64_t qps = atomic_load(&progress->doorbells[word]) ?
+				       atomic_exchange(&progress->doorbells[word], 0) :
+				       0;
+
+		any |= qps != 0;
+		for (; qps; qps &= qps - 1)
+			braid_nic_doorbell(progress->loop.nic, 0, word * 64 + __builtin_ctzll(qps));
+	}
+	return any;
+}
+
+/* worker_sleeps is set before the last look at the doorbells, so that a later one wakes it. */
+static void run_worker_once(struct soft_progress *progress)
+{
+	struct host_loop *loop = &progress->loop;
+	struct pollfd socket;
+	bool sleeps;
+
+	pthread_mutex_lock(&progress->lock);
+	ring_doorbells(progress);
+	host_loop_progress(loop);
+	sleeps = loop->spin.busy_at < loop->now && spin_should_sleep(&loop->spin, loop->now);
+	if (sleeps) {
+		atomic_store(&progress->worker_sleeps, true);
+		sleeps = !ring_doorbells(progress);
+	}
+	if (sleeps) {
+		uint64_t deadline = host_loop_deadline(loop, &socket);
+
+		progress->thread_waiting = true;
+		progress->wake_at = deadline;
+		pthread_mutex_unlock(&progress->lock);
+		wait_until(progress, &socket, deadline);
+		atomic_store(&progress->worker_sleeps, false);
+		return;
+	}
+	progress->thread_waiting = false;
+	if (loop->spin.busy_at < loop->now)
+		spin_yield(&loop->spin);
+	pthread_mutex_unlock(&progress->lock);
+}
+
+static void *worker_thread(void *argument)
+{
+	struct soft_progress *progress = argument;
+
+	pthread_setname_np(pthread_self(), "braid-worker");
+	while (!atomic_load(&progress->stopping)) {
+		run_worker_once(progress);
+		if (atomic_load_explicit(&progress->lock_waiters, memory_order_relaxed))
+			braid_poll_until(NULL, 0, braid_now() + HANDOVER_TIME);
+	}
+	return NULL;
+}
+
+static void ring_worker(struct soft_progress *progress, uint32_t qp)
+{
+	atomic_fetch_or(&progress->doorbells[qp / 64], 1ULL << qp % 64);
+	if (atomic_load(&progress->worker_sleeps) &&
+	    atomic_exchange(&progress->worker_sleeps, false))
+		eventfd_write(progress->wake_fd, 1);
+}
+
+void soft_progress_lock(struct soft_progress *progress)
+{
+	atomic_fetch_add(&progress->lock_waiters, 1);
+	pthread_mutex_lock(&progress->lock);
+	atomic_fetch_sub(&progress->lock_waiters, 1);
+}
+
+/* As lock_unless_stuck(), ahead of a busy worker. */
+static bool lock_within(struct soft_progress *progress, int seconds)
+{
+	bool locked;
+
+	atomic_fetch_add(&progress->lock_waiters, 1);
+	locked = lock_unless_stuck(&progress->lock, seconds);
+	atomic_fetch_sub(&progress->lock_waiters, 1);
+	return locked;
+}
+
 static void wake(struct soft_progress *progress)
 {
 	assert_locked(&progress->lock);
@@ -164,9 +253,12 @@ static bool poll_locked(struct soft_progress *progress, uint64_t now)
 
 bool soft_progress_poll(struct soft_progress *progress)
 {
-	uint64_t now = yield_if_spinning(progress, braid_now());
+	uint64_t now;
 	bool received;
 
+	if (progress->has_worker)
+		return false;
+	now = yield_if_spinning(progress, braid_now());
 	progress->burst = 0;
 	progress->may_answer = false;
 	/* Set the flag before locking, or a busy progress thread would keep retaking the lock. */
@@ -184,6 +276,8 @@ void soft_progress_start_async(struct soft_progress *progress)
 {
 	bool polled = atomic_exchange_explicit(&progress->polled, false, memory_order_relaxed);
 
+	if (progress->has_worker)
+		return;
 	pthread_mutex_lock(&progress->lock);
 	if (polled || !progress->thread_waiting)
 		wake(progress);
@@ -209,6 +303,10 @@ static bool may_defer(struct soft_progress *progress, uint32_t qp)
 
 void soft_progress_doorbell(struct soft_progress *progress, uint32_t qp, bool more_may_follow)
 {
+	if (progress->has_worker) {
+		ring_worker(progress, qp);
+		return;
+	}
 	pthread_mutex_lock(&progress->lock);
 	if (qp)
 		braid_nic_doorbell(progress->loop.nic, 0, qp);
@@ -225,7 +323,7 @@ enum braid_status soft_progress_command(struct soft_progress *progress,
 					const struct braid_command *command,
 					struct braid_response *response)
 {
-	pthread_mutex_lock(&progress->lock);
+	soft_progress_lock(progress);
 	braid_nic_admin(progress->loop.nic, command, response);
 	unlock_and_wake(progress);
 	return response->status;
@@ -238,7 +336,7 @@ enum braid_status soft_progress_command(struct soft_progress *progress,
 void soft_progress_counters(struct soft_progress *progress, struct braid_response *response)
 {
 	struct braid_command command = { .bytes = { 0 } };
-	bool locked = lock_unless_stuck(&progress->lock, 1);
+	bool locked = lock_within(progress, 1);
 
 	command.opcode = htole32(BRAID_ADMIN_READ_COUNTERS);
 	braid_nic_admin(progress->loop.nic, &command, response);
@@ -249,8 +347,7 @@ void soft_progress_counters(struct soft_progress *progress, struct braid_respons
 void soft_progress_fork_lock(struct soft_progress *progress, bool lock)
 {
 	if (lock)
-		progress->locked_for_fork = lock_unless_stuck(&progress->lock,
-							      FORK_LOCK_TIMEOUT_SECONDS);
+		progress->locked_for_fork = lock_within(progress, FORK_LOCK_TIMEOUT_SECONDS);
 	else if (progress->locked_for_fork)
 		pthread_mutex_unlock(&progress->lock);
 }
@@ -283,7 +380,8 @@ static int start_thread(struct soft_progress *progress)
 {
 	progress->lock = (pthread_mutex_t)OWNED_LOCK;
 	progress->owner = getpid();
-	return braid_start_thread(&progress->thread, progress_thread, progress);
+	return braid_start_thread(&progress->thread,
+				  progress->has_worker ? worker_thread : progress_thread, progress);
 }
 
 bool soft_progress_is_mapped(void *context, uint64_t address, uint64_t length, bool write)
@@ -350,7 +448,7 @@ close_link:
 
 void soft_progress_linger(struct soft_progress *progress)
 {
-	pthread_mutex_lock(&progress->lock);
+	soft_progress_lock(progress);
 	host_loop_linger(&progress->loop);
 	pthread_mutex_unlock(&progress->lock);
 }

@@ -3,6 +3,9 @@
  * Decides which thread runs a soft NIC. While the application polls, its own thread runs the NIC,
  * which gives the lowest latency. When the application stops polling, a progress thread takes over,
  * so that the NIC still acknowledges, retransmits and serves RDMA.
+ *
+ * With braid_device_info.has_worker, that thread always runs the NIC, and the application only rings
+ * doorbells and reads CQEs.
  */
 #ifndef BRAID_LIBBRAID_DEVICE_SOFT_PROGRESS_H
 #define BRAID_LIBBRAID_DEVICE_SOFT_PROGRESS_H
@@ -32,6 +35,11 @@ struct soft_progress {
 	struct spin spin;
 	uint64_t idle_at; /* when the last call began, if that was a poll with no work; or zero */
 
+	bool has_worker;
+	atomic_uint_least64_t doorbells[BRAID_MAX_QPS / 64]; /* a bit for each QP, for the worker */
+	atomic_bool worker_sleeps;
+	atomic_uint lock_waiters; /* the worker lets these in before it takes the lock again */
+
 	atomic_bool polled; /* the application has polled since the progress thread last checked */
 	atomic_bool is_async; /* the progress thread has taken over */
 	atomic_uint batch_flags; /* BATCH_* */
@@ -45,7 +53,7 @@ struct soft_progress {
 	__le32 gone; /* set in a forked child */
 };
 
-/* Opens the link, and starts the NIC and the thread. *progress must be zeroed beforehand. */
+/* Opens the link, and starts the NIC and the thread. All of *progress but has_worker must be zero. */
 int soft_progress_start(struct soft_progress *progress, const struct braid_udp_config *config,
 			const struct braid_cipher *cipher, struct braid_error *error);
 /* Lingers for up to a second, so that peers get the last ACKs, and then destroys the NIC. */
@@ -55,6 +63,9 @@ void soft_progress_linger(struct soft_progress *progress);
 /* See struct braid_backend. Only soft_progress_stop() may follow soft_progress_fork_child(). */
 void soft_progress_fork_lock(struct soft_progress *progress, bool lock);
 void soft_progress_fork_child(struct soft_progress *progress);
+
+/* Takes progress->lock, ahead of a busy worker. */
+void soft_progress_lock(struct soft_progress *progress);
 
 enum braid_status soft_progress_command(struct soft_progress *progress,
 					const struct braid_command *command,

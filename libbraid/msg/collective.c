@@ -240,8 +240,9 @@ static bool register_buffers(struct msg_call *call, uint32_t rank)
 	size_t source_size = coll_source_size(&core->plan, rank),
 	       result_size = coll_result_size(&core->plan, rank);
 
-	if ((source_size && mr_get(mr_cache, core->source, source_size, 0, &call->source)) ||
-	    (result_size &&
+	if ((source_size && !call->source.handle.key &&
+	     mr_get(mr_cache, core->source, source_size, 0, &call->source)) ||
+	    (result_size && !call->result.handle.key &&
 	     mr_get(mr_cache, core->result, result_size, BRAID_ACCESS_REMOTE_WRITE, &call->result)))
 		return false;
 	core->result_window = (struct coll_rma_iov){ htole64((uintptr_t)core->result),
@@ -277,6 +278,8 @@ int msg_collective(struct msg_endpoint *endpoint, const struct msg_collective *c
 			  .result = collective->result,
 			  .done = call_done },
 		.endpoint = endpoint,
+		.source = mr_borrow(collective->source_key),
+		.result = mr_borrow(collective->result_key),
 		.references = 1,
 	};
 	msg_completion_init(&call->done, &worker->calls, args);

@@ -13,6 +13,8 @@ struct msg_collective {
 	struct coll_plan plan;
 	const void *source;
 	void *result;
+	/* The keys of MRs that hold those, or zero to register them for this call. */
+	uint64_t source_key, result_key;
 };
 
 /* Gives the endpoint a second QP, whose address only the switch learns. */

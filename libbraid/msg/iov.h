@@ -46,7 +46,7 @@ static inline int msg_iov_get_mr(const struct msg_iov *buffer, struct mr_cache *
 {
 	if (!dmabuf_holds(buffer->dmabuf, range.iov_base))
 		return mr_get(mr_cache, range.iov_base, range.iov_len, access, mr);
-	*mr = (struct mr_ref){ .handle = buffer->dmabuf->mr.handle, .borrowed = true };
+	*mr = mr_borrow(buffer->dmabuf->mr.handle.key);
 	return 0;
 }
 

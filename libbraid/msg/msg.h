@@ -91,6 +91,8 @@ struct msg_op_args {
 	size_t iov_count; /* at most MSG_IOV_LIMIT */
 	uint64_t length; /* at most MSG_MAX_LENGTH, or MSG_MAX_INJECT for an inject */
 	struct dmabuf *dmabuf; /* whose placeholder addresses iov may use, or NULL */
+	/* RMA, on an endpoint without shared memory: the key of an MR whose IOVAs iov has, or zero. */
+	uint64_t local_key;
 	const struct msg_rma_iov *targets; /* RMA: at least length bytes in all */
 	size_t target_count; /* at most MSG_MAX_TARGETS */
 	const void *payload; /* for an atomic: its operands, and then any comparands */

@@ -152,6 +152,14 @@ static bool is_in_dmabuf(const struct msg_rma *rma)
 
 static enum readiness prepare_local(struct msg_rma *rma, struct msg_rma_segment *segment)
 {
+	if (rma->local_key) {
+		struct iovec range = msg_iov_range(&rma->buffer, rma->offset, segment->length);
+
+		segment->mr = mr_borrow(rma->local_key);
+		segment->address = (uintptr_t)range.iov_base;
+		segment->length = range.iov_len;
+		return READY;
+	}
 	if (msg_rma_path(rma->peer)->has_zcopy &&
 	    (is_in_dmabuf(rma) ||
 	     (segment->length >= MSG_MIN_ZCOPY && rma->offset >= rma->copy_end))) {
@@ -273,6 +281,7 @@ static void rma_init(struct msg_rma *rma, struct msg_peer *peer, const struct ms
 		rma->targets[i].key &= key_mask;
 	}
 	rma->copy = NULL;
+	rma->local_key = args->local_key;
 	rma->offset = 0;
 	rma->copy_end = 0;
 	rma->flags = args->flags;

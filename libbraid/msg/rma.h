@@ -28,6 +28,7 @@ struct msg_rma {
 	uint64_t atomic; /* BRAID_ATOMIC() */
 	uint64_t imm; /* MSG_IMM_*, to send once all the rest is done, or zero */
 	uint64_t counted_key; /* with MSG_IMM_COUNTED: the key that the write with imm must use */
+	uint64_t local_key; /* as in struct msg_op_args */
 	uint64_t offset; /* of the next segment */
 	uint64_t copy_end; /* up to here the buffer is copied, and is known to be accessible */
 	uint32_t flags; /* enum msg_op_flags */

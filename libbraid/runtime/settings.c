@@ -11,6 +11,7 @@
 
 #include "util/log.h"
 #include "util/parse.h"
+#include "util/workers.h"
 
 #define PREFIX "FI_BRAID_"
 
@@ -45,6 +46,8 @@ static const struct {
 	  "Whether the PCI NIC offers FI_HMEM, for dma-bufs in RAM. With 0, callers stage an accelerator's memory through the host's. Default: 1" },
 	{ "SWITCH",
 	  "HOST:PORT of the braid-switch that serves this process's collectives. Default: none, and so no FI_COLLECTIVE" },
+	{ "WORKERS",
+	  "How many threads the NCCL plugin starts to move data through soft NICs, from 0 to 16. Default: auto, which is one for every three CPUs, and at most 8" },
 	{ "CACHE_COUNT",
 	  "How many idle registrations a domain keeps; 0 turns the cache off. Default: 1024" },
 	{ "CACHE_SIZE",
@@ -155,6 +158,24 @@ static int read_cache(struct settings *settings, struct braid_error *error)
 		return braid_fail(error, -EINVAL,
 				  "FI_BRAID_CACHE_SIZE=%s: not a size (write it as 256MiB or 2G)",
 				  size);
+	return 0;
+}
+
+static int read_hmem(struct settings *settings, struct braid_error *error)
+{
+	return read_bool("HMEM", true, &settings->hmem, error) ?:
+		       read_bool("HMEM", false, &settings->hmem_is_asked_for, error);
+}
+
+int settings_read_workers(uint32_t *count, struct braid_error *error)
+{
+	struct braid_error cause;
+	char text[64];
+
+	if (get_text("WORKERS", text, sizeof(text), error))
+		return -EINVAL;
+	if (braid_parse_workers(text, count, &cause))
+		return braid_fail(error, -EINVAL, "FI_BRAID_WORKERS: %s", cause.text);
 	return 0;
 }
 
@@ -326,7 +347,7 @@ bool settings_read(struct settings *settings, bool allow_soft)
 	warn_of_unknown_names();
 	/* The readers after read_devices() store their values in each device. */
 	if (read_timeout(settings, &error) || read_bool("STATS", false, &settings->stats, &error) ||
-	    read_bool("HMEM", true, &settings->hmem, &error) || read_cache(settings, &error) ||
+	    read_hmem(settings, &error) || read_cache(settings, &error) ||
 	    read_switch_address(settings, &error) || read_devices(settings, allow_soft, &error) ||
 	    read_ports(settings, &error) || read_mtu(settings, &error) ||
 	    read_paths(settings, &error) || read_allowed(settings, &error) ||

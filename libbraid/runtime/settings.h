@@ -16,6 +16,7 @@ struct settings {
 	bool timeout_is_set;
 	bool stats;
 	bool hmem;
+	bool hmem_is_asked_for; /* FI_BRAID_HMEM is on, and not only by default */
 	bool buffered_sends;
 	bool shm; /* FI_BRAID_SHM is on, and no other setting asks for packets */
 	struct braid_service switch_address; /* its port is zero if there is no switch */
@@ -40,6 +41,9 @@ void settings_init(const struct settings_source *source);
  * soft NICs are listed only with allow_soft. Returns false, after a warning, if a value is bad.
  */
 bool settings_read(struct settings *settings, bool allow_soft);
+
+/* Parses FI_BRAID_WORKERS, which only a front end with worker threads needs. */
+int settings_read_workers(uint32_t *count, struct braid_error *error);
 
 /* Resolves FI_BRAID_SWITCH, preferring local_ip's family. Returns false after a warning. */
 bool settings_resolve_switch(const struct settings *settings, const struct braid_ip *local_ip,

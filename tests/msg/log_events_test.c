@@ -78,7 +78,7 @@ static void death_of_a_peer_is_logged(void **state)
 
 int main(void)
 {
-	static const struct braid_log_sink sink = { always, count_line };
+	static const struct braid_log_sink sink = { .enabled = always, .write = count_line };
 	const struct CMUnitTest tests[] = {
 		TEST(ordinary_traffic_logs_nothing),
 		TEST(running_out_of_credit_is_logged_once),

@@ -1,69 +1,86 @@
 # SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-"""Starts NCCL jobs for the tests.
+"""Starts PyTorch jobs whose ranks share one GPU, on loopback, as if each were a node."""
 
-Run as a program with a plugin's path (`make bench-nccl`), it compares the allreduce bandwidth of
-Braid with that of NCCL's own sockets.
-"""
-
+import contextlib
 import json
+import os
 import re
 import socket
-import statistics
 import sys
 import tempfile
+from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
 
-from harness.machine import Host
+from harness import build
+from harness.machine import printed_counters
+from harness.process import Process
 
-_COMMON = {"NCCL_DEBUG": "INFO", "NCCL_SOCKET_IFNAME": "lo", "MASTER_ADDR": "127.0.0.1"}
-_TRIALS = 3
+# The Makefile has built Braid here.
+BUILD = build.OUTPUT.parent
+JOB = Path(__file__).with_name("torch_job.py")
+
+COMMON = {"NCCL_DEBUG": "INFO", "NCCL_SOCKET_IFNAME": "lo", "MASTER_ADDR": "127.0.0.1",
+          "FI_BRAID_DEVICE": "soft:lo", "FI_BRAID_SHM": "0", "FI_BRAID_STATS": "1"}
+
+# A network is what precedes the job's command.
+SOCKETS = ["env", "NCCL_NET_PLUGIN=none", "NCCL_NET=Socket"]
+TUNED_SOCKETS = [*SOCKETS, "NCCL_SOCKET_NTHREADS=4", "NCCL_NSOCKS_PERTHREAD=2"]
+
+
+def braid(*options):
+    return [BUILD / "bin/braid-run", *options, "--"]
+
+
+def libfabric(plugin):
+    return ["env", "FI_PROVIDER=braid", f"FI_PROVIDER_PATH={BUILD}/lib/libfabric",
+            f"NCCL_NET_PLUGIN={plugin}", "NCCL_NET=Libfabric"]
 
 
 class Rank(NamedTuple):
     results: dict
     log: str
+    traffic: Counter
 
 
-def braid_settings(plugin):
-    return {**_COMMON, "NCCL_NET_PLUGIN": str(plugin), "NCCL_NET": "Libfabric"}
-
-
-def sockets_settings():
-    return {**_COMMON, "NCCL_NET_PLUGIN": "none", "NCCL_NET": "Socket"}
-
-
-def run_torch(machines, settings, *parts):
-    """Runs torch_job.py with one rank on each machine."""
-    with socket.create_server(("127.0.0.1", 0)) as spare:
-        port = spare.getsockname()[1]
-    ranks = [machine.start(sys.executable, Path(__file__).with_name("torch_job.py"), *parts,
-                           timeout=500,
-                           env={**settings, "RANK": str(rank), "WORLD_SIZE": str(len(machines)),
-                                "MASTER_PORT": str(port), "NCCL_HOSTID": f"node{rank}"})
-             for rank, machine in enumerate(machines)]
-    try:
-        logs = [rank.wait().check().stdout for rank in ranks]
-    finally:
-        for rank in ranks:
-            rank.kill()
-    return [Rank(json.loads(re.search("results: (.*)", log)[1]), log) for log in logs]
-
-
-def compare(plugin):
-    networks = {"Braid": braid_settings(plugin), "sockets": sockets_settings()}
-    trials = {name: [] for name in networks}
+@contextlib.contextmanager
+def started(argv, env=None, timeout=120):
     with tempfile.TemporaryDirectory() as directory:
-        machines = [Host(f"host{rank}", Path(directory), None) for rank in range(2)]
-        for name, settings in [*networks.items()] * _TRIALS:
-            trials[name].append(run_torch(machines, settings, "bandwidth")[0].results["bandwidth"])
-    for size in trials["Braid"][0]:
-        ours, theirs = ([trial[size] for trial in trials[name]] for name in networks)
-        print(f"Allreduce of {size} MiB, GB/s:",
-              *(f"{name} {statistics.median(rates):.2f} ({min(rates):.2f} to {max(rates):.2f}),"
-                for name, rates in zip(networks, (ours, theirs))),
-              f"ratio {statistics.median(ours) / statistics.median(theirs):.2f}")
+        process = Process([str(word) for word in argv], {**os.environ, **COMMON, **(env or {})},
+                          directory, f"{directory}/log", timeout)
+        try:
+            yield process
+        finally:
+            process.kill()
 
 
-if __name__ == "__main__":
-    compare(Path(sys.argv[1]).absolute())
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as spare:
+        return spare.getsockname()[1]
+
+
+@contextlib.contextmanager
+def switch():
+    """Gives the address and the process of a new braid-switch."""
+    with socket.socket(type=socket.SOCK_DGRAM) as spare:
+        spare.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{spare.getsockname()[1]}"
+    with started([BUILD / "bin/braid-switch", "--listen", address]) as process:
+        yield address, process
+
+
+@contextlib.contextmanager
+def start_torch(network, count, *workloads, env=None):
+    port = free_port()
+    with contextlib.ExitStack() as stack:
+        yield [stack.enter_context(started(
+            [*network, sys.executable, JOB, *workloads],
+            {**(env or {}), "RANK": str(rank), "WORLD_SIZE": str(count), "MASTER_PORT": str(port)}))
+            for rank in range(count)]
+
+
+def run_torch(network, count, *workloads, env=None):
+    with start_torch(network, count, *workloads, env=env) as ranks:
+        results = [rank.wait().check() for rank in ranks]
+    return [Rank(json.loads(re.search("results: (.*)", result.stdout)[1]), result.stdout,
+                 printed_counters(result.stderr)) for result in results]

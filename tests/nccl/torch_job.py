@@ -2,9 +2,11 @@
 """One rank of a PyTorch job. Each argument names a workload, and the last line has the results."""
 
 import json
+import os
 import statistics
 import sys
 import time
+from pathlib import Path
 
 import torch
 import torch.distributed as dist
@@ -48,7 +50,35 @@ def collectives():
         result = torch.empty_like(chunks[0])
         dist.reduce_scatter_tensor(result, mine)
         assert torch.equal(result, sum(chunks)), f"reduce-scatter of {size} B"
+
+        result = torch.empty_like(mine)
+        for request in dist.batch_isend_irecv([dist.P2POp(dist.isend, mine, (rank + 1) % ranks),
+                                               dist.P2POp(dist.irecv, result, (rank - 1) % ranks)]):
+            request.wait()
+        assert torch.equal(result, inputs_by_rank[rank - 1]), f"send of {size} B"
     return SIZES
+
+
+def sums():
+    """Checks large allreduces of several types, twice each. Returns this rank's bytes in all."""
+    total = 0
+    for dtype in torch.int32, torch.float32, torch.float16, torch.bfloat16:
+        inputs = [(values(each, 64 * MIB // dtype.itemsize) % 61).to(dtype)
+                  for each in range(dist.get_world_size())]
+        for _ in range(2):
+            result = inputs[dist.get_rank()].clone()
+            dist.all_reduce(result)
+            assert torch.equal(result, sum(inputs)), f"allreduce of {dtype}"
+            total += result.nbytes
+    return total
+
+
+def forever():
+    buffer = torch.zeros(16 * MIB, device="cuda")
+    while True:
+        dist.all_reduce(buffer)
+        torch.cuda.synchronize()
+        Path(os.environ["RUNNING"]).touch()
 
 
 def train(wrap):
@@ -80,21 +110,32 @@ def fsdp():
     return train(FullyShardedDataParallel)
 
 
-def bandwidth():
-    """Returns an allreduce's GB/s for each buffer size in MiB, as the median of five runs."""
+def time_allreduces(sizes):
+    """Returns the median seconds of an allreduce of each size, after three that do not count."""
     def once(buffer):
         start = time.perf_counter()
         dist.all_reduce(buffer)
         torch.cuda.synchronize()
-        return buffer.nbytes / (time.perf_counter() - start) / 1e9
+        return time.perf_counter() - start
 
-    buffers = {size: torch.zeros(size * MIB // 4, device="cuda") for size in (64, 256)}
-    return {size: statistics.median([once(buffer) for _ in range(6)][1:])
-            for size, buffer in buffers.items()}
+    buffers = [torch.zeros(size // 4, device="cuda") for size in sizes]
+    return {buffer.nbytes: statistics.median(
+        [once(buffer) for _ in range(24 if buffer.nbytes <= 64 * MIB else 10)][3:])
+        for buffer in buffers}
+
+
+def sweep():
+    return time_allreduces([8, 1 << 10, 16 << 10, 128 << 10, MIB, 8 * MIB, 64 * MIB, 256 * MIB])
+
+
+def bulk():
+    return time_allreduces([64 * MIB])
 
 
 if __name__ == "__main__":
-    WORKLOADS = {workload.__name__: workload for workload in (collectives, ddp, fsdp, bandwidth)}
+    WORKLOADS = {workload.__name__: workload
+                 for workload in (collectives, sums, forever, ddp, fsdp, sweep, bulk)}
+    os.environ["NCCL_HOSTID"] = f"node{os.environ['RANK']}"
     dist.init_process_group("nccl", device_id=torch.device("cuda", 0))
     results = {name: WORKLOADS[name]() for name in sys.argv[1:]}
     dist.destroy_process_group()

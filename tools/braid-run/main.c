@@ -24,8 +24,8 @@
 
 static const char help[] =
 	"Usage: braid-run [OPTION]... [--] COMMAND [ARGUMENT]...\n"
-	"Run COMMAND (mpirun, mpiexec, srun or any program) so that MPI, libfabric and\n"
-	"verbs use Braid on every node.\n"
+	"Run COMMAND (mpirun, srun, torchrun or any program) so that MPI, NCCL,\n"
+	"libfabric and verbs use Braid on every node.\n"
 	"\n"
 	"  --switch HOST:PORT  offload collectives to this braid-switch\n"
 	"  --faults SPEC       inject faults into the soft NIC's packets, for example\n"
@@ -99,6 +99,24 @@ static void configure_mpich(void)
 	select_network("MPIR_CVAR_NEMESIS_NETMOD", "ofi");
 	/* The provider carries traffic within a host, so that faults and counters cover it. */
 	set_default("MPIR_CVAR_NOLOCAL", "1");
+}
+
+static void configure_nccl(const struct options *options)
+{
+	char directory[PATH_MAX];
+	const char *plugin;
+
+	if (!braid_find_library("braid/nccl/libnccl-net-braid.so", directory))
+		return;
+	append_item("LD_LIBRARY_PATH", ':', directory);
+	select_network("NCCL_NET_PLUGIN", "braid");
+	/* Unless the network is named, NCCL takes another if the plugin fails. */
+	plugin = getenv("NCCL_NET_PLUGIN");
+	if (plugin && strstr(plugin, "braid"))
+		select_network("NCCL_NET", "Braid");
+	if (options->offload)
+		set_default("NCCL_COLLNET_ENABLE", "1");
+	keep_variables("NCCL_");
 }
 
 /* A library that was built with Open MPI names that MPI's predefined objects. */
@@ -179,6 +197,7 @@ static void configure(const struct options *options)
 	if (options->offload && mpi.kind != BRAID_MPI_UNKNOWN)
 		preload_offload_library(&mpi, is_launcher);
 	configure_verbs(options->command);
+	configure_nccl(options);
 	if (mpi.kind == BRAID_OPEN_MPI || !is_launcher)
 		forward_by_open_mpi(&mpi, info, options->command);
 	free(info);

@@ -1,14 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 /*
  * braid-switch serves in-network collectives. This file runs the switch protocol
- * (collective/switch/) over one QP of a soft NIC, and handles signals.
+ * (collective/switch/) over its NICs, and handles signals.
  */
 #include <errno.h>
 #include <inttypes.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/eventfd.h>
 #include <sys/mman.h>
 #include <sys/signalfd.h>
 #include <systemd/sd-daemon.h>
@@ -19,11 +18,8 @@
 #include "util/peer_name.h"
 #include "util/system.h"
 #include "nic/host/spin.h"
-#include "libbraid/device/coll_qp.h"
-#include "libbraid/device/soft.h"
+#include "tools/braid-switch/nics.h"
 #include "tools/braid-switch/options.h"
-
-#define CQ_DEPTH 4096
 
 #define RECEIVES 256
 
@@ -34,10 +30,7 @@
 #define SHUTDOWN_TIMEOUT (5 * SEC)
 
 struct server {
-	struct braid_device *device;
-	struct mr_cache mr_cache;
-	struct cq_ring cq;
-	struct coll_qp qp;
+	struct switch_nics nics;
 	struct braid_switch *core;
 	int signals;
 	bool warned_of_version_1;
@@ -68,7 +61,7 @@ static void print_counters(const struct server *server)
 #define PRINT(name) printf(" " #name "=%" PRIu64, counters->name);
 	printf("braid-switch:");
 	SWITCH_COUNTERS(PRINT)
-	printf("\n");
+	printf(" worker_bytes=%" PRIu64 "\n", server->nics.worker_bytes);
 #undef PRINT
 }
 
@@ -90,9 +83,10 @@ static void handle_signals(struct server *server)
 /* A member of version 1 cannot be told why it gets no answer, so the switch's log must say. */
 static void warn_of_version_1(struct server *server)
 {
+	struct braid_device *device = server->nics.all->device;
 	uint64_t counters[BRAID_COUNTER_COUNT];
 
-	if (!server->device->backend->read_counters(server->device, counters) &&
+	if (!device->backend->read_counters(device, counters) &&
 	    counters[BRAID_COUNTER_packets_wrong_version] && !server->warned_of_version_1) {
 		fputs("braid-switch: ignoring a peer that speaks version 1 of the wire protocol "
 		      "(upgrade Braid there)\n",
@@ -101,41 +95,20 @@ static void warn_of_version_1(struct server *server)
 	}
 }
 
-static bool poll_cq(void *context)
-{
-	struct server *server = context;
-	const struct braid_cqe *cqe;
-	uint32_t taken = 0;
-
-	server->now = braid_now();
-	for (; taken < server->cq.depth && (cqe = cq_ring_peek(&server->cq)); taken++) {
-		coll_qp_handle_cqe(&server->qp, cqe);
-		cq_ring_consume(&server->cq);
-	}
-	coll_qp_flush(&server->qp);
-	return taken;
-}
-
-/* Sleeps until a completion or a signal. The soft NIC's progress thread runs the NIC meanwhile. */
+/* Sleeps until a completion or a signal. */
 static void wait_for_work(struct server *server)
 {
-	struct pollfd fds[] = { { .fd = server->device->interrupt_fd, .events = POLLIN },
-				{ .fd = server->signals, .events = POLLIN } };
-	uint64_t deadline = min_u64(coll_qp_deadline(&server->qp), server->stop_deadline);
-	eventfd_t count;
+	uint64_t deadline = server->stop_deadline;
 
 	/* A packet of version 1 causes no CQE, so only the counters show it. */
 	if (!server->warned_of_version_1)
 		deadline = min_u64(deadline, server->now + VERSION_CHECK_INTERVAL);
-	eventfd_read(server->device->interrupt_fd, &count);
-	cq_ring_arm(&server->cq, server->device);
-	if (!cq_ring_peek(&server->cq))
-		braid_poll_until(fds, ARRAY_SIZE(fds), deadline);
+	switch_nics_wait(&server->nics, server->signals, deadline);
 }
 
 static bool is_idle(const struct server *server)
 {
-	return !switch_counters(server->core)->groups && coll_qp_idle(&server->qp);
+	return !switch_counters(server->core)->groups && switch_nics_idle(&server->nics);
 }
 
 static void serve(struct server *server)
@@ -145,7 +118,10 @@ static void serve(struct server *server)
 
 	while (server->stop_deadline == NEVER ||
 	       (server->now < server->stop_deadline && !is_idle(server))) {
-		if (device_progress(server->device, poll_cq, server)) {
+		bool busy = switch_nics_poll(&server->nics);
+
+		server->now = braid_now();
+		if (busy) {
 			spin.busy_at = server->now;
 		} else if (spin_should_sleep(&spin, server->now)) {
 			wait_for_work(server);
@@ -178,46 +154,39 @@ static bool allows_family(const struct braid_subnets *allowed, bool ipv4)
 	return !allowed->count;
 }
 
-static int open_nic(struct server *server, const struct switch_options *options,
-		    struct braid_sockaddr *parent, struct braid_error *error)
+static int resolve_addresses(const struct switch_options *options, struct braid_sockaddr *local,
+			     struct braid_sockaddr *parent, struct braid_error *error)
+{
+	if (braid_resolve(&options->listen, true, local, error) ||
+	    (options->parent.port &&
+	     braid_resolve(&options->parent, braid_is_ipv4(&local->ip), parent, error)))
+		return -EINVAL;
+	if (parent->port && braid_sockaddr_equal(local, parent))
+		return braid_fail(error, -EINVAL, "a switch cannot be its own parent");
+	if (parent->port && braid_is_ipv4(&local->ip) != braid_is_ipv4(&parent->ip))
+		return braid_fail(error, -EINVAL,
+				  "--listen and --parent must both be IPv4, or IPv6");
+	if (!allows_family(&options->allowed, braid_is_ipv4(&local->ip)))
+		return braid_fail(error, -EINVAL,
+				  "--listen is IPv%d, so --allow needs a subnet of that family",
+				  braid_is_ipv4(&local->ip) ? 4 : 6);
+	if (parent->port && !is_allowed(&options->allowed, &parent->ip))
+		return braid_fail(error, -EINVAL, "--parent is in no subnet of --allow (add it)");
+	return 0;
+}
+
+static int open_nics(struct server *server, const struct switch_options *options,
+		     const struct braid_sockaddr *local, void *memory, struct braid_error *error)
 {
 	struct braid_device_info info = { .name = "the NIC",
+					  .ip = local->ip,
+					  .port = local->port,
 					  .ports = options->ports,
 					  .mtu = options->mtu,
 					  .paths = options->paths,
 					  .allowed = &options->allowed,
 					  .key_file = options->key_file };
-	struct braid_sockaddr local;
-
-	if (braid_resolve(&options->listen, true, &local, error) ||
-	    (options->parent.port &&
-	     braid_resolve(&options->parent, braid_is_ipv4(&local.ip), parent, error)))
-		return -EINVAL;
-	if (parent->port && braid_sockaddr_equal(&local, parent))
-		return braid_fail(error, -EINVAL, "a switch cannot be its own parent");
-	if (parent->port && braid_is_ipv4(&local.ip) != braid_is_ipv4(&parent->ip))
-		return braid_fail(error, -EINVAL,
-				  "--listen and --parent must both be IPv4, or IPv6");
-	if (!allows_family(&options->allowed, braid_is_ipv4(&local.ip)))
-		return braid_fail(error, -EINVAL,
-				  "--listen is IPv%d, so --allow needs a subnet of that family",
-				  braid_is_ipv4(&local.ip) ? 4 : 6);
-	if (parent->port && !is_allowed(&options->allowed, &parent->ip))
-		return braid_fail(error, -EINVAL, "--parent is in no subnet of --allow (add it)");
-	info.ip = local.ip;
-	info.port = local.port;
-	return braid_soft_backend.open(&info, options->faults, &server->device, error) ?:
-		       cq_ring_create(&server->cq, server->device, CQ_DEPTH, NULL, error);
-}
-
-/* The program exits if this fails, so there is no clean-up on the error paths. */
-static int set_up(struct server *server, const struct switch_options *options, struct mr_ref *ref,
-		  struct braid_error *error)
-{
-	struct switch_config config = { .port = &server->qp.transport, .seed = braid_random(NULL) };
-	struct coll_qp_config qp_config = {
-		.mr_cache = &server->mr_cache,
-		.cq = &server->cq,
+	struct coll_qp_config config = {
 		.timeout_ms = options->timeout_ms,
 		.nonce = COLL_SWITCH_NONCE,
 		.receive_count = RECEIVES,
@@ -227,22 +196,36 @@ static int set_up(struct server *server, const struct switch_options *options, s
 		.silence = warn_of_silence,
 		.owner = server,
 	};
+	int err = switch_nics_add(&server->nics, &info, options->faults, memory, config, error);
+
+	/* A worker's NIC takes any port, and its QP only reads and writes. */
+	info.port = 0;
+	info.has_worker = true;
+	config.nonce = 0;
+	config.receive_count = config.bounce_count = 1;
+	for (uint32_t i = 0; i < options->workers && !err; i++)
+		err = switch_nics_add(&server->nics, &info, options->faults, memory, config, error);
+	return err;
+}
+
+/* The program exits if this fails, so there is no clean-up on the error paths. */
+static int set_up(struct server *server, const struct switch_options *options,
+		  struct braid_error *error)
+{
+	struct switch_config config = { .port = &server->nics.transport,
+					.seed = braid_random(NULL) };
+	struct braid_sockaddr local;
 	int err;
 
 	server->signals = braid_catch_signals(SIGUSR1, error);
 	if (server->signals < 0)
 		return server->signals;
-	err = open_nic(server, options, &config.parent, error);
-	if (err)
-		return err;
 	config.memory = mmap(NULL, SWITCH_MEMORY, PROT_READ | PROT_WRITE,
 			     MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-	if (config.memory == MAP_FAILED || !mr_cache_init(&server->mr_cache, server->device) ||
-	    mr_get_private(&server->mr_cache, config.memory, SWITCH_MEMORY,
-			   BRAID_ACCESS_LOCAL_WRITE, NULL, ref))
+	if (config.memory == MAP_FAILED)
 		return braid_fail(error, -ENOMEM, "out of memory");
-	qp_config.long_key = ref->handle.key;
-	err = coll_qp_open(&server->qp, &qp_config, error);
+	err = resolve_addresses(options, &local, &config.parent, error) ?:
+		      open_nics(server, options, &local, config.memory, error);
 	if (err)
 		return err;
 	server->core = switch_create(&config);
@@ -256,27 +239,23 @@ int main(int argc, char **argv)
 	char text[BRAID_SOCKADDR_TEXT];
 	struct braid_error error;
 	struct braid_sockaddr local;
-	struct mr_ref ref;
 
 	setvbuf(stdout, NULL, _IOLBF, 0);
 	if (parse_switch_options(argc, argv, &options, &error))
 		return braid_print_error(&error, EXIT_USAGE);
 	if (options.help_text)
 		return fputs(options.help_text, stdout) < 0 ? EXIT_FAILURE : EXIT_SUCCESS;
-	if (set_up(&server, &options, &ref, &error))
+	if (set_up(&server, &options, &error))
 		return braid_print_error(&error, EXIT_FAILURE);
-	local = address_sockaddr(&server.qp.client.ring.address);
+	local = address_sockaddr(&server.nics.all->qp.client.ring.address);
 	printf("braid-switch: listening on %s\n", braid_format_sockaddr(&local, text));
 	sd_notify(0, "READY=1");
 
-	assert(server.device);
+	assert(server.nics.all->device);
 	serve(&server);
 
-	coll_qp_close(&server.qp);
+	switch_nics_stop(&server.nics);
 	switch_destroy(server.core);
-	mr_put(&server.mr_cache, &ref);
-	mr_cache_destroy(&server.mr_cache);
-	cq_ring_destroy(&server.cq, server.device);
-	braid_soft_backend.close(server.device);
+	switch_nics_close(&server.nics);
 	return EXIT_SUCCESS;
 }

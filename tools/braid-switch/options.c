@@ -5,6 +5,7 @@
 
 #include "util/command.h"
 #include "util/parse.h"
+#include "util/workers.h"
 #include "nic/link/faults.h"
 #include "nic/link/link.h"
 
@@ -20,6 +21,8 @@ static const char help[] =
 	"                      (default: anybody)\n"
 	"  --mtu BYTES         send no larger IP packet (default: the route's MTU)\n"
 	"  --paths COUNT       use at most this many paths to one peer (default: 64)\n"
+	"  --workers COUNT     move NCCL's data with this many threads, from 0 to 16\n"
+	"                      (default: one for every three CPUs, and at most 8)\n"
 	"  --key-file FILE     encrypt with this file's keys, or not at all with none\n"
 	"                      (default: the file of braidctl keygen, if there is one)\n"
 	"  --faults SPEC       inject faults into the packets sent, for example\n"
@@ -30,12 +33,19 @@ static const char help[] =
 	"SIGUSR1 prints its counters.\n";
 
 static const struct option long_options[] = {
-	{ "listen", required_argument, NULL, 'l' },   { "parent", required_argument, NULL, 'P' },
-	{ "timeout", required_argument, NULL, 't' },  { "ports", required_argument, NULL, 'p' },
-	{ "allow", required_argument, NULL, 'a' },    { "mtu", required_argument, NULL, 'm' },
-	{ "paths", required_argument, NULL, 'M' },    { "faults", required_argument, NULL, 'f' },
-	{ "help", no_argument, NULL, 'h' },	      { "version", no_argument, NULL, 'V' },
-	{ "key-file", required_argument, NULL, 'k' }, { 0 },
+	{ "listen", required_argument, NULL, 'l' },
+	{ "parent", required_argument, NULL, 'P' },
+	{ "timeout", required_argument, NULL, 't' },
+	{ "ports", required_argument, NULL, 'p' },
+	{ "allow", required_argument, NULL, 'a' },
+	{ "mtu", required_argument, NULL, 'm' },
+	{ "paths", required_argument, NULL, 'M' },
+	{ "faults", required_argument, NULL, 'f' },
+	{ "help", no_argument, NULL, 'h' },
+	{ "version", no_argument, NULL, 'V' },
+	{ "key-file", required_argument, NULL, 'k' },
+	{ "workers", required_argument, NULL, 'w' },
+	{ 0 },
 };
 
 static int parse_timeout(const char *text, uint32_t *timeout_ms, struct braid_error *error)
@@ -67,6 +77,8 @@ static int take_option(void *context, int option, const char *value, struct brai
 		return braid_parse_mtu(value, &options->mtu, error);
 	case 'M':
 		return braid_parse_paths(value, &options->paths, error);
+	case 'w':
+		return braid_parse_workers(value, &options->workers, error);
 	case 'k':
 		options->key_file = value;
 		return 0;
@@ -91,7 +103,9 @@ int parse_switch_options(int argc, char **argv, struct switch_options *options,
 	int err;
 
 	*options = (struct switch_options){ .timeout_ms = BRAID_DEFAULT_TIMEOUT_MS };
-	err = braid_parse_command_line(&program, argc, argv, options, &options->help_text, error);
+	err = braid_parse_workers("auto", &options->workers, error) ?:
+		      braid_parse_command_line(&program, argc, argv, options, &options->help_text,
+					       error);
 	if (err || options->help_text)
 		return err;
 	return *options->listen.name ?

@@ -13,6 +13,7 @@ struct switch_options {
 	struct braid_subnets allowed; /* if empty, every address is allowed */
 	uint32_t mtu;
 	uint32_t paths;
+	uint32_t workers;
 	const char *key_file; /* or NULL for the default */
 	const char *faults;
 	uint32_t timeout_ms;
