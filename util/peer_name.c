@@ -65,6 +65,11 @@ static void copy_printable(char text[BRAID_HOST_TEXT], const char *name, size_t 
 	text[length] = '\0';
 }
 
+static bool is_loopback(const char *address)
+{
+	return !strcmp(address, "127.0.0.1") || !strcmp(address, "::1");
+}
+
 /* The resolver is not used, because it may wait for a name server while the caller holds a lock. */
 static void search_hosts_file(const struct braid_ip *ip, char text[BRAID_HOST_TEXT])
 {
@@ -73,7 +78,8 @@ static void search_hosts_file(const struct braid_ip *ip, char text[BRAID_HOST_TE
 	size_t size = 0;
 
 	braid_format_sockaddr(&(struct braid_sockaddr){ .ip = *ip }, wanted);
-	while (hosts && !*text && getline(&line, &size, hosts) > 0) {
+	/* Every host may give its own name to the loopback address, which then names no peer. */
+	while (hosts && !is_loopback(wanted) && !*text && getline(&line, &size, hosts) > 0) {
 		char *rest, *address = strtok_r(line, BLANKS, &rest);
 		const char *name = address ? strtok_r(NULL, BLANKS, &rest) : NULL;
 

@@ -37,7 +37,9 @@ static bool reply_outstanding(const struct msg_peer *peer)
 
 static bool has_waiting_ops(const struct msg_peer *peer)
 {
-	return reply_outstanding(peer) || (peer->directed && !msg_may_have_closed(peer));
+	return reply_outstanding(peer) ||
+	       (peer->directed &&
+		(!msg_may_have_closed(peer) || peer->endpoint->bindings.is_connected));
 }
 
 /*

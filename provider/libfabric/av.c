@@ -232,7 +232,7 @@ static int av_insert(struct fid_av *fid, const void *names, size_t count, fi_add
 		struct braid_name name = {};
 
 		if (!braid_fi_is_sockaddr(domain->addr_format))
-			memcpy(&name, names, sizeof(name));
+			memcpy(&name, names, size);
 		if (braid_fi_name_parse(domain->addr_format, names, size, &name.address))
 			insert_next(&insertion, &name);
 		else

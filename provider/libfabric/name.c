@@ -3,6 +3,9 @@
 
 #include <netdb.h>
 
+/* fi_av_insert() is told no length, so a name with no process has this in place of its version. */
+#define SHORT_NAME_VERSION (0x80 | BRAID_WIRE_VERSION)
+
 bool braid_fi_is_sockaddr(uint32_t format)
 {
 	return format == FI_SOCKADDR || format == FI_SOCKADDR_IN || format == FI_SOCKADDR_IN6;
@@ -45,7 +48,10 @@ static sa_family_t family_of(const void *name)
 size_t braid_fi_name_size(uint32_t format, const void *name)
 {
 	if (!braid_fi_is_sockaddr(format))
-		return sizeof(struct braid_name);
+		return ((const uint8_t *)name)[offsetof(struct braid_address, version)] ==
+				       SHORT_NAME_VERSION ?
+			       sizeof(struct braid_address) :
+			       sizeof(struct braid_name);
 	if (format == FI_SOCKADDR_IN6 || (format == FI_SOCKADDR && family_of(name) == AF_INET6))
 		return sizeof(struct sockaddr_in6);
 	return sizeof(struct sockaddr_in);
@@ -58,9 +64,12 @@ bool braid_fi_name_parse(uint32_t format, const void *name, size_t size,
 	struct braid_sockaddr host;
 
 	if (!braid_fi_is_sockaddr(format)) {
-		if (size == sizeof(struct braid_name))
-			memcpy(address, name, sizeof(*address));
-		return size == sizeof(struct braid_name);
+		if (size < sizeof(*address) || size != braid_fi_name_size(format, name))
+			return false;
+		memcpy(address, name, sizeof(*address));
+		if (size == sizeof(*address))
+			address->version = BRAID_WIRE_VERSION;
+		return true;
 	}
 	/* Applications may give the size of a struct sockaddr_storage. */
 	if (size < sizeof(struct sockaddr_in) || size < braid_fi_name_size(format, name) ||
@@ -76,8 +85,7 @@ bool braid_fi_name_parse(uint32_t format, const void *name, size_t size,
 int braid_fi_name_copy(uint32_t format, const struct braid_address *address,
 		       const struct braid_process *process, void *name, size_t *size)
 {
-	const struct braid_name native = { *address,
-					   process ? *process : (struct braid_process){} };
+	struct braid_name native = { *address, process ? *process : (struct braid_process){} };
 	struct braid_sockaddr host = address_sockaddr(address);
 	bool is_sockaddr = braid_fi_is_sockaddr(format);
 	struct sockaddr_storage posix;
@@ -87,6 +95,10 @@ int braid_fi_name_copy(uint32_t format, const struct braid_address *address,
 		return -FI_EINVAL;
 	buffer_size = *size;
 	*size = is_sockaddr ? braid_sockaddr_to_posix(&host, &posix) : sizeof(native);
+	if (!is_sockaddr && buffer_size >= sizeof(*address) && buffer_size < sizeof(native)) {
+		native.address.version = SHORT_NAME_VERSION;
+		*size = sizeof(*address);
+	}
 	if (name)
 		memcpy(name, is_sockaddr ? (const void *)&posix : &native,
 		       min_u64(buffer_size, *size));

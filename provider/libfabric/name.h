@@ -6,6 +6,9 @@
  * its QP number, its random nonce and its process. A socket address has room for none, so it stands
  * for the well-known endpoint of the NIC at that IP address and UDP port, as a node and a service do.
  *
+ * Some programs, such as fabtests' fi_rdm_stress, have room for only 32 bytes. They get a name with no
+ * process, which only messages for people would have used.
+ *
  * The contexts of a scalable endpoint have nonces that differ in their lowest byte. Its name is the
  * unresolved address of its first receive context.
  */
@@ -26,7 +29,7 @@ bool braid_fi_is_sockaddr(uint32_t format);
 struct braid_address braid_fi_well_known_address(const struct braid_sockaddr *host);
 struct braid_address braid_fi_reported_address(const struct braid_address *address);
 
-/* Returns the size of the name, which in FI_SOCKADDR depends on its family. */
+/* Returns the size of the name, which in FI_FORMAT_UNSPEC and FI_SOCKADDR depends on its content. */
 size_t braid_fi_name_size(uint32_t format, const void *name);
 /* Returns false if the name is not of that format. Its port may be zero. */
 bool braid_fi_name_parse(uint32_t format, const void *name, size_t size,

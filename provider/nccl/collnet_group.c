@@ -49,7 +49,7 @@ static bool open_members(void)
 enum nccl_result collnet_devices(int *count)
 {
 	plugin_lock();
-	*count = plugin_settings.switch_address.port && open_members();
+	*count = plugin_settings.switch_address.port && open_members() ? NCCL_DEVICES : 0;
 	plugin_unlock();
 	return NCCL_SUCCESS;
 }

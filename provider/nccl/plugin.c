@@ -13,6 +13,7 @@
 #define DEFAULT_SPEED_MBPS 10000
 
 struct settings plugin_settings;
+static char device_names[NCCL_DEVICES][sizeof(plugin_settings.devices->name) + 4];
 
 static const char *look_up(const char *name)
 {
@@ -30,8 +31,12 @@ static bool start(nccl_logger *logger)
 
 	nccl_log_start(logger);
 	settings_init(&source);
-	return !process_init() && settings_read(&plugin_settings, true) && comms_init() &&
-	       rails_open(&plugin_settings, &callbacks) && comms_start();
+	if (process_init() || !settings_read(&plugin_settings, true))
+		return false;
+	for (int i = 0; i < NCCL_DEVICES; i++)
+		snprintf(device_names[i], sizeof(device_names[i]), "%s/%d",
+			 plugin_settings.devices->name, i);
+	return comms_init() && rails_open(&plugin_settings, &callbacks) && comms_start();
 }
 
 enum nccl_result plugin_init(nccl_logger *logger)
@@ -61,7 +66,12 @@ bool plugin_takes_dmabufs(void)
 	return device_is_pci(plugin_settings.devices) && plugin_settings.hmem_is_asked_for;
 }
 
-static int interface_speed(const struct braid_device_info *device)
+char *plugin_device_name(int device)
+{
+	return device_names[device];
+}
+
+static int interface_share(const struct braid_device_info *device)
 {
 	const char *interface = strchr(device->name, ':');
 	char path[128], line[32];
@@ -74,7 +84,7 @@ static int interface_speed(const struct braid_device_info *device)
 		speed = strtol(line, NULL, 10);
 	if (file)
 		fclose(file);
-	return speed > 0 ? (int)speed : DEFAULT_SPEED_MBPS;
+	return speed > 0 ? (int)max_u64(speed / NCCL_DEVICES, 1) : DEFAULT_SPEED_MBPS;
 }
 
 int plugin_speed_mbps(void)
@@ -84,7 +94,7 @@ int plugin_speed_mbps(void)
 
 	for (uint32_t i = 0; i < rail_count; i++) {
 		if (rails[i].interface == interfaces)
-			sum += interface_speed(&plugin_settings.devices[interfaces++]);
+			sum += interface_share(&plugin_settings.devices[interfaces++]);
 	}
 	return sum;
 }

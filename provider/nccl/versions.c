@@ -45,15 +45,15 @@ static enum nccl_result set_attributes(void *context, void *attributes)
 
 static enum nccl_result devices(int *count)
 {
-	*count = 1;
+	*count = NCCL_DEVICES;
 	return NCCL_SUCCESS;
 }
 
 /* With no PCI path, NCCL takes the device to be equally near to every GPU. */
-#define PROPERTIES_V7                                                  \
-	.name = plugin_settings.devices->name, .pointer_kinds = kinds, \
-	.link = { .speed_mbps = plugin_speed_mbps(),                   \
-		  .max_comms = MAX_COMMS,                              \
+#define PROPERTIES_V7                                                               \
+	.name = plugin_device_name(device), .guid = device, .pointer_kinds = kinds, \
+	.link = { .speed_mbps = plugin_speed_mbps(),                                \
+		  .max_comms = MAX_COMMS,                                           \
 		  .max_grouped_receives = MAX_GROUPED_RECEIVES }
 #define PROPERTIES_V9 \
 	PROPERTIES_V7, .merged_count = 1, .max_send = MAX_REQUEST, .max_collective = MAX_REQUEST
@@ -62,7 +62,7 @@ static enum nccl_result devices(int *count)
 #define DEFINE_PROPERTIES(version, ...)                                                           \
 	static enum nccl_result describe_v##version(int device, void *to, int kinds)              \
 	{                                                                                         \
-		if (device)                                                                       \
+		if (device < 0 || device >= NCCL_DEVICES)                                         \
 			return nccl_fail(NCCL_INVALID_ARGUMENT, "there is no device %d", device); \
 		*(struct nccl_properties_v##version *)to =                                        \
 			(struct nccl_properties_v##version){ __VA_ARGS__ };                       \

@@ -40,11 +40,13 @@ def newest_key(path):
 
 def unseal_capture(key, capture):
     """Returns each distinct packet of the capture, with its key."""
-    rows = dissect(capture, "ip.dst", "udp.dstport", "udp.payload", "braid.malformed")
+    rows = dissect(capture, "ip.src", "ip.dst", "udp.dstport", "udp.payload", "braid.malformed")
     assert not any(malformed for *_, malformed in rows)
-    packets = [(framing.unseal(key, bytes.fromhex(data), LOOPBACK, to), to) for to, data in
-               {((host, int(port)), data) for (host,), (port,), (data,), _ in rows}]
-    return [(packet, packet.derived_key(key, LOOPBACK, to)) for packet, to in packets]
+    distinct = {(source, (host, int(port)), data)
+                for (source,), (host,), (port,), (data,), _ in rows}
+    packets = [(framing.unseal(key, bytes.fromhex(data), source, to), source, to)
+               for source, to, data in distinct]
+    return [(packet, packet.derived_key(key, source, to)) for packet, source, to in packets]
 
 
 def test_another_implementation_opens_every_packet_and_no_nonce_repeats(hosts, key_file, tmp_path):

@@ -91,7 +91,8 @@ def run_pair(fabtests, machines, command):
 def service_of(fabtests, machine, kind):
     """Returns a port to listen on. A PCI NIC has one, and names it when asked for another."""
     if kind == "pci":
-        refusal = machine.run(fabtests / "fi_loopback", "-p", "braid", "-e", "rdm").stderr
+        refusal = machine.run(fabtests / "fi_rdm", "-p", "braid", "-s", machine.nic_address,
+                              "-B", "1").stderr
         return re.search(r"has only UDP port (\d+)", refusal)[1]
     with socket.socket(type=socket.SOCK_DGRAM) as free:
         free.bind(("127.0.0.1", 0))
@@ -103,12 +104,14 @@ def start_service(fabtests, first, kind, command):
     program, *options = command.replace("SIZES", SIZES[kind]).split()
     argv = [fabtests / program, "-p", "braid", *options]
     service = service_of(fabtests, first, kind)
-    server = first.start("sh", "-c", 'exec "$@" 2>server.log', "sh", *argv, "-s", "127.0.0.1",
-                         "-B", service, env={"FI_LOG_LEVEL": "info", "FI_LOG_PROV": "braid"},
+    server = first.start("sh", "-c", 'exec "$@" 2>server.log', "sh", *argv,
+                         "-s", first.nic_address, "-B", service,
+                         env={"FI_LOG_LEVEL": "info", "FI_LOG_PROV": "braid"},
                          timeout=TIMEOUT)
-    while first.run("grep", "-qs", f"listening on 127.0.0.1:{service}", "server.log").status:
+    listening = f"listening on {first.nic_address}:{service}"
+    while first.run("grep", "-qs", listening, "server.log").status:
         assert not server.ended(within=0.05), first.run("cat", "server.log")
-    return server, [*argv, "-P", service, "127.0.0.1"]
+    return server, [*argv, "-P", service, first.nic_address]
 
 
 def assert_nics_received(machines):
@@ -118,7 +121,7 @@ def assert_nics_received(machines):
 
 @pytest.mark.parametrize("kind, command", on_both_backends(cases.UNITS, quick=cases.UNITS))
 def test_unit_program_passes(fabtests, machines, command):
-    program, *options = command.split()
+    program, *options = command.replace("127.0.0.1", machines[0].nic_address).split()
     output = machines[0].run(fabtests / program, "-p", "braid", *options,
                              timeout=TIMEOUT).check().stdout
     for report in output.split("Running ")[1:]:

@@ -195,6 +195,7 @@ class Guest(Machine):
 
     def __init__(self, cluster, mailbox, directory):
         super().__init__(mailbox.name, mailbox.name, directory, {})
+        self.nic_address = f"127.0.2.{cluster.mailboxes.index(mailbox) + 1}"
         self._cluster = cluster
         self._link_changed = False
         self._mailbox = mailbox

@@ -15,6 +15,8 @@ _log_numbers = itertools.count()
 class Machine:
     """Lasts for one test. It runs commands in a directory that all the test's machines share."""
 
+    nic_address = "127.0.0.1"
+
     def __init__(self, name, address, directory, environment):
         self.name = name
         self.address = address  # for TCP from other machines of the same back end

@@ -25,7 +25,7 @@ static enum nccl_result try_connect(void)
 
 	ASSERT_OK(nccl_load());
 	ASSERT_OK(collnet.devices(&devices));
-	ASSERT_EQUAL(devices, 1);
+	ASSERT_EQUAL(devices, 4);
 	ASSERT_OK(collnet.listen(NULL, 0, handles[0], &listener));
 	publish("handle", handles[0], NCCL_HANDLE_SIZE);
 	for (int rank = 0; rank < RANKS; rank++)

@@ -129,7 +129,7 @@ TEST(grouped_receives_get_checked_data_by_tag)
 	int devices;
 
 	ASSERT_OK(net.devices(&devices));
-	ASSERT(devices == 1 && !strcmp(net.name, "Braid") && *properties.name);
+	ASSERT(devices == 4 && !strcmp(net.name, "Braid") && *properties.name);
 	ASSERT_EQUAL(properties.pointer_kinds, NCCL_PTR_HOST);
 	ASSERT(properties.link.max_grouped_receives == GROUP && properties.link.speed_mbps > 0);
 	ASSERT_OK(collnet.devices(&devices));

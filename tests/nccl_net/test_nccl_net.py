@@ -86,8 +86,8 @@ def test_named_interfaces_are_striped_over(hosts):
               'ip link set one up; ip link set two up;'
               '"$@" 0 "$PWD" & "$@" 1 "$PWD" 2> /dev/null; wait $!', "sh"]
     result = hosts[0].run(*prefix, hosts[0].program(DATA[0]), DATA[1], env=settings(
-        hosts[0], FI_BRAID_DEVICE="soft:one,two", FI_BRAID_WORKERS="2")).check()
-    assert "opened soft:two" in result.stdout
+        hosts[0], FI_BRAID_DEVICE="soft:10.9.0.0/16", FI_BRAID_WORKERS="2")).check()
+    assert "opened soft:one" in result.stdout and "opened soft:two" in result.stdout
     assert min(bytes_by_rail(result)[1:]) > MIB
 
 
