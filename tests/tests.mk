@@ -20,14 +20,11 @@ test-full: test-packages
 	@scripts/install-packages $(LONG_TEST_PACKAGES)
 	@$(PYTEST) $(TESTS)
 
-NEED_PLUGIN = $(if $(wildcard $(PLUGIN)),,$(error PLUGIN=$(PLUGIN): name an installed aws-ofi-nccl, \
-	which Braid does not ship (see Documentation/user/nccl.md)))
+test-nccl: all
+	@BRAID_NCCL_PLUGIN=$(PLUGIN) $(PYTEST) $(or $(TESTS),tests/nccl)
 
-test-nccl:
-	@$(NEED_PLUGIN) BRAID_NCCL_PLUGIN=$(PLUGIN) $(PYTEST) $(or $(TESTS),tests/nccl)
-
-bench-nccl:
-	@$(NEED_PLUGIN) PYTHONPATH=tests $(TEST_PYTHON) -m nccl.jobs $(PLUGIN)
+bench-nccl: all
+	@PYTHONPATH=tests $(TEST_PYTHON) -m nccl.bench $(PLUGIN)
 
 test-packages:
 	@scripts/install-packages $(TEST_PACKAGES)

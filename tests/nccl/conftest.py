@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-"""Fixtures that find aws-ofi-nccl for `make test-nccl PLUGIN=PATH`.
+"""Fixtures for `make test-nccl [PLUGIN=PATH]`.
 
-PATH is the plugin's installation prefix or its library.
+PATH is the installation prefix or the library of aws-ofi-nccl.
 """
 
 import os
@@ -10,12 +10,15 @@ from pathlib import Path
 import pytest
 
 from harness import skips
+from nccl import jobs
 
 GPU_BUILD, NEURON_BUILD = "libnccl-net-ofi.so", "libnccom-net.so"
 
 
 def find(name, kind):
-    given = Path(os.environ.get("BRAID_NCCL_PLUGIN", "")).absolute()
+    if not os.environ.get("BRAID_NCCL_PLUGIN"):
+        skips.missing("the test needs aws-ofi-nccl, which PLUGIN=PATH names")
+    given = Path(os.environ["BRAID_NCCL_PLUGIN"]).absolute()
     found = {path.name: path for path in (given, *given.glob("*.so"), *given.glob("lib*/*.so"))
              if path.name in (GPU_BUILD, NEURON_BUILD) and path.exists()}
     assert found, f"{given} holds neither {GPU_BUILD} nor {NEURON_BUILD}"
@@ -32,3 +35,10 @@ def gpu_plugin():
 @pytest.fixture(scope="session")
 def neuron_plugin():
     return find(NEURON_BUILD, "Neuron")
+
+
+@pytest.fixture(scope="session")
+def over_sockets():
+    ranks = jobs.run_torch(jobs.SOCKETS, 2, *jobs.TRAINING)
+    assert all("via NET/Socket" in rank.log for rank in ranks)
+    return ranks

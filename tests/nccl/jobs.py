@@ -19,6 +19,7 @@ from harness.process import Process
 # The Makefile has built Braid here.
 BUILD = build.OUTPUT.parent
 JOB = Path(__file__).with_name("torch_job.py")
+TRAINING = ("ddp", "fsdp")
 
 COMMON = {"NCCL_DEBUG": "INFO", "NCCL_SOCKET_IFNAME": "lo", "MASTER_ADDR": "127.0.0.1",
           "FI_BRAID_DEVICE": "soft:lo", "FI_BRAID_SHM": "0", "FI_BRAID_STATS": "1"}

@@ -8,25 +8,38 @@ import sys
 
 import pytest
 
+from harness import build
+from harness.machine import printed_counters
 from nccl import jobs
 
 MIB = 1 << 20
-TRAINING = ("ddp", "fsdp")
+# MPI only launches the ranks, and must not use the NIC.
+OPEN_MPI = {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+            "OMPI_MCA_pml": "ob1", "OMPI_MCA_btl": "self,vader", "OMPI_MCA_plm": "isolated"}
 
 pytestmark = pytest.mark.deadline(600)
 
 
-@pytest.fixture(scope="module")
-def over_sockets():
-    return jobs.run_torch(jobs.SOCKETS, 2, *TRAINING)
+def test_example(tmp_path):
+    """NCCL_HOME says where NCCL is, if the compiler would not find it."""
+    program, home = tmp_path / "nccl_allreduce", os.environ.get("NCCL_HOME", "/usr")
+    build.run("nvcc", "-ccbin", "mpicxx", f"-I{home}/include", f"-L{home}/lib", "-o", program,
+              "-Xlinker", f"-rpath={home}/lib", build.ROOT / "examples/nccl_allreduce.cu",
+              "-l:libnccl.so.2").check()
+    first, second = (["-n", 1, "env", f"NCCL_HOSTID=node{rank}", *jobs.braid(), program]
+                     for rank in range(2))
+    with jobs.started(["mpiexec", *first, ":", *second], OPEN_MPI) as job:
+        result = job.wait().check()
+    assert all(f"Rank {rank} received AllReduce result: 3\n" in result.stdout for rank in range(2))
+    assert printed_counters(result.stderr)["bytes_received"] >= 128 * MIB
 
 
 @pytest.mark.parametrize("faults", ["none", "drop=1%,corrupt=1%,reorder=5%"])
 def test_results_are_right_and_training_is_as_over_sockets(over_sockets, faults):
-    ranks = jobs.run_torch(jobs.braid("--faults", faults), 2, "collectives", *TRAINING)
+    ranks = jobs.run_torch(jobs.braid("--faults", faults), 2, "collectives", *jobs.TRAINING)
     for rank, reference in zip(ranks, over_sockets):
         assert rank.results["collectives"][-1] == 256 * MIB
-        for strategy in TRAINING:
+        for strategy in jobs.TRAINING:
             assert rank.results[strategy] == reference.results[strategy]
             assert rank.results[strategy][-1] < rank.results[strategy][0]
         assert "via NET/Braid/" in rank.log and "via NET/Socket" not in rank.log
