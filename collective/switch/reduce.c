@@ -208,7 +208,6 @@ void reduce_accumulate(const struct coll_reduction *reduction, void *accum, bool
 	}
 }
 
-/* A logical operation must give 0 or 1 even in a group of one, where nothing was combined. */
 #define E4M3_MAX 448
 #define E5M2_MAX 57344
 
@@ -223,6 +222,7 @@ static void saturate(struct block *block, double max)
 	}
 }
 
+/* A logical operation must give 0 or 1 even in a group of one, where nothing was combined. */
 static void finish_block(const struct coll_reduction *reduction, struct block *block,
 			 uint32_t members)
 {

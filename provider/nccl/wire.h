@@ -24,8 +24,8 @@ struct nccl_handle {
 	struct braid_name name;
 	__le64 secret; /* rank 0's makes the ids of a CollNet communicator's groups */
 	__le16 group_ports[MAX_GROUPS]; /* of the rails that can join groups, and then zeroes */
-	uint32_t
-		connecting; /* zero on the wire; the connecting end keeps its communicator's id here */
+	/* This is zero on the wire. The connecting end keeps its communicator's id in it. */
+	uint32_t connecting;
 };
 static_assert(sizeof(struct nccl_handle) <= NCCL_HANDLE_SIZE, "NCCL's limit");
 
