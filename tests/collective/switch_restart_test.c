@@ -367,7 +367,11 @@ static struct node *set_up(uint64_t seed)
 	}
 	for (uint32_t rank = 0; rank < MEMBERS; rank++) {
 		struct node *node = &nodes[rank];
-		const struct coll_join join = { {}, rank, MEMBERS, names, joined, node };
+		const struct coll_join join = { .rank = rank,
+						.members = MEMBERS,
+						.names = names,
+						.joined = joined,
+						.owner = node };
 
 		for (uint32_t i = 0; i < CALLS; i++)
 			node->calls[i].status = PENDING;
