@@ -160,7 +160,8 @@ static void join(void)
 	results_are_trusted &= !forged; /* an outsider may have guessed this id */
 	for (uint32_t rank = 0; rank < MEMBERS; rank++) {
 		struct node *node = &nodes[rank];
-		const struct coll_join request = { id, rank, MEMBERS, names, .joined = joined };
+		const struct coll_join request = { id, rank, MEMBERS, .names = names,
+						   .joined = joined };
 
 		if (node->group)
 			coll_leave(node->group);
