@@ -175,7 +175,10 @@ static void fill_err_entry(struct braid_fi_cq *cq, const struct braid_fi_worker 
 					 &entry->err_data, &entry->err_data_size);
 	} else {
 		const struct braid_address sender = braid_fi_reported_address(&failure->peer);
-		size_t size = sizeof(cq->error_data);
+		bool has_buffer = version >= FI_VERSION(1, 5) && entry->err_data &&
+				  entry->err_data_size;
+		size_t size = min_u64(has_buffer ? entry->err_data_size : SIZE_MAX,
+				      sizeof(cq->error_data));
 
 		braid_fi_name_copy(cq->domain->addr_format, &sender, NULL, cq->error_data, &size);
 		braid_fi_give_error_data(version, cq->error_data, size, &entry->err_data,

@@ -7,6 +7,7 @@
 #ifndef BRAID_PROVIDER_NCCL_ABI_H
 #define BRAID_PROVIDER_NCCL_ABI_H
 
+#include <assert.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -264,5 +265,20 @@ struct nccl_collnet_v11 {
 	void *merge_devices;
 	enum nccl_result (*finalize)(void *context);
 };
+
+/* These sizes were taken from NCCL 2.30's headers, on a 64-bit machine. */
+static_assert(sizeof(struct nccl_properties_v7) == 56 && sizeof(struct nccl_properties_v8) == 64 &&
+		      sizeof(struct nccl_properties_v9) == 104 &&
+		      sizeof(struct nccl_properties_v11) == 112 &&
+		      sizeof(struct nccl_properties_v12) == 128,
+	      "NCCL's ABI");
+static_assert(sizeof(struct nccl_net_v7) == 152 && sizeof(struct nccl_net_v8) == 152 &&
+		      sizeof(struct nccl_net_v9) == 160 && sizeof(struct nccl_net_v10) == 160 &&
+		      sizeof(struct nccl_net_v11) == 176,
+	      "NCCL's ABI");
+static_assert(sizeof(struct nccl_collnet_v7) == 120 && sizeof(struct nccl_collnet_v8) == 136 &&
+		      sizeof(struct nccl_collnet_v9) == 144 &&
+		      sizeof(struct nccl_collnet_v11) == 152,
+	      "NCCL's ABI");
 
 #endif

@@ -12,6 +12,7 @@
 #include "provider/nccl/collnet_group.h"
 #include "provider/nccl/log.h"
 #include "provider/nccl/mr.h"
+#include "provider/nccl/plugin.h"
 #include "provider/nccl/request.h"
 
 #define MIN_STRIPE (4 * COLL_CHUNK_SIZE)
@@ -57,7 +58,8 @@ static const uint8_t operations[NCCL_OPS] = {
 /* NCCL makes an average into a sum, and divides on the GPU. */
 enum nccl_result collnet_reduce_support(enum nccl_type type, enum nccl_op op, int *supported)
 {
-	*supported = type < NCCL_TYPES && op < NCCL_OPS;
+	/* Some of AMD's GPUs encode FP8 with another bias, and RCCL does not say which it has. */
+	*supported = type < (plugin_serves_rccl ? NCCL_FLOAT8_E4M3 : NCCL_TYPES) && op < NCCL_OPS;
 	return NCCL_SUCCESS;
 }
 

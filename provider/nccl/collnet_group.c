@@ -172,16 +172,20 @@ static void start_joins(struct collnet *collnet)
 
 static void wait_for_joins(const struct comm *comm, struct collnet *collnet)
 {
-	uint64_t deadline = braid_now() + JOIN_TIMEOUT;
+	uint64_t waited = 0;
 
 	for (rails_progress(); collnet->joined < collnet->group_count; rails_progress()) {
-		if (!collnet->join_failure.status && (comm->failure || braid_now() > deadline))
+		uint64_t start = braid_now();
+
+		if (!collnet->join_failure.status && (comm->failure || waited > JOIN_TIMEOUT))
 			collnet->join_failure.status = comm->failure ? COLL_LEFT : COLL_NO_SWITCH;
 		if (collnet->join_failure.status)
 			return;
 		plugin_unlock();
-		braid_poll_until(NULL, 0, braid_now() + JOIN_POLL_INTERVAL);
+		braid_poll_until(NULL, 0, start + JOIN_POLL_INTERVAL);
 		plugin_lock();
+		/* A pause of this process is no silence of the switch, which others may have joined. */
+		waited += min_u64(braid_now() - start, SEC);
 	}
 }
 

@@ -290,7 +290,10 @@ static void release_handle(struct comm *comm)
 {
 	if (--comm->handles)
 		return;
-	if (comm->peer.address.port && !comm->failure)
+	/* After these two failures the peer is alive, and would wait. */
+	if (comm->peer.address.port &&
+	    (!comm->failure || comm->failure == MSG_STATUS_NO_RESOURCES ||
+	     comm->failure == MSG_STATUS_BAD_PACKET))
 		comm_send_close(&comm->peer.address, comm->peer_id);
 	comm_watch_peer(comm, false);
 	requests_abandon(comm);

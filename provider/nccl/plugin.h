@@ -13,6 +13,7 @@
 #define NCCL_DEVICES 4
 
 extern struct settings plugin_settings;
+extern bool plugin_serves_rccl;
 
 /* NCCL may call this many times, from several threads. */
 enum nccl_result plugin_init(nccl_logger *logger);

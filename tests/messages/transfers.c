@@ -272,6 +272,24 @@ TEST(name_fits_56_bytes_and_its_size_can_be_asked)
 	flush_messages(endpoint_open(), self);
 }
 
+TEST(names_fit_32_bytes_if_the_buffer_holds_no_more)
+{
+	struct endpoint *ends[] = { endpoint_open(), endpoint_open() }, *self = endpoint_open();
+	uint8_t names[2][32], found[32];
+	fi_addr_t indices[2];
+	size_t size = sizeof(found);
+
+	for (size_t i = 0; i < ARRAY_SIZE(ends); i++) {
+		ASSERT_OK(fi_getname(&ends[i]->ep->fid, names[i], &size));
+		ASSERT_EQUAL(size, sizeof(found));
+	}
+	ASSERT_EQUAL(fi_av_insert(self->av, names, 2, indices, 0, NULL), 2);
+	ASSERT_OK(fi_av_lookup(self->av, indices[1], found, &size));
+	ASSERT(size == sizeof(found) && !memcmp(found, names[1], size));
+	memcpy(ends[1]->name.bytes, found, size);
+	flush_messages(self, ends[1]);
+}
+
 static struct endpoint *open_with_key(const char *key, bool on_domain)
 {
 	struct fi_info *hints = open_mpi_hints();

@@ -54,6 +54,12 @@ def test_braid_run_torchrun_is_all_that_a_user_types():
         assert "via NET/Braid/" in job.wait().check().stdout
 
 
+def test_communicator_can_follow_the_end_of_the_last():
+    for rank in jobs.run_torch(jobs.braid(), 2, "restart", "sums",
+                               env={"SECOND_PORT": str(jobs.free_port())}):
+        assert rank.traffic["bytes_sent"] >= rank.results["sums"]
+
+
 @pytest.mark.parametrize("faults", ["none", "drop=1%,reorder=5%"])
 def test_collnet_sums_are_right_and_each_rank_sends_its_data_once(faults):
     with jobs.switch() as (address, _):

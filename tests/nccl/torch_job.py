@@ -110,6 +110,13 @@ def fsdp():
     return train(FullyShardedDataParallel)
 
 
+def restart():
+    """Destroys the process's only communicator, and makes another."""
+    dist.destroy_process_group()
+    os.environ["MASTER_PORT"] = os.environ["SECOND_PORT"]
+    dist.init_process_group("nccl", device_id=torch.device("cuda", 0))
+
+
 def time_allreduces(sizes):
     """Returns the median seconds of an allreduce of each size, after three that do not count."""
     def once(buffer):
@@ -134,7 +141,7 @@ def bulk():
 
 if __name__ == "__main__":
     WORKLOADS = {workload.__name__: workload
-                 for workload in (collectives, sums, forever, ddp, fsdp, sweep, bulk)}
+                 for workload in (collectives, sums, forever, ddp, fsdp, restart, sweep, bulk)}
     os.environ["NCCL_HOSTID"] = f"node{os.environ['RANK']}"
     dist.init_process_group("nccl", device_id=torch.device("cuda", 0))
     results = {name: WORKLOADS[name]() for name in sys.argv[1:]}

@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "collective/switch/switch.h"
 #include "util/small_float.h"
 #include "tests/harness/nccl.h"
 #include "tests/harness/oob.h"
@@ -258,6 +259,40 @@ TEST(connect_fails_on_every_rank)
 	ASSERT_EQUAL(try_connect(), NCCL_SYSTEM_ERROR);
 	ASSERT(!comm && strstr(last_warning, "cannot use the switch"));
 	meet_all("failed");
+}
+
+/* One rank forms communicators by itself, until it has its share of the switch. */
+TEST(full_switch_refuses)
+{
+	static void *comms[SWITCH_MAX_GROUPS];
+	uint8_t handle[NCCL_HANDLE_SIZE];
+	enum nccl_result joined;
+	size_t count = 0;
+	void *listener;
+
+	ASSERT_OK(nccl_load());
+	ASSERT_OK(collnet.devices(&(int){ 0 }));
+	do {
+		ASSERT_OK(collnet.listen(NULL, 0, handle, &listener));
+		joined = collnet.connect((void *[]){ handle }, 1, 0, listener, &comms[count]);
+		ASSERT_OK(collnet.close_listen(listener));
+	} while (!joined && ++count < ARRAY_SIZE(comms));
+	ASSERT(joined == NCCL_SYSTEM_ERROR && strstr(last_warning, "cannot use the switch"));
+	ASSERT_EQUAL(count, SWITCH_MAX_GROUPS / 4);
+	while (count--)
+		ASSERT_OK(collnet.close(comms[count]));
+}
+
+/* The test gives this program the name of RCCL's library. */
+TEST(fp8_is_unsupported)
+{
+	int supported;
+
+	ASSERT_OK(nccl_load());
+	for (enum nccl_type type = 0; type < NCCL_TYPES; type++) {
+		ASSERT_OK(collnet.reduce_support(type, NCCL_SUM, &supported));
+		ASSERT_EQUAL(supported, type < NCCL_FLOAT8_E4M3);
+	}
 }
 
 /* The test kills the switch, or rank 2. */

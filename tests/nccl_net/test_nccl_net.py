@@ -2,6 +2,7 @@
 """Braid's NCCL plugin, called as NCCL calls it, with no GPU."""
 
 import re
+import shutil
 import socket
 
 import pytest
@@ -17,6 +18,12 @@ TYPES = ("collnet_calls", "allreduce_is_right_for_every_type_and_operation")
 WINDOWS = ("collnet_calls", "windows_make_an_allgather_and_a_reduce_scatter")
 SUMS = ("collnet_calls", "many_outstanding_sums_round_alike")
 LOSS = ("collnet_calls", "loss_is_an_error_and_never_a_wrong_sum")
+# This runs both ranks of a case in a network namespace that has the interfaces "one" and "two".
+TWO_INTERFACES = ["unshare", "--map-root-user", "--net", "sh", "-ec",
+                  'ip link set lo up; ip link add one type veth peer name two;'
+                  'ip address add 10.9.1.1/24 dev one; ip address add 10.9.2.1/24 dev two;'
+                  'ip link set one up; ip link set two up;'
+                  '"$@" 0 "$PWD" & "$@" 1 "$PWD" 2> /dev/null; wait $!', "sh"]
 
 each_version = pytest.mark.parametrize("version", range(7, 13))
 three_hosts = pytest.mark.fabric(nodes=3)
@@ -39,6 +46,12 @@ def run(case, machines, each=lambda rank: {}, **env):
     while not all(rank.ended(within=0.02) for rank in ranks):
         driven.check()
     return [rank.wait().check() for rank in ranks]
+
+
+def free_udp_port():
+    with socket.socket(type=socket.SOCK_DGRAM) as spare:
+        spare.bind(("127.0.0.1", 0))
+        return spare.getsockname()[1]
 
 
 def three(machines):
@@ -80,12 +93,7 @@ def test_workers_move_the_long_messages_even_to_a_peer_that_has_none(hosts):
 
 
 def test_named_interfaces_are_striped_over(hosts):
-    prefix = ["unshare", "--map-root-user", "--net", "sh", "-ec",
-              'ip link set lo up; ip link add one type veth peer name two;'
-              'ip address add 10.9.1.1/24 dev one; ip address add 10.9.2.1/24 dev two;'
-              'ip link set one up; ip link set two up;'
-              '"$@" 0 "$PWD" & "$@" 1 "$PWD" 2> /dev/null; wait $!', "sh"]
-    result = hosts[0].run(*prefix, hosts[0].program(DATA[0]), DATA[1], env=settings(
+    result = hosts[0].run(*TWO_INTERFACES, hosts[0].program(DATA[0]), DATA[1], env=settings(
         hosts[0], FI_BRAID_DEVICE="soft:10.9.0.0/16", FI_BRAID_WORKERS="2")).check()
     assert "opened soft:one" in result.stdout and "opened soft:two" in result.stdout
     assert min(bytes_by_rail(result)[1:]) > MIB
@@ -141,7 +149,37 @@ def test_braid_run_lets_nccl_and_rccl_find_the_plugin(hosts, name):
               "print(*(os.getenv('NCCL_' + name) for name in ('NET_PLUGIN', 'NET')))")
     command = [build.installed() / "bin/braid-run", "python3", "-c", script, name]
     assert hosts[0].run(*command).check().stdout == "braid Braid\n"
-    assert hosts[0].run(*command, env={"NCCL_NET_PLUGIN": "ofi"}).check().stdout == "ofi None\n"
+    for env, expected in [({"NCCL_NET_PLUGIN": "/braid/ofi.so"}, "/braid/ofi.so None\n"),
+                          ({"NCCL_NET": "Libfabric"}, "None Libfabric\n")]:
+        assert hosts[0].run(*command, env=env).check().stdout == expected
+
+
+@pytest.mark.parametrize("names, device, expected", [
+    ("absent,tw", None, "two"), ("=t,two", None, "two"), ("^lo,two", None, "one"),
+    ("two", "soft:one", "one")])
+def test_nccls_choice_of_interface_is_the_default(hosts, names, device, expected):
+    result = hosts[0].run(*TWO_INTERFACES, hosts[0].program(DATA[0]), DATA[1], env=settings(
+        hosts[0], NCCL_SOCKET_IFNAME=names, FI_BRAID_DEVICE=device)).check()
+    assert set(re.findall(r"opened soft:(\w+)", result.stdout)) == {expected}
+
+
+def test_switch_with_too_few_ports_has_fewer_workers(start_switch):
+    port = free_udp_port()
+    switch = start_switch("--workers", "4", "--ports", f"{port}-{port + 1}")
+    assert re.search(r"has [01] of 4 workers", switch.errors())
+
+
+def test_communicator_is_refused_by_a_full_switch(hosts, start_switch):
+    switch = start_switch()
+    run(("collnet_calls", "full_switch_refuses"), hosts[:1], FI_BRAID_SWITCH=switch.address,
+        FI_BRAID_WORKERS="0")
+    switch.await_empty()
+
+
+def test_fp8_is_not_offered_to_rccl(hosts):
+    program = shutil.copy(hosts[0].program("collnet_calls"), hosts[0].directory / "librccl.so.1")
+    hosts[0].run(program, "fp8_is_unsupported", 0, hosts[0].directory,
+                 env=settings(hosts[0])).check()
 
 
 @each_version
@@ -176,9 +214,7 @@ def test_sums_are_the_same_bits_however_they_travel_and_are_sent_once(hosts, sta
 @pytest.mark.parametrize("cut_off", [[0, 1, 2], [1]], ids=["all", "one"])
 def test_all_ranks_fall_back_if_any_cannot_reach_the_switch(hosts, start_switch, cut_off):
     switch = start_switch()
-    with socket.socket(type=socket.SOCK_DGRAM) as spare:
-        spare.bind(("127.0.0.3", 0))
-        closed = f"127.0.0.3:{spare.getsockname()[1]}"
+    closed = f"127.0.0.3:{free_udp_port()}"
     run(("collnet_calls", "connect_fails_on_every_rank"), hosts,
         lambda rank: {"FI_BRAID_SWITCH": closed if rank in cut_off else switch.address})
     switch.await_empty()

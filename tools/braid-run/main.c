@@ -103,19 +103,26 @@ static void configure_mpich(void)
 
 static void configure_nccl(const struct options *options)
 {
+	const char *network = getenv("NCCL_NET") ?: "", *plugin;
 	char directory[PATH_MAX];
-	const char *plugin;
 
 	if (!braid_find_library("braid/nccl/libnccl-net-braid.so", directory))
 		return;
 	append_item("LD_LIBRARY_PATH", ':', directory);
-	select_network("NCCL_NET_PLUGIN", "braid");
-	/* Unless the network is named, NCCL takes another if the plugin fails. */
-	plugin = getenv("NCCL_NET_PLUGIN");
-	if (plugin && strstr(plugin, "braid"))
+	/* A network that the user names may be in NCCL's default plugin, as aws-ofi-nccl's is. */
+	if (!*network || !strcasecmp(network, "Braid"))
+		select_network("NCCL_NET_PLUGIN", "braid");
+	else if (!strcasestr(network, "Libfabric"))
 		select_network("NCCL_NET", "Braid");
-	if (options->offload)
-		set_default("NCCL_COLLNET_ENABLE", "1");
+	plugin = getenv("NCCL_NET_PLUGIN");
+	if (plugin && strstr(basename(plugin), "braid")) {
+		/* Unless the network is named, NCCL takes another if the plugin fails. */
+		set_default("NCCL_NET", "Braid");
+		/* NCCL 2.28 forgets the plugin's name if it unloads it with the last communicator. */
+		set_default("NCCL_NET_PLUGIN_REF_COUNT", "1");
+		if (options->offload)
+			set_default("NCCL_COLLNET_ENABLE", "1");
+	}
 	keep_variables("NCCL_");
 }
 

@@ -205,7 +205,12 @@ static int open_nics(struct server *server, const struct switch_options *options
 	config.receive_count = config.bounce_count = 1;
 	for (uint32_t i = 0; i < options->workers && !err; i++)
 		err = switch_nics_add(&server->nics, &info, options->faults, memory, config, error);
-	return err;
+	if (err != -EADDRINUSE || !server->nics.count)
+		return err;
+	fprintf(stderr,
+		"braid-switch: has %u of %u workers, since --ports has no more free ports\n",
+		server->nics.count - 1, options->workers);
+	return 0;
 }
 
 /* The program exits if this fails, so there is no clean-up on the error paths. */

@@ -25,12 +25,13 @@ int switch_nics_add(struct switch_nics *nics, const struct braid_device_info *in
 		    const char *faults, void *memory, struct coll_qp_config config,
 		    struct braid_error *error)
 {
-	struct switch_nic *nic = &nics->all[nics->count++];
+	struct switch_nic *nic = &nics->all[nics->count];
 	int err = braid_soft_backend.open(info, faults, &nic->device, error) ?:
 			  cq_ring_create(&nic->cq, nic->device, CQ_DEPTH, NULL, error);
 
 	if (err)
 		return err;
+	nics->count++;
 	if (!mr_cache_init(&nic->mr_cache, nic->device) ||
 	    mr_get_private(&nic->mr_cache, memory, SWITCH_MEMORY, BRAID_ACCESS_LOCAL_WRITE, NULL,
 			   &nic->memory))
