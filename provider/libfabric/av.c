@@ -99,11 +99,11 @@ const struct braid_address *braid_fi_av_context(const struct braid_fi_av *av, fi
 
 /*
  * Enlarges a table whose entries are all in use. The entries move, so they are hashed again.
- * Growing by a quarter, rather than doubling, keeps an address under 100 bytes with its hash buckets.
+ * Growing by an eighth, rather than doubling, keeps an address under 100 bytes with its hash buckets.
  */
 static bool grow(struct braid_fi_av *av)
 {
-	size_t capacity = max_u64(av->capacity + av->capacity / 4, MIN_CAPACITY);
+	size_t capacity = max_u64(av->capacity + av->capacity / 8, MIN_CAPACITY);
 	struct braid_fi_av_entry *entries;
 	struct hash_table by_address;
 

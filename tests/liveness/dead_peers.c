@@ -213,8 +213,11 @@ static void survive(void)
 	await_bytes(waiting[HALF_RECEIVED], HALF, HALF_RECEIVED);
 	waiting[HALF_REASSEMBLED] = receive_until_incomplete();
 	await(VICTIM, "ready");
-	for (int i = UNMATCHED_SEND; i < ONE_SIDED; i++)
+	for (int i = UNMATCHED_SEND; i < ONE_SIDED; i++) {
 		ASSERT(!waiting[i]->done);
+		/* An error can name the process only of a peer that is in the AV. */
+		address_of(endpoints[i], &peers[i].owner);
+	}
 
 	alive_at = work_until_death(bystander);
 	for (int i = UNMATCHED_SEND; i < ONE_SIDED; i++)

@@ -34,7 +34,7 @@ def warnings(result):
 
 
 def is_about_silence(warning):
-    return re.match(r"\S+:\d+ has not answered for 10 s: .*stopped.*link.*firewall.*"
+    return re.match(r"(.* at )?\S+:\d+ has not answered for 10 s: .*stopped.*link.*firewall.*"
                     r"FI_BRAID_TIMEOUT", warning)
 
 
