@@ -5,6 +5,7 @@ import functools
 import os
 import shutil
 import tempfile
+import threading
 from pathlib import Path
 
 from .process import Process
@@ -26,6 +27,8 @@ _SANITIZED_FLAGS = ("CFLAGS=-O1 -g -Werror -fno-omit-frame-pointer "
 # Braid only order stores before loads.
 _THREAD_FLAGS = "CFLAGS=-O0 -g -Werror -fsanitize=thread -Wno-tsan"
 _MAKE = ("make", "--silent", f"--jobs={len(os.sched_getaffinity(0))}", f"--directory={ROOT}")
+# A test's threads may ask for one file at once, and one must not link it while another runs it.
+_MAKE_LOCK = threading.Lock()
 
 
 def run(*argv, directory=ROOT, env=None, timeout=SET_UP_TIMEOUT):
@@ -39,7 +42,8 @@ def run(*argv, directory=ROOT, env=None, timeout=SET_UP_TIMEOUT):
 
 
 def make(*arguments):
-    return run(*_MAKE, *arguments)
+    with _MAKE_LOCK:
+        return run(*_MAKE, *arguments)
 
 
 @functools.cache
