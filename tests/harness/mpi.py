@@ -88,7 +88,8 @@ def open_mpi_4(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def open_mpi_5(tmp_path_factory):
-    enter = [build.BRAID_CLUSTER, "exec", "--", "env"]
+    # The environment is cleared, since it has the choices of the root's own braid-run.
+    enter = [build.BRAID_CLUSTER, "exec", "--", "env", "-i", "PATH=/usr/sbin:/usr/bin", "HOME=/tmp"]
     return Mpi("Open MPI 5.0", "2.1", build_suite(tmp_path_factory, *enter, "mpicc"), enter,
                build_prefix(tmp_path_factory, *enter))
 

@@ -82,8 +82,11 @@ def test_users_env_list_is_extended_and_wins(host, open_mpi_4, namespaces_work, 
 
 def test_job_that_cannot_use_braid_fails(host, mpi):
     build_app(host.directory, "all_pairs.c", *mpi.enter, "mpicc")
-    result = launch(host, mpi, mpi.launch_line(1), FI_BRAID_DEVICE="soft:absent")
-    assert result.status and "heard" not in result.stdout and "absent" in result.stderr, result
+    # A launcher can lose what the ranks wrote just before they aborted, so that goes to a file.
+    result = launch(host, mpi, [BRAID_RUN, "mpirun", "-np", RANKS, "sh", "-c",
+                                "exec ./app 1 2>> errors"], FI_BRAID_DEVICE="soft:absent")
+    assert result.status and "heard" not in result.stdout, result
+    assert "absent" in (host.directory / "errors").read_text()
 
 
 @pytest.mark.parametrize("name", ["open_mpi_4", "open_mpi_5"])
