@@ -23,13 +23,13 @@ struct braid_device_info {
 	struct braid_ip ip;
 	struct braid_ports ports; /* soft: the UDP ports that the NIC may use */
 	uint16_t port; /* soft: the port to listen on, or zero for any in that range */
+	/* Soft: only a worker thread runs the NIC, which then costs its caller as little as PCI does. */
+	bool has_worker;
 	uint32_t mtu; /* soft: as in struct braid_udp_config */
 	uint32_t paths; /* soft: as in struct braid_udp_config */
 	const struct braid_subnets *allowed; /* soft: as in braid_udp_config; read by open() */
 	const char *key_file; /* soft: as for keyring_get(); read by open() */
 	const char *capture; /* soft: the pcap file, or NULL; read by open() */
-	/* Soft: only a worker thread runs the NIC, which then costs its caller as little as PCI does. */
-	bool has_worker;
 	char node[32]; /* PCI: the device node's name in /dev/infiniband */
 	struct {
 		char slot[24]; /* "0000:01:00.0" */

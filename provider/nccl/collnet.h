@@ -7,15 +7,16 @@
 
 /* There is no device without FI_BRAID_SWITCH, and NCCL then uses its ring. */
 enum nccl_result collnet_devices(int *count);
-enum nccl_result collnet_listen(void *handle, void **listener);
+enum nccl_result collnet_listen(void *bytes, void **listener);
 /* This blocks. It fails on all ranks alike if the switch is down or full. */
-enum nccl_result collnet_connect(void *handles[], int ranks, int rank, void *listener, void **comm);
-enum nccl_result collnet_close(void *comm);
+enum nccl_result collnet_connect(void *handles[], int ranks, int rank, void *listener,
+				 void **connected);
+enum nccl_result collnet_close(void *closing);
 
 enum nccl_result collnet_reduce_support(enum nccl_type type, enum nccl_op op, int *supported);
 enum nccl_result collnet_allreduce(void *comm, void *source, void *result, size_t count,
 				   enum nccl_type type, enum nccl_op op, void *source_mr,
-				   void *result_mr, void **request);
+				   void *result_mr, void **submitted);
 /*
  * These two act on a window of all ranks' blocks laid end to end, whose bytes the parts hold. The
  * other buffer starts with the first byte of the window that is in this rank's own block.

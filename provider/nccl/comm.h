@@ -65,8 +65,8 @@ const struct braid_process *comm_find_process(const void *unused,
 					      const struct braid_address *address);
 
 enum nccl_result comm_listen(struct nccl_handle *handle, void **listener);
-enum nccl_result comm_connect(void *handle, void **comm);
-enum nccl_result comm_accept(void *listener, void **comm);
+enum nccl_result comm_connect(void *bytes, void **connected);
+enum nccl_result comm_accept(void *listener, void **accepted);
 enum nccl_result comm_close(void *comm);
 /* Copies a handle, which may be unaligned. Returns false, after a warning, if it is not Braid's. */
 bool comm_read_handle(const void *bytes, struct nccl_handle *handle);

@@ -51,7 +51,7 @@ static bool add_rail(const struct settings *settings, uint8_t interface, bool ha
 /* An interface that the user did not name may not reach the other hosts, so only the best is used. */
 static uint32_t count_interfaces(const struct settings *settings)
 {
-	uint32_t count = 0;
+	uint32_t count = 1;
 
 	while (count < min_u64(settings->device_count, BRAID_MAX_WORKER_THREADS) &&
 	       !settings->devices[count].is_fallback)
@@ -93,6 +93,7 @@ static void progress(struct rail *rail)
 	rail_lock(rail);
 	msg_worker_progress(rail->domain.worker);
 	while ((first = list_first(&rail->completions, struct msg_completion, entry))) {
+		/* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): freeing one takes it out of the list */
 		const struct msg_completion completion = *first;
 		struct operation *operation = completion.context;
 

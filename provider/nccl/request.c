@@ -23,7 +23,7 @@ struct request *request_new(struct comm *comm)
 
 static void request_free(struct request *request)
 {
-	if (request->is_receive)
+	if (request->comm && request->is_receive)
 		request->comm->slots[request->slot] = NULL;
 	list_remove(&request->entry);
 	free(request->failure_text);

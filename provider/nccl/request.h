@@ -30,6 +30,6 @@ void request_step(struct request *request, enum msg_status status);
 void requests_abandon(struct comm *comm);
 
 /* Takes the plugin's lock. A request that is done has been freed. sizes may be NULL. */
-enum nccl_result request_test(void *request, int *done, int *sizes);
+enum nccl_result request_test(void *tested, int *done, int *sizes);
 
 #endif

@@ -7,8 +7,8 @@
 
 enum nccl_result transfer_send(void *comm, void *data, size_t size, int tag, void *mr,
 			       void **request);
-enum nccl_result transfer_receive(void *comm, int count, void **data, size_t *sizes, int *tags,
-				  void **mrs, void **request);
+enum nccl_result transfer_receive(void *receiver, int count, void **data, size_t *sizes, int *tags,
+				  void **mrs, void **posted);
 void transfer_write_arrived(uint64_t data, uint64_t length);
 
 #endif

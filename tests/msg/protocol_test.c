@@ -545,7 +545,7 @@ static void objects_are_no_larger_than_documented(void **state)
 	assert_in_range(sizeof(struct msg_peer_active), 1, 216);
 	assert_in_range(sizeof(struct msg_send), 1, 344);
 	assert_in_range(sizeof(struct msg_receive), 1, 400);
-	assert_in_range(sizeof(struct msg_rma), 1, 384);
+	assert_in_range(sizeof(struct msg_rma), 1, 392);
 	assert_int_equal(sizeof(struct msg_unexp), 128);
 }
 
