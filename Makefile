@@ -119,7 +119,8 @@ $(O)/lib/libfabric/libbraid-fi.so: $(PLUG_IN)
 
 $(O)/lib/$(NCCL_FILE): $(NCCL)
 	@mkdir -p $(@D)
-	$(CC) -shared -pthread -Wl,-z,nodelete $(CFLAGS) $(WHOLE_PROGRAM) $(LDFLAGS) -o $@ $^ $(NIC_LIBS)
+	$(CC) -shared -pthread -Wl,-z,nodelete,-soname,$(@F) $(CFLAGS) $(WHOLE_PROGRAM) \
+		$(LDFLAGS) -o $@ $^ $(NIC_LIBS)
 
 $(addprefix $(O)/lib/,$(NCCL_LINKS)): | $(O)/lib/$(NCCL_FILE)
 	@mkdir -p $(@D)
