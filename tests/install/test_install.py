@@ -208,7 +208,7 @@ INSTALL_AND_PURGE = """
     rmmod braid
     rm /usr/lib/x86_64-linux-gnu/libfabric /etc/modprobe.d/braid.conf
     rm /usr/lib/x86_64-linux-gnu/libbraid-verbs.so* /etc/libibverbs.d/braid.driver
-    rm /usr/include/infiniband/braiddv.h
+    rm /usr/include/infiniband/braiddv.h /usr/lib/x86_64-linux-gnu/libnccl-net-braid.so
     rm /etc/openmpi/openmpi-mca-params*.conf
     umount /usr/lib/braid
     unset FI_PROVIDER_PATH
