@@ -18,6 +18,9 @@
 /* The polynomial and all remainders are bit-reflected: the top bit is the coefficient of x^0. */
 #define POLYNOMIAL 0x82f63b78U
 
+/* Non-temporal stores need a fence after them, which costs more than they save in a shorter copy. */
+#define MIN_STREAM (8 * KIB)
+
 static uint32_t byte_remainders[256];
 
 /* The implementations that this CPU supports, from the slowest to the fastest. */
@@ -25,6 +28,8 @@ static struct {
 	uint32_t (*update)(uint32_t crc, const uint8_t *data, size_t length);
 	/* Does the same and copies the data, in one pass. It is NULL where that is no faster. */
 	uint32_t (*copy)(uint32_t crc, uint8_t *to, const uint8_t *data, size_t length);
+	/* As copy(), with non-temporal stores. */
+	uint32_t (*stream)(uint32_t crc, uint8_t *to, const uint8_t *data, size_t length);
 } implementations[4];
 static unsigned int fastest;
 
@@ -87,38 +92,43 @@ TARGET_AVX512 static __m512i fold(__m512i earlier, __m128i factors, __m512i late
 }
 
 /* Returns the vector at this offset of the data, and copies it unless `to` is NULL. */
-TARGET_AVX512 static always_inline __m512i take(uint8_t *to, const uint8_t *data, size_t offset)
+TARGET_AVX512 static always_inline __m512i take(uint8_t *to, bool streams, const uint8_t *data,
+						size_t offset)
 {
 	__m512i vector = _mm512_loadu_si512(data + offset);
 
-	if (to) {
-		/* The source may change, so the compiler must not load it again for the CRC. */
-		asm("" : "+v"(vector));
+	if (!to)
+		return vector;
+	/* The source may change, so the compiler must not load it again for the CRC. */
+	asm("" : "+v"(vector));
+	if (streams)
+		_mm512_stream_si512((void *)(to + offset), vector);
+	else
 		_mm512_storeu_si512(to + offset, vector);
-	}
 	return vector;
 }
 
-TARGET_AVX512 static always_inline uint32_t fold_all(uint32_t crc, uint8_t *to, const uint8_t *data,
-						     size_t length)
+TARGET_AVX512 static always_inline uint32_t fold_all(uint32_t crc, uint8_t *to, bool streams,
+						     const uint8_t *data, size_t length)
 {
 	size_t at = 0;
 
 	if (length >= STRIDE) {
-		__m512i a = take(to, data, 0) ^ _mm512_maskz_set1_epi32(1, (int)crc);
-		__m512i b = take(to, data, VECTOR), c = take(to, data, 2 * VECTOR);
-		__m512i d = take(to, data, 3 * VECTOR);
+		__m512i a = take(to, streams, data, 0) ^ _mm512_maskz_set1_epi32(1, (int)crc);
+		__m512i b = take(to, streams, data, VECTOR);
+		__m512i c = take(to, streams, data, 2 * VECTOR);
+		__m512i d = take(to, streams, data, 3 * VECTOR);
 		uint8_t rest[VECTOR];
 
 		for (at = STRIDE; at + STRIDE <= length; at += STRIDE) {
-			a = fold(a, by_stride, take(to, data, at));
-			b = fold(b, by_stride, take(to, data, at + VECTOR));
-			c = fold(c, by_stride, take(to, data, at + 2 * VECTOR));
-			d = fold(d, by_stride, take(to, data, at + 3 * VECTOR));
+			a = fold(a, by_stride, take(to, streams, data, at));
+			b = fold(b, by_stride, take(to, streams, data, at + VECTOR));
+			c = fold(c, by_stride, take(to, streams, data, at + 2 * VECTOR));
+			d = fold(d, by_stride, take(to, streams, data, at + 3 * VECTOR));
 		}
 		a = fold(fold(fold(a, by_vector, b), by_vector, c), by_vector, d);
 		for (; at + VECTOR <= length; at += VECTOR)
-			a = fold(a, by_vector, take(to, data, at));
+			a = fold(a, by_vector, take(to, streams, data, at));
 		_mm512_storeu_si512(rest, a);
 		crc = update_sse42(0, rest, VECTOR);
 	}
@@ -137,14 +147,27 @@ TARGET_AVX512 static always_inline uint32_t fold_all(uint32_t crc, uint8_t *to, 
 
 TARGET_AVX512 static uint32_t update_avx512(uint32_t crc, const uint8_t *data, size_t length)
 {
-	return fold_all(crc, NULL, data, length);
+	return fold_all(crc, NULL, false, data, length);
 }
 
 TARGET_AVX512 __attribute__((nonnull)) static uint32_t copy_avx512(uint32_t crc, uint8_t *to,
 								   const uint8_t *data,
 								   size_t length)
 {
-	return fold_all(crc, to, data, length);
+	return fold_all(crc, to, false, data, length);
+}
+
+/* Non-temporal stores must be aligned, and only a fence orders them before the completion. */
+TARGET_AVX512 __attribute__((nonnull)) static uint32_t stream_avx512(uint32_t crc, uint8_t *to,
+								     const uint8_t *data,
+								     size_t length)
+{
+	size_t head = min_u64(-(uintptr_t)to % VECTOR, length);
+
+	crc = copy_avx512(crc, to, data, head);
+	crc = fold_all(crc, to + head, true, data + head, length - head);
+	_mm_sfence();
+	return crc;
 }
 
 /*
@@ -208,6 +231,7 @@ static void choose_instructions(void)
 	if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("vpclmulqdq")) {
 		implementations[++fastest].update = update_avx512;
 		implementations[fastest].copy = copy_avx512;
+		implementations[fastest].stream = stream_avx512;
 	}
 }
 
@@ -257,6 +281,13 @@ uint32_t braid_crc32c_copy(uint32_t crc, void *to, const void *from, size_t leng
 	if (implementations[fastest].copy)
 		return ~implementations[fastest].copy(~crc, to, from, length);
 	return ~implementations[fastest].update(~crc, memcpy(to, from, length), length);
+}
+
+uint32_t braid_crc32c_stream(uint32_t crc, void *to, const void *from, size_t length)
+{
+	if (length >= MIN_STREAM && implementations[fastest].stream)
+		return ~implementations[fastest].stream(~crc, to, from, length);
+	return braid_crc32c_copy(crc, to, from, length);
 }
 
 unsigned int braid_crc32c_implementations(void)

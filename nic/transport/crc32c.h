@@ -12,6 +12,8 @@ uint32_t braid_crc32c(const void *data, size_t length);
  * no bytes is zero.
  */
 uint32_t braid_crc32c_copy(uint32_t crc, void *to, const void *from, size_t length);
+/* Does the same for a destination that will not stay in the cache, and avoids reading it first. */
+uint32_t braid_crc32c_stream(uint32_t crc, void *to, const void *from, size_t length);
 
 /* For tests: count and call the implementations that this CPU supports. Number 0 is portable. */
 unsigned int braid_crc32c_implementations(void);

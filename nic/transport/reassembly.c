@@ -16,6 +16,9 @@
 #define MAX_SLOTS (512UL * 1024)
 static_assert(WIRE_SLOTS <= UINT16_MAX, "rx_flow.slots holds their number");
 
+/* An operation this long overflows a core's share of the caches, so its payload bypasses them. */
+#define MIN_STREAMED_OPERATION (8 * MIB)
+
 struct reassembly {
 	uint64_t first_psn; /* identifies the latest operation to use the slot */
 	uint64_t total;
@@ -134,7 +137,10 @@ bool reassembly_place_unchecked(struct rx_flow *rx_flow, const struct rx_frame *
 						      fragment->offset + at, &step);
 		if (!to)
 			return false;
-		*crc = braid_crc32c_copy(*crc, to, frame->payload + at, step);
+		if (op->total >= MIN_STREAMED_OPERATION)
+			*crc = braid_crc32c_stream(*crc, to, frame->payload + at, step);
+		else
+			*crc = braid_crc32c_copy(*crc, to, frame->payload + at, step);
 	}
 	return true;
 }

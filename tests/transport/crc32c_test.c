@@ -52,12 +52,33 @@ static void copy_in_two_parts_gives_the_bytes_and_their_crc(void **state)
 	}
 }
 
+static void streaming_copy_gives_the_bytes_and_their_crc_at_every_alignment(void **state)
+{
+	static uint8_t from[20000], to[sizeof(from) + 128];
+	uint64_t seed = 3;
+
+	for (size_t i = 0; i < sizeof(from); i++)
+		from[i] = (uint8_t)seeded_random(&seed);
+	for (size_t round = 0; round < 1024; round++) {
+		size_t length = seeded_random(&seed) % sizeof(from), split = length / 7;
+		uint8_t *copy = to + 1 + round % 64;
+		uint32_t crc;
+
+		memset(to, 0, sizeof(to));
+		crc = braid_crc32c_stream(0, copy, from, split);
+		crc = braid_crc32c_stream(crc, copy + split, from + split, length - split);
+		assert_int_equal(crc, braid_crc32c_by(0, from, length));
+		assert_true(!memcmp(copy, from, length) && !copy[-1] && !copy[length]);
+	}
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(matches_the_published_check_value),
 		cmocka_unit_test(every_implementation_gives_the_same_crc),
 		cmocka_unit_test(copy_in_two_parts_gives_the_bytes_and_their_crc),
+		cmocka_unit_test(streaming_copy_gives_the_bytes_and_their_crc_at_every_alignment),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);
