@@ -425,6 +425,7 @@ int soft_progress_start(struct soft_progress *progress, const struct braid_udp_c
 	};
 	int err = braid_udp_open(config, &progress->loop.link, error);
 
+	send_thread_init(&progress->send_thread);
 	if (err)
 		return err;
 	nic.link = braid_udp_as_link(progress->loop.link);
@@ -461,6 +462,7 @@ void soft_progress_stop(struct soft_progress *progress)
 		eventfd_write(progress->wake_fd, 1);
 		pthread_join(progress->thread, NULL);
 		host_loop_linger(&progress->loop);
+		send_thread_stop(&progress->send_thread);
 	}
 	braid_nic_destroy(progress->loop.nic);
 	braid_udp_close(progress->loop.link);

@@ -14,12 +14,14 @@
 #include <stdatomic.h>
 
 #include "nic/host/host_loop.h"
+#include "nic/host/send_thread.h"
 #include "libbraid/device/event_pipe.h"
 
 struct soft_progress {
 	/* Whoever holds this lock runs the NIC. It protects the fields down to the blank line. */
 	pthread_mutex_t lock;
 	struct host_loop loop;
+	struct send_thread send_thread; /* unused unless it is the link's offload */
 	unsigned int deferred; /* doorbells since the NIC last transmitted */
 	bool just_received; /* the last poll received packets */
 	bool thread_waiting; /* the progress thread sleeps on the socket, and has not been woken */

@@ -47,7 +47,7 @@ static const struct {
 	{ "SWITCH",
 	  "HOST:PORT of the braid-switch that serves this process's collectives. Default: none, and so no FI_COLLECTIVE" },
 	{ "WORKERS",
-	  "How many threads the NCCL plugin starts to move data through soft NICs, from 0 to 16. Default: auto, which is one for every three CPUs, and at most 8" },
+	  "How many threads may help soft NICs to move data, from 0 to 16. The NCCL plugin starts that many; elsewhere a NIC uses at most one, to send long bursts. Default: auto, which is one for every three CPUs, and at most 8" },
 	{ "CACHE_COUNT",
 	  "How many idle registrations a domain keeps; 0 turns the cache off. Default: 1024" },
 	{ "CACHE_SIZE",
@@ -167,15 +167,17 @@ static int read_hmem(struct settings *settings, struct braid_error *error)
 		       read_bool("HMEM", false, &settings->hmem_is_asked_for, error);
 }
 
-int settings_read_workers(uint32_t *count, struct braid_error *error)
+static int read_workers(struct settings *settings, struct braid_error *error)
 {
 	struct braid_error cause;
 	char text[64];
 
 	if (get_text("WORKERS", text, sizeof(text), error))
 		return -EINVAL;
-	if (braid_parse_workers(text, count, &cause))
+	if (braid_parse_workers(text, &settings->workers, &cause))
 		return braid_fail(error, -EINVAL, "FI_BRAID_WORKERS: %s", cause.text);
+	for (int i = 0; i < settings->device_count; i++)
+		settings->devices[i].has_send_thread = settings->workers;
 	return 0;
 }
 
@@ -352,7 +354,7 @@ bool settings_read(struct settings *settings, bool allow_soft)
 	    read_ports(settings, &error) || read_mtu(settings, &error) ||
 	    read_paths(settings, &error) || read_allowed(settings, &error) ||
 	    read_capture(settings, &error) || check_key_file(settings, &error) ||
-	    read_bool("SHM", true, &settings->shm, &error) ||
+	    read_workers(settings, &error) || read_bool("SHM", true, &settings->shm, &error) ||
 	    read_bool("BUFFERED_SENDS", false, &settings->buffered_sends, &error)) {
 		braid_warn("%s", error.text);
 		return false;

@@ -14,6 +14,7 @@ struct settings {
 	struct braid_subnets allowed;
 	uint32_t timeout_ms;
 	bool timeout_is_set;
+	uint32_t workers; /* FI_BRAID_WORKERS */
 	bool stats;
 	bool hmem;
 	bool hmem_is_asked_for; /* FI_BRAID_HMEM is on, and not only by default */
@@ -41,9 +42,6 @@ void settings_init(const struct settings_source *source);
  * soft NICs are listed only with allow_soft. Returns false, after a warning, if a value is bad.
  */
 bool settings_read(struct settings *settings, bool allow_soft);
-
-/* Parses FI_BRAID_WORKERS, which only a front end with worker threads needs. */
-int settings_read_workers(uint32_t *count, struct braid_error *error);
 
 /* Resolves FI_BRAID_SWITCH, preferring local_ip's family. Returns false after a warning. */
 bool settings_resolve_switch(const struct settings *settings, const struct braid_ip *local_ip,

@@ -8,6 +8,7 @@
 #define BRAID_NIC_LINK_UDP_H
 
 #include <netinet/udp.h>
+#include <stdatomic.h>
 #include <time.h>
 
 #include "nic/link/udp_link.h"
@@ -47,7 +48,7 @@ struct udp_paths {
 	struct braid_ip ip;
 	struct braid_ports range;
 	int listener; /* not owned; also path 0's socket, except while it is stuck full */
-	bool errors_queued; /* a send failed, so the listener's error queue must be read */
+	atomic_bool errors_queued; /* a send failed, so the listener's error queue must be read */
 	uint64_t listener_check_at; /* when to check if a stuck listener has room, or NEVER */
 	uint64_t fragmenting; /* a bit for each path whose socket has Don't Fragment cleared */
 	uint64_t open_after; /* after a failure to open a socket, the time of the next try */
@@ -78,7 +79,11 @@ void udp_path_full(struct udp_paths *paths, unsigned int path, uint64_t now);
 /* Gives path 0 back to the listening socket once that has room again. */
 void udp_paths_restore_listener(struct udp_paths *paths, uint64_t now);
 
-#define UDP_MAX_GSO_BATCHES 32
+/* A stage takes no more packets once it has reached either limit. */
+#define UDP_STAGE_BATCHES 32
+#define UDP_STAGE_BYTES (128 * KIB)
+/* What a full socket leaves of an offloaded stage is joined with the next stage. */
+#define UDP_MAX_GSO_BATCHES (2 * UDP_STAGE_BATCHES)
 
 /*
  * Consecutive packets for one peer and path, which GSO sends as one datagram. They have the same
@@ -87,15 +92,26 @@ void udp_paths_restore_listener(struct udp_paths *paths, uint64_t now);
 struct udp_gso_batch {
 	struct braid_sockaddr to;
 	uint16_t path;
-	uint32_t offset; /* in udp_sender.bytes */
+	uint32_t offset; /* in udp_stage.bytes */
 	uint32_t length; /* of all the packets together */
 	uint32_t segment; /* the size of each packet */
 };
 
-/* Stages outgoing packets until a flush, and keeps those that a full socket did not accept. */
+/* Packets that have yet to be sent. */
+struct udp_stage {
+	unsigned int batch_count;
+	uint32_t used; /* of bytes[] */
+	struct udp_gso_batch batches[UDP_MAX_GSO_BATCHES];
+	uint8_t bytes[2 * UDP_STAGE_BYTES];
+};
+
+/*
+ * Stages outgoing packets until a flush, and keeps those that a full socket did not accept. While a
+ * stage is offloaded, the link's own thread only opens paths, and uses the atomic fields.
+ */
 struct udp_sender {
 	struct udp_paths paths;
-	uint64_t gso_from; /* GSO is off until this time; NEVER if the kernel lacks it */
+	_Atomic uint64_t gso_from; /* GSO is off until this time; NEVER if the kernel lacks it */
 	bool may_fragment; /* packets go over IPv4, and can leave this host */
 	uint32_t max_packet;
 
@@ -103,15 +119,18 @@ struct udp_sender {
 	uint64_t now; /* the time of the last flush */
 	uint64_t deadline; /* when the next flush is due */
 
-	unsigned int batch_count;
-	uint32_t used; /* how much of bytes[] is staged */
-	struct udp_gso_batch batches[UDP_MAX_GSO_BATCHES];
-	uint8_t bytes[128 * KIB];
+	struct braid_udp_offload *offload; /* or NULL */
+	bool is_offloaded; /* the offload's thread may be sending `other` */
+	unsigned int burst; /* how many stages have filled since the last flush */
+	unsigned int last_burst; /* the same, before the latest flush at which that was not zero */
+
+	struct udp_stage *filling, *other;
+	struct udp_stage stages[2];
 };
 
 /* The sender must be zeroed beforehand. It does not take ownership of the socket. */
 void udp_sender_init(struct udp_sender *sender, int fd, const struct braid_link *link,
-		     struct braid_ports range);
+		     const struct braid_udp_config *config);
 /* udp_buffer() and udp_send() implement buffer() and send() of struct braid_link. */
 void *udp_buffer(struct udp_sender *sender);
 void udp_send(struct udp_sender *sender, const struct braid_sockaddr *to, unsigned int path,
@@ -121,7 +140,7 @@ void udp_flush(struct udp_sender *sender, uint64_t now);
 /* Returns the buffer that udp_buffer() last returned. */
 static inline const void *udp_buffered(const struct udp_sender *sender)
 {
-	return sender->bytes + sender->used;
+	return sender->filling->bytes + sender->filling->used;
 }
 
 /* The most datagrams that one recvmmsg() reads. */

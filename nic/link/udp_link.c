@@ -340,7 +340,7 @@ static int open_socket(struct braid_udp_link *udp, const struct braid_udp_config
 	if (fd < 0)
 		return explain_listen_error(config, fd, error);
 	udp->link.attr = braid_udp_attr(max_packet, udp_rcvbuf(fd), count_paths(config));
-	udp_sender_init(&udp->sender, fd, &udp->link, config->ports);
+	udp_sender_init(&udp->sender, fd, &udp->link, config);
 	udp_receiver_init(&udp->receiver, fd, &local->ip);
 	return 0;
 }

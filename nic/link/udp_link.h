@@ -16,6 +16,15 @@
 struct braid_fault_spec;
 struct braid_udp_link;
 
+/* Lets another thread make the send calls of a long burst, one at a time. */
+struct braid_udp_offload {
+	/* Starts transmit(argument) on that thread. Returns false if the thread is not ready. */
+	bool (*start)(struct braid_udp_offload *offload, void (*transmit)(void *argument),
+		      void *argument);
+	/* Returns once the call that was last started has returned. */
+	void (*finish)(struct braid_udp_offload *offload);
+};
+
 struct braid_udp_config {
 	struct braid_sockaddr local; /* an address of this host; port 0 takes any free port */
 	struct braid_ports ports; /* the range for a free port and for the paths' source ports */
@@ -31,6 +40,7 @@ struct braid_udp_config {
 	const struct braid_subnets *guard_exempt;
 	const char *faults; /* such as "drop=1%,seed=7", or NULL */
 	const char *capture; /* a pcap file to append packets to, or NULL */
+	struct braid_udp_offload *offload; /* or NULL; it must be finished before the link closes */
 };
 
 /* rcvbuf is the socket's SO_RCVBUF as the kernel reports it, which is twice net.core.rmem_max. */

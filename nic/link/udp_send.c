@@ -18,6 +18,9 @@
 /* This payload fits the 576 bytes that every IPv4 network carries, so DF does not matter to it. */
 #define SMALL_PACKET 548
 
+/* A shorter burst gains less from a second thread than moving its packets between CPUs costs. */
+#define MIN_OFFLOADED_BURST 3
+
 _Static_assert(BRAID_MAX_PATHS <= 64, "a set of paths is one word");
 
 union gso_cmsg {
@@ -33,26 +36,29 @@ struct msg_storage {
 };
 
 void udp_sender_init(struct udp_sender *sender, int fd, const struct braid_link *link,
-		     struct braid_ports range)
+		     const struct braid_udp_config *config)
 {
 	int none = 0;
 
-	udp_paths_init(&sender->paths, fd, &link->local.ip, range);
+	udp_paths_init(&sender->paths, fd, &link->local.ip, config->ports);
 	sender->gso_from = setsockopt(fd, IPPROTO_UDP, UDP_SEGMENT, &none, sizeof(none)) ? NEVER :
 											   0;
 	sender->may_fragment = braid_is_ipv4(&link->local.ip) &&
 			       !braid_is_loopback(&link->local.ip);
 	sender->max_packet = link->max_packet;
 	sender->deadline = NEVER;
+	sender->offload = config->offload;
+	sender->filling = &sender->stages[0];
+	sender->other = &sender->stages[1];
 }
 
-static void fill_msghdr(struct udp_sender *sender, const struct udp_gso_batch *batch,
+static void fill_msghdr(struct udp_stage *stage, const struct udp_gso_batch *batch,
 			struct msg_storage *storage, struct msghdr *header)
 {
 	uint16_t segment = batch->segment;
 	struct cmsghdr *cmsg = (struct cmsghdr *)&storage->cmsg;
 
-	storage->iov = (struct iovec){ sender->bytes + batch->offset, batch->length };
+	storage->iov = (struct iovec){ stage->bytes + batch->offset, batch->length };
 	*header = (struct msghdr){
 		.msg_name = &storage->address,
 		.msg_namelen = braid_sockaddr_to_posix(&batch->to, &storage->address),
@@ -80,7 +86,8 @@ static bool must_retry(struct udp_paths *paths, unsigned int path)
 {
 	if (errno == EAGAIN || errno == ENOBUFS)
 		return false;
-	paths->errors_queued |= !path;
+	if (!path)
+		paths->errors_queued = true;
 	return true;
 }
 
@@ -106,19 +113,21 @@ static int send_messages(struct udp_paths *paths, unsigned int path, struct mmsg
 	if (sent < 0 && must_retry(paths, path))
 		sent = sendmmsg(paths->fds[path], messages, count, 0);
 	/* sendmmsg() does not say what error stopped it after the first message. */
-	paths->errors_queued |= !path && sent > 0 && (unsigned int)sent < count;
+	if (!path && sent > 0 && (unsigned int)sent < count)
+		paths->errors_queued = true;
 	return sent;
 }
 
 /* Sends a batch packet by packet. If the socket fills, returns false and keeps the rest. */
-static bool send_without_gso(struct udp_sender *sender, struct udp_gso_batch *batch)
+static bool send_without_gso(struct udp_sender *sender, struct udp_stage *stage,
+			     struct udp_gso_batch *batch)
 {
 	bool connected = udp_path_try_connect(&sender->paths, batch->path, &batch->to);
 
 	while (batch->length) {
 		uint32_t length = min_u64(batch->length, batch->segment);
 
-		if (!send_packet(&sender->paths, batch->path, sender->bytes + batch->offset, length,
+		if (!send_packet(&sender->paths, batch->path, stage->bytes + batch->offset, length,
 				 connected ? NULL : &batch->to))
 			return false;
 		batch->offset += length;
@@ -157,8 +166,8 @@ static unsigned int choose_fragmenting(struct udp_sender *sender, struct udp_gso
 }
 
 /* Sends batches of one path. Returns how many were sent or lost, or zero if the socket is full. */
-static unsigned int send_batches(struct udp_sender *sender, struct udp_gso_batch **batches,
-				 unsigned int count)
+static unsigned int send_batches(struct udp_sender *sender, struct udp_stage *stage,
+				 struct udp_gso_batch **batches, unsigned int count)
 {
 	struct msg_storage storage[UDP_MAX_GSO_BATCHES];
 	struct mmsghdr messages[UDP_MAX_GSO_BATCHES];
@@ -168,10 +177,10 @@ static unsigned int send_batches(struct udp_sender *sender, struct udp_gso_batch
 	count = choose_fragmenting(sender, batches, count);
 	/* A single packet is where latency matters, and sendto() is the cheapest call for it. */
 	if (count == 1 && first->length <= first->segment)
-		return send_without_gso(sender, first);
+		return send_without_gso(sender, stage, first);
 
 	for (unsigned int i = 0; i < count; i++)
-		fill_msghdr(sender, batches[i], &storage[i], &messages[i].msg_hdr);
+		fill_msghdr(stage, batches[i], &storage[i], &messages[i].msg_hdr);
 	sent = send_messages(&sender->paths, first->path, messages, count);
 	if (sent > 0)
 		return sent;
@@ -182,10 +191,10 @@ static unsigned int send_batches(struct udp_sender *sender, struct udp_gso_batch
 	case EIO: /* the device cannot checksum segments */
 		braid_log(BRAID_LOG_INFO, "the device refuses UDP GSO: sending packets singly");
 		sender->gso_from = sender->now + GSO_RETRY_INTERVAL;
-		return send_without_gso(sender, first);
+		return send_without_gso(sender, stage, first);
 	case EINVAL:
 	case EMSGSIZE: /* the segments exceed the MTU, and GSO never fragments */
-		return send_without_gso(sender, first);
+		return send_without_gso(sender, stage, first);
 	default: /* no route or address, a firewall, or a full queue: an ordinary loss */
 		return 1;
 	}
@@ -195,19 +204,20 @@ static unsigned int send_batches(struct udp_sender *sender, struct udp_gso_batch
  * Sends this batch and the later ones of its path, until the socket is full. The length of each
  * batch that has gone is set to zero.
  */
-static void send_path(struct udp_sender *sender, struct udp_gso_batch *first)
+static void send_path(struct udp_sender *sender, struct udp_stage *stage,
+		      struct udp_gso_batch *first)
 {
 	struct udp_gso_batch *batches[UDP_MAX_GSO_BATCHES];
 	unsigned int count = 0, next = 0;
 
 	batches[count++] = first;
-	for (struct udp_gso_batch *batch = first + 1; batch < sender->batches + sender->batch_count;
+	for (struct udp_gso_batch *batch = first + 1; batch < stage->batches + stage->batch_count;
 	     batch++) {
 		if (batch->path == first->path)
 			batches[count++] = batch;
 	}
 	while (next < count) {
-		unsigned int done = send_batches(sender, batches + next, count - next);
+		unsigned int done = send_batches(sender, stage, batches + next, count - next);
 
 		if (!done)
 			return;
@@ -217,32 +227,36 @@ static void send_path(struct udp_sender *sender, struct udp_gso_batch *first)
 	}
 }
 
-/*
- * Sends all the staged batches. Those that a full socket does not accept move to the front of the
- * staging buffer, so that other paths can go on using the rest.
- */
-static void transmit(struct udp_sender *sender)
+/* Adds a batch at the end of a stage, which may be the one that its bytes are in. */
+static void keep(struct udp_stage *stage, struct udp_gso_batch batch, const uint8_t *bytes)
 {
-	unsigned int kept = 0;
+	if (bytes + batch.offset != stage->bytes + stage->used)
+		memmove(stage->bytes + stage->used, bytes + batch.offset, batch.length);
+	batch.offset = stage->used;
+	stage->used += batch.length;
+	stage->batches[stage->batch_count++] = batch;
+}
+
+/*
+ * Sends all of a stage's batches. Those that a full socket does not accept move to the front of the
+ * stage, so that other paths can go on using the rest.
+ */
+static void transmit(struct udp_sender *sender, struct udp_stage *stage)
+{
+	unsigned int count = stage->batch_count;
 	uint64_t tried = 0;
 
-	sender->used = 0;
-	for (unsigned int i = 0; i < sender->batch_count; i++) {
-		struct udp_gso_batch *batch = &sender->batches[i];
-
+	for (struct udp_gso_batch *batch = stage->batches; batch < stage->batches + count;
+	     batch++) {
 		if (!(tried & 1ULL << batch->path))
-			send_path(sender, batch);
+			send_path(sender, stage, batch);
 		tried |= 1ULL << batch->path;
-		if (!batch->length)
-			continue;
-		if (batch->offset != sender->used)
-			memmove(sender->bytes + sender->used, sender->bytes + batch->offset,
-				batch->length);
-		batch->offset = sender->used;
-		sender->used += batch->length;
-		sender->batches[kept++] = *batch;
 	}
-	sender->batch_count = kept;
+	stage->batch_count = stage->used = 0;
+	for (unsigned int i = 0; i < count; i++) {
+		if (stage->batches[i].length)
+			keep(stage, stage->batches[i], stage->bytes);
+	}
 }
 
 static bool has_room(const struct udp_gso_batch *batch, size_t length)
@@ -253,8 +267,8 @@ static bool has_room(const struct udp_gso_batch *batch, size_t length)
 
 static bool is_full(const struct udp_sender *sender)
 {
-	return sender->batch_count == UDP_MAX_GSO_BATCHES ||
-	       sender->used + sender->max_packet > sizeof(sender->bytes);
+	return sender->filling->batch_count >= UDP_STAGE_BATCHES ||
+	       sender->filling->used + sender->max_packet > UDP_STAGE_BYTES;
 }
 
 /* A full GSO batch is sent at once, so that the peer works on it while we fill the next. */
@@ -262,21 +276,77 @@ static bool must_transmit(const struct udp_sender *sender)
 {
 	const struct udp_gso_batch *last;
 
-	if (!sender->batch_count)
+	if (!sender->filling->batch_count)
 		return false;
-	last = &sender->batches[sender->batch_count - 1];
+	last = &sender->filling->batches[sender->filling->batch_count - 1];
 	return !has_room(last, last->segment) || is_full(sender);
+}
+
+static void swap_stages(struct udp_sender *sender)
+{
+	struct udp_stage *filling = sender->filling;
+
+	sender->filling = sender->other;
+	sender->other = filling;
+}
+
+/* Waits for the offloaded stage. What is left of it goes before the packets staged since. */
+static void finish_offload(struct udp_sender *sender)
+{
+	struct udp_stage *later = sender->filling;
+
+	if (likely(!sender->is_offloaded))
+		return;
+	sender->offload->finish(sender->offload);
+	sender->is_offloaded = false;
+	if (!sender->other->batch_count)
+		return;
+	swap_stages(sender);
+	for (unsigned int i = 0; i < later->batch_count; i++)
+		keep(sender->filling, later->batches[i], later->bytes);
+	later->batch_count = later->used = 0;
+	sender->burst = sender->last_burst = 0;
+}
+
+static void transmit_other(void *argument)
+{
+	struct udp_sender *sender = argument;
+
+	transmit(sender, sender->other);
+}
+
+/* Returns true if the offload's thread has taken the stage that was being filled. */
+static bool start_offload(struct udp_sender *sender)
+{
+	if (!sender->offload || max_u64(++sender->burst, sender->last_burst) < MIN_OFFLOADED_BURST)
+		return false;
+	swap_stages(sender);
+	sender->is_offloaded = sender->offload->start(sender->offload, transmit_other, sender);
+	if (!sender->is_offloaded)
+		swap_stages(sender);
+	return sender->is_offloaded;
+}
+
+/* A full socket, and not the CPU, is the limit while packets are kept, so that ends the burst. */
+static void transmit_filling(struct udp_sender *sender)
+{
+	transmit(sender, sender->filling);
+	if (sender->filling->batch_count)
+		sender->burst = sender->last_burst = 0;
 }
 
 void *udp_buffer(struct udp_sender *sender)
 {
-	if (must_transmit(sender))
-		transmit(sender);
+	if (must_transmit(sender)) {
+		finish_offload(sender);
+		if (!start_offload(sender))
+			transmit_filling(sender);
+	}
 	if (is_full(sender)) {
 		sender->blocked = true;
 		return NULL;
 	}
-	return sender->bytes + sender->used;
+	return sender->filling->bytes + sender->filling->used;
 }
 
 static bool can_append(const struct udp_gso_batch *batch, const struct braid_sockaddr *to,
@@ -290,36 +360,41 @@ static bool can_append(const struct udp_gso_batch *batch, const struct braid_soc
 void udp_send(struct udp_sender *sender, const struct braid_sockaddr *to, unsigned int path,
 	      size_t length)
 {
-	struct udp_gso_batch *next = &sender->batches[sender->batch_count];
+	struct udp_stage *stage = sender->filling;
+	struct udp_gso_batch *next = &stage->batches[stage->batch_count];
 
 	path = udp_path_open(&sender->paths, path, sender->now);
-	if (sender->now >= sender->gso_from && sender->batch_count &&
+	if (sender->now >= sender->gso_from && stage->batch_count &&
 	    can_append(next - 1, to, path, length)) {
 		next[-1].length += length;
 	} else {
 		*next = (struct udp_gso_batch){
 			.to = *to,
 			.path = path,
-			.offset = sender->used,
+			.offset = stage->used,
 			.length = length,
 			.segment = length,
 		};
-		sender->batch_count++;
+		stage->batch_count++;
 	}
-	sender->used += length;
+	stage->used += length;
 }
 
 void udp_flush(struct udp_sender *sender, uint64_t now)
 {
+	finish_offload(sender);
 	sender->now = now;
 	udp_paths_restore_listener(&sender->paths, now);
-	transmit(sender);
-	for (unsigned int i = 0; i < sender->batch_count; i++)
-		udp_path_full(&sender->paths, sender->batches[i].path, now);
-	/* A blocked sender has no event to wait for, so ask to be run again at once. */
-	if (sender->blocked && !is_full(sender))
+	if (!must_transmit(sender) || !start_offload(sender))
+		transmit_filling(sender);
+	for (unsigned int i = 0; i < sender->filling->batch_count; i++)
+		udp_path_full(&sender->paths, sender->filling->batches[i].path, now);
+	/* No event ends a block or an offload, so ask to be run again at once. */
+	if (sender->is_offloaded || (sender->blocked && !is_full(sender)))
 		sender->deadline = 0;
 	else
-		sender->deadline = sender->batch_count ? now + SEND_RETRY_INTERVAL : NEVER;
+		sender->deadline = sender->filling->batch_count ? now + SEND_RETRY_INTERVAL : NEVER;
 	sender->blocked = false;
+	sender->last_burst = sender->burst ?: sender->last_burst;
+	sender->burst = 0;
 }

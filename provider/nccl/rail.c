@@ -24,6 +24,8 @@ static bool add_rail(const struct settings *settings, uint8_t interface, bool ha
 	int err;
 
 	device.has_worker = has_worker;
+	/* The workers already take every CPU that the plugin may use. */
+	device.has_send_thread = false;
 	if (braid_domain_open(&rail->domain, settings, &device, true))
 		return false;
 	rail->interface = interface;
@@ -61,13 +63,8 @@ static uint32_t count_interfaces(const struct settings *settings)
 
 bool rails_open(struct settings *settings, const struct rail_callbacks *callbacks)
 {
-	uint32_t interfaces = count_interfaces(settings), workers;
-	struct braid_error error;
+	uint32_t interfaces = count_interfaces(settings), workers = settings->workers;
 
-	if (settings_read_workers(&workers, &error)) {
-		braid_warn("%s", error.text);
-		return false;
-	}
 	upper = callbacks;
 	/* NCCL has shared memory of its own for ranks of one host. */
 	settings->shm = false;
