@@ -43,7 +43,7 @@ $(O)/tests/unit.a: $(filter-out $(HARNESS) $(LINK_SHARED),$(TEST_SHARED)) \
 	$(call objects,tests/harness/reference.c)
 $(O)/tests/programs.a: $(HARNESS)
 
-$(O)/tests/unit/link_test $(O)/tests/unit/link_paths_test: $(LINK_SHARED)
+$(addprefix $(O)/tests/unit/,link_test link_paths_test offload_test): $(LINK_SHARED)
 $(O)/tests/unit/simulator_test: $(filter-out %/main.o,$(SIMULATOR))
 $(O)/tests/programs/confined: $(O)/obj/qemu-device/seccomp.o
 $(O)/tests/programs/srd_datagrams: $(O)/lib/$(VERBS_SONAME)

@@ -5,6 +5,7 @@
 #include <fcntl.h>
 #include <linux/futex.h>
 #include <linux/mman.h>
+#include <string.h>
 #include <sys/ioctl.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -58,25 +59,38 @@ bool memory_usable(const void *start, size_t length, bool write)
 struct vma_query {
 	uint64_t size, query_flags, address;
 	uint64_t start, end, flags, page_size, offset, inode;
+	uint32_t major, minor, name_size, build_id_size;
+	uint64_t name;
 };
 
 #define VMA_QUERY _IOC(_IOC_READ | _IOC_WRITE, 'f', 17, 104)
 #define VMA_READABLE 0x1
 #define VMA_WRITABLE 0x2
+/* Linux shows MAP_SHARED | MAP_ANONYMOUS memory as this file. CUDA's pinned host memory is such. */
+#define SHARED_ANONYMOUS_NAME "/dev/zero (deleted)"
+#define MAX_ANONYMOUS_NAME 128
 
 int memory_maps_open(void)
 {
 	return open("/proc/self/maps", O_RDONLY | O_CLOEXEC);
 }
 
+/* A name longer than the buffer fails the query, and only a mapping of a file has one. */
 bool memory_is_anonymous(int maps_fd, const void *start, size_t length, bool write)
 {
+	char name[MAX_ANONYMOUS_NAME] = "";
 	struct vma_query query = {
 		.size = sizeof(query),
 		.query_flags = VMA_READABLE | (write ? VMA_WRITABLE : 0),
 		.address = (uintptr_t)start,
+		.name_size = sizeof(name),
+		.name = (uintptr_t)name,
 	};
 
-	return maps_fd >= 0 && !ioctl(maps_fd, VMA_QUERY, &query) && !query.inode &&
-	       length <= query.end - query.address;
+	if (maps_fd < 0 || ioctl(maps_fd, VMA_QUERY, &query) || length > query.end - query.address)
+		return false;
+	/* mremap() can make a shared mapping longer than its memory, so the last word is probed. */
+	return !query.inode ||
+	       (!strcmp(name, SHARED_ANONYMOUS_NAME) && length &&
+		word_usable((query.address + length - 1) & -sizeof(uint32_t), write));
 }

@@ -71,7 +71,10 @@ __attribute__((target("sse4.2"))) static uint32_t update_sse42(uint32_t crc, con
  */
 #define VECTOR 64UL
 #define STRIDE (4 * VECTOR)
-#define TARGET_AVX512 __attribute__((target("avx512f,vpclmulqdq,sse4.2")))
+/* The CPU's own prefetcher stops at each page boundary, so a long copy prefetches this far ahead. */
+#define READ_AHEAD (8 * KIB)
+#define WRITE_AHEAD KIB
+#define TARGET_AVX512 __attribute__((target("avx512f,vpclmulqdq,sse4.2,prfchw")))
 #define TARGET_AVX2 __attribute__((target("avx2,vpclmulqdq,sse4.2")))
 
 static __m128i by_stride, by_vector;
@@ -108,6 +111,15 @@ TARGET_AVX512 static always_inline __m512i take(uint8_t *to, bool streams, const
 	return vector;
 }
 
+TARGET_AVX512 static always_inline void prefetch_stride(uint8_t *to, const uint8_t *data)
+{
+#pragma GCC unroll 4
+	for (size_t at = 0; at < STRIDE; at += VECTOR) {
+		__builtin_prefetch(data + at + READ_AHEAD, 0, 2);
+		__builtin_prefetch(to + at + WRITE_AHEAD, 1);
+	}
+}
+
 TARGET_AVX512 static always_inline uint32_t fold_all(uint32_t crc, uint8_t *to, bool streams,
 						     const uint8_t *data, size_t length)
 {
@@ -121,6 +133,8 @@ TARGET_AVX512 static always_inline uint32_t fold_all(uint32_t crc, uint8_t *to, 
 		uint8_t rest[VECTOR];
 
 		for (at = STRIDE; at + STRIDE <= length; at += STRIDE) {
+			if (to && !streams && at + STRIDE + READ_AHEAD <= length)
+				prefetch_stride(to + at, data + at);
 			a = fold(a, by_stride, take(to, streams, data, at));
 			b = fold(b, by_stride, take(to, streams, data, at + VECTOR));
 			c = fold(c, by_stride, take(to, streams, data, at + 2 * VECTOR));

@@ -14,6 +14,7 @@ int try_open(struct end *end, const char *local, const char *allowed, const char
 	struct braid_subnets subnets = { 0 };
 	struct braid_udp_config config = { .allowed = &subnets,
 					   .guard_exempt = end->guard_exempt,
+					   .offload = end->offload,
 					   .faults = faults };
 	int err;
 

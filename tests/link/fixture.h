@@ -35,6 +35,7 @@ struct end {
 	uint32_t unreachables; /* how many port unreachables it has received */
 	struct stamp quoted; /* the packet that the last of those quoted */
 	const struct braid_subnets *guard_exempt; /* set this before opening the link */
+	struct braid_udp_offload *offload; /* set this before opening the link */
 	unsigned int path; /* the path that it sends on */
 	struct braid_rx_meta last; /* of the last packet received */
 };

@@ -8,7 +8,7 @@
 #include "util/base.h"
 
 extern struct shim {
-	unsigned int calls; /* of sendto(), sendmmsg() and recvmmsg() */
+	_Atomic unsigned int calls; /* of sendto(), sendmmsg() and recvmmsg() */
 	unsigned int gso_sends;
 	int gso_error; /* if not zero, sends with GSO fail with this errno */
 	bool full; /* every send fails with EAGAIN */

@@ -104,6 +104,17 @@ TEST(buffer_beyond_the_end_of_its_file)
 	check(truncate_file);
 }
 
+TEST(shared_anonymous_buffer_that_mremap_has_grown_beyond_its_memory)
+{
+	uint8_t *half = pages_map(NULL, SIZE / 2, READ_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1);
+	uint8_t *grown = mremap(half, SIZE / 2, SIZE, MREMAP_MAYMOVE);
+	struct route route = route_open();
+
+	ASSERT(grown != MAP_FAILED);
+	check_failure(route, SENDER, grown);
+	check_failure(route, RECEIVER, grown);
+}
+
 TEST(address_that_was_never_mapped)
 {
 	struct route route = route_open();

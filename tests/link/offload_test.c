@@ -1,0 +1,178 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+/* Tests of the UDP link's offloaded sends: with a mock whose timing is seeded, and with the thread. */
+#include "nic/host/send_thread.h"
+#include "tests/link/fixture.h"
+
+#define GSO_PACKET 1400
+#define PACKETS_IN_BATCH (BRAID_MAX_PACKET / GSO_PACKET)
+
+static struct mock {
+	struct braid_udp_offload offload;
+	void (*transmit)(void *argument);
+	void *argument;
+	unsigned int started;
+	bool refuses;
+} mock;
+
+static bool mock_start(struct braid_udp_offload *offload, void (*transmit)(void *argument),
+		       void *argument)
+{
+	assert_null(mock.transmit);
+	if (mock.refuses)
+		return false;
+	mock.transmit = transmit;
+	mock.argument = argument;
+	mock.started++;
+	return true;
+}
+
+static void mock_finish(struct braid_udp_offload *offload)
+{
+	if (mock.transmit)
+		mock.transmit(mock.argument);
+	mock.transmit = NULL;
+}
+
+static void open_with(struct braid_udp_offload *offload)
+{
+	a->offload = offload;
+	open_pair("127.0.0.1");
+}
+
+static void open_with_mock(void)
+{
+	mock = (struct mock){ .offload = { mock_start, mock_finish } };
+	open_with(&mock.offload);
+}
+
+static void receive_what_has_come(void)
+{
+	while (braid_udp_receive(b->udp, much_later(), check_packet, b))
+		;
+}
+
+/* The receiver reads after each packet, because Linux's default buffer holds only a few batches. */
+static void send_burst(unsigned int batches)
+{
+	for (unsigned int i = 0; i < batches * PACKETS_IN_BATCH; i++) {
+		assert_true(post(a, b, GSO_PACKET));
+		receive_what_has_come();
+	}
+	braid_udp_flush(a->udp, 0);
+}
+
+static void flush_and_drain(void)
+{
+	while (deadline_of(a) != NEVER) {
+		receive_what_has_come();
+		braid_udp_flush(a->udp, 0);
+	}
+	drain(b);
+}
+
+static void short_bursts_are_not_offloaded(void **state)
+{
+	open_with_mock();
+	for (int i = 0; i < 10; i++) {
+		send_burst(2);
+		drain(b);
+	}
+	assert_int_equal(mock.started, 0);
+}
+
+static void long_burst_is_offloaded_and_so_is_all_of_the_next(void **state)
+{
+	open_with_mock();
+	send_burst(5);
+	assert_int_equal(mock.started, 3);
+	assert_int_equal(deadline_of(a), 0);
+	flush_and_drain();
+	send_burst(5);
+	assert_int_equal(mock.started, 8);
+	flush_and_drain();
+}
+
+static void packets_keep_their_order_whenever_the_socket_is_full(void **state)
+{
+	static const uint32_t sizes[] = { 100, GSO_PACKET, 9000, 40000, BRAID_MAX_PACKET };
+	unsigned int left_over = 0;
+	uint64_t seed = 1;
+
+	open_with_mock();
+	for (int step = 0; step < 20000; step++) {
+		uint64_t choice = seeded_random(&seed) % 100;
+
+		receive_what_has_come();
+		if (choice < 4) {
+			shim.full = !choice;
+			left_over += shim.full && mock.transmit;
+		} else if (choice < 8) {
+			mock.refuses = choice == 4;
+		} else if (choice < 16) {
+			mock_finish(&mock.offload);
+		} else if (choice < 22) {
+			braid_udp_flush(a->udp, 0);
+		} else {
+			post(a, b, sizes[seeded_random(&seed) % ARRAY_SIZE(sizes)]);
+		}
+	}
+	shim.full = false;
+	braid_udp_flush(a->udp, 0);
+	flush_and_drain();
+	assert_true(left_over > 20);
+}
+
+static struct send_thread thread;
+static void (*link_transmit)(void *argument);
+static _Thread_local bool is_caller;
+static atomic_uint sent_by_thread;
+
+static void counted_transmit(void *argument)
+{
+	sent_by_thread += !is_caller;
+	link_transmit(argument);
+}
+
+static bool counted_start(struct braid_udp_offload *offload, void (*transmit)(void *argument),
+			  void *argument)
+{
+	link_transmit = transmit;
+	return thread.offload.start(&thread.offload, counted_transmit, argument);
+}
+
+static void counted_finish(struct braid_udp_offload *offload)
+{
+	thread.offload.finish(&thread.offload);
+}
+
+/* The test sleeps after each batch, so that the thread gets a CPU even on a machine with one. */
+static void thread_sends_packets_whole_and_in_order(void **state)
+{
+	static struct braid_udp_offload counted = { counted_start, counted_finish };
+
+	is_caller = true;
+	send_thread_init(&thread);
+	open_with(&counted);
+	while (sent_by_thread < 3) {
+		assert_true(post(a, b, BRAID_MAX_PACKET));
+		braid_poll_until(NULL, 0, braid_now() + 20 * USEC);
+		receive_what_has_come();
+	}
+	braid_udp_flush(a->udp, 0);
+	flush_and_drain();
+	send_thread_stop(&thread);
+}
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		cmocka_unit_test_teardown(short_bursts_are_not_offloaded, close_links),
+		cmocka_unit_test_teardown(long_burst_is_offloaded_and_so_is_all_of_the_next,
+					  close_links),
+		cmocka_unit_test_teardown(packets_keep_their_order_whenever_the_socket_is_full,
+					  close_links),
+		cmocka_unit_test_teardown(thread_sends_packets_whole_and_in_order, close_links),
+	};
+
+	return cmocka_run_group_tests(tests, NULL, NULL);
+}
