@@ -8,7 +8,7 @@
 #include "util/base.h"
 
 #define MAX_WARNINGS 256
-#define LAST_WARNING "that makes 256 warnings; no more will be shown"
+#define LAST_WARNING "there have been too many warnings; no more will be shown"
 #define MAX_TEXT 512
 
 static const struct braid_log_sink *_Atomic log_sink;

@@ -53,9 +53,13 @@ const char *msg_format_address(const struct msg_endpoint *endpoint,
 const char *msg_worker_format_peer(const struct msg_worker *worker,
 				   const struct braid_address *address, char text[BRAID_PEER_TEXT])
 {
+	struct braid_sockaddr nic = address_sockaddr(address);
+
 	list_for_each(struct msg_endpoint, endpoint, &worker->endpoints, entry) {
-		if (msg_find_process(endpoint, address))
-			return msg_format_address(endpoint, address, text);
+		const struct braid_process *process = msg_find_process(endpoint, address);
+
+		if (process)
+			return braid_format_peer(&nic, process, text);
 	}
 	return braid_format_nic_of(address, text);
 }

@@ -175,8 +175,8 @@ static void fill_err_entry(struct braid_fi_cq *cq, const struct braid_fi_worker 
 					 &entry->err_data, &entry->err_data_size);
 	} else {
 		const struct braid_address sender = braid_fi_reported_address(&failure->peer);
-		bool has_buffer = version >= FI_VERSION(1, 5) && entry->err_data &&
-				  entry->err_data_size;
+		bool has_buffer = braid_fi_has_error_buffer(version, entry->err_data,
+							    entry->err_data_size);
 		size_t size = min_u64(has_buffer ? entry->err_data_size : SIZE_MAX,
 				      sizeof(cq->error_data));
 

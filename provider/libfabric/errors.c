@@ -67,10 +67,15 @@ const char *braid_fi_give_text(const char *text, char *buffer, size_t size)
 	return buffer;
 }
 
+bool braid_fi_has_error_buffer(uint32_t version, const void *data, size_t size)
+{
+	return version >= FI_VERSION(1, 5) && data && size;
+}
+
 void braid_fi_give_error_data(uint32_t version, void *bytes, size_t length, void **data,
 			      size_t *size)
 {
-	if (version >= FI_VERSION(1, 5) && *size && *data) {
+	if (braid_fi_has_error_buffer(version, *data, *size)) {
 		*size = min_u64(*size, length);
 		memmove(*data, bytes, *size);
 		return;
@@ -82,7 +87,7 @@ void braid_fi_give_error_data(uint32_t version, void *bytes, size_t length, void
 
 void braid_fi_give_error_text(uint32_t version, const char *text, void **data, size_t *size)
 {
-	if (version >= FI_VERSION(1, 5) && *size && *data) {
+	if (braid_fi_has_error_buffer(version, *data, *size)) {
 		*size = strlen(braid_fi_give_text(text, *data, *size)) + 1;
 		return;
 	}

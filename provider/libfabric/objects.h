@@ -335,6 +335,8 @@ int braid_fi_query_collective(struct fid_domain *fid, enum fi_collective_op kind
 int braid_fi_errno(enum msg_status status);
 /* As fi_cq_strerror(): copies text to the buffer if there is one, and returns where the text is. */
 const char *braid_fi_give_text(const char *text, char *buffer, size_t size);
+/* Whether an error entry's err_data is the application's buffer. */
+bool braid_fi_has_error_buffer(uint32_t version, const void *data, size_t size);
 /* These two set an error entry's err_data and its size, using the application's buffer if any. */
 void braid_fi_give_error_data(uint32_t version, void *bytes, size_t length, void **data,
 			      size_t *size);

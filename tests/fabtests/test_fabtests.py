@@ -9,14 +9,13 @@ import contextlib
 import json
 import re
 import shutil
-import socket
 
 import pytest
 
 from fabtests import cases, programs, uber
 from fabtests.native import Native
 from harness import build
-from harness.pingpong import free_port
+from harness.ports import free_port, free_udp_port
 
 # Guests are slow, so they try only the sizes around the protocol's thresholds, and one large size.
 SIZES = {"soft": "-I 5 -w 1 -W 4 -S all",
@@ -94,9 +93,7 @@ def service_of(fabtests, machine, kind):
         refusal = machine.run(fabtests / "fi_rdm", "-p", "braid", "-s", machine.nic_address,
                               "-B", "1").stderr
         return re.search(r"has only UDP port (\d+)", refusal)[1]
-    with socket.socket(type=socket.SOCK_DGRAM) as free:
-        free.bind(("127.0.0.1", 0))
-        return str(free.getsockname()[1])
+    return str(free_udp_port())
 
 
 def start_service(fabtests, first, kind, command):

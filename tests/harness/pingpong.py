@@ -1,13 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 """Runs libfabric's fi_pingpong between two machines, with its data check on."""
 
-import socket
-
-
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+from .ports import free_port
 
 
 def pingpong(first, second, *options, mode="tagged", envs=({}, {})):

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from harness import build, conda
+from harness.ports import free_udp_port
 from harness.process import Process
 
 MIB = 1 << 20
@@ -78,9 +79,7 @@ def test_service_reports_readiness_once_it_listens(program, options, tmp_path):
     unit, = (build.ROOT / "debian").glob(f"*.{program}*.service")
     assert "\nType=notify\n" in unit.read_text()
     argv = [build.installed() / "bin" / program, *options]
-    with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as free:
-        free.bind(("127.0.0.1", 0))
-        port = free.getsockname()[1]
+    port = free_udp_port()
     with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as manager:
         manager.bind(str(tmp_path / "notify"))
         manager.settimeout(30)
@@ -202,8 +201,7 @@ def test_packaged_braid_cluster_needs_no_checkout(unpacked, guest_root, tmp_path
     run_main_job(unpacked / "usr/bin/braid-cluster", tmp_path / "work")
 
 
-# The script first removes the stack that braid-cluster put in the guest. It omits braid-mpi,
-# which needs the Open MPI of the host that built the package.
+# The script first removes the stack that braid-cluster put in the guest.
 INSTALL_AND_PURGE = """
     rmmod braid
     rm /usr/lib/x86_64-linux-gnu/libfabric /etc/modprobe.d/braid.conf
@@ -221,7 +219,7 @@ INSTALL_AND_PURGE = """
     }
     ours > before
 
-    dpkg --install braid-dkms_*.deb braid-provider_*.deb braid-tools_*.deb ||
+    dpkg --install deb/braid-dkms_* deb/braid-mpi_* deb/braid-provider_* deb/braid-tools_* ||
         { cat /var/lib/dkms/braid/*/build/make.log; exit 1; }
     modprobe "$(cat /sys/bus/pci/devices/0000:01:00.0/modalias)"
     modinfo --field=filename braid
@@ -231,16 +229,19 @@ INSTALL_AND_PURGE = """
     FI_BRAID_STATS=1 FI_BRAID_SHM=0 braid-run mpirun -np 2 ./app
 
     rmmod braid
-    dpkg --purge braid-dkms braid-provider braid-tools
+    dpkg --purge braid-dkms braid-mpi braid-provider braid-tools
     ours | diff before -
 """
 
 
 @pytest.mark.long
-def test_packages_install_work_and_leave_nothing_behind(debs, tmp_path):
-    for package in debs.values():
-        shutil.copy(package, tmp_path)
-    software = ("--package", "dkms", "--")
+def test_packages_install_work_and_leave_nothing_behind(tmp_path):
+    """The packages are built in the guest's root, since they depend on its release's libraries."""
+    software = [*(f"--package={name}" for name in ("dkms", "build-essential", "dh-dkms")), "--"]
+    shutil.copytree(build.ROOT, tmp_path / "source", symlinks=True,
+                    ignore=shutil.ignore_patterns(".*", "build", "tests"))
+    build.run(build.BRAID_CLUSTER, "exec", *software, "make", "-C", "source", "deb",
+              f"O={tmp_path}", directory=tmp_path).check()
     build.run(build.BRAID_CLUSTER, "exec", *software, "mpicc", "-o", "app",
               build.ROOT / "examples/allreduce.c", directory=tmp_path).check()
     result = build.run(build.BRAID_CLUSTER, "run", "-n", 1, *software, "sh", "-exc",

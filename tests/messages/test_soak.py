@@ -7,10 +7,12 @@ import time
 import pytest
 
 from harness.shell import shell, until_pinned
+from harness.shm import SHM
 from harness.soak import SLOTS, soak
 
 FAULTS = "drop=1%,dup=0.5%,corrupt=0.2%,reorder=5%"
 FAULT_MIXES = ["none", FAULTS, "drop=10%", "reorder=50%,delay=2ms", "dup=20%,corrupt=5%"]
+BUFFERED = {"FI_BRAID_BUFFERED_SENDS": "1"}
 MAX_GROWTH_KIB = 4096  # a few bytes for each operation
 
 
@@ -32,7 +34,10 @@ def memory_of(guest):
 @pytest.mark.deadline(3600)
 @pytest.mark.fabric(faults=FAULTS)
 def test_20_minutes_among_guests_and_soft_nics_leak_nothing(cluster, hosts):
-    """LeakSanitizer checks the processes on soft NICs, and counters check the guests."""
+    """LeakSanitizer checks the process on the soft NIC, and counters check the guests.
+
+    Two ranks share a guest, and so its memory. Run this with --encrypted to add the cipher.
+    """
     def disturb(rng):
         guest = rng.choice(cluster)
         guest.fault("link-down")
@@ -41,7 +46,8 @@ def test_20_minutes_among_guests_and_soft_nics_leak_nothing(cluster, hosts):
         guest.fault(rng.choice(FAULT_MIXES))
 
     before = [memory_of(guest) for guest in cluster]
-    soak([*cluster, *hosts], seconds=20 * 60, interval=10, timeout="20s", disturb=disturb)
+    soak([cluster[0], *cluster, hosts[0]], seconds=20 * 60, interval=10, timeout="20s",
+         disturb=disturb, slot_env=[SHM, SHM, BUFFERED, {**BUFFERED, "FI_BRAID_WORKERS": "1"}])
     for guest, memory_before in zip(cluster, before):
         until_pinned(guest, 0)
         traffic, memory = guest.traffic(), memory_of(guest)

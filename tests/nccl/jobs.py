@@ -5,7 +5,6 @@ import contextlib
 import json
 import os
 import re
-import socket
 import sys
 import tempfile
 from collections import Counter
@@ -14,6 +13,7 @@ from typing import NamedTuple
 
 from harness import build
 from harness.machine import printed_counters
+from harness.ports import free_port, free_udp_port
 from harness.process import Process
 
 # The Makefile has built Braid here.
@@ -55,17 +55,10 @@ def started(argv, env=None, timeout=120):
             process.kill()
 
 
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as spare:
-        return spare.getsockname()[1]
-
-
 @contextlib.contextmanager
 def switch():
     """Gives the address and the process of a new braid-switch."""
-    with socket.socket(type=socket.SOCK_DGRAM) as spare:
-        spare.bind(("127.0.0.1", 0))
-        address = f"127.0.0.1:{spare.getsockname()[1]}"
+    address = f"127.0.0.1:{free_udp_port()}"
     with started([BUILD / "bin/braid-switch", "--listen", address]) as process:
         yield address, process
 

@@ -10,6 +10,7 @@ import pytest
 
 from harness import build
 from harness.machine import printed_counters
+from harness.ports import free_port
 from nccl import jobs
 
 MIB = 1 << 20
@@ -49,14 +50,14 @@ def test_results_are_right_and_training_is_as_over_sockets(over_sockets, faults)
 
 def test_braid_run_torchrun_is_all_that_a_user_types():
     with jobs.started([*jobs.braid(), sys.executable, "-m", "torch.distributed.run",
-                       f"--master-port={jobs.free_port()}", "--nproc-per-node=2", jobs.JOB,
+                       f"--master-port={free_port()}", "--nproc-per-node=2", jobs.JOB,
                        "sums"]) as job:
         assert "via NET/Braid/" in job.wait().check().stdout
 
 
 def test_communicator_can_follow_the_end_of_the_last():
     for rank in jobs.run_torch(jobs.braid(), 2, "restart", "sums",
-                               env={"SECOND_PORT": str(jobs.free_port())}):
+                               env={"SECOND_PORT": str(free_port())}):
         assert rank.traffic["bytes_sent"] >= rank.results["sums"]
 
 

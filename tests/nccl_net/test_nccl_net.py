@@ -3,12 +3,12 @@
 
 import re
 import shutil
-import socket
 
 import pytest
 
 from harness import build
 from harness.cluster import Guest
+from harness.ports import free_udp_port
 from harness.programs import HARSH, DrivenCase
 
 MIB = 1 << 20
@@ -46,12 +46,6 @@ def run(case, machines, each=lambda rank: {}, **env):
     while not all(rank.ended(within=0.02) for rank in ranks):
         driven.check()
     return [rank.wait().check() for rank in ranks]
-
-
-def free_udp_port():
-    with socket.socket(type=socket.SOCK_DGRAM) as spare:
-        spare.bind(("127.0.0.1", 0))
-        return spare.getsockname()[1]
 
 
 def three(machines):

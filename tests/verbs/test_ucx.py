@@ -10,7 +10,7 @@ import pytest
 from harness import build, conda
 from harness.cluster import Guest
 from harness.mpi import GUEST_SECONDS, LAUNCHER_SETTINGS, MIB, build_app
-from harness.pingpong import free_port
+from harness.ports import free_port
 from verbs.launch import FAULTS, device_of, installed_verbs
 
 ITERATIONS = 100

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from harness.pingpong import free_port
+from harness.ports import free_port
 from harness.programs import assert_crossed_link
 from verbs.launch import FAULTS, LONG_ON_PCI, device_of, installed_verbs
 
