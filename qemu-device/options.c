@@ -23,7 +23,7 @@ static const char help[] =
 	"                      drop=1%,dup=0.5%,corrupt=0.1%,reorder=5%,delay=200us,seed=7\n"
 	"  --pcap FILE         add the packets sent and received to this file\n"
 	"  --commands          take faults from standard input, one a line: link-down,\n"
-	"                      link-up, unplug, plug, SPEC or none\n"
+	"                      link-up, unplug, plug, counters, SPEC or none\n"
 	"  --no-seccomp        do not filter system calls\n"
 	"  --help              show this and exit\n"
 	"  --version           show the version and exit\n"

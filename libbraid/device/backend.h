@@ -25,7 +25,7 @@ struct braid_device_info {
 	uint16_t port; /* soft: the port to listen on, or zero for any in that range */
 	/* Soft: only a worker thread runs the NIC, which then costs its caller as little as PCI does. */
 	bool has_worker;
-	bool has_send_thread; /* soft: see nic/host/send_thread.h */
+	uint32_t send_threads; /* soft: max_awake for send_thread_init(), or zero for no thread */
 	uint32_t mtu; /* soft: as in struct braid_udp_config */
 	uint32_t paths; /* soft: as in struct braid_udp_config */
 	const struct braid_subnets *allowed; /* soft: as in braid_udp_config; read by open() */

@@ -362,7 +362,8 @@ static int soft_open(const struct braid_device_info *info, const char *faults,
 	if (!soft)
 		return braid_fail(error, -ENOMEM, "cannot open %s: out of memory", info->name);
 	soft->progress.has_worker = info->has_worker;
-	config.offload = info->has_send_thread ? &soft->progress.send_thread.offload : NULL;
+	send_thread_init(&soft->progress.send_thread, info->send_threads);
+	config.offload = info->send_threads ? &soft->progress.send_thread.offload : NULL;
 	err = soft_progress_start(&soft->progress, &config, cipher, error);
 	if (err) {
 		free(soft);

@@ -425,7 +425,6 @@ int soft_progress_start(struct soft_progress *progress, const struct braid_udp_c
 	};
 	int err = braid_udp_open(config, &progress->loop.link, error);
 
-	send_thread_init(&progress->send_thread);
 	if (err)
 		return err;
 	nic.link = braid_udp_as_link(progress->loop.link);
@@ -451,6 +450,7 @@ void soft_progress_linger(struct soft_progress *progress)
 {
 	soft_progress_lock(progress);
 	host_loop_linger(&progress->loop);
+	progress->send_thread.offload.finish(&progress->send_thread.offload);
 	pthread_mutex_unlock(&progress->lock);
 }
 

@@ -55,7 +55,10 @@ struct soft_progress {
 	__le32 gone; /* set in a forked child */
 };
 
-/* Opens the link, and starts the NIC and the thread. All of *progress but has_worker must be zero. */
+/*
+ * Opens the link, and starts the NIC and the thread. All of *progress but has_worker and send_thread
+ * must be zero.
+ */
 int soft_progress_start(struct soft_progress *progress, const struct braid_udp_config *config,
 			const struct braid_cipher *cipher, struct braid_error *error);
 /* Lingers for up to a second, so that peers get the last ACKs, and then destroys the NIC. */

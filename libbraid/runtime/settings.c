@@ -47,11 +47,11 @@ static const struct {
 	{ "SWITCH",
 	  "HOST:PORT of the braid-switch that serves this process's collectives. Default: none, and so no FI_COLLECTIVE" },
 	{ "WORKERS",
-	  "How many threads may help soft NICs to move data, from 0 to 16. The NCCL plugin starts that many; elsewhere a NIC uses at most one, to send long bursts. Default: auto, which is one for every three CPUs, and at most 8" },
+	  "How many threads may help soft NICs to move data, from 0 to 16. The NCCL plugin starts that many; elsewhere each NIC has one for long bursts, and that many may run at once. Default: auto, which is one for every three CPUs, and at most 8" },
 	{ "CACHE_COUNT",
-	  "How many idle registrations a domain keeps; 0 turns the cache off. Default: 1024" },
+	  "How many idle registrations each worker of a domain keeps; 0 turns the cache off. Default: 1024" },
 	{ "CACHE_SIZE",
-	  "How much memory a domain's idle registrations may pin, such as 256MiB; never more than half of the locked-memory limit. Default: 1GiB" },
+	  "How much memory each worker's idle registrations may pin, such as 256MiB; never more than half of the locked-memory limit. Default: 1GiB" },
 };
 
 static const struct settings_source *variables;
@@ -177,7 +177,7 @@ static int read_workers(struct settings *settings, struct braid_error *error)
 	if (braid_parse_workers(text, &settings->workers, &cause))
 		return braid_fail(error, -EINVAL, "FI_BRAID_WORKERS: %s", cause.text);
 	for (int i = 0; i < settings->device_count; i++)
-		settings->devices[i].has_send_thread = settings->workers;
+		settings->devices[i].send_threads = settings->workers;
 	return 0;
 }
 

@@ -1,6 +1,15 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 #include "nic/host/send_thread.h"
 
+#include "util/log.h"
+#include "nic/host/spin.h"
+
+/* The CPU is shared if other threads have taken this much of it, and a quarter of the burst's time. */
+#define MIN_TIME_YIELDED (100 * USEC)
+#define YIELDED_DIVISOR 4
+
+static atomic_uint awake_threads;
+
 enum state {
 	NOT_STARTED,
 	ASLEEP,
@@ -17,29 +26,33 @@ static bool change_state(struct send_thread *self, int from, int to)
 	       atomic_compare_exchange_strong(&self->state, &from, to);
 }
 
-/* A send that takes as long as a slow yield was probably preempted, and has held up the NIC. */
-static void run_posted(struct send_thread *self)
+/* Returns the time that other threads have had. A rank that polls yields too, so it may be short. */
+static uint64_t yield(void)
 {
-	uint64_t start = braid_now();
+	uint64_t start = braid_now(), taken;
 
-	self->transmit(self->argument);
-	self->spin.busy_at = braid_now();
-	if (self->spin.busy_at - start > SPIN_SLOW_YIELD)
-		self->spin.oversubscribed_until = self->spin.busy_at + SPIN_BACKOFF;
+	sched_yield();
+	taken = braid_now() - start;
+	return taken > SPIN_SWITCHING_YIELD ? taken : 0;
 }
 
 /* The first yield shows whether another thread wants this CPU, before any packet depends on it. */
 static void serve_burst(struct send_thread *self)
 {
-	spin_yield(&self->spin);
-	self->spin.busy_at = braid_now();
+	uint64_t woke_at = braid_now(), busy_at = woke_at, yielded = yield();
+
 	change_state(self, WAKING, READY);
 	while (atomic_load(&self->state) != STOPPED) {
+		uint64_t now = braid_now();
+
+		if (yielded > max_u64(MIN_TIME_YIELDED, (now - woke_at) / YIELDED_DIVISOR))
+			self->resume_at = now + SPIN_BACKOFF;
 		if (change_state(self, POSTED, RUNNING)) {
-			run_posted(self);
+			self->transmit(self->argument);
 			atomic_store(&self->state, READY);
-		} else if (!spin_should_sleep(&self->spin, braid_now())) {
-			spin_yield(&self->spin);
+			busy_at = braid_now();
+		} else if (now < busy_at + SPIN_BEFORE_SLEEP && now >= self->resume_at) {
+			yielded += yield();
 		} else if (change_state(self, READY, ASLEEP)) {
 			return;
 		}
@@ -52,8 +65,14 @@ static void *run(void *argument)
 
 	pthread_setname_np(pthread_self(), "braid-send");
 	while (atomic_load(&self->state) != STOPPED) {
-		if (!sem_wait(&self->wake))
+		if (sem_wait(&self->wake))
+			continue;
+		/* Several NICs may have seen the last free place at once. */
+		if (awake_threads++ < self->max_awake)
 			serve_burst(self);
+		else
+			change_state(self, WAKING, ASLEEP);
+		awake_threads--;
 	}
 	return NULL;
 }
@@ -61,17 +80,15 @@ static void *run(void *argument)
 /* If the thread cannot be created, the link goes on sending by itself, and this is tried later. */
 static void wake(struct send_thread *self, int state)
 {
-	uint64_t now = braid_now();
-
-	if (now < self->spin.oversubscribed_until)
-		return;
-	atomic_store(&self->state, WAKING);
-	if (state == ASLEEP || !braid_start_thread(&self->thread, run, self)) {
-		sem_post(&self->wake);
-		return;
+	if (state == NOT_STARTED) {
+		if (braid_start_thread(&self->thread, run, self)) {
+			self->resume_at = braid_now() + SPIN_BACKOFF;
+			return;
+		}
+		braid_log(BRAID_LOG_INFO, "started a thread to send long bursts");
 	}
-	self->spin.oversubscribed_until = now + SPIN_BACKOFF;
-	atomic_store(&self->state, NOT_STARTED);
+	atomic_store(&self->state, WAKING);
+	sem_post(&self->wake);
 }
 
 static bool start(struct braid_udp_offload *offload, void (*transmit)(void *argument),
@@ -80,27 +97,41 @@ static bool start(struct braid_udp_offload *offload, void (*transmit)(void *argu
 	struct send_thread *self = container_of(offload, struct send_thread, offload);
 	int state = atomic_load(&self->state);
 
-	if (state == NOT_STARTED || state == ASLEEP)
+	if (braid_now() < self->resume_at)
+		return false;
+	if ((state == NOT_STARTED || state == ASLEEP) && awake_threads < self->max_awake)
 		wake(self, state);
 	self->transmit = transmit;
 	self->argument = argument;
 	return change_state(self, READY, POSTED);
 }
 
-/* The caller does the work itself if the thread has not begun it, and so never waits for a wake-up. */
+/*
+ * The caller does the work itself if the thread has not begun it, and so never waits for a wake-up.
+ * It yields only to a thread that seems to be preempted, since a yield can cost it a time slice.
+ */
 static void finish(struct braid_udp_offload *offload)
 {
 	struct send_thread *self = container_of(offload, struct send_thread, offload);
+	uint64_t since = braid_now();
 
 	if (change_state(self, POSTED, READY))
 		self->transmit(self->argument);
-	while (atomic_load(&self->state) == RUNNING)
-		sched_yield();
+	while (atomic_load(&self->state) == RUNNING) {
+		uint64_t now = braid_now();
+
+		if (now > since + SPIN_SLOW_YIELD) {
+			self->resume_at = now + SPIN_BACKOFF;
+			sched_yield();
+		}
+	}
 }
 
-void send_thread_init(struct send_thread *self)
+void send_thread_init(struct send_thread *self, uint32_t max_awake)
 {
-	*self = (struct send_thread){ .offload = { start, finish }, .state = NOT_STARTED };
+	*self = (struct send_thread){ .offload = { start, finish },
+				      .state = NOT_STARTED,
+				      .max_awake = max_awake };
 	sem_init(&self->wake, 0, 0);
 }
 

@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause */
 /*
  * A thread that makes a UDP link's send calls during a long burst, while the NIC's own thread fills
- * the next packets. It starts at the first burst, sleeps between bursts, and takes no work while it
- * has no CPU to itself.
+ * the next packets. It starts at the first burst and sleeps between bursts. It gets no work for
+ * SPIN_BACKOFF after it has shared its CPU, or has kept the NIC waiting.
  */
 #ifndef BRAID_NIC_HOST_SEND_THREAD_H
 #define BRAID_NIC_HOST_SEND_THREAD_H
@@ -11,7 +11,6 @@
 #include <semaphore.h>
 #include <stdatomic.h>
 
-#include "nic/host/spin.h"
 #include "nic/link/udp_link.h"
 
 struct send_thread {
@@ -19,12 +18,14 @@ struct send_thread {
 	atomic_int state;
 	void (*transmit)(void *argument);
 	void *argument;
-	struct spin spin; /* the caller reads this only while the thread sleeps */
+	_Atomic uint64_t resume_at; /* the thread gets no work before this time */
+	uint32_t max_awake;
 	sem_t wake;
 	pthread_t thread;
 };
 
-void send_thread_init(struct send_thread *self);
+/* The thread is woken only while fewer than max_awake of the process's send threads are awake. */
+void send_thread_init(struct send_thread *self, uint32_t max_awake);
 /* Finishes the work that the thread has taken, and ends the thread if it was ever started. */
 void send_thread_stop(struct send_thread *self);
 

@@ -20,6 +20,8 @@
 
 /* A shorter burst gains less from a second thread than moving its packets between CPUs costs. */
 #define MIN_OFFLOADED_BURST 3
+/* Joining two stages ends the burst. The next offload must not take them, or a third could be added. */
+_Static_assert(MIN_OFFLOADED_BURST > 1, "a stage has room for only two");
 
 _Static_assert(BRAID_MAX_PATHS <= 64, "a set of paths is one word");
 

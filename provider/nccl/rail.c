@@ -24,8 +24,8 @@ static bool add_rail(const struct settings *settings, uint8_t interface, bool ha
 	int err;
 
 	device.has_worker = has_worker;
-	/* The workers already take every CPU that the plugin may use. */
-	device.has_send_thread = false;
+	/* The plugin spends all of FI_BRAID_WORKERS on workers. */
+	device.send_threads = 0;
 	if (braid_domain_open(&rail->domain, settings, &device, true))
 		return false;
 	rail->interface = interface;

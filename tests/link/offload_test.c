@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 /* Tests of the UDP link's offloaded sends: with a mock whose timing is seeded, and with the thread. */
 #include "nic/host/send_thread.h"
+#include "nic/host/spin.h"
 #include "tests/link/fixture.h"
 
 #define GSO_PACKET 1400
@@ -63,7 +64,8 @@ static void send_burst(unsigned int batches)
 
 static void flush_and_drain(void)
 {
-	while (deadline_of(a) != NEVER) {
+	for (int flushes = 0; deadline_of(a) != NEVER; flushes++) {
+		assert_in_range(flushes, 0, 10);
 		receive_what_has_come();
 		braid_udp_flush(a->udp, 0);
 	}
@@ -145,21 +147,33 @@ static void counted_finish(struct braid_udp_offload *offload)
 	thread.offload.finish(&thread.offload);
 }
 
-/* The test sleeps after each batch, so that the thread gets a CPU even on a machine with one. */
-static void thread_sends_packets_whole_and_in_order(void **state)
-{
-	static struct braid_udp_offload counted = { counted_start, counted_finish };
+static struct braid_udp_offload counted = { counted_start, counted_finish };
 
-	is_caller = true;
-	send_thread_init(&thread);
-	open_with(&counted);
-	while (sent_by_thread < 3) {
+/* The test sleeps after each batch, and ends any back-off, so that a busy machine also passes. */
+static void send_until_the_thread_has_sent(unsigned int batches)
+{
+	uint64_t deadline = braid_now() + WAIT_TIMEOUT;
+
+	for (sent_by_thread = 0; sent_by_thread < batches;) {
+		assert_true(braid_now() < deadline);
+		thread.resume_at = 0;
 		assert_true(post(a, b, BRAID_MAX_PACKET));
 		braid_poll_until(NULL, 0, braid_now() + 20 * USEC);
 		receive_what_has_come();
 	}
 	braid_udp_flush(a->udp, 0);
 	flush_and_drain();
+}
+
+static void thread_sends_packets_whole_and_in_order_and_wakes_for_the_next_burst(void **state)
+{
+	is_caller = true;
+	send_thread_init(&thread, 1);
+	open_with(&counted);
+	for (int burst = 0; burst < 3; burst++) {
+		send_until_the_thread_has_sent(2);
+		braid_poll_until(NULL, 0, braid_now() + 10 * SPIN_BEFORE_SLEEP);
+	}
 	send_thread_stop(&thread);
 }
 
@@ -171,7 +185,9 @@ int main(void)
 					  close_links),
 		cmocka_unit_test_teardown(packets_keep_their_order_whenever_the_socket_is_full,
 					  close_links),
-		cmocka_unit_test_teardown(thread_sends_packets_whole_and_in_order, close_links),
+		cmocka_unit_test_teardown(
+			thread_sends_packets_whole_and_in_order_and_wakes_for_the_next_burst,
+			close_links),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

@@ -33,7 +33,7 @@ def memory_of(guest):
 @pytest.mark.long
 @pytest.mark.deadline(3600)
 @pytest.mark.fabric(faults=FAULTS)
-def test_20_minutes_among_guests_and_soft_nics_leak_nothing(cluster, hosts):
+def test_20_minutes_among_guests_and_a_soft_nic_leak_nothing(cluster, hosts):
     """LeakSanitizer checks the process on the soft NIC, and counters check the guests.
 
     Two ranks share a guest, and so its memory. Run this with --encrypted to add the cipher.
