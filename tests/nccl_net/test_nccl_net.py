@@ -116,6 +116,17 @@ def test_dead_peer_is_named(backend):
     ranks[0].wait().check()
 
 
+def test_braidctl_pending_names_the_peer_that_a_rank_waits_for(hosts):
+    braidctl = build.installed() / "bin/braidctl"
+    driven, ranks = start_ranks(("net_transfers", "dead_peer_is_named"), hosts, {})
+    driven.expect(0, "waiting")
+    driven.expect(1, "pid")
+    shown = hosts[0].run(braidctl, "pending", "--pid", ranks[0].pid)
+    assert f"rank 1 (process {ranks[1].pid})" in shown.check().stdout
+    ranks[1].kill()
+    ranks[0].wait().check()
+
+
 def test_dmabuf_is_offered_on_request_and_carries_data(cluster):
     run(("net_transfers", "dmabuf_carries_data"), cluster, FI_BRAID_HMEM="1")
     assert all(guest.traffic()["bytes_received"] > MIB for guest in cluster)
