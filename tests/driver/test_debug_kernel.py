@@ -43,7 +43,6 @@ ALLOW_FAILURES = r"""
     cd /sys/kernel/debug
     echo Y > failslab/cache-filter
     echo N > fail_page_alloc/ignore-gfp-highmem
-    echo 0 > fail_page_alloc/min-order
     set -- $(grep -m1 -A1 ' add_dma_entry$' /proc/kallsyms)
     for kind in failslab fail_page_alloc; do
         echo N > $kind/ignore-gfp-wait
@@ -52,6 +51,10 @@ ALLOW_FAILURES = r"""
     done
     echo 0 | tee fail*/verbose
 """
+
+# The slab allocator takes pages at varying points, which shifts the count and can make a sweep step
+# over an allocation. So the first sweep lets no page allocation fail, and the second lets any.
+MIN_FAILING_ORDERS = (32, 0)
 
 # Linux ignores a failure to make a file in /proc/irq, and then warns when it cannot remove it.
 MISSING_IRQ_FILE = r"\] name '\w+'.*\]  unregister_irq_proc\+"
@@ -137,14 +140,18 @@ def test_rma(guest, case):
 
 
 @on_one_guest
-@pytest.mark.deadline(SWEEP_SECONDS + 60)
+@pytest.mark.deadline(2 * SWEEP_SECONDS + 60)
 @each_case_of("failed_allocations")
 def test_any_allocation_may_fail_in_creating(guest, case):
     guest.run("sh", "-ec", ALLOW_FAILURES).check()
+    printed = ""
     with checkers.excusing(guest, MISSING_IRQ_FILE):
-        (result,) = run_case(case, guest, timeout=SWEEP_SECONDS)
-    missing = [error for error in EXPECTED_ERRORS[case[1]] if error not in result.stdout]
-    assert missing == [], result.stdout
+        # A probe takes minutes to sweep, and no error of its own depends on one allocation.
+        for order in MIN_FAILING_ORDERS[-1:] if case[1] == "probe" else MIN_FAILING_ORDERS:
+            guest.run("sh", "-c",
+                      f"echo {order} > /sys/kernel/debug/fail_page_alloc/min-order").check()
+            printed += run_case(case, guest, timeout=SWEEP_SECONDS)[0].stdout
+    assert [error for error in EXPECTED_ERRORS[case[1]] if error not in printed] == [], printed
     if case[1] == "probe":  # sysfs can fail before the driver is called
         log = (guest.directory / "kernel.log").read_text()
         assert log.count("probe with driver braid failed") >= 10
