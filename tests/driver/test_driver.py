@@ -237,5 +237,5 @@ def test_killed_nic_is_noticed_though_idle(guest):
         guest.fault("nic-kill")
         killed_at = time.monotonic()
         until(guest, "rdma link | grep -q DOWN")
-        assert time.monotonic() - killed_at < 5
+        assert time.monotonic() - killed_at < 5 * guest.timeout_factor
     assert "braid-nic has ended" in shell(guest, "dmesg")

@@ -196,6 +196,7 @@ class Guest(Machine):
     def __init__(self, cluster, mailbox, directory):
         super().__init__(mailbox.name, mailbox.name, directory, {})
         self.nic_address = f"127.0.2.{cluster.mailboxes.index(mailbox) + 1}"
+        self.timeout_factor = cluster.fabric.timeout_factor
         self._cluster = cluster
         self._link_changed = False
         self._mailbox = mailbox
@@ -247,7 +248,7 @@ class Guest(Machine):
 
     def _spawn(self, argv, env, logs, timeout):
         return GuestProcess(self._mailbox, argv, env, self.directory, logs,
-                            timeout * self._cluster.fabric.timeout_factor)
+                            timeout * self.timeout_factor)
 
 
 class Clusters:

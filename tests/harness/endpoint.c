@@ -169,12 +169,13 @@ fi_addr_t address_of(struct endpoint *endpoint, const struct name *name)
 	return endpoint->peers[i].address;
 }
 
-static bool read_entry(struct fid_cq *cq, struct fi_cq_err_entry *result)
+static bool read_entry(struct fid_cq *cq, bool injects_may_fail, struct fi_cq_err_entry *result)
 {
 	/* One struct serves for both, since an error entry starts like a tagged entry. */
 	ssize_t count = fi_cq_read(cq, result, 1);
 
-	if (count == -FI_EAGAIN)
+	/* A failed inject first shows as the number of its error, and then as an entry. */
+	if (count == -FI_EAGAIN || (injects_may_fail && count < 0 && count != -FI_EAVAIL))
 		return false;
 	if (count == -FI_EAVAIL) {
 		count = fi_cq_readerr(cq, result, 0);
@@ -188,7 +189,7 @@ struct fi_cq_err_entry next_entry(struct fid_cq *cq)
 {
 	struct fi_cq_err_entry result = { 0 };
 
-	while (!read_entry(cq, &result))
+	while (!read_entry(cq, false, &result))
 		progress();
 	return result;
 }
@@ -200,9 +201,12 @@ static bool take_completion(struct endpoint *endpoint)
 
 	if (endpoint->polling == POLL_ONLY)
 		fi_cq_read(endpoint->cq, NULL, 0);
-	if (endpoint->polling != POLL_AND_READ || !read_entry(endpoint->cq, &result))
+	if (endpoint->polling != POLL_AND_READ ||
+	    !read_entry(endpoint->cq, endpoint->injects_may_fail, &result))
 		return false;
 	op = result.op_context;
+	if (!op && result.err && endpoint->injects_may_fail)
+		return true;
 	if (!op)
 		fail("a completion with no context, and error %d", result.err);
 	if (op->done)

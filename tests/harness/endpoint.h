@@ -48,6 +48,7 @@ struct endpoint {
 	} peers[MAX_PEERS]; /* the names that address_of() has inserted */
 	size_t peer_count;
 	enum polling polling;
+	bool injects_may_fail; /* progress() then ignores errors that have no context */
 	struct op *ops; /* all from op_new(), to be freed with the endpoint */
 	struct endpoint *next; /* in the list of open endpoints */
 };

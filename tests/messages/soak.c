@@ -332,6 +332,8 @@ TEST(random_operations_match_the_model)
 
 	random_state = my_rank();
 	self = endpoint_open_with(rma_hints(FI_ATOMIC));
+	/* Buffered sends to a killed peer fail so. One lost towards a living peer shows in the counts. */
+	self->injects_may_fail = getenv("FI_BRAID_BUFFERED_SENDS");
 	region = region_open(self, SLOTS * MAX_SIZE, REMOTE_ACCESS);
 	for_each_peer() {
 		peer->model = pages_private(MAX_SIZE);
