@@ -237,7 +237,8 @@ INSTALL_AND_PURGE = """
 @pytest.mark.long
 def test_packages_install_work_and_leave_nothing_behind(tmp_path):
     """The packages are built in the guest's root, since they depend on its release's libraries."""
-    software = [*(f"--package={name}" for name in ("dkms", "build-essential", "dh-dkms")), "--"]
+    software = ("--package=dkms", "--package=build-essential", "--package=debhelper",
+                "--package=dh-dkms", "--")
     shutil.copytree(build.ROOT, tmp_path / "source", symlinks=True,
                     ignore=shutil.ignore_patterns(".*", "build", "tests"))
     build.run(build.BRAID_CLUSTER, "exec", *software, "make", "-C", "source", "deb",
