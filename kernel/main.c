@@ -152,7 +152,7 @@ static const struct pci_device_id braid_pci_ids[] = {
 	{ PCI_DEVICE(BRAID_PCI_VENDOR, BRAID_PCI_DEVICE) },
 	{},
 };
-MODULE_DEVICE_TABLE(pdev, braid_pci_ids);
+MODULE_DEVICE_TABLE(pci, braid_pci_ids);
 
 static const struct pci_error_handlers braid_err_handlers = {
 	.reset_prepare = braid_remove,
