@@ -345,13 +345,6 @@ static enum braid_status soft_local_rma(struct braid_device *device, uint32_t qp
 static int soft_open(const struct braid_device_info *info, const char *faults,
 		     struct braid_device **device, struct braid_error *error)
 {
-	struct braid_udp_config config = { .local = { info->ip, info->port },
-					   .ports = info->ports,
-					   .mtu = info->mtu,
-					   .paths = info->paths,
-					   .allowed = info->allowed,
-					   .faults = faults,
-					   .capture = info->capture };
 	const struct braid_cipher *cipher;
 	struct soft_device *soft;
 	int err = keyring_get(info->key_file, &cipher, error);
@@ -361,10 +354,7 @@ static int soft_open(const struct braid_device_info *info, const char *faults,
 	soft = calloc(1, sizeof(*soft));
 	if (!soft)
 		return braid_fail(error, -ENOMEM, "cannot open %s: out of memory", info->name);
-	soft->progress.has_worker = info->has_worker;
-	send_thread_init(&soft->progress.send_thread, info->send_threads);
-	config.offload = info->send_threads ? &soft->progress.send_thread.offload : NULL;
-	err = soft_progress_start(&soft->progress, &config, cipher, error);
+	err = soft_progress_start(&soft->progress, info, faults, cipher, error);
 	if (err) {
 		free(soft);
 		return err;

@@ -412,9 +412,20 @@ static void report_event(void *context, enum braid_event event, uint32_t number)
 	event_source_write_async_event(&sources[number], event);
 }
 
-int soft_progress_start(struct soft_progress *progress, const struct braid_udp_config *config,
-			const struct braid_cipher *cipher, struct braid_error *error)
+int soft_progress_start(struct soft_progress *progress, const struct braid_device_info *info,
+			const char *faults, const struct braid_cipher *cipher,
+			struct braid_error *error)
 {
+	const struct braid_udp_config config = {
+		.local = { info->ip, info->port },
+		.ports = info->ports,
+		.mtu = info->mtu,
+		.paths = info->paths,
+		.allowed = info->allowed,
+		.faults = faults,
+		.capture = info->capture,
+		.offload = info->send_threads ? &progress->send_thread.offload : NULL,
+	};
 	struct braid_nic_config nic = {
 		.host = progress,
 		.is_mapped = soft_progress_is_mapped,
@@ -423,10 +434,12 @@ int soft_progress_start(struct soft_progress *progress, const struct braid_udp_c
 		.random = braid_random,
 		.cipher = cipher,
 	};
-	int err = braid_udp_open(config, &progress->loop.link, error);
+	int err = braid_udp_open(&config, &progress->loop.link, error);
 
 	if (err)
 		return err;
+	progress->has_worker = info->has_worker;
+	send_thread_init(&progress->send_thread, info->send_threads);
 	nic.link = braid_udp_as_link(progress->loop.link);
 	progress->loop.nic = braid_nic_create(&nic);
 	if (!progress->loop.nic) {
@@ -442,6 +455,7 @@ destroy_nic:
 	close_fds(progress);
 	braid_nic_destroy(progress->loop.nic);
 close_link:
+	send_thread_stop(&progress->send_thread);
 	braid_udp_close(progress->loop.link);
 	return braid_fail(error, err, "cannot start the soft NIC: %s", strerror(-err));
 }
@@ -450,7 +464,6 @@ void soft_progress_linger(struct soft_progress *progress)
 {
 	soft_progress_lock(progress);
 	host_loop_linger(&progress->loop);
-	progress->send_thread.offload.finish(&progress->send_thread.offload);
 	pthread_mutex_unlock(&progress->lock);
 }
 

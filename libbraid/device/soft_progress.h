@@ -15,6 +15,7 @@
 
 #include "nic/host/host_loop.h"
 #include "nic/host/send_thread.h"
+#include "libbraid/device/backend.h"
 #include "libbraid/device/event_pipe.h"
 
 struct soft_progress {
@@ -55,12 +56,10 @@ struct soft_progress {
 	__le32 gone; /* set in a forked child */
 };
 
-/*
- * Opens the link, and starts the NIC and the thread. All of *progress but has_worker and send_thread
- * must be zero.
- */
-int soft_progress_start(struct soft_progress *progress, const struct braid_udp_config *config,
-			const struct braid_cipher *cipher, struct braid_error *error);
+/* Opens the link, and starts the NIC and the thread. All of *progress must be zero. */
+int soft_progress_start(struct soft_progress *progress, const struct braid_device_info *info,
+			const char *faults, const struct braid_cipher *cipher,
+			struct braid_error *error);
 /* Lingers for up to a second, so that peers get the last ACKs, and then destroys the NIC. */
 void soft_progress_stop(struct soft_progress *progress);
 /* Lingers without destroying the NIC, for a process that exits with the NIC open. */

@@ -71,4 +71,5 @@ void host_loop_linger(struct host_loop *loop)
 	braid_nic_close(loop->nic, loop->now);
 	for (host_loop_progress(loop); braid_nic_lingers(loop->nic); host_loop_progress(loop))
 		braid_poll_until(&socket, 1, host_loop_deadline(loop, &socket));
+	braid_udp_finish_offload(loop->link);
 }

@@ -27,19 +27,17 @@ static bool change_state(struct send_thread *self, int from, int to)
 }
 
 /* Returns the time that other threads have had. A rank that polls yields too, so it may be short. */
-static uint64_t yield(void)
+static uint64_t yield(uint64_t now)
 {
-	uint64_t start = braid_now(), taken;
+	uint64_t taken = spin_timed_yield(now);
 
-	sched_yield();
-	taken = braid_now() - start;
 	return taken > SPIN_SWITCHING_YIELD ? taken : 0;
 }
 
 /* The first yield shows whether another thread wants this CPU, before any packet depends on it. */
 static void serve_burst(struct send_thread *self)
 {
-	uint64_t woke_at = braid_now(), busy_at = woke_at, yielded = yield();
+	uint64_t woke_at = braid_now(), busy_at = woke_at, yielded = yield(woke_at);
 
 	change_state(self, WAKING, READY);
 	while (atomic_load(&self->state) != STOPPED) {
@@ -52,7 +50,7 @@ static void serve_burst(struct send_thread *self)
 			atomic_store(&self->state, READY);
 			busy_at = braid_now();
 		} else if (now < busy_at + SPIN_BEFORE_SLEEP && now >= self->resume_at) {
-			yielded += yield();
+			yielded += yield(now);
 		} else if (change_state(self, READY, ASLEEP)) {
 			return;
 		}
@@ -137,7 +135,6 @@ void send_thread_init(struct send_thread *self, uint32_t max_awake)
 
 void send_thread_stop(struct send_thread *self)
 {
-	finish(&self->offload);
 	if (atomic_exchange(&self->state, STOPPED) != NOT_STARTED) {
 		sem_post(&self->wake);
 		pthread_join(self->thread, NULL);

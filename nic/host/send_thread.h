@@ -26,7 +26,7 @@ struct send_thread {
 
 /* The thread is woken only while fewer than max_awake of the process's send threads are awake. */
 void send_thread_init(struct send_thread *self, uint32_t max_awake);
-/* Finishes the work that the thread has taken, and ends the thread if it was ever started. */
+/* Ends the thread if it was ever started. braid_udp_finish_offload() must come first. */
 void send_thread_stop(struct send_thread *self);
 
 #endif

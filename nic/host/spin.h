@@ -38,6 +38,13 @@ static inline bool spin_should_sleep(const struct spin *spin, uint64_t now)
 	return now > spin->busy_at + SPIN_BEFORE_SLEEP || now < spin->oversubscribed_until;
 }
 
+/* Yields the CPU, and returns how long that took since `now`. */
+static inline uint64_t spin_timed_yield(uint64_t now)
+{
+	sched_yield();
+	return braid_now() - now;
+}
+
 /*
  * For an application's thread that has nothing to do: yields once in each SPIN_BEFORE_YIELD, or every
  * time while other threads want the CPU. Open MPI spins in a blocking send without yielding, even
@@ -45,23 +52,23 @@ static inline bool spin_should_sleep(const struct spin *spin, uint64_t now)
  */
 static inline uint64_t spin_yield_if_idle(struct spin *spin, uint64_t now)
 {
+	uint64_t taken;
+
 	if (!spin->shares_cpu && now <= spin->busy_at + SPIN_BEFORE_YIELD)
 		return now;
-	sched_yield();
-	spin->busy_at = braid_now();
-	spin->shares_cpu = spin->busy_at - now > SPIN_SWITCHING_YIELD;
+	taken = spin_timed_yield(now);
+	spin->busy_at = now + taken;
+	spin->shares_cpu = taken > SPIN_SWITCHING_YIELD;
 	return spin->busy_at;
 }
 
 /* Yields the CPU, and times the yield to detect oversubscription. */
 static inline void spin_yield(struct spin *spin)
 {
-	uint64_t before = braid_now(), after;
+	uint64_t now = braid_now(), taken = spin_timed_yield(now);
 
-	sched_yield();
-	after = braid_now();
-	if (after - before > SPIN_SLOW_YIELD)
-		spin->oversubscribed_until = after + SPIN_BACKOFF;
+	if (taken > SPIN_SLOW_YIELD)
+		spin->oversubscribed_until = now + taken + SPIN_BACKOFF;
 }
 
 #endif

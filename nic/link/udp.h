@@ -136,6 +136,7 @@ void *udp_buffer(struct udp_sender *sender);
 void udp_send(struct udp_sender *sender, const struct braid_sockaddr *to, unsigned int path,
 	      size_t length);
 void udp_flush(struct udp_sender *sender, uint64_t now);
+void udp_finish_offload(struct udp_sender *sender);
 
 /* Returns the buffer that udp_buffer() last returned. */
 static inline const void *udp_buffered(const struct udp_sender *sender)

@@ -249,6 +249,11 @@ void braid_udp_flush(struct braid_udp_link *udp, uint64_t now)
 	udp->has_sent = false;
 }
 
+void braid_udp_finish_offload(struct braid_udp_link *udp)
+{
+	udp_finish_offload(&udp->sender);
+}
+
 uint64_t braid_udp_prepare_wait(const struct braid_udp_link *udp, struct pollfd *pollfd)
 {
 	*pollfd = (struct pollfd){ .fd = udp->receiver.fd, .events = POLLIN };

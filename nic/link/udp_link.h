@@ -40,7 +40,7 @@ struct braid_udp_config {
 	const struct braid_subnets *guard_exempt;
 	const char *faults; /* such as "drop=1%,seed=7", or NULL */
 	const char *capture; /* a pcap file to append packets to, or NULL */
-	struct braid_udp_offload *offload; /* or NULL; it must be finished before the link closes */
+	struct braid_udp_offload *offload; /* or NULL; see braid_udp_finish_offload() */
 };
 
 /* rcvbuf is the socket's SO_RCVBUF as the kernel reports it, which is twice net.core.rmem_max. */
@@ -75,6 +75,8 @@ unsigned int braid_udp_receive(struct braid_udp_link *udp, uint64_t now, braid_u
 
 /* Sends the staged packets, and any delayed ones that are due. Call it after running the NIC. */
 void braid_udp_flush(struct braid_udp_link *udp, uint64_t now);
+/* Waits for the send calls that a flush left to the offload. Call it before the link closes. */
+void braid_udp_finish_offload(struct braid_udp_link *udp);
 
 /*
  * Fills in the descriptor to poll, and returns the time at which braid_udp_flush() is due even

@@ -293,7 +293,7 @@ static void swap_stages(struct udp_sender *sender)
 }
 
 /* Waits for the offloaded stage. What is left of it goes before the packets staged since. */
-static void finish_offload(struct udp_sender *sender)
+void udp_finish_offload(struct udp_sender *sender)
 {
 	struct udp_stage *later = sender->filling;
 
@@ -340,7 +340,7 @@ static void transmit_filling(struct udp_sender *sender)
 void *udp_buffer(struct udp_sender *sender)
 {
 	if (must_transmit(sender)) {
-		finish_offload(sender);
+		udp_finish_offload(sender);
 		if (!start_offload(sender))
 			transmit_filling(sender);
 	}
@@ -384,7 +384,7 @@ void udp_send(struct udp_sender *sender, const struct braid_sockaddr *to, unsign
 
 void udp_flush(struct udp_sender *sender, uint64_t now)
 {
-	finish_offload(sender);
+	udp_finish_offload(sender);
 	sender->now = now;
 	udp_paths_restore_listener(&sender->paths, now);
 	if (!must_transmit(sender) || !start_offload(sender))
