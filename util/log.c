@@ -8,7 +8,6 @@
 #include "util/base.h"
 
 #define MAX_WARNINGS 256
-#define LAST_WARNING "there have been too many warnings; no more will be shown"
 #define MAX_TEXT 512
 
 static const struct braid_log_sink *_Atomic log_sink;
@@ -29,6 +28,15 @@ static void print(const char *text)
 		fprintf(stderr, "braid: %s\n", text);
 }
 
+static void print_last_warning(void)
+{
+	char text[MAX_TEXT];
+
+	snprintf(text, sizeof(text), "there have been %d warnings; no more will be shown",
+		 MAX_WARNINGS);
+	print(text);
+}
+
 static void print_once(const char *text)
 {
 	uint64_t digest = 0;
@@ -41,7 +49,7 @@ static void print_once(const char *text)
 		if (atomic_compare_exchange_strong(&printed[i], &found, digest)) {
 			print(text);
 			if (i == MAX_WARNINGS - 1)
-				print(LAST_WARNING);
+				print_last_warning();
 			return;
 		}
 		if (found == digest)
