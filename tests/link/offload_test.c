@@ -124,6 +124,53 @@ static void packets_keep_their_order_whenever_the_socket_is_full(void **state)
 	assert_true(left_over > 20);
 }
 
+static void read_what_the_tap_has(void)
+{
+	struct pollfd socket = { .fd = tap.fd, .events = POLLIN };
+
+	while (poll(&socket, 1, 0) == 1)
+		read_tap();
+}
+
+static void each_path_keeps_its_order_and_its_port_while_another_is_full(void **state)
+{
+	enum {
+		PATHS = 4
+	};
+	/* Linux doubles this, its default limit, and the tap then holds both of the link's stages. */
+	const int rcvbuf = 208 * KIB;
+	uint64_t seed = 1;
+
+	mock = (struct mock){ .offload = { mock_start, mock_finish } };
+	a->offload = &mock.offload;
+	open_with_tap("127.0.0.1");
+	assert_int_equal(setsockopt(tap.fd, SOL_SOCKET, SO_RCVBUF, &rcvbuf, sizeof(rcvbuf)), 0);
+	for (int step = 0; step < 20000; step++) {
+		uint64_t choice = seeded_random(&seed) % 100;
+		unsigned int path = seeded_random(&seed) % PATHS;
+
+		read_what_the_tap_has();
+		if (choice < 4)
+			shim.full_port = choice ? 0 : tap.ports[path];
+		else if (choice < 12)
+			mock_finish(&mock.offload);
+		else if (choice < 14)
+			braid_udp_flush(a->udp, 0);
+		else
+			post_on_path(path, choice % 2 ? 20000 : 30000);
+	}
+	shim.full_port = 0;
+	do {
+		braid_udp_flush(a->udp, 0);
+		braid_udp_finish_offload(a->udp);
+		read_what_the_tap_has();
+	} while (deadline_of(a) != NEVER);
+	flush_to_tap(0);
+	assert_true(mock.started > 100);
+	for (unsigned int path = 1; path < PATHS; path++)
+		assert_int_not_equal(tap.ports[path], tap.ports[path - 1]);
+}
+
 static struct send_thread thread;
 static void (*link_transmit)(void *argument);
 static _Thread_local bool is_caller;
@@ -177,6 +224,60 @@ static void thread_sends_packets_whole_and_in_order_and_wakes_for_the_next_burst
 	send_thread_stop(&thread);
 }
 
+static atomic_bool is_held;
+
+/* The thread stays here until the caller of finish() has found it slow. */
+static void hold_thread(void *argument)
+{
+	uint64_t deadline = braid_now() + WAIT_TIMEOUT;
+
+	thread.resume_at = 0;
+	is_held = true;
+	while (!thread.resume_at && braid_now() < deadline)
+		braid_poll_until(NULL, 0, braid_now() + 20 * USEC);
+	is_held = false;
+}
+
+static void start_and_hold_thread(void)
+{
+	uint64_t deadline = braid_now() + WAIT_TIMEOUT;
+
+	send_thread_init(&thread, 1);
+	for (bool is_started = false; !is_held;) {
+		assert_true(braid_now() < deadline);
+		if (!is_started) {
+			thread.resume_at = 0;
+			is_started = thread.offload.start(&thread.offload, hold_thread, NULL);
+		}
+		braid_poll_until(NULL, 0, braid_now() + 20 * USEC);
+	}
+}
+
+static void thread_that_kept_the_nic_waiting_backs_off(void **state)
+{
+	uint64_t before;
+
+	start_and_hold_thread();
+	before = braid_now();
+	thread.offload.finish(&thread.offload);
+	assert_false(is_held);
+	assert_true(thread.resume_at > before + SPIN_BACKOFF);
+	send_thread_stop(&thread);
+}
+
+static void no_second_thread_starts_while_the_limit_is_awake(void **state)
+{
+	struct send_thread second;
+
+	start_and_hold_thread();
+	send_thread_init(&second, 1);
+	assert_false(second.offload.start(&second.offload, hold_thread, NULL));
+	assert_false(second.thread);
+	send_thread_stop(&second);
+	thread.offload.finish(&thread.offload);
+	send_thread_stop(&thread);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -185,6 +286,10 @@ int main(void)
 					  close_links),
 		cmocka_unit_test_teardown(packets_keep_their_order_whenever_the_socket_is_full,
 					  close_links),
+		cmocka_unit_test_teardown(
+			each_path_keeps_its_order_and_its_port_while_another_is_full, close_links),
+		cmocka_unit_test(thread_that_kept_the_nic_waiting_backs_off),
+		cmocka_unit_test(no_second_thread_starts_while_the_limit_is_awake),
 		cmocka_unit_test_teardown(
 			thread_sends_packets_whole_and_in_order_and_wakes_for_the_next_burst,
 			close_links),
