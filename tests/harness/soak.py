@@ -17,7 +17,7 @@ DRAIN_SECONDS = 120
 def soak(machines, seconds, interval, timeout, disturb=None, slot_env=({},) * SLOTS):
     """Runs one rank on each machine. After each interval it replaces a rank, or calls disturb().
 
-    The totals that it prints come only from the ranks that are alive at the end.
+    Returns the result of each slot's last rank. The totals that it prints come only from those.
     """
     rng = random.Random(1)
     driven = DrivenCase(("soak", "random_operations_match_the_model"), machines[0].directory,
@@ -47,8 +47,10 @@ def soak(machines, seconds, interval, timeout, disturb=None, slot_env=({},) * SL
     driven.announce("stop", struct.pack(f"{SLOTS}i", *ranks))
     for rank in ranks:
         driven.expect(rank, "done")
-    for process in processes:
-        printed = re.findall(r"^(\w+)=(\d+)$", process.wait().check().stdout, re.MULTILINE)
+    results = [process.wait().check() for process in processes]
+    for result in results:
+        printed = re.findall(r"^(\w+)=(\d+)$", result.stdout, re.MULTILINE)
         counts.update({name: int(value) for name, value in printed})
     print(dict(counts))
     assert min(counts[name] for name in ("kills", "operations", "failures", "remappings")) > 0
+    return results

@@ -7,12 +7,13 @@ import time
 import pytest
 
 from harness.shell import shell, until_pinned
-from harness.shm import SHM
+from harness.shm import SHM, counters_of
 from harness.soak import SLOTS, soak
 
 FAULTS = "drop=1%,dup=0.5%,corrupt=0.2%,reorder=5%"
 FAULT_MIXES = ["none", FAULTS, "drop=10%", "reorder=50%,delay=2ms", "dup=20%,corrupt=5%"]
 BUFFERED = {"FI_BRAID_BUFFERED_SENDS": "1"}
+SEND_THREAD = {"FI_BRAID_WORKERS": "1", "FI_LOG_LEVEL": "info", "FI_LOG_PROV": "braid"}
 MAX_GROWTH_KIB = 4096  # a few bytes for each operation
 
 
@@ -46,8 +47,13 @@ def test_20_minutes_among_guests_and_a_soft_nic_leak_nothing(cluster, hosts):
         guest.fault(rng.choice(FAULT_MIXES))
 
     before = [memory_of(guest) for guest in cluster]
-    soak([cluster[0], *cluster, hosts[0]], seconds=20 * 60, interval=10, timeout="20s",
-         disturb=disturb, slot_env=[SHM, SHM, BUFFERED, {**BUFFERED, "FI_BRAID_WORKERS": "1"}])
+    *in_guests, on_soft_nic = soak(
+        [cluster[0], *cluster, hosts[0]], seconds=20 * 60, interval=10, timeout="20s",
+        disturb=disturb, slot_env=[SHM, SHM, BUFFERED, {**BUFFERED, **SEND_THREAD}])
+    shared = counters_of(*in_guests)
+    print(dict(shared))
+    assert min(shared[name] for name in ("shm_rma_served", "shm_bytes_attached")) > 0
+    assert "started a thread to send long bursts" in on_soft_nic.stderr
     for guest, memory_before in zip(cluster, before):
         until_pinned(guest, 0)
         traffic, memory = guest.traffic(), memory_of(guest)
