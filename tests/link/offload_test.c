@@ -132,13 +132,14 @@ static void read_what_the_tap_has(void)
 		read_tap();
 }
 
-static void each_path_keeps_its_order_and_its_port_while_another_is_full(void **state)
+static void each_path_keeps_its_order_while_another_is_full(void **state)
 {
 	enum {
 		PATHS = 4
 	};
 	/* Linux doubles this, its default limit, and the tap then holds both of the link's stages. */
 	const int rcvbuf = 208 * KIB;
+	unsigned int left_over = 0;
 	uint64_t seed = 1;
 
 	mock = (struct mock){ .offload = { mock_start, mock_finish } };
@@ -150,6 +151,7 @@ static void each_path_keeps_its_order_and_its_port_while_another_is_full(void **
 		unsigned int path = seeded_random(&seed) % PATHS;
 
 		read_what_the_tap_has();
+		left_over += shim.full_port && mock.transmit;
 		if (choice < 4)
 			shim.full_port = choice ? 0 : tap.ports[path];
 		else if (choice < 12)
@@ -160,13 +162,13 @@ static void each_path_keeps_its_order_and_its_port_while_another_is_full(void **
 			post_on_path(path, choice % 2 ? 20000 : 30000);
 	}
 	shim.full_port = 0;
-	do {
+	for (int flushes = 0; flushes < 2; flushes++) {
 		braid_udp_flush(a->udp, 0);
 		braid_udp_finish_offload(a->udp);
 		read_what_the_tap_has();
-	} while (deadline_of(a) != NEVER);
+	}
 	flush_to_tap(0);
-	assert_true(mock.started > 100);
+	assert_true(left_over > 20);
 	for (unsigned int path = 1; path < PATHS; path++)
 		assert_int_not_equal(tap.ports[path], tap.ports[path - 1]);
 }
@@ -262,6 +264,8 @@ static void thread_that_kept_the_nic_waiting_backs_off(void **state)
 	thread.offload.finish(&thread.offload);
 	assert_false(is_held);
 	assert_true(thread.resume_at > before + SPIN_BACKOFF);
+	thread.resume_at = NEVER;
+	assert_false(thread.offload.start(&thread.offload, hold_thread, NULL));
 	send_thread_stop(&thread);
 }
 
@@ -286,8 +290,8 @@ int main(void)
 					  close_links),
 		cmocka_unit_test_teardown(packets_keep_their_order_whenever_the_socket_is_full,
 					  close_links),
-		cmocka_unit_test_teardown(
-			each_path_keeps_its_order_and_its_port_while_another_is_full, close_links),
+		cmocka_unit_test_teardown(each_path_keeps_its_order_while_another_is_full,
+					  close_links),
 		cmocka_unit_test(thread_that_kept_the_nic_waiting_backs_off),
 		cmocka_unit_test(no_second_thread_starts_while_the_limit_is_awake),
 		cmocka_unit_test_teardown(
