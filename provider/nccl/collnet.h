@@ -8,10 +8,12 @@
 /* There is no device without FI_BRAID_SWITCH, and NCCL then uses its ring. */
 enum nccl_result collnet_devices(int *count);
 enum nccl_result collnet_listen(void *bytes, void **listener);
-/* This blocks. It fails on all ranks alike if the switch is down or full. */
+/* This blocks. It fails on all ranks alike if the switch is down or full, or is lost meanwhile. */
 enum nccl_result collnet_connect(void *handles[], int ranks, int rank, void *listener,
 				 void **connected);
 enum nccl_result collnet_close(void *closing);
+/* If an unfinished collective uses the MR, it fails, and so do all others of the communicator. */
+enum nccl_result collnet_deregister(void *comm, void *mr);
 
 enum nccl_result collnet_reduce_support(enum nccl_type type, enum nccl_op op, int *supported);
 enum nccl_result collnet_allreduce(void *comm, void *source, void *result, size_t count,

@@ -19,9 +19,10 @@
 
 struct call {
 	struct operation operation;
-	struct list entry; /* in collnet.queued */
+	struct list entry; /* in collnet.queued or collnet.posted */
 	struct request *request;
 	struct rail *rail;
+	const struct nccl_mr *source_mr, *result_mr;
 	struct msg_collective collective;
 };
 
@@ -109,6 +110,7 @@ static void post_queued(struct collnet *collnet)
 		if (err == -EAGAIN)
 			return;
 		list_remove(&call->entry);
+		list_append(&collnet->posted, &call->entry);
 		if (err) {
 			fail_request(collnet, call->request, &(struct braid_sockaddr){},
 				     err == -ENODEV ? MSG_STATUS_DEVICE_GONE :
@@ -118,12 +120,35 @@ static void post_queued(struct collnet *collnet)
 	}
 }
 
-void collnet_drop_queued(struct collnet *collnet)
+void collnet_drop_calls(struct collnet *collnet)
 {
 	list_for_each(struct call, call, &collnet->queued, entry) {
-		fail_request(NULL, call->request, NULL, MSG_STATUS_CLOSED);
+		fail_request(collnet, call->request, &(struct braid_sockaddr){}, MSG_STATUS_CLOSED);
 		end_call(call);
 	}
+	list_for_each(struct call, call, &collnet->posted, entry)
+		list_remove(&call->entry);
+}
+
+static bool any_uses(const struct list *calls, const struct nccl_mr *mr)
+{
+	list_for_each(struct call, call, calls, entry) {
+		if (call->source_mr == mr || call->result_mr == mr)
+			return true;
+	}
+	return false;
+}
+
+/* The CPU copies a short call's data, so the end of the MR would not stop that call. */
+enum nccl_result collnet_deregister(void *comm, void *mr)
+{
+	struct collnet *collnet = ((struct comm *)comm)->collnet;
+
+	plugin_lock();
+	if (mr && (any_uses(&collnet->queued, mr) || any_uses(&collnet->posted, mr)))
+		collnet_leave(collnet);
+	plugin_unlock();
+	return mr_deregister(comm, mr);
 }
 
 static void call_completed(struct operation *operation, const struct msg_completion *completion)
@@ -173,6 +198,8 @@ static void queue_stripe(struct request *request, const struct collective *whole
 	*call = (struct call){ .operation.done = call_completed,
 			       .request = request,
 			       .rail = rail,
+			       .source_mr = whole->source_mr,
+			       .result_mr = whole->result_mr,
 			       .collective = stripe };
 	list_append(&collnet->queued, &call->entry);
 	request->pending++;
@@ -194,6 +221,12 @@ static struct request *begin(struct comm *comm, size_t size)
 	struct request *request;
 
 	plugin_lock();
+	if (!comm->collnet->group_count) {
+		nccl_fail(
+			NCCL_SYSTEM_ERROR,
+			"this communicator has left the switch, since a buffer was deregistered during a collective");
+		return NULL;
+	}
 	request = request_new(comm);
 	if (request)
 		request->buffers[0].size = size;

@@ -93,14 +93,20 @@ char *collnet_explain(const struct collnet *collnet, const struct braid_sockaddr
 											      text;
 }
 
-static void collnet_free(struct collnet *collnet)
+void collnet_leave(struct collnet *collnet)
 {
-	collnet_drop_queued(collnet);
+	collnet_drop_calls(collnet);
 	for (uint32_t i = 0; i < collnet->group_count && collnet->groups[i].group; i++) {
 		rail_lock(collnet->groups[i].rail);
 		msg_leave(collnet->groups[i].rail->endpoint, collnet->groups[i].group);
 		rail_unlock(collnet->groups[i].rail);
 	}
+	collnet->group_count = 0;
+}
+
+static void collnet_free(struct collnet *collnet)
+{
+	collnet_leave(collnet);
 	free(collnet->handles);
 	free(collnet->addresses);
 	free(collnet);
@@ -133,6 +139,7 @@ static struct collnet *collnet_new(void *handles[], uint32_t ranks, uint32_t ran
 				     .handles = calloc(ranks, sizeof(*collnet->handles)),
 				     .addresses = calloc(ranks, sizeof(*collnet->addresses)) };
 	list_init(&collnet->queued);
+	list_init(&collnet->posted);
 	if (collnet->handles && collnet->addresses && read_handles(collnet, handles))
 		return collnet;
 	collnet_free(collnet);
@@ -170,38 +177,85 @@ static void start_joins(struct collnet *collnet)
 	}
 }
 
-static void wait_for_joins(const struct comm *comm, struct collnet *collnet)
+/* Returns how long the plugin's lock was released. */
+static uint64_t pause_and_progress(void)
+{
+	uint64_t start = braid_now();
+
+	plugin_unlock();
+	braid_poll_until(NULL, 0, start + JOIN_POLL_INTERVAL);
+	plugin_lock();
+	rails_progress();
+	return braid_now() - start;
+}
+
+static bool wait_for_joins(const struct comm *comm, struct collnet *collnet)
 {
 	uint64_t waited = 0;
 
-	for (rails_progress(); collnet->joined < collnet->group_count; rails_progress()) {
-		uint64_t start = braid_now();
-
-		if (!collnet->join_failure.status && (comm->failure || waited > JOIN_TIMEOUT))
+	while (collnet->joined < collnet->group_count && !collnet->join_failure.status) {
+		if (comm->failure || waited > JOIN_TIMEOUT)
 			collnet->join_failure.status = comm->failure ? COLL_LEFT : COLL_NO_SWITCH;
-		if (collnet->join_failure.status)
-			return;
-		plugin_unlock();
-		braid_poll_until(NULL, 0, start + JOIN_POLL_INTERVAL);
-		plugin_lock();
-		/* A pause of this process is no silence of the switch, which others may have joined. */
-		waited += min_u64(braid_now() - start, SEC);
+		else /* A pause of this process is no silence of the switch, which others may have joined. */
+			waited += min_u64(pause_and_progress(), SEC);
 	}
+	return !collnet->join_failure.status;
+}
+
+static bool notify_next(const struct collnet *collnet, enum nccl_message_type type)
+{
+	const struct nccl_handle *next = &collnet->handles[(collnet->rank + 1) % collnet->ranks];
+
+	return comm_notify(&next->name.address, le32toh(next->comm), type);
+}
+
+/* Waits until the previous rank has sent so many JOINEDs. */
+static bool wait_for_previous(struct comm *comm, struct collnet *collnet, uint32_t count)
+{
+	const struct braid_address *previous =
+		&collnet->addresses[(collnet->rank + collnet->ranks - 1) % collnet->ranks];
+
+	while (comm->joined_messages < count && !comm->failure) {
+		comm_watch(comm, previous);
+		pause_and_progress();
+	}
+	comm_watch(comm, NULL);
+	if (comm->joined_messages < count)
+		collnet->join_failure.status = COLL_LEFT;
+	return !collnet->join_failure.status;
 }
 
 /*
- * NCCL lets each host fall back to the ring by itself, so a rank that the switch never heard tells the
- * next rank, and that the next.
+ * A switch that dies may have answered only some ranks, and NCCL hangs unless all use it or none does.
+ * So a JOINED goes from rank 0 to the last rank, which then knows that all have joined, and on round.
+ */
+static bool agree(struct comm *comm, struct collnet *collnet)
+{
+	uint32_t first = collnet->rank != 0, laps = collnet->rank + 1 == collnet->ranks ? 1 : 2;
+
+	for (uint32_t count = first; count < first + laps; count++) {
+		if (!wait_for_previous(comm, collnet, count))
+			return false;
+		if (!notify_next(collnet, NCCL_JOINED)) {
+			collnet->join_failure.status = COLL_NO_RESOURCES;
+			return false;
+		}
+	}
+	return true;
+}
+
+/*
+ * NCCL lets each host fall back to the ring by itself, so a rank that gives up tells the next rank, and
+ * that the next.
  */
 static enum nccl_result give_up(struct collnet *collnet)
 {
-	const struct nccl_handle *next = &collnet->handles[(collnet->rank + 1) % collnet->ranks];
 	char *why = collnet_explain(collnet, &collnet->join_failure.host,
 				    msg_status_from_coll(collnet->join_failure.status));
 
 	nccl_fail(NCCL_SYSTEM_ERROR, "this communicator cannot use the switch: %s", why ?: "");
 	free(why);
-	comm_send_close(&next->name.address, le32toh(next->comm));
+	notify_next(collnet, NCCL_CLOSE);
 	collnet_free(collnet);
 	return NCCL_SYSTEM_ERROR;
 }
@@ -218,8 +272,8 @@ enum nccl_result collnet_connect(void *handles[], int ranks, int rank, void *lis
 	collnet = collnet_new(handles, ranks, rank);
 	if (collnet) {
 		start_joins(collnet);
-		wait_for_joins(comm, collnet);
-		result = collnet->join_failure.status ? give_up(collnet) : NCCL_SUCCESS;
+		result = wait_for_joins(comm, collnet) && agree(comm, collnet) ? NCCL_SUCCESS :
+										 give_up(collnet);
 	}
 	if (!result) {
 		braid_log(BRAID_LOG_INFO, "rank %d of %d joined %u groups at the switch", rank,

@@ -16,7 +16,8 @@ struct message_buffer {
 };
 
 static struct hash_table comms_by_id;
-static struct list comms = { &comms, &comms };
+/* Any rail's thread may look up a name, so this list and the peers in it change under rails_lock(). */
+static struct list comms_with_peer = { &comms_with_peer, &comms_with_peer };
 
 struct comm *comm_find(uint32_t id)
 {
@@ -37,11 +38,20 @@ static bool has_peer_at(const struct comm *comm, const struct braid_address *add
 const struct braid_process *comm_find_process(const void *unused,
 					      const struct braid_address *address)
 {
-	list_for_each(struct comm, comm, &comms, entry) {
+	list_for_each(struct comm, comm, &comms_with_peer, entry) {
 		if (has_peer_at(comm, address))
 			return &comm->peer.process;
 	}
 	return NULL;
+}
+
+static void set_peer(struct comm *comm, const struct braid_name *peer, uint32_t id)
+{
+	comm->peer = *peer;
+	comm->peer_id = id;
+	rails_lock();
+	list_append(&comms_with_peer, &comm->entry);
+	rails_unlock();
 }
 
 static void comm_put(struct comm *comm)
@@ -75,16 +85,16 @@ static void watch_ended(struct operation *watch, const struct msg_completion *co
 }
 
 /* A directed receive gets keep-alives. No tagged message is ever sent, so it can only fail. */
-void comm_watch_peer(struct comm *comm, bool on)
+void comm_watch(struct comm *comm, const struct braid_address *peer)
 {
-	const struct msg_op_args args = { .peer = &comm->peer.address,
+	const struct msg_op_args args = { .peer = peer,
 					  .context = &comm->watch,
 					  .flags = MSG_OP_TAGGED | MSG_OP_SIGNALED };
 
-	if (on == comm->is_watching)
+	if (!!peer == comm->is_watching)
 		return;
-	comm->is_watching = on;
-	if (!on)
+	comm->is_watching = peer;
+	if (!peer)
 		msg_cancel(rails->endpoint, &comm->watch);
 	else if (msg_receive(rails->endpoint, &args))
 		comm_fail(comm, MSG_STATUS_NO_RESOURCES);
@@ -138,11 +148,11 @@ void comm_send(struct comm *comm, struct nccl_message *message, size_t size)
 		comm_fail(comm, MSG_STATUS_NO_RESOURCES);
 }
 
-void comm_send_close(const struct braid_address *address, uint32_t id)
+bool comm_notify(const struct braid_address *address, uint32_t id, enum nccl_message_type type)
 {
-	send_message(NULL, address,
-		     &(struct nccl_message){ .type = NCCL_CLOSE, .comm = htole32(id) },
-		     HEADER_SIZE);
+	return send_message(NULL, address,
+			    &(struct nccl_message){ .type = type, .comm = htole32(id) },
+			    HEADER_SIZE);
 }
 
 static void on_connect(struct comm *comm, const struct nccl_message *connect)
@@ -150,11 +160,11 @@ static void on_connect(struct comm *comm, const struct nccl_message *connect)
 	struct nccl_message accept = { .type = NCCL_ACCEPT, .count = rail_count };
 
 	if (!comm || comm->sends || comm->is_connected || comm->collnet) {
-		comm_send_close(&connect->connect.name.address, le32toh(connect->connect.comm));
+		comm_notify(&connect->connect.name.address, le32toh(connect->connect.comm),
+			    NCCL_CLOSE);
 		return;
 	}
-	comm->peer = connect->connect.name;
-	comm->peer_id = le32toh(connect->connect.comm);
+	set_peer(comm, &connect->connect.name, le32toh(connect->connect.comm));
 	comm->is_connected = true;
 	for (uint32_t i = 0; i < rail_count; i++)
 		accept.rails[i] = (struct nccl_wire_rail){
@@ -170,9 +180,11 @@ static void on_accept(struct comm *comm, const struct nccl_message *accept)
 {
 	uint32_t theirs = 0;
 
+	rails_lock();
 	comm->peer_rail_count = accept->count;
 	for (uint32_t i = 0; i < accept->count; i++)
 		comm->peer_rails[i] = accept->rails[i].address;
+	rails_unlock();
 	for (uint32_t ours = 0; ours < rail_count; ours++) {
 		for (uint32_t tries = 0; rails[ours].is_bulk && tries < accept->count; tries++) {
 			theirs = (theirs + 1) % accept->count;
@@ -208,8 +220,10 @@ static void handle_message(const struct nccl_message *message)
 
 	if (message->type == NCCL_CONNECT)
 		on_connect(comm, message);
-	else if (!comm || message->type > NCCL_CLOSE)
+	else if (!comm || message->type > NCCL_JOINED)
 		return;
+	else if (message->type == NCCL_JOINED)
+		comm->joined_messages++;
 	else if (message->type == NCCL_CLOSE)
 		comm_fail(comm, MSG_STATUS_REMOTE_CLOSED);
 	else if (is_valid && message->type == NCCL_ACCEPT && !comm->peer_rail_count)
@@ -278,7 +292,7 @@ static struct comm *comm_new(void)
 		last_id = (last_id + 1) % (1U << ID_BITS);
 	while (!last_id || comm_find(last_id));
 	hash_insert(&comms_by_id, &comm->by_id, last_id);
-	list_append(&comms, &comm->entry);
+	list_init(&comm->entry);
 	list_init(&comm->requests);
 	list_init(&comm->posted_buffers);
 	comm->handles = comm->references = 1;
@@ -294,13 +308,15 @@ static void release_handle(struct comm *comm)
 	if (comm->peer.address.port &&
 	    (!comm->failure || comm->failure == MSG_STATUS_NO_RESOURCES ||
 	     comm->failure == MSG_STATUS_BAD_PACKET))
-		comm_send_close(&comm->peer.address, comm->peer_id);
-	comm_watch_peer(comm, false);
+		comm_notify(&comm->peer.address, comm->peer_id, NCCL_CLOSE);
+	comm_watch(comm, NULL);
 	requests_abandon(comm);
 	list_for_each(struct posted_buffer, posted, &comm->posted_buffers, entry)
 		free(posted);
 	hash_remove(&comms_by_id, &comm->by_id);
+	rails_lock();
 	list_remove(&comm->entry);
+	rails_unlock();
 	comm_put(comm);
 }
 
@@ -344,8 +360,7 @@ static struct comm *start_connecting(const struct nccl_handle *handle)
 	if (!comm)
 		return NULL;
 	comm->sends = true;
-	comm->peer = handle->name;
-	comm->peer_id = le32toh(handle->comm);
+	set_peer(comm, &handle->name, le32toh(handle->comm));
 	connect.connect.name = own_name();
 	connect.connect.comm = htole32(comm->by_id.hash);
 	comm_send(comm, &connect, HEADER_SIZE + sizeof(connect.connect));

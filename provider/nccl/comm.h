@@ -37,7 +37,7 @@ struct comm {
 	uint32_t peer_id;
 	enum msg_status failure;
 
-	struct operation watch; /* see comm_watch_peer() */
+	struct operation watch; /* see comm_watch() */
 	bool is_watching;
 	struct list requests;
 
@@ -54,6 +54,7 @@ struct comm {
 	uint32_t pair_count, next_pair;
 
 	struct collnet *collnet; /* or NULL */
+	uint32_t joined_messages; /* that the previous rank has sent */
 };
 
 /* The first goes before rails_open(), and the second after. Both return false if memory is short. */
@@ -73,10 +74,10 @@ bool comm_read_handle(const void *bytes, struct nccl_handle *handle);
 
 /* Fills in the message's comm, and sends so many bytes of it. A failure fails the communicator. */
 void comm_send(struct comm *comm, struct nccl_message *message, size_t size);
-/* Tells a communicator of another process that nothing more will come from here. */
-void comm_send_close(const struct braid_address *address, uint32_t id);
-/* While this is on, the peer's death or lasting silence fails the communicator. */
-void comm_watch_peer(struct comm *comm, bool on);
+/* Sends a message with no body to any process's communicator. Returns false if it cannot be posted. */
+bool comm_notify(const struct braid_address *address, uint32_t id, enum nccl_message_type type);
+/* Until this is called with NULL, that peer's death or lasting silence fails the communicator. */
+void comm_watch(struct comm *comm, const struct braid_address *peer);
 /* Logs why an operation failed, naming the peer. */
 enum nccl_result comm_report(const struct comm *comm, enum msg_status status);
 

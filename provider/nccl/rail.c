@@ -111,3 +111,15 @@ void rails_progress(void)
 	for (uint32_t i = 0; i < rail_count; i++)
 		progress(&rails[i]);
 }
+
+void rails_lock(void)
+{
+	for (uint32_t i = 0; i < rail_count; i++)
+		rail_lock(&rails[i]);
+}
+
+void rails_unlock(void)
+{
+	for (uint32_t i = 0; i < rail_count; i++)
+		rail_unlock(&rails[i]);
+}

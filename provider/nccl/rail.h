@@ -30,6 +30,7 @@ struct operation {
 /* How the rails reach the layers above. */
 struct rail_callbacks {
 	void (*write_arrived)(uint64_t data, uint64_t length);
+	/* The thread that calls this may hold the lock of any one rail. */
 	const struct braid_process *(*find_process)(const void *unused,
 						    const struct braid_address *address);
 };
@@ -38,6 +39,9 @@ struct rail_callbacks {
 bool rails_open(struct settings *settings, const struct rail_callbacks *callbacks);
 /* Makes progress on every rail, and calls done() of the operations that have completed. */
 void rails_progress(void);
+/* The caller holds the plugin's lock. These take and release the lock of every other rail. */
+void rails_lock(void);
+void rails_unlock(void);
 
 static inline void plugin_lock(void)
 {

@@ -73,6 +73,11 @@ static void post_writes(struct comm *comm, const struct send *send)
 	}
 }
 
+static void watch_peer(struct comm *comm, bool on)
+{
+	comm_watch(comm, on ? &comm->peer.address : NULL);
+}
+
 static struct posted_buffer *find_buffer(const struct comm *comm, int tag)
 {
 	list_for_each(struct posted_buffer, posted, &comm->posted_buffers, entry) {
@@ -92,7 +97,7 @@ static enum nccl_result try_send(struct comm *comm, struct send *send, int tag)
 	}
 	if (comm->failure)
 		return comm_report(comm, comm->failure);
-	comm_watch_peer(comm, !posted);
+	watch_peer(comm, !posted);
 	if (!posted)
 		return NCCL_SUCCESS;
 	if (send->size > min_u64(le32toh(posted->cts.size), MAX_MESSAGE))
@@ -165,7 +170,7 @@ enum nccl_result transfer_receive(void *receiver, int count, void **data, size_t
 		comm->unfinished_buffers += count;
 		for (int i = 0; i < count; i++)
 			send_cts(request, i, data[i], sizes[i], tags[i], mrs ? mrs[i] : NULL);
-		comm_watch_peer(comm, true);
+		watch_peer(comm, true);
 	}
 	plugin_unlock();
 	*posted = request;
@@ -193,5 +198,5 @@ void transfer_write_arrived(uint64_t data, uint64_t length)
 	buffer->is_full = buffer->received == size;
 	request->pending -= buffer->is_full;
 	comm->unfinished_buffers -= buffer->is_full;
-	comm_watch_peer(comm, comm->unfinished_buffers);
+	watch_peer(comm, comm->unfinished_buffers);
 }

@@ -163,10 +163,10 @@ static enum nccl_result iflush(void *comm, int count, void **data, int *sizes, v
 	return NCCL_SUCCESS;
 }
 
-#define MR_CALLS(reg) .reg_mr = (reg), .reg_dmabuf = mr_register_dmabuf, .dereg_mr = mr_deregister
-#define NET(version, reg)                                                           \
-	.name = NAME, .devices = devices, .properties = net_properties_v##version,  \
-	.accept = accept_v7, MR_CALLS(reg), .iflush = iflush, .test = request_test, \
+#define MR_CALLS(reg, dereg) .reg_mr = (reg), .reg_dmabuf = mr_register_dmabuf, .dereg_mr = (dereg)
+#define NET(version, reg)                                                                          \
+	.name = NAME, .devices = devices, .properties = net_properties_v##version,                 \
+	.accept = accept_v7, MR_CALLS(reg, mr_deregister), .iflush = iflush, .test = request_test, \
 	.close_send = comm_close, .close_recv = comm_close, .close_listen = comm_close
 #define NET_V7_CALLS .init = plugin_init, .listen = listen_v7, .connect = connect_v7
 #define NET_V11_CALLS                                                                       \
@@ -245,9 +245,9 @@ static enum nccl_result collnet_flush(void *comm, void *data, int size, void *mr
 
 #define COLLNET(version, reg)                                                                  \
 	.name = NAME, .devices = collnet_devices, .properties = collnet_properties_v##version, \
-	.connect = collnet_connect, .reduce_support = collnet_reduce_support, MR_CALLS(reg),   \
-	.iflush = collnet_flush, .test = request_test, .close = collnet_close,                 \
-	.close_listen = comm_close
+	.connect = collnet_connect, .reduce_support = collnet_reduce_support,                  \
+	MR_CALLS(reg, collnet_deregister), .iflush = collnet_flush, .test = request_test,      \
+	.close = collnet_close, .close_listen = comm_close
 #define COLLNET_V7_START .init = plugin_init, .listen = collnet_listen_v7
 #define COLLNET_V11_START \
 	.init = init_collnet_v11, .listen = collnet_listen_v11, .finalize = finalize

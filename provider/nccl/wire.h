@@ -35,6 +35,7 @@ enum nccl_message_type {
 	NCCL_ACCEPT = 2, /* lists the receiver's rails */
 	NCCL_CTS = 3, /* a receive is posted; lists its buffer's key on each of those rails */
 	NCCL_CLOSE = 4,
+	NCCL_JOINED = 5, /* goes round the ranks of a CollNet communicator twice */
 };
 
 struct nccl_wire_rail {

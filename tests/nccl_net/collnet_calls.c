@@ -2,6 +2,7 @@
 /* The CollNet interface, among three ranks. */
 #include <math.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <unistd.h>
 
 #include "collective/switch/switch.h"
@@ -31,6 +32,8 @@ static enum nccl_result try_connect(void)
 	publish("handle", handles[0], NCCL_HANDLE_SIZE);
 	for (int rank = 0; rank < RANKS; rank++)
 		look_up(rank, "handle", pointers[rank] = handles[rank], NCCL_HANDLE_SIZE);
+	if (getenv("JOIN_LATER"))
+		await(DRIVER_RANK, "join");
 	joined = collnet.connect(pointers, RANKS, my_rank(), listener, &comm);
 	ASSERT_OK(collnet.close_listen(listener));
 	return joined;
@@ -180,7 +183,7 @@ TEST(many_outstanding_sums_round_alike)
 {
 	const size_t count = SIZE / sizeof(float), requests = 20, short_count = 1000;
 	float *inputs, *sums;
-	void *request[20];
+	void *request[20], *other_mr;
 	uint64_t digest = 0;
 
 	start();
@@ -192,6 +195,9 @@ TEST(many_outstanding_sums_round_alike)
 		ASSERT_OK(collnet.iallreduce(comm, inputs + at, sums + at,
 					     i < requests - 1 ? short_count : count - at,
 					     NCCL_FLOAT32, NCCL_SUM, mr, mr, &request[i]));
+	/* Only the end of an MR that the calls use may end them. */
+	ASSERT_OK(collnet.reg_mr(comm, source, PAGE, NCCL_PTR_HOST, &other_mr));
+	ASSERT_OK(collnet.dereg_mr(comm, other_mr));
 	for (size_t i = requests; i--;)
 		ASSERT_OK(nccl_wait(collnet.test, request[i], NULL));
 	for (size_t i = 0; i < count; i++) {
@@ -259,6 +265,42 @@ TEST(connect_fails_on_every_rank)
 	ASSERT_EQUAL(try_connect(), NCCL_SYSTEM_ERROR);
 	ASSERT(!comm && strstr(last_warning, "cannot use the switch"));
 	meet_all("failed");
+}
+
+/* The test stops rank 2 once it has asked to join, and kills it when the switch has heard all. */
+TEST(connect_fails_if_a_rank_never_hears_the_switch)
+{
+	ASSERT_EQUAL(try_connect(), NCCL_SYSTEM_ERROR);
+	ASSERT(!comm && strstr(last_warning, "cannot use the switch"));
+	announce("failed");
+	await(!my_rank(), "failed");
+}
+
+/* NCCL frees its buffers before it closes, when it aborts. Some of rank 0's calls are still queued. */
+TEST(deregistration_ends_the_short_calls_that_use_the_memory)
+{
+	void *requests[2 * COLL_DEPTH];
+
+	start();
+	for (size_t i = 0; i < ARRAY_SIZE(requests) && !my_rank(); i++)
+		ASSERT_OK(collnet.iallreduce(comm, source, result, 2, NCCL_INT32, NCCL_SUM, mr, mr,
+					     &requests[i]));
+	if (my_rank()) {
+		await(0, "freed");
+		while (!allreduce(2, NCCL_INT32, NCCL_SUM))
+			;
+		stop();
+		return;
+	}
+	ASSERT_OK(collnet.dereg_mr(comm, mr));
+	ASSERT_OK(munmap(source, 2 * SIZE));
+	announce("freed");
+	for (size_t i = 0; i < ARRAY_SIZE(requests); i++)
+		ASSERT_EQUAL(nccl_wait(collnet.test, requests[i], NULL), NCCL_REMOTE_ERROR);
+	ASSERT_EQUAL(collnet.iallreduce(comm, NULL, NULL, 0, NCCL_INT32, NCCL_SUM, NULL, NULL,
+					requests),
+		     NCCL_SYSTEM_ERROR);
+	ASSERT_OK(collnet.close(comm));
 }
 
 /* One rank forms communicators by itself, until it has its share of the switch. */

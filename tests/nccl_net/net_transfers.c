@@ -245,6 +245,20 @@ TEST(dead_peer_is_named)
 	close_duplex(&duplex);
 }
 
+/* Deregistration would take every rail's lock, and so hide a race from ThreadSanitizer. */
+TEST(communicators_close_after_an_inspection)
+{
+	struct duplex duplex = start();
+
+	exchange(&duplex, 0);
+	ASSERT_OK(net.dereg_mr(duplex.out.comm, duplex.out.mr));
+	ASSERT_OK(net.dereg_mr(duplex.in.comm, duplex.in.mr));
+	announce("idle");
+	await(DRIVER_RANK, "inspected");
+	ASSERT_OK(net.close_send(duplex.out.comm));
+	ASSERT_OK(net.close_recv(duplex.in.comm));
+}
+
 static long voluntary_switches_and_ticks(void)
 {
 	struct rusage usage;

@@ -1,8 +1,10 @@
 # SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 """Braid's NCCL plugin, called as NCCL calls it, with no GPU."""
 
+import os
 import re
 import shutil
+import signal
 
 import pytest
 
@@ -97,13 +99,29 @@ def test_idle_workers_sleep(hosts):
     run(("net_transfers", "idle_workers_sleep"), hosts)
 
 
-def test_threads_share_no_data_unlocked(hosts):
+def start_under_thread_sanitizer(name, hosts, options=""):
     program = build.thread_sanitized("tests/programs/net_transfers")
     env = {**settings(hosts[0]), "NCCL_PLUGIN": str(build.thread_sanitized(PLUGIN)),
-           "TSAN_OPTIONS": "halt_on_error=1"}
-    ranks = [host.start("setarch", "--addr-no-randomize", program,
-                        "threads_use_their_communicators_at_once_and_across_a_fork", rank,
-                        host.directory, env=env) for rank, host in enumerate(hosts)]
+           "TSAN_OPTIONS": f"halt_on_error=1 {options}"}
+    return [host.start("setarch", "--addr-no-randomize", program, name, rank, host.directory,
+                       env=env) for rank, host in enumerate(hosts)]
+
+
+def test_threads_share_no_data_unlocked(hosts):
+    for rank in start_under_thread_sanitizer(
+            "threads_use_their_communicators_at_once_and_across_a_fork", hosts):
+        rank.wait().check()
+
+
+def test_inspection_shares_no_data_unlocked(hosts):
+    """By default ThreadSanitizer takes socket calls for synchronisation, which hides a race."""
+    braidctl, directory = build.installed() / "bin/braidctl", hosts[0].directory
+    ranks = start_under_thread_sanitizer("communicators_close_after_an_inspection", hosts,
+                                         "io_sync=0")
+    while not (directory / "0-idle").exists():
+        assert not ranks[0].ended(within=0.02), ranks[0].wait()
+    hosts[0].run(braidctl, "stats", "--pid", ranks[0].pid).check()
+    (directory / f"{DrivenCase.DRIVER_RANK}-inspected").touch()
     for rank in ranks:
         rank.wait().check()
 
@@ -223,6 +241,31 @@ def test_all_ranks_fall_back_if_any_cannot_reach_the_switch(hosts, start_switch,
     run(("collnet_calls", "connect_fails_on_every_rank"), hosts,
         lambda rank: {"FI_BRAID_SWITCH": closed if rank in cut_off else switch.address})
     switch.await_empty()
+
+
+@three_hosts
+def test_all_ranks_fall_back_if_only_some_hear_the_switch(hosts, start_switch):
+    def await_members(count):
+        while switch.counters()["links"] < count:
+            assert not any(rank.ended() for rank in ranks), [rank.wait() for rank in ranks]
+
+    switch = start_switch()
+    driven, ranks = start_ranks(("collnet_calls", "connect_fails_if_a_rank_never_hears_the_switch"),
+                                hosts, {"FI_BRAID_SWITCH": switch.address, "FI_BRAID_WORKERS": "0"},
+                                lambda rank: {} if rank == 2 else {"JOIN_LATER": "1"})
+    await_members(1)
+    os.kill(ranks[2].pid, signal.SIGSTOP)
+    driven.announce("join")
+    await_members(3)
+    ranks[2].kill()
+    for rank in ranks[:2]:
+        rank.wait().check()
+
+
+@three_hosts
+def test_abort_frees_the_memory_of_short_collectives_at_once(hosts, start_switch):
+    run(("collnet_calls", "deregistration_ends_the_short_calls_that_use_the_memory"), hosts,
+        FI_BRAID_SWITCH=start_switch().address, FI_BRAID_WORKERS="0")
 
 
 @three_hosts
