@@ -132,7 +132,8 @@ def time_allreduces(sizes):
 
 
 def sweep():
-    return time_allreduces([8, 1 << 10, 16 << 10, 128 << 10, MIB, 8 * MIB, 64 * MIB, 256 * MIB])
+    return time_allreduces([8, 1 << 10, 16 << 10, 128 << 10, MIB, 2 * MIB, 8 * MIB, 64 * MIB,
+                            256 * MIB])
 
 
 def bulk():
