@@ -50,10 +50,6 @@ def test_20_minutes_among_guests_and_a_soft_nic_leak_nothing(cluster, hosts):
     *in_guests, on_soft_nic = soak(
         [cluster[0], *cluster, hosts[0]], seconds=20 * 60, interval=10, timeout="20s",
         disturb=disturb, slot_env=[SHM, SHM, BUFFERED, {**BUFFERED, **SEND_THREAD}])
-    shared = counters_of(*in_guests)
-    print(dict(shared))
-    assert min(shared[name] for name in ("shm_rma_served", "shm_bytes_attached")) > 0
-    assert "started a thread to send long bursts" in on_soft_nic.stderr
     for guest, memory_before in zip(cluster, before):
         until_pinned(guest, 0)
         traffic, memory = guest.traffic(), memory_of(guest)
@@ -61,3 +57,7 @@ def test_20_minutes_among_guests_and_a_soft_nic_leak_nothing(cluster, hosts):
         assert all(memory[holder] - memory_before[holder] < MAX_GROWTH_KIB for holder in memory)
         assert min(traffic[name] for name in ("sends", "reads", "writes", "atomics")) > 0
         assert [traffic[name] for name in ("live_cqs", "live_qps", "live_regions")] == [0, 0, 0]
+    # A guest's RMA goes through its PCI NIC, so only messages use shared memory.
+    shared = counters_of(*in_guests)
+    assert min(shared[name] for name in ("shm_packets_received", "shm_bytes_attached")) > 0
+    assert "started a thread to send long bursts" in on_soft_nic.stderr
