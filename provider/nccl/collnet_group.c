@@ -209,8 +209,9 @@ static bool notify_next(const struct collnet *collnet, enum nccl_message_type ty
 	return comm_notify(&next->name.address, le32toh(next->comm), type);
 }
 
-/* Waits until the previous rank has sent so many JOINEDs. */
-static bool wait_for_previous(struct comm *comm, struct collnet *collnet, uint32_t count)
+/* Waits for so many JOINEDs. In the first lap no rank has succeeded, so a later CLOSE counts too. */
+static bool wait_for_previous(struct comm *comm, struct collnet *collnet, uint32_t count,
+			      bool is_first_lap)
 {
 	const struct braid_address *previous =
 		&collnet->addresses[(collnet->rank + collnet->ranks - 1) % collnet->ranks];
@@ -220,8 +221,9 @@ static bool wait_for_previous(struct comm *comm, struct collnet *collnet, uint32
 		pause_and_progress();
 	}
 	comm_watch(comm, NULL);
-	if (comm->joined_messages < count)
-		collnet->join_failure.status = COLL_LEFT;
+	if (comm->joined_messages < count || (is_first_lap && comm->failure))
+		collnet->join_failure = (struct coll_failure){ .status = COLL_LEFT,
+							       .host = address_sockaddr(previous) };
 	return !collnet->join_failure.status;
 }
 
@@ -234,7 +236,7 @@ static bool agree(struct comm *comm, struct collnet *collnet)
 	uint32_t first = collnet->rank != 0, laps = collnet->rank + 1 == collnet->ranks ? 1 : 2;
 
 	for (uint32_t count = first; count < first + laps; count++) {
-		if (!wait_for_previous(comm, collnet, count))
+		if (!wait_for_previous(comm, collnet, count, count == first))
 			return false;
 		if (!notify_next(collnet, NCCL_JOINED)) {
 			collnet->join_failure.status = COLL_NO_RESOURCES;

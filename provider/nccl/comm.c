@@ -294,6 +294,7 @@ static struct comm *comm_new(void)
 	hash_insert(&comms_by_id, &comm->by_id, last_id);
 	list_init(&comm->entry);
 	list_init(&comm->requests);
+	list_init(&comm->mrs);
 	list_init(&comm->posted_buffers);
 	comm->handles = comm->references = 1;
 	comm->watch.done = watch_ended;

@@ -54,6 +54,7 @@ struct comm {
 	uint32_t pair_count, next_pair;
 
 	struct collnet *collnet; /* or NULL */
+	struct list mrs; /* of CollNet: see struct nccl_mr */
 	uint32_t joined_messages; /* that the previous rank has sent */
 };
 

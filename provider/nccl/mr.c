@@ -13,7 +13,18 @@ static void put_all(struct nccl_mr *mr)
 		mr_put(msg_worker_mr_cache(rails[i].domain.worker), &mr->on_rail[i]);
 		rail_unlock(&rails[i]);
 	}
-	free(mr);
+	list_remove(&mr->entry);
+	if (!--mr->references)
+		free(mr);
+}
+
+static struct nccl_mr *find_shared(const struct comm *comm, const void *data, size_t size)
+{
+	list_for_each(struct nccl_mr, mr, &comm->mrs, entry) {
+		if (mr->data == data && mr->size == size)
+			return mr;
+	}
+	return NULL;
 }
 
 static const char *hint_for(int err, int fd)
@@ -25,15 +36,18 @@ static const char *hint_for(int err, int fd)
 		       "";
 }
 
-/* fd is negative for host memory. */
-static enum nccl_result register_all(const struct comm *comm, void *data, size_t size,
-				     uint64_t offset, int fd, void **registered)
+/* fd is negative for host memory. Returns 0 or a negative errno. */
+static int create(struct comm *comm, void *data, size_t size, uint64_t offset, int fd,
+		  struct nccl_mr **created)
 {
 	uint32_t access = comm->sends ? 0 : BRAID_ACCESS_LOCAL_WRITE | BRAID_ACCESS_REMOTE_WRITE;
-	struct nccl_mr *mr = calloc(1, sizeof(*mr));
-	int err = mr ? 0 : -ENOMEM;
+	struct nccl_mr *mr = malloc(sizeof(*mr));
+	int err = 0;
 
-	plugin_lock();
+	if (!mr)
+		return -ENOMEM;
+	*mr = (struct nccl_mr){ .data = data, .size = size, .references = 1 };
+	list_init(&mr->entry);
 	for (uint32_t i = 0; i < rail_count && size && !err; i++) {
 		struct mr_cache *cache = msg_worker_mr_cache(rails[i].domain.worker);
 
@@ -43,8 +57,28 @@ static enum nccl_result register_all(const struct comm *comm, void *data, size_t
 					     &mr->on_rail[i]);
 		rail_unlock(&rails[i]);
 	}
-	if (err && mr)
+	if (err) {
 		put_all(mr);
+		return err;
+	}
+	if (comm->collnet)
+		list_append(&comm->mrs, &mr->entry);
+	*created = mr;
+	return 0;
+}
+
+static enum nccl_result register_all(struct comm *comm, void *data, size_t size, uint64_t offset,
+				     int fd, void **registered)
+{
+	struct nccl_mr *mr;
+	int err = 0;
+
+	plugin_lock();
+	mr = find_shared(comm, data, size);
+	if (mr)
+		mr->references++;
+	else
+		err = create(comm, data, size, offset, fd, &mr);
 	plugin_unlock();
 	if (err)
 		return nccl_fail(NCCL_SYSTEM_ERROR, "cannot register %zu bytes: %s%s", size,

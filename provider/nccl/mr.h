@@ -5,7 +5,15 @@
 
 #include "provider/nccl/rail.h"
 
+/*
+ * NCCL registers CollNet's buffer once for each channel, and frees it after the first deregistration.
+ * So those registrations share one of these, and the first deregistration ends its MRs.
+ */
 struct nccl_mr {
+	struct list entry; /* in comm.mrs, until the MRs end */
+	void *data;
+	size_t size;
+	uint32_t references;
 	struct mr_ref on_rail[MAX_RAILS];
 };
 

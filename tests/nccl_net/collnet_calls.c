@@ -196,7 +196,7 @@ TEST(many_outstanding_sums_round_alike)
 					     i < requests - 1 ? short_count : count - at,
 					     NCCL_FLOAT32, NCCL_SUM, mr, mr, &request[i]));
 	/* Only the end of an MR that the calls use may end them. */
-	ASSERT_OK(collnet.reg_mr(comm, source, PAGE, NCCL_PTR_HOST, &other_mr));
+	ASSERT_OK(collnet.reg_mr(comm, pages_private(PAGE), PAGE, NCCL_PTR_HOST, &other_mr));
 	ASSERT_OK(collnet.dereg_mr(comm, other_mr));
 	for (size_t i = requests; i--;)
 		ASSERT_OK(nccl_wait(collnet.test, request[i], NULL));
@@ -272,26 +272,31 @@ TEST(connect_fails_if_a_rank_never_hears_the_switch)
 {
 	ASSERT_EQUAL(try_connect(), NCCL_SYSTEM_ERROR);
 	ASSERT(!comm && strstr(last_warning, "cannot use the switch"));
+	ASSERT(my_rank() || strstr(last_warning, "rank 2"));
 	announce("failed");
 	await(!my_rank(), "failed");
 }
 
-/* NCCL frees its buffers before it closes, when it aborts. Some of rank 0's calls are still queued. */
-TEST(deregistration_ends_the_short_calls_that_use_the_memory)
+/*
+ * An aborting NCCL frees the buffer after it has deregistered the first channel's MR, though the calls
+ * name the last channel's. Some of rank 0's calls are still queued.
+ */
+static void abort_with_calls_of(size_t count)
 {
-	void *requests[2 * COLL_DEPTH];
+	void *requests[2 * COLL_DEPTH], *last_mr;
 
 	start();
-	for (size_t i = 0; i < ARRAY_SIZE(requests) && !my_rank(); i++)
-		ASSERT_OK(collnet.iallreduce(comm, source, result, 2, NCCL_INT32, NCCL_SUM, mr, mr,
-					     &requests[i]));
 	if (my_rank()) {
 		await(0, "freed");
-		while (!allreduce(2, NCCL_INT32, NCCL_SUM))
+		while (!allreduce(count, NCCL_INT32, NCCL_SUM))
 			;
 		stop();
 		return;
 	}
+	ASSERT_OK(collnet.reg_mr(comm, source, 2 * SIZE, NCCL_PTR_HOST, &last_mr));
+	for (size_t i = 0; i < ARRAY_SIZE(requests); i++)
+		ASSERT_OK(collnet.iallreduce(comm, source, result, count, NCCL_INT32, NCCL_SUM,
+					     last_mr, last_mr, &requests[i]));
 	ASSERT_OK(collnet.dereg_mr(comm, mr));
 	ASSERT_OK(munmap(source, 2 * SIZE));
 	announce("freed");
@@ -300,7 +305,18 @@ TEST(deregistration_ends_the_short_calls_that_use_the_memory)
 	ASSERT_EQUAL(collnet.iallreduce(comm, NULL, NULL, 0, NCCL_INT32, NCCL_SUM, NULL, NULL,
 					requests),
 		     NCCL_SYSTEM_ERROR);
+	ASSERT_OK(collnet.dereg_mr(comm, last_mr));
 	ASSERT_OK(collnet.close(comm));
+}
+
+TEST(deregistration_ends_short_calls)
+{
+	abort_with_calls_of(2);
+}
+
+TEST(deregistration_ends_long_calls)
+{
+	abort_with_calls_of(100000);
 }
 
 /* One rank forms communicators by itself, until it has its share of the switch. */

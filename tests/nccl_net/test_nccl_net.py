@@ -263,8 +263,9 @@ def test_all_ranks_fall_back_if_only_some_hear_the_switch(hosts, start_switch):
 
 
 @three_hosts
-def test_abort_frees_the_memory_of_short_collectives_at_once(hosts, start_switch):
-    run(("collnet_calls", "deregistration_ends_the_short_calls_that_use_the_memory"), hosts,
+@pytest.mark.parametrize("length", ["short", "long"])
+def test_abort_frees_the_memory_of_collectives_at_once(hosts, start_switch, length):
+    run(("collnet_calls", f"deregistration_ends_{length}_calls"), hosts,
         FI_BRAID_SWITCH=start_switch().address, FI_BRAID_WORKERS="0")
 
 
