@@ -91,8 +91,9 @@ class Cluster:
         settings.write(self._plan, self._switch.start(self._plan.job.faults[0])
                        if self._plan.machines.switch else {})
         first, *others = self._nodes
-        # The Ethernet is a hub in node0's QEMU, with a socket to each other guest.
-        ethernet = [socket.socketpair() for _ in others]
+        # The Ethernet is a hub in node0's QEMU, with a socket to each other guest. The sockets
+        # carry datagrams, because QEMU aborts if a stream that polled as readable has no data.
+        ethernet = [socket.socketpair(type=socket.SOCK_DGRAM) for _ in others]
         (stdout, guest_stdout), (stderr, guest_stderr) = socket.socketpair(), socket.socketpair()
         first.boot([hub_end for hub_end, _ in ethernet], [guest_stdout, guest_stderr])
         for node, (_, node_end) in zip(others, ethernet):
