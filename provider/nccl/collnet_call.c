@@ -110,12 +110,13 @@ static void post_queued(struct collnet *collnet)
 		if (err == -EAGAIN)
 			return;
 		list_remove(&call->entry);
-		list_append(&collnet->posted, &call->entry);
 		if (err) {
 			fail_request(collnet, call->request, &(struct braid_sockaddr){},
 				     err == -ENODEV ? MSG_STATUS_DEVICE_GONE :
 						      MSG_STATUS_NO_RESOURCES);
 			end_call(call);
+		} else {
+			list_append(&collnet->posted, &call->entry);
 		}
 	}
 }

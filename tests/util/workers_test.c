@@ -22,9 +22,9 @@ int sched_getaffinity(pid_t pid, size_t size, cpu_set_t *set)
 	return 0;
 }
 
-FILE *fopen(const char *path, const char *mode)
+FILE *fopen(const char *filename, const char *modes)
 {
-	assert_string_equal(path, "/sys/fs/cgroup/cpu.max");
+	assert_string_equal(filename, "/sys/fs/cgroup/cpu.max");
 	return *cpu_max ? fmemopen(cpu_max, strlen(cpu_max), "r") : NULL;
 }
 
